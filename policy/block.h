@@ -1,0 +1,31 @@
+/* One allocation that the driver made. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Without this, uthash ends the process when it runs out of memory. With it, a failed HASH_ADD
+ * leaves hh.tbl NULL. */
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+enum block_state {
+    BLOCK_LIVE,
+    BLOCK_SETTLING, /* freed, and waiting for queued work before it is cached */
+    BLOCK_CACHED,
+};
+
+struct block {
+    uint64_t address;
+    uint64_t size;      /* what the driver gave */
+    uint64_t requested; /* what the present holder asked for */
+    uint64_t last_use;  /* while cached: a stamp that only grows */
+    void *owner;        /* the back end's context; blocks never change owner */
+    enum block_state state;
+    bool exported;  /* known outside the process by its identity, so never reused */
+    bool unsettled; /* cached without a wait: queued work may still use it */
+
+    struct block *older, *newer;
+    struct block *previous_alike, *next_alike;
+    UT_hash_handle hh;
+};

@@ -1,0 +1,21 @@
+/* When to refuse a program whose cache cannot be seen, so that it empties that cache.
+ *
+ * Straight after emptying it, the program holds only what it needs. Whatever it has taken since
+ * may all be cache, so it is refused again once that much passes the ceiling.
+ * A zeroed struct starts from nothing. The caller serialises access. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct growth {
+    uint64_t needed_bytes;
+};
+
+struct growth_request {
+    uint64_t held_bytes; /* before this request */
+    uint64_t size;
+    bool is_retry; /* this caller's last request was refused */
+};
+
+bool growth_refuses(struct growth *growth, struct growth_request request, uint64_t ceiling_bytes);

@@ -1,0 +1,31 @@
+/* The books: every block by address, and the totals. The caller serialises access.
+ * A zeroed ledger is empty. */
+#pragma once
+
+#include "policy/block.h"
+#include "policy/lru.h"
+
+struct ledger {
+    struct block *blocks;
+    struct lru cache;
+    uint64_t live_bytes; /* as the driver sees it: a framework's own cache is in here */
+    uint64_t cached_bytes;
+};
+
+/* Enters a live block, replacing any record of that address. NULL if there is no host memory. */
+struct block *ledger_add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner);
+struct block *ledger_find(const struct ledger *ledger, uint64_t address);
+void ledger_remove(struct ledger *ledger, struct block *block);
+void ledger_forget_owner(struct ledger *ledger, const void *owner);
+
+/* Live to cached. False, with nothing changed, if there is no host memory. */
+bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use);
+
+/* Cached to live: a block of near size from the same owner, or NULL. */
+struct block *ledger_reuse(struct ledger *ledger, const void *owner, uint64_t size);
+
+/* The next cached block to evict, or NULL. */
+struct block *ledger_oldest(const struct ledger *ledger);
+
+/* Walks the cache. */
+uint64_t ledger_cached_bytes_of(const struct ledger *ledger, const void *owner);

@@ -1,0 +1,121 @@
+#include "policy/mirror.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FIRST_CAPACITY = 64
+};
+
+static uint64_t minus(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
+static uint64_t idle_bytes_of(const struct segment *segment) {
+    return segment->tensors == 0 && !segment->withheld ? segment->size : 0;
+}
+
+static size_t first_above(const struct mirror *mirror, uint64_t address) {
+    size_t low = 0, high = mirror->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (mirror->segments[middle].base <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct segment *mirror_find(const struct mirror *mirror, uint64_t address) {
+    size_t above = first_above(mirror, address);
+    if (above == 0)
+        return NULL;
+    struct segment *segment = &mirror->segments[above - 1];
+    return address - segment->base < segment->size ? segment : NULL;
+}
+
+static bool make_room(struct mirror *mirror) {
+    if (mirror->count < mirror->capacity)
+        return true;
+    size_t capacity = mirror->capacity ? 2 * mirror->capacity : FIRST_CAPACITY;
+    struct segment *segments = realloc(mirror->segments, capacity * sizeof *segments);
+    if (!segments)
+        return false;
+    mirror->segments = segments;
+    mirror->capacity = capacity;
+    return true;
+}
+
+void mirror_add(struct mirror *mirror, uint64_t base, uint64_t size) {
+    if (!make_room(mirror))
+        return;
+    size_t index = first_above(mirror, base);
+    struct segment *slot = &mirror->segments[index];
+    memmove(slot + 1, slot, (mirror->count++ - index) * sizeof *slot);
+    *slot = (struct segment){.base = base, .size = size};
+    mirror->segment_bytes += size;
+    mirror->idle_bytes += size;
+}
+
+void mirror_remove(struct mirror *mirror, struct segment *segment) {
+    mirror->segment_bytes -= segment->size;
+    mirror->idle_bytes -= idle_bytes_of(segment);
+    size_t index = (size_t)(segment - mirror->segments);
+    memmove(segment, segment + 1, (--mirror->count - index) * sizeof *segment);
+}
+
+static void note_in_segment(struct mirror *mirror, struct segment *segment,
+                            struct tensor_report report) {
+    mirror->idle_bytes -= idle_bytes_of(segment);
+    if (report.change > 0) {
+        segment->tensors++;
+        mirror->tensor_bytes += (uint64_t)report.change;
+    } else if (segment->tensors > 0) {
+        segment->tensors--;
+        mirror->tensor_bytes = minus(mirror->tensor_bytes, (uint64_t)-report.change);
+    }
+    segment->withheld = false;
+    segment->last_use = report.stamp;
+    mirror->idle_bytes += idle_bytes_of(segment);
+}
+
+static bool note_loose_totals(struct mirror *mirror, struct tensor_report report,
+                              uint64_t just_freed_bytes) {
+    uint64_t reserved = minus(report.reserved_bytes, mirror->segment_bytes);
+    uint64_t free_bytes = minus(reserved, minus(report.allocated_bytes, mirror->tensor_bytes));
+    if (mirror->just_released)
+        mirror->loose_withheld_bytes = minus(free_bytes, just_freed_bytes);
+    else if (free_bytes < mirror->loose_withheld_bytes)
+        mirror->loose_withheld_bytes = free_bytes;
+
+    bool grew = reserved > mirror->loose_reserved_bytes;
+    mirror->just_released = false;
+    mirror->loose_reserved_bytes = reserved;
+    mirror->loose_free_bytes = free_bytes;
+    return grew;
+}
+
+bool mirror_note(struct mirror *mirror, struct segment *segment, struct tensor_report report) {
+    if (segment)
+        note_in_segment(mirror, segment, report);
+    mirror->in_use = true;
+    bool freed_loose = !segment && report.change < 0;
+    return note_loose_totals(mirror, report, freed_loose ? (uint64_t)-report.change : 0);
+}
+
+void mirror_note_release(struct mirror *mirror, uint64_t stamp) {
+    for (size_t i = 0; i < mirror->count; i++) {
+        struct segment *segment = &mirror->segments[i];
+        if (segment->tensors == 0 && segment->last_use < stamp) {
+            mirror->idle_bytes -= idle_bytes_of(segment);
+            segment->withheld = true;
+        }
+    }
+    mirror->loose_withheld_bytes = mirror->loose_free_bytes;
+    mirror->just_released = true;
+}
+
+uint64_t mirror_cached_bytes(const struct mirror *mirror) {
+    return mirror->idle_bytes + mirror->loose_free_bytes - mirror->loose_withheld_bytes;
+}

@@ -1,0 +1,167 @@
+#include "policy/setting_types.h"
+
+#include <string.h>
+
+#include "policy/settings.h"
+#include "policy/text.h"
+#include "policy/units.h"
+
+const char *const LOG_LEVEL_NAMES[] = {"off", "error", "warn", "info", "debug", "trace", NULL};
+static const char *const LOG_FORMAT_NAMES[] = {"text", "json", NULL};
+/* In the order of the bits of enum adapter_flag. */
+static const char *const ADAPTER_NAMES[] = {"pytorch", "retry", NULL};
+
+static bool find_word(const char *const *words, const char *span, size_t length, unsigned *index) {
+    for (unsigned i = 0; words[i]; i++) {
+        if (text_span_equals(span, length, words[i])) {
+            *index = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool copy_text(const char *text, char *field, size_t capacity) {
+    size_t length = strlen(text);
+    if (length >= capacity)
+        return false;
+    memcpy(field, text, length + 1);
+    return true;
+}
+
+static bool parse_size(const char *text, void *field) {
+    return units_parse_size(text, field);
+}
+
+static const char *doubt_size(const char *text, const void *field) {
+    uint64_t bytes = *(const uint64_t *)field;
+    bool has_unit = text_is_letter(text[strlen(text) - 1]);
+    return !has_unit && bytes > 0 && bytes < MIB ? "is read as bytes; add a unit such as M or G"
+                                                 : NULL;
+}
+
+static void show_size(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", units_size(*(const uint64_t *)field).text);
+}
+
+const struct setting_type SETTING_SIZE = {
+    .parse = parse_size,
+    .accepted = "a size such as 512M, 1.5G, 4GiB or plain bytes, or off",
+    .doubt = doubt_size,
+    .show = show_size,
+};
+
+static bool parse_duration(const char *text, void *field) {
+    return units_parse_duration(text, field);
+}
+
+static const char *doubt_duration(const char *text, const void *field) {
+    (void)text;
+    return *(const uint64_t *)field == 0 ? "means at every pause; write off to disable it" : NULL;
+}
+
+static void show_duration(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", units_duration(*(const uint64_t *)field).text);
+}
+
+const struct setting_type SETTING_DURATION = {
+    .parse = parse_duration,
+    .accepted = "a duration such as 500ms, 30s, 5m, 1h30m or plain seconds, or off",
+    .doubt = doubt_duration,
+    .show = show_duration,
+};
+
+static bool parse_switch(const char *text, void *field) {
+    return units_parse_switch(text, field);
+}
+
+static void show_switch(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", *(const bool *)field ? "on" : "off");
+}
+
+const struct setting_type SETTING_SWITCH = {
+    .parse = parse_switch,
+    .accepted = "on/off, 1/0, true/false or yes/no",
+    .show = show_switch,
+};
+
+static bool parse_adapter_list(const char *text, unsigned *adapters) {
+    static const char SEPARATORS[] = ", \t";
+    unsigned named = 0;
+    for (text += strspn(text, SEPARATORS); *text != '\0'; text += strspn(text, SEPARATORS)) {
+        size_t length = strcspn(text, SEPARATORS);
+        unsigned index;
+        if (!find_word(ADAPTER_NAMES, text, length, &index))
+            return false;
+        named |= 1U << index;
+        text += length;
+    }
+    if (named != 0)
+        *adapters = named;
+    return named != 0;
+}
+
+static bool parse_adapters(const char *text, void *field) {
+    unsigned *adapters = field;
+    if (text_equals(text, "auto"))
+        *adapters = ADAPTERS_AUTO;
+    else if (text_equals(text, "off"))
+        *adapters = 0;
+    else
+        return parse_adapter_list(text, adapters);
+    return true;
+}
+
+static void show_adapters(const void *field, char *buffer, size_t capacity) {
+    unsigned adapters = *(const unsigned *)field;
+    if (adapters == 0)
+        text_append(buffer, capacity, "off");
+    for (unsigned i = 0; ADAPTER_NAMES[i]; i++)
+        if (adapters & (1U << i))
+            text_append(buffer, capacity, "%s%s", ADAPTER_NAMES[i], adapters >> (i + 1) ? "," : "");
+}
+
+const struct setting_type SETTING_ADAPTERS = {
+    .parse = parse_adapters,
+    .accepted = "auto, off, or a comma-separated list of pytorch and retry",
+    .show = show_adapters,
+};
+
+static bool parse_log_level(const char *text, void *field) {
+    return find_word(LOG_LEVEL_NAMES, text, strlen(text), field);
+}
+
+const struct setting_type SETTING_LOG_LEVEL = {
+    .parse = parse_log_level,
+    .accepted = "off, error, warn, info, debug or trace",
+};
+
+static bool parse_log_format(const char *text, void *field) {
+    return find_word(LOG_FORMAT_NAMES, text, strlen(text), field);
+}
+
+const struct setting_type SETTING_LOG_FORMAT = {
+    .parse = parse_log_format,
+    .accepted = "text or json",
+};
+
+static bool parse_log_path(const char *text, void *field) {
+    for (const char *mark = strchr(text, '%'); mark; mark = strchr(mark + 2, '%'))
+        if (mark[1] != 'p' && mark[1] != 'h' && mark[1] != '%')
+            return false;
+    return copy_text(text_equals(text, "stderr") ? "" : text, field, SETTINGS_PATH_CAPACITY);
+}
+
+const struct setting_type SETTING_LOG_PATH = {
+    .parse = parse_log_path,
+    .accepted = "stderr, or a path of at most 1023 bytes in which % is followed by p, h or %",
+};
+
+static bool parse_label(const char *text, void *field) {
+    return copy_text(text, field, SETTINGS_NAME_CAPACITY);
+}
+
+const struct setting_type SETTING_LABEL = {
+    .parse = parse_label,
+    .accepted = "a label of at most 63 bytes",
+};

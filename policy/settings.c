@@ -1,0 +1,160 @@
+#include "policy/settings.h"
+
+#include <string.h>
+
+#include "policy/setting_types.h"
+#include "policy/text.h"
+#include "policy/units.h"
+
+#define PREFIX "VRAMGOV_"
+#define FIELD(name) offsetof(struct settings, name)
+
+const struct setting SETTINGS[] = {
+    {PREFIX "CACHE_LIMIT", "2G", &SETTING_SIZE, FIELD(cache_limit_bytes), true},
+    {PREFIX "IDLE_TRIM", "5s", &SETTING_DURATION, FIELD(idle_trim_ns), true},
+    {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse), true},
+    {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters), true},
+    {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level), false},
+    {PREFIX "LOG_FORMAT", "text", &SETTING_LOG_FORMAT, FIELD(log_format), false},
+    {PREFIX "LOG_FILE", "stderr", &SETTING_LOG_PATH, FIELD(log_file), false},
+    {PREFIX "NAME", "", &SETTING_LABEL, FIELD(name), false},
+    {PREFIX "STRICT", "off", &SETTING_SWITCH, FIELD(strict), false},
+};
+const size_t SETTINGS_COUNT = COUNT_OF(SETTINGS);
+
+enum {
+    PREFIX_LENGTH = sizeof PREFIX - 1,
+    LONGEST_QUOTATION = 64,
+    MOST_TYPING_SLIPS = 3,
+};
+
+struct span {
+    const char *start;
+    size_t length;
+};
+
+static int quotable_length(struct span span) {
+    return span.length < LONGEST_QUOTATION ? (int)span.length : LONGEST_QUOTATION;
+}
+
+static struct span without_spaces(struct span span) {
+    while (span.length > 0 && text_is_space(span.start[0]))
+        span = (struct span){span.start + 1, span.length - 1};
+    while (span.length > 0 && text_is_space(span.start[span.length - 1]))
+        span.length--;
+    return span;
+}
+
+/* `docker --env-file` passes on the quotes and the carriage return that a shell would drop. */
+static struct span unwrapped(const char *value) {
+    struct span span = without_spaces((struct span){value, strlen(value)});
+    while (span.length >= 2 && (span.start[0] == '"' || span.start[0] == '\'') &&
+           span.start[span.length - 1] == span.start[0])
+        span = without_spaces((struct span){span.start + 1, span.length - 2});
+    return span;
+}
+
+static void reject_value(const struct setting *setting, struct span value,
+                         settings_complaint_fn *complain) {
+    char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+    text_append(message, sizeof message, "%s=\"%.*s%s\" is not valid: expected %s. The default",
+                setting->variable, quotable_length(value), value.start,
+                value.length > LONGEST_QUOTATION ? "..." : "", setting->type->accepted);
+    text_append(message, sizeof message, " is %s",
+                setting->fallback[0] ? setting->fallback : "the program's name");
+    complain(LOG_ERROR, message);
+}
+
+static void apply(struct settings *settings, const struct setting *setting, struct span value,
+                  settings_complaint_fn *complain) {
+    char text[SETTINGS_PATH_CAPACITY] = "";
+    void *field = (char *)settings + setting->offset;
+    bool fits = value.length < sizeof text;
+    if (fits)
+        memcpy(text, value.start, value.length);
+    if (!fits || !setting->type->parse(text, field)) {
+        reject_value(setting, value, complain);
+        return;
+    }
+    const char *doubt = setting->type->doubt ? setting->type->doubt(text, field) : NULL;
+    if (doubt) {
+        char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+        text_append(message, sizeof message, "%s=%.*s %s", setting->variable,
+                    quotable_length(value), text, doubt);
+        complain(LOG_WARN, message);
+    }
+}
+
+static const struct setting *nearest_setting(struct span name) {
+    const struct setting *nearest = NULL;
+    size_t fewest_slips = MOST_TYPING_SLIPS + 1;
+    for (size_t i = 0; i < SETTINGS_COUNT; i++) {
+        size_t slips = text_distance(name.start, name.length, SETTINGS[i].variable);
+        /* Three edits turn any short word into any other. */
+        bool recognisable = 2 * slips <= strlen(SETTINGS[i].variable) - PREFIX_LENGTH;
+        if (recognisable && slips < fewest_slips) {
+            nearest = &SETTINGS[i];
+            fewest_slips = slips;
+        }
+    }
+    return nearest;
+}
+
+static void reject_name(struct span name, settings_complaint_fn *complain) {
+    char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+    text_append(message, sizeof message, "\"%.*s\" is not a setting and has no effect. ",
+                quotable_length(name), name.start);
+    const struct setting *nearest = nearest_setting(name);
+    if (nearest) {
+        text_append(message, sizeof message, "Did you mean %s?", nearest->variable);
+    } else {
+        text_append(message, sizeof message, "The settings are " PREFIX " followed by one of");
+        for (size_t i = 0; i < SETTINGS_COUNT; i++)
+            text_append(message, sizeof message, " %s", SETTINGS[i].variable + PREFIX_LENGTH);
+    }
+    complain(LOG_ERROR, message);
+}
+
+static const struct setting *setting_named(struct span name) {
+    for (size_t i = 0; i < SETTINGS_COUNT; i++)
+        if (strlen(SETTINGS[i].variable) == name.length &&
+            memcmp(SETTINGS[i].variable, name.start, name.length) == 0)
+            return &SETTINGS[i];
+    return NULL;
+}
+
+static void read_variable(struct settings *settings, const char *entry,
+                          settings_complaint_fn *complain) {
+    if (!text_span_equals(text_skip_spaces(entry), PREFIX_LENGTH, PREFIX))
+        return;
+    const char *equals = strchr(entry, '=');
+    struct span value = unwrapped(equals ? equals + 1 : "");
+    if (value.length == 0)
+        return;
+    struct span name = {entry, (size_t)(equals - entry)};
+    const struct setting *setting = setting_named(name);
+    if (setting)
+        apply(settings, setting, value, complain);
+    else
+        reject_name(name, complain);
+}
+
+void settings_parse(struct settings *settings, char *const *environment,
+                    settings_complaint_fn *complain) {
+    memset(settings, 0, sizeof *settings);
+    for (size_t i = 0; i < SETTINGS_COUNT; i++)
+        apply(settings, &SETTINGS[i], unwrapped(SETTINGS[i].fallback), complain);
+    for (; environment && *environment; environment++)
+        read_variable(settings, *environment, complain);
+}
+
+void settings_describe(const struct settings *settings, char *buffer, size_t capacity) {
+    const char *separator = "";
+    for (size_t i = 0; i < SETTINGS_COUNT; i++) {
+        if (!SETTINGS[i].announced)
+            continue;
+        text_append(buffer, capacity, "%s%s=", separator, SETTINGS[i].variable + PREFIX_LENGTH);
+        SETTINGS[i].type->show((const char *)settings + SETTINGS[i].offset, buffer, capacity);
+        separator = " ";
+    }
+}

@@ -1,0 +1,50 @@
+#include "policy/timers.h"
+
+#include "policy/units.h"
+
+#define SHORTEST_TICK_NS (5 * MILLISECOND)
+#define LONGEST_TICK_NS (100 * MILLISECOND)
+
+/* A busy program that is not growing is about to use what it has just freed, and taking that away
+ * would only make it allocate again. It may stay over the ceiling for this long. */
+#define GRACE_NS SECOND
+
+/* Hooks only raise a flag, so the time of the last work is known to within one tick. */
+static uint64_t tick_ns(const struct timers *timers) {
+    uint64_t tick = timers->idle_trim_ns / 4;
+    if (tick < SHORTEST_TICK_NS)
+        return SHORTEST_TICK_NS;
+    return tick < LONGEST_TICK_NS ? tick : LONGEST_TICK_NS;
+}
+
+static uint64_t later(uint64_t now_ns, uint64_t delay_ns) {
+    return delay_ns > NEVER - now_ns ? NEVER : now_ns + delay_ns;
+}
+
+static enum timers_action choose(struct timers *timers, struct timers_look look) {
+    if (!look.worked && look.now_ns >= timers->idle_at_ns) {
+        timers->idle_at_ns = NEVER;
+        return TIMERS_EMPTY_CACHES;
+    }
+    if (look.over_ceiling &&
+        (look.grew || !look.worked || look.now_ns - timers->over_since_ns >= GRACE_NS))
+        return TIMERS_HOLD_CEILING;
+    return TIMERS_WAIT;
+}
+
+struct timers timers_start(uint64_t idle_trim_ns) {
+    return (struct timers){idle_trim_ns, NEVER, NEVER};
+}
+
+struct timers_decision timers_decide(struct timers *timers, struct timers_look look) {
+    if (look.worked)
+        timers->idle_at_ns = later(look.now_ns, timers->idle_trim_ns);
+    if (timers->over_since_ns == NEVER)
+        timers->over_since_ns = look.now_ns;
+
+    enum timers_action action = choose(timers, look);
+    if (!look.over_ceiling || action != TIMERS_WAIT)
+        timers->over_since_ns = NEVER;
+    uint64_t next = look.worked ? look.now_ns + tick_ns(timers) : timers->idle_at_ns;
+    return (struct timers_decision){action, next};
+}

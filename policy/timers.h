@@ -1,0 +1,33 @@
+/* When the worker trims, and when it looks again. Told the time; never reads a clock. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct timers {
+    uint64_t idle_trim_ns;
+    uint64_t idle_at_ns; /* NEVER once the caches have been emptied */
+    uint64_t over_since_ns;
+};
+
+/* What happened since the last look. */
+struct timers_look {
+    uint64_t now_ns;
+    bool worked;       /* the program used the GPU */
+    bool grew;         /* a pool or a framework took more from the driver */
+    bool over_ceiling; /* right now */
+};
+
+enum timers_action {
+    TIMERS_WAIT,
+    TIMERS_HOLD_CEILING,
+    TIMERS_EMPTY_CACHES,
+};
+
+struct timers_decision {
+    enum timers_action action;
+    uint64_t next_look_ns; /* NEVER: not before the program works again */
+};
+
+struct timers timers_start(uint64_t idle_trim_ns);
+struct timers_decision timers_decide(struct timers *timers, struct timers_look look);

@@ -1,0 +1,33 @@
+/* Sizes, durations and switches as people write them. Nothing here depends on the locale. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+#define TIB (UINT64_C(1) << 40)
+
+#define MICROSECOND UINT64_C(1000)
+#define MILLISECOND UINT64_C(1000000)
+#define SECOND UINT64_C(1000000000)
+
+/* A limit that nothing reaches, and a time that never comes. */
+#define UNLIMITED UINT64_MAX
+#define NEVER UINT64_MAX
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Each parser takes the whole text or returns false and leaves the result alone. */
+bool units_parse_size(const char *text, uint64_t *bytes);
+bool units_parse_duration(const char *text, uint64_t *ns);
+bool units_parse_switch(const char *text, bool *on);
+
+/* Returned by value, so that a call can stand in the arguments of a printf. */
+struct units_text {
+    char text[32];
+};
+
+struct units_text units_size(uint64_t bytes);
+struct units_text units_duration(uint64_t ns);

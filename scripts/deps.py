@@ -1,0 +1,146 @@
+"""Finds or fetches one thing that the build or the tests need, and links it into the build folder.
+
+    deps.py NAME FOLDER
+
+What the machine already has is used as it is. The rest is unpacked, without root, into
+$XDG_CACHE_HOME/vramgov (by default ~/.cache/vramgov), from the distribution's mirror or from PyPI.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vramgov"
+REQUIREMENTS = Path(__file__).resolve().parent / "requirements"
+SYSTEM_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+OLDEST_CUDA_HEADERS = 13000
+
+Links = dict[str, Path]
+
+
+def run(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> None:
+    if subprocess.run(command, cwd=cwd, env=env, stdout=sys.stderr, check=False).returncode != 0:
+        sys.exit(f"deps: this failed: {' '.join(map(str, command))}")
+
+
+def cached(name: str, description: str, fill: Callable[[Path], None]) -> Path:
+    """The folder appears whole or not at all, however many builds ask for it at once."""
+    folder = CACHE / name
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            print(f"deps: installing {description} into {folder}", file=sys.stderr)
+            partial = CACHE / f"{name}.partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            fill(partial)
+            partial.rename(folder)
+    return folder
+
+
+def debian_packages(*packages: str) -> Path:
+    """Uses package lists of its own, since the system's may be stale and only root can update."""
+
+    def fill(folder: Path) -> None:
+        if not shutil.which("apt-get"):
+            sys.exit(f"deps: install {' and '.join(packages)}, or your system's equivalent")
+        work = folder / "apt"
+        (work / "partial").mkdir(parents=True)
+        apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
+        apt += ["-o", "APT::Sandbox::User=root", "-o", "Debug::NoLocking=true"]
+        # One broken source fails the update. Whether that matters shows in the download.
+        subprocess.run([*apt, "update"], stdout=sys.stderr, check=False)
+        run(*apt, "download", *packages, cwd=work)
+        for archive in work.glob("*.deb"):
+            run("dpkg-deb", "--extract", archive, folder)
+        shutil.rmtree(work)
+
+    return cached(packages[0], " and ".join(packages), fill)
+
+
+def certificate_bundle() -> Path:
+    folder = debian_packages("ca-certificates")
+    bundle = folder / "bundle.pem"
+    bundle.write_text("".join(path.read_text() for path in sorted(folder.rglob("*.crt"))))
+    return bundle
+
+
+def pip(*arguments: str | Path) -> None:
+    env = {**os.environ, "PIP_ROOT_USER_ACTION": "ignore", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    if importlib.util.find_spec("pip") is None:
+        env["PYTHONPATH"] = str(debian_packages("python3-pip") / "usr/lib/python3/dist-packages")
+        if not SYSTEM_CERTIFICATES.exists() and "PIP_CERT" not in env:
+            env["PIP_CERT"] = str(certificate_bundle())
+    run(sys.executable, "-m", "pip", *arguments, env=env)
+
+
+def python_packages(name: str) -> Path:
+    listing = REQUIREMENTS / f"{name}.txt"
+    pins = re.findall(r"^[^#\s]\S*", listing.read_text(), re.M)
+    key = hashlib.sha256(repr((pins, sysconfig.get_config_var("SOABI"))).encode()).hexdigest()
+
+    def fill(folder: Path) -> None:
+        options = ["--quiet", "--no-cache-dir", "--no-warn-conflicts"]
+        pip("install", *options, "--target", folder, "--requirement", listing)
+
+    return cached(f"{name}-{key[:12]}", ", ".join(pins), fill)
+
+
+def uthash() -> Links:
+    include = Path("/usr/include")
+    if not (include / "uthash.h").exists():
+        include = debian_packages("uthash-dev") / "usr/include"
+    return {name: include / name for name in ("uthash.h", "utlist.h")}
+
+
+def cmocka() -> Links:
+    prefix = Path("/usr")
+    if not (prefix / "include/cmocka.h").exists():
+        prefix = debian_packages("libcmocka-dev", "libcmocka0") / "usr"
+    libraries = [*prefix.glob("lib*/libcmocka.so.0"), *prefix.glob("lib/*/libcmocka.so.0")]
+    return {"cmocka.h": prefix / "include/cmocka.h", "libcmocka.so.0": libraries[0]}
+
+
+def is_recent_toolkit(root: Path) -> bool:
+    header = root / "include/cuda.h"
+    found = header.exists() and re.search(r"#define CUDA_VERSION (\d+)", header.read_text())
+    return int(found[1]) >= OLDEST_CUDA_HEADERS if found else False
+
+
+def cuda() -> Links:
+    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+    if is_recent_toolkit(toolkit):
+        return {"include": toolkit / "include", "lib": toolkit / "lib64"}
+    wheels = python_packages("cuda") / "nvidia/cu13"
+    return {"include": wheels / "include", "lib": wheels / "lib"}
+
+
+def cuda12() -> Links:
+    return {"include": python_packages("cuda12") / "nvidia/cuda_runtime/include"}
+
+
+def main() -> None:
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    name, folder = sys.argv[1], Path(sys.argv[2])
+    finders = {"uthash": uthash, "cmocka": cmocka, "cuda": cuda, "cuda12": cuda12}
+    links = finders[name]() if name in finders else {"packages": python_packages(name)}
+    folder.mkdir(parents=True, exist_ok=True)
+    for link, target in links.items():
+        (folder / link).unlink(missing_ok=True)
+        (folder / link).symlink_to(target.resolve())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+/* What the core needs from a framework's adapter, and the calls that reach all attached ones.
+ *
+ * To add an adapter: fill in a struct adapter, list it in adapters.c, and give it a flag and a
+ * name in policy/. */
+#pragma once
+
+#include "policy/settings.h"
+#include "shim/backend.h"
+
+enum detection {
+    FRAMEWORK_ABSENT, /* ask again when more libraries have been loaded */
+    FRAMEWORK_ATTACHED,
+    FRAMEWORK_DECLINED, /* for good; the adapter has said why */
+};
+
+enum free_reason {
+    FREE_BY_PROGRAM,    /* an ordinary free, which the own cache may keep */
+    FREE_HANDED_OVER,   /* the framework is releasing its cache because vramgov asked */
+    FREE_MEANT_FOR_GOOD /* the framework is releasing its cache because memory is wanted back */
+};
+
+struct adapter {
+    const char *name;
+    enum adapter_flag flag;
+    enum detection (*detect)(void);
+
+    /* The rest is optional. */
+    struct foreign_cache cache;
+    /* Whether to answer an allocation with out-of-memory. */
+    bool (*refuses)(uint64_t size);
+    /* Sets `last_use` with FREE_HANDED_OVER. */
+    enum free_reason (*explain_free)(uint64_t address, uint64_t *last_use);
+};
+
+extern const struct adapter PYTORCH_ADAPTER, RETRY_ADAPTER;
+
+void adapters_detect(void);
+
+/* Appends the names of the attached adapters, or "none". */
+void adapters_describe(char *buffer, size_t capacity);
+
+/* The attached adapters' caches as one. */
+extern const struct foreign_cache FRAMEWORK_CACHES;
+
+bool adapters_refuse(uint64_t size);
+enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use);

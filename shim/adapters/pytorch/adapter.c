@@ -1,0 +1,228 @@
+/* Holds PyTorch's cache under the ceiling without refusing it anything or changing its options.
+ *
+ * PyTorch can only release its whole cache. Its segments land in vramgov's own cache, stamped with
+ * their last use; the oldest are evicted there, and the rest go back to PyTorch when it next asks
+ * the driver. */
+#include "shim/adapters/pytorch/adapter.h"
+
+#include <stdlib.h>
+
+#include "policy/units.h"
+#include "shim/adapters.h"
+#include "shim/adapters/pytorch/abi.h"
+#include "shim/config.h"
+#include "shim/governor.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/os/os.h"
+#include "shim/worker.h"
+
+#define WORKER_PATIENCE_NS (10 * SECOND)
+
+static atomic_bool attached;
+
+/* Taken under PyTorch's lock, so never held across a call into PyTorch. */
+static pthread_mutex_t mirror_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct mirror mirrors[INT8_MAX + 1];
+static int mirror_count; /* one more than the highest device seen */
+
+static atomic_uint devices_in_use, allocating_threads;
+static _Thread_local bool this_thread_allocates, this_thread_is_releasing;
+
+/* Held while the worker, or one of the program's threads, is emptying PyTorch's cache. */
+static pthread_mutex_t worker_inside = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
+
+/* What is cached, and releasing it. */
+
+static uint64_t sum_over_devices(uint64_t (*bytes_of)(const struct mirror *)) {
+    uint64_t total = 0;
+    pthread_mutex_lock(&mirror_lock);
+    for (int device = 0; device < mirror_count; device++)
+        total += bytes_of(&mirrors[device]);
+    pthread_mutex_unlock(&mirror_lock);
+    return total;
+}
+
+static uint64_t idle_segment_bytes(const struct mirror *mirror) {
+    return mirror->idle_bytes;
+}
+
+static uint64_t cached_bytes(void) {
+    return sum_over_devices(mirror_cached_bytes);
+}
+
+static void note_release(uint64_t stamp) {
+    pthread_mutex_lock(&mirror_lock);
+    for (int device = 0; device < mirror_count; device++)
+        mirror_note_release(&mirrors[device], stamp);
+    pthread_mutex_unlock(&mirror_lock);
+}
+
+static void empty_cache(void) {
+    uint64_t stamp = books_stamp();
+    this_thread_is_releasing = true;
+    enum pytorch_outcome outcome = pytorch_abi_empty_cache();
+    this_thread_is_releasing = false;
+
+    if (outcome == PYTORCH_EMPTIED)
+        note_release(stamp);
+    else if (outcome == PYTORCH_RECORDING)
+        LOG_ONCE(LOG_WARN, "adapter", "PyTorch's cache is left alone while it records its history");
+    else
+        LOG_ONCE(LOG_WARN, "adapter", "PyTorch threw an exception when asked to release its cache");
+}
+
+/* Never waits for its turn: this thread may hold the PyTorch lock that the other one needs. */
+static void release(uint64_t bytes) {
+    (void)bytes;
+    pthread_mutex_t *turn = worker_is_this_thread() ? &worker_inside : &program_inside;
+    if (devices_in_use == 0 || pthread_mutex_trylock(turn) != 0)
+        return;
+    empty_cache();
+    pthread_mutex_unlock(turn);
+}
+
+static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
+    enum free_reason reason = FREE_BY_PROGRAM;
+    pthread_mutex_lock(&mirror_lock);
+    for (int device = 0; device < mirror_count; device++) {
+        struct segment *segment = mirror_find(&mirrors[device], address);
+        if (!segment)
+            continue;
+        *last_use = segment->last_use;
+        reason = this_thread_is_releasing ? FREE_HANDED_OVER : FREE_MEANT_FOR_GOOD;
+        mirror_remove(&mirrors[device], segment);
+    }
+    pthread_mutex_unlock(&mirror_lock);
+    return reason;
+}
+
+/* PyTorch's events. */
+
+static bool is_listening(void) {
+    return attached && governor_is_active() && !this_thread_is_releasing;
+}
+
+static void note_allocating_thread(void) {
+    if (!this_thread_allocates)
+        allocating_threads++;
+    this_thread_allocates = true;
+}
+
+/* Releasing on the spot is what keeps the peak down, but there are two places to keep out of. A
+ * thread that only frees may be the driver's callback thread, where no driver call is allowed. And
+ * releasing takes every device's lock while this thread holds one, as another thread may. */
+static void hold_ceiling(void) {
+    if (this_thread_allocates && (devices_in_use <= 1 || allocating_threads == 1))
+        governor_hold_ceiling();
+    else
+        worker_note_growth();
+}
+
+static struct mirror *mirror_of(int device) {
+    if (device >= mirror_count)
+        mirror_count = device + 1;
+    if (!mirrors[device].in_use)
+        devices_in_use++;
+    return &mirrors[device];
+}
+
+/* The first tensor of a new segment starts at the address that the driver returned. */
+static struct segment *segment_of(struct mirror *mirror, struct tensor_report report) {
+    struct segment *segment = mirror_find(mirror, report.address);
+    if (segment || report.change < 0)
+        return segment;
+    uint64_t size = books_look_up(report.address).requested;
+    if (size > 0)
+        mirror_add(mirror, report.address, size);
+    return mirror_find(mirror, report.address);
+}
+
+void pytorch_on_report(int device, struct tensor_report report) {
+    if (!is_listening())
+        return;
+    if (report.change > 0)
+        note_allocating_thread();
+    report.stamp = books_stamp();
+
+    pthread_mutex_lock(&mirror_lock);
+    struct mirror *mirror = mirror_of(device);
+    struct segment *segment = segment_of(mirror, report);
+    bool loose_memory_grew = mirror_note(mirror, segment, report);
+    /* Left in the cache, such a segment would be cut up for the next small tensor, and could then
+     * not be released at all. */
+    bool giant_is_idle =
+        segment && segment->tensors == 0 && segment->size > config()->cache_limit_bytes;
+    pthread_mutex_unlock(&mirror_lock);
+
+    worker_start();
+    worker_note_work();
+    if (giant_is_idle)
+        hold_ceiling();
+    else if (loose_memory_grew)
+        worker_note_growth();
+}
+
+/* Expandable segments grow by extending their free end, so releasing that first would gain
+ * nothing. They are checked after they have grown. */
+void pytorch_on_miss(void) {
+    if (!is_listening())
+        return;
+    note_allocating_thread();
+    if (sum_over_devices(idle_segment_bytes) > 0)
+        hold_ceiling();
+}
+
+/* Attaching, fork and exit. */
+
+/* A child that freed a tensor would wait for ever on a PyTorch lock that the worker held. */
+static _Thread_local bool worker_is_kept_out;
+
+static void keep_worker_out(void) {
+    worker_is_kept_out = governor_is_active() && os_lock_within(&worker_inside, WORKER_PATIENCE_NS);
+}
+
+static void let_worker_in(void) {
+    if (worker_is_kept_out)
+        pthread_mutex_unlock(&worker_inside);
+}
+
+/* Registered after PyTorch was loaded, so it runs before the allocator's destructor. */
+static void detach_at_exit(void) {
+    if (attached)
+        os_lock_within(&worker_inside, WORKER_PATIENCE_NS);
+    lifecycle_stop();
+}
+
+static void detach_in_child(void) {
+    attached = false;
+}
+
+static enum detection detect(void) {
+    const char *why = NULL;
+    enum pytorch_finding finding = pytorch_abi_examine(&why);
+    if (finding == PYTORCH_ABSENT)
+        return FRAMEWORK_ABSENT;
+    if (finding == PYTORCH_ASYNC)
+        return FRAMEWORK_ATTACHED; /* it reports nothing, and the pools' rung does the work */
+    if (!why && (atexit(detach_at_exit) != 0 ||
+                 pthread_atfork(keep_worker_out, let_worker_in, detach_in_child) != 0))
+        why = "there is no memory for fork and exit handlers";
+    if (why) {
+        LOG(LOG_WARN, "adapter",
+            "cannot govern this PyTorch's cache: %s. The ceiling and idle trim do not reach it",
+            why);
+        return FRAMEWORK_DECLINED;
+    }
+    attached = true;
+    return FRAMEWORK_ATTACHED;
+}
+
+const struct adapter PYTORCH_ADAPTER = {
+    .name = "pytorch",
+    .flag = ADAPTER_PYTORCH,
+    .detect = detect,
+    .cache = {cached_bytes, release},
+    .explain_free = explain_free,
+};

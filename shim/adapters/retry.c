@@ -1,0 +1,44 @@
+/* For programs that answer out-of-memory by emptying their cache and trying again: tinygrad, CuPy
+ * and numba do. Their cache is out of sight, so a refusal is the only way to reach it. */
+#include <pthread.h>
+
+#include "policy/growth.h"
+#include "policy/units.h"
+#include "shim/adapters.h"
+#include "shim/books.h"
+#include "shim/config.h"
+#include "shim/log.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct growth growth;
+
+/* Each thread gets its own retry: another thread's allocation must not use it up. */
+static _Thread_local bool was_refused;
+
+static enum detection detect(void) {
+    return FRAMEWORK_ATTACHED; /* the operator's word is all there is to go by */
+}
+
+static bool refuses(uint64_t size) {
+    struct growth_request request = {books_live_bytes(), size, was_refused};
+    pthread_mutex_lock(&lock);
+    was_refused = growth_refuses(&growth, request, config()->cache_limit_bytes);
+    pthread_mutex_unlock(&lock);
+    if (was_refused)
+        LOG(LOG_DEBUG, "refuse", "refusing %s once, so that the program trims the %s it holds",
+            units_size(size).text, units_size(request.held_bytes).text);
+    return was_refused;
+}
+
+static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
+    (void)address, (void)last_use;
+    return FREE_MEANT_FOR_GOOD;
+}
+
+const struct adapter RETRY_ADAPTER = {
+    .name = "retry",
+    .flag = ADAPTER_RETRY,
+    .detect = detect,
+    .refuses = refuses,
+    .explain_free = explain_free,
+};

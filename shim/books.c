@@ -1,0 +1,159 @@
+#include "shim/books.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "policy/ledger.h"
+#include "policy/units.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/tally.h"
+
+/* Never held across a driver call. */
+static pthread_mutex_t ledger_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ledger ledger;
+
+/* Held from taking a block out of the ledger until the driver has it back. A thread that ran out
+ * of memory, or is about to begin a capture, thereby waits for an eviction that is under way. */
+static pthread_mutex_t eviction_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Copies of the ledger's totals that can be read without the lock. */
+static _Atomic uint64_t live_bytes, cached_bytes;
+
+static void lock(void) {
+    pthread_mutex_lock(&ledger_lock);
+}
+
+static void unlock(void) {
+    atomic_store_explicit(&live_bytes, ledger.live_bytes, memory_order_relaxed);
+    atomic_store_explicit(&cached_bytes, ledger.cached_bytes, memory_order_relaxed);
+    pthread_mutex_unlock(&ledger_lock);
+}
+
+static struct block_facts facts_of(const struct block *block) {
+    if (!block)
+        return (struct block_facts){0};
+    return (struct block_facts){block->owner, block->address,  block->size,     block->requested,
+                                block->state, block->exported, block->unsettled};
+}
+
+uint64_t books_live_bytes(void) {
+    return live_bytes;
+}
+
+uint64_t books_cached_bytes(void) {
+    return cached_bytes;
+}
+
+uint64_t books_cached_bytes_of(const void *owner) {
+    lock();
+    uint64_t bytes = ledger_cached_bytes_of(&ledger, owner);
+    unlock();
+    return bytes;
+}
+
+uint64_t books_stamp(void) {
+    static _Atomic uint64_t stamp;
+    return ++stamp;
+}
+
+void books_add(struct block_facts facts) {
+    lock();
+    struct block *block = ledger_add(&ledger, facts.address, facts.size, facts.owner);
+    if (block) {
+        block->requested = facts.requested;
+        block->exported = facts.exported;
+    }
+    unlock();
+    if (!block)
+        LOG_ONCE(LOG_WARN, "fault", "out of host memory: some blocks are not governed");
+}
+
+struct block_facts books_look_up(uint64_t address) {
+    lock();
+    struct block_facts facts = facts_of(ledger_find(&ledger, address));
+    unlock();
+    return facts;
+}
+
+void books_mark_exported(uint64_t address) {
+    lock();
+    struct block *block = ledger_find(&ledger, address);
+    if (block)
+        block->exported = true;
+    unlock();
+}
+
+void books_forget(uint64_t address) {
+    lock();
+    struct block *block = ledger_find(&ledger, address);
+    if (block)
+        ledger_remove(&ledger, block);
+    unlock();
+}
+
+void books_forget_owner(const void *owner) {
+    lock();
+    ledger_forget_owner(&ledger, owner);
+    unlock();
+}
+
+struct block_facts books_begin_free(uint64_t address) {
+    lock();
+    struct block *block = ledger_find(&ledger, address);
+    struct block_facts facts = facts_of(block);
+    if (block && block->state == BLOCK_LIVE)
+        block->state = BLOCK_SETTLING;
+    unlock();
+    return facts;
+}
+
+bool books_finish_free(uint64_t address, uint64_t last_use, bool unsettled) {
+    lock();
+    struct block *block = ledger_find(&ledger, address);
+    bool cached = block && block->state == BLOCK_SETTLING && ledger_cache(&ledger, block, last_use);
+    if (cached)
+        block->unsettled = unsettled;
+    unlock();
+    return cached;
+}
+
+struct block_facts books_reuse(const void *owner, uint64_t size) {
+    lock();
+    struct block_facts facts = facts_of(ledger_reuse(&ledger, owner, size));
+    unlock();
+    return facts;
+}
+
+/* Entered with both locks, and drops the ledger's. Returns the size, or 0 with nothing to evict. */
+static uint64_t evict_and_unlock(struct block *block) {
+    struct block_facts victim = facts_of(block && block->state == BLOCK_CACHED ? block : NULL);
+    if (victim.size > 0)
+        ledger_remove(&ledger, block);
+    unlock();
+    if (victim.size == 0)
+        return 0;
+    LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
+        victim.address);
+    if (lifecycle_backend()->release(victim.owner, victim.address))
+        tally.released_bytes[RUNG_OWN_CACHE] += victim.size;
+    return victim.size;
+}
+
+void books_evict(uint64_t bytes) {
+    pthread_mutex_lock(&eviction_lock);
+    /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
+    uint64_t wanted = bytes < cached_bytes ? bytes : cached_bytes;
+    for (uint64_t evicted = 0, size = 1; evicted < wanted && size > 0; evicted += size) {
+        lock();
+        size = evict_and_unlock(ledger_oldest(&ledger));
+    }
+    pthread_mutex_unlock(&eviction_lock);
+}
+
+void books_evict_at(uint64_t address) {
+    pthread_mutex_lock(&eviction_lock);
+    lock();
+    evict_and_unlock(ledger_find(&ledger, address));
+    pthread_mutex_unlock(&eviction_lock);
+}

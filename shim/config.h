@@ -1,0 +1,11 @@
+/* This process's settings, read from the environment once, when the library is loaded. */
+#pragma once
+
+#include "policy/settings.h"
+
+const struct settings *config(void);
+
+bool config_has_errors(void);
+
+/* Complaints wait for this call, so that a shell that merely inherits the preload stays silent. */
+void config_report(settings_complaint_fn *report);

@@ -1,0 +1,103 @@
+#include "shim/cuda/captures.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "shim/cuda/backend.h"
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/driver.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+
+/* Each holds the gate closed once. */
+struct capture {
+    CUstream origin;
+    pthread_t thread; /* tells one thread's default stream from another's */
+    CUcontext context;
+    struct capture *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct capture *captures;
+
+static CUstream explicit_handle(CUstream stream, bool per_thread) {
+    return !stream && per_thread ? CU_STREAM_PER_THREAD : stream;
+}
+
+static bool began_on(const struct capture *capture, const void *stream) {
+    return capture->origin == stream &&
+           (stream != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
+}
+
+static bool belongs_to(const struct capture *capture, const void *context) {
+    return capture->context == context;
+}
+
+/* Closes the oldest match only: the stream may already have begun its next capture. */
+static bool close_one(bool (*matches)(const struct capture *, const void *), const void *key) {
+    pthread_mutex_lock(&lock);
+    struct capture *capture = captures;
+    while (capture && !matches(capture, key))
+        capture = capture->next;
+    if (capture)
+        LL_DELETE(captures, capture);
+    pthread_mutex_unlock(&lock);
+    if (!capture)
+        return false;
+    free(capture);
+    governor_resume(GATE_INDEFINITELY);
+    return true;
+}
+
+bool captures_before_begin(void) {
+    if (lifecycle_phase() == PHASE_STOPPED)
+        return false;
+    governor_suspend(GATE_INDEFINITELY);
+    return true;
+}
+
+void captures_after_begin(CUstream stream, bool per_thread, CUresult result) {
+    if (result != CUDA_SUCCESS) {
+        governor_resume(GATE_INDEFINITELY);
+        return;
+    }
+    governor_note_work(&CUDA_BACKEND);
+    struct capture *capture = malloc(sizeof *capture);
+    if (!capture) {
+        LOG_ONCE(LOG_WARN, "fault", "out of host memory: no cache will be trimmed any more");
+        return;
+    }
+    *capture = (struct capture){explicit_handle(stream, per_thread), pthread_self(),
+                                contexts_current(), NULL};
+    pthread_mutex_lock(&lock);
+    LL_APPEND(captures, capture);
+    pthread_mutex_unlock(&lock);
+}
+
+static bool has_stopped_capturing(CUstream stream) {
+    CUstreamCaptureStatus status;
+    return DRIVER_CALL(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
+           status == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* A failed end may or may not have closed the capture. */
+void captures_after_end(CUstream stream, bool per_thread, CUresult result) {
+    stream = explicit_handle(stream, per_thread);
+    if (governor_is_active() && (result == CUDA_SUCCESS || has_stopped_capturing(stream)))
+        close_one(began_on, stream);
+}
+
+CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream) {
+    /* Asked first: afterwards the handle may already be another thread's, capturing. */
+    bool was_capturing = governor_is_active() && !has_stopped_capturing(stream);
+    CUresult result = real(stream);
+    if (was_capturing && result == CUDA_SUCCESS)
+        close_one(began_on, stream);
+    return result;
+}
+
+void captures_forget_context(CUcontext context) {
+    while (close_one(belongs_to, context))
+        continue;
+}

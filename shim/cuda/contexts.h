@@ -1,0 +1,22 @@
+/* Working in a context, and noticing when one dies and takes its blocks with it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "shim/cuda/api.h"
+
+/* NULL if there is none. */
+CUcontext contexts_current(void);
+
+/* The context in which the program last took memory, or NULL if that one has died. */
+CUcontext contexts_last_used(void);
+void contexts_note_use(CUcontext context);
+
+CUresult contexts_push(CUcontext context);
+void contexts_pop(void);
+CUresult contexts_synchronize(CUcontext context);
+
+CUresult contexts_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context);
+CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context);
+CUresult contexts_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device);
+CUresult contexts_reset(PFN_cuDevicePrimaryCtxReset_v11000 real, CUdevice device);

@@ -1,0 +1,36 @@
+/* The real driver's functions. vramgov never loads the driver; it finds it once the program has. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "shim/cuda/api.h"
+
+/* Called, but not hooked. */
+#define DRIVER_HELPERS(HELPER)                                                                     \
+    HELPER(cuCtxGetCurrent, PFN_cuCtxGetCurrent_v4000)                                             \
+    HELPER(cuCtxPushCurrent_v2, PFN_cuCtxPushCurrent_v4000)                                        \
+    HELPER(cuCtxPopCurrent_v2, PFN_cuCtxPopCurrent_v4000)                                          \
+    HELPER(cuCtxSynchronize, PFN_cuCtxSynchronize_v2000)                                           \
+    HELPER(cuDevicePrimaryCtxGetState, PFN_cuDevicePrimaryCtxGetState_v7000)                       \
+    HELPER(cuStreamIsCapturing, PFN_cuStreamIsCapturing_v10000)                                    \
+    HELPER(cuMemPoolGetAttribute, PFN_cuMemPoolGetAttribute_v11020)                                \
+    HELPER(cuMemPoolTrimTo, PFN_cuMemPoolTrimTo_v11020)
+
+/* A member is NULL if the driver is too old to have it. */
+struct driver {
+    bool is_loaded;
+#define HOOK(symbol, type, ...) type symbol;
+#include "shim/cuda/symbols.def"
+#define HELPER(symbol, type) type symbol;
+    DRIVER_HELPERS(HELPER)
+#undef HELPER
+};
+
+/* Never NULL: while no driver is loaded, it has no functions. */
+const struct driver *driver(void);
+
+/* What a call to a missing function returns. */
+CUresult driver_missing(void);
+
+#define DRIVER_CALL(symbol, ...)                                                                   \
+    (driver()->symbol ? driver()->symbol(__VA_ARGS__) : driver_missing())

@@ -1,0 +1,166 @@
+#include "shim/cuda/lookup.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "policy/text.h"
+#include "policy/units.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/hooks.h"
+#include "shim/governor.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+
+/* symbols.def has every variant of its functions up to this release. */
+enum {
+    NEWEST_KNOWN_VERSION = 13050
+};
+
+/* A variant that is not hooked works, but what it does goes unseen. */
+enum sacrifice {
+    GIVE_UP_NOTHING,  /* it only adds to what vramgov could trim, or marks activity */
+    GIVE_UP_REUSE,    /* it could free, share or ask about a block */
+    GIVE_UP_TRIMMING, /* it could begin a capture, or destroy what a trim would use */
+};
+
+struct row {
+    const char *symbol, *name;
+    int since;
+    bool per_thread;
+    enum sacrifice if_unknown;
+    void *hook;
+    size_t real_offset;
+};
+
+static const struct row ROWS[] = {
+#define HOOK(symbol, type, name, since, per_thread, if_unknown, ...)                               \
+    {#symbol, #name, since, per_thread, GIVE_UP_##if_unknown, symbol, offsetof(struct driver, symbol)},
+#include "shim/cuda/symbols.def"
+};
+
+#define FOR_EACH_ROW(row) for (const struct row *row = ROWS; row < ROWS + COUNT_OF(ROWS); row++)
+
+static void *real_function(const struct row *row) {
+    void *function;
+    memcpy(&function, (const char *)driver() + row->real_offset, sizeof function);
+    return function;
+}
+
+static void note_unknown_variant(const struct row *row) {
+    static atomic_flag noted[COUNT_OF(ROWS)];
+    if (lifecycle_phase() == PHASE_STOPPED || atomic_flag_test_and_set(&noted[row - ROWS]))
+        return;
+    LOG(LOG_WARN, "lookup",
+        "this driver has a newer %s than vramgov knows. It is passed through, so coverage is "
+        "incomplete%s",
+        row->name, row->if_unknown == GIVE_UP_TRIMMING ? ", and no cache will be trimmed" : "");
+    if (row->if_unknown == GIVE_UP_REUSE)
+        governor_stop_reuse("the driver has a function that vramgov does not know");
+    if (row->if_unknown == GIVE_UP_TRIMMING)
+        governor_suspend(GATE_INDEFINITELY);
+}
+
+/* dlsym. */
+
+static const struct row *row_of_symbol(const char *symbol) {
+    FOR_EACH_ROW(row) {
+        if (strcmp(row->symbol, symbol) == 0)
+            return row;
+    }
+    return NULL;
+}
+
+/* The row for "cuMemFree" if `symbol` is "cuMemFree_v" and a number. */
+static const struct row *row_of_other_variant(const char *symbol) {
+    FOR_EACH_ROW(row) {
+        size_t length = strlen(row->name);
+        if (strncmp(symbol, row->name, length) == 0 && strncmp(symbol + length, "_v", 2) == 0 &&
+            text_is_digit(symbol[length + 2]))
+            return row;
+    }
+    return NULL;
+}
+
+/* The program must not find a function that only vramgov's export would supply. */
+static void *look_past_exports(void *handle, const char *symbol) {
+    (void)handle;
+    void *volatile found = os_dlsym()(RTLD_NEXT, symbol); /* volatile: not a tail call */
+    return found;
+}
+
+/* The real lookup comes last in both of these, so that dlerror reports on it alone. */
+static void *look_up_hooked(void *handle, const char *symbol) {
+    const struct row *row = row_of_symbol(symbol);
+    void *real = real_function(row);
+    void *found = os_dlsym()(handle, symbol);
+    if (found == row->hook && !real)
+        return look_past_exports(handle, symbol);
+    return found && found == real ? row->hook : found;
+}
+
+static void *look_up_other_variant(void *handle, const char *symbol) {
+    void *found = os_symbol(handle, symbol);
+    if (found && os_in_same_library(found, driver()->cuCtxGetCurrent))
+        note_unknown_variant(row_of_other_variant(symbol));
+    return os_dlsym()(handle, symbol);
+}
+
+os_dlsym_fn *dlsym_route(void *handle, const char *name) {
+    if (handle == RTLD_NEXT || !name || name[0] != 'c' || name[1] != 'u')
+        return os_dlsym();
+    const struct row *row = row_of_symbol(name);
+    if (handle == RTLD_DEFAULT) /* finds the exports without help */
+        return row && !real_function(row) ? look_past_exports : os_dlsym();
+    if (row)
+        return look_up_hooked;
+    return row_of_other_variant(name) ? look_up_other_variant : os_dlsym();
+}
+
+/* cuGetProcAddress. */
+
+/* As the driver chooses: the newest variant up to `version`, per-thread if asked for and there. */
+static const struct row *row_of_request(const char *name, int version, cuuint64_t flags) {
+    bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    const struct row *best = NULL;
+    FOR_EACH_ROW(row) {
+        if (row->since > version || (row->per_thread && !per_thread) ||
+            strcmp(row->name, name) != 0)
+            continue;
+        if (!best || row->per_thread > best->per_thread ||
+            (row->per_thread == best->per_thread && row->since > best->since))
+            best = row;
+    }
+    return best;
+}
+
+static void *ask_driver(const char *name, int version, cuuint64_t flags) {
+    void *function = NULL;
+    CUresult result = driver()->cuGetProcAddress_v2
+                          ? driver()->cuGetProcAddress_v2(name, &function, version, flags, NULL)
+                          : DRIVER_CALL(cuGetProcAddress, name, &function, version, flags);
+    return result == CUDA_SUCCESS ? function : NULL;
+}
+
+static CUresult substitute(CUresult result, const char *name, void **out, int version,
+                           cuuint64_t flags) {
+    if (result != CUDA_SUCCESS || !name || !out || !*out)
+        return result;
+    const struct row *row = row_of_request(name, version, flags);
+    if (!row || !real_function(row))
+        return result;
+    if (version > NEWEST_KNOWN_VERSION && *out != ask_driver(name, NEWEST_KNOWN_VERSION, flags))
+        note_unknown_variant(row);
+    else
+        *out = row->hook;
+    return result;
+}
+
+CUresult lookup_v1(PFN_cuGetProcAddress_v11030 real, const char *name, void **out, int version,
+                   cuuint64_t flags) {
+    return substitute(real(name, out, version, flags), name, out, version, flags);
+}
+
+CUresult lookup_v2(PFN_cuGetProcAddress_v12000 real, const char *name, void **out, int version,
+                   cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
+    return substitute(real(name, out, version, flags, status), name, out, version, flags);
+}

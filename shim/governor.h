@@ -1,0 +1,58 @@
+/* What hooks ask before a driver call, and tell afterwards. Each function is safe in every phase
+ * of the process, and does nothing unless vramgov is governing. */
+#pragma once
+
+#include "shim/backend.h"
+#include "shim/books.h"
+#include "shim/gate.h"
+
+bool governor_is_active(void);
+
+/* A GPU call has succeeded. The first one starts vramgov. */
+void governor_note_work(const struct backend *backend);
+
+/* The driver has handed out memory, by any route. */
+void governor_note_growth(void);
+
+/* Blocks. */
+
+enum grant {
+    GRANT_ASK_DRIVER,
+    GRANT_REUSED, /* `address` is set */
+    GRANT_REFUSED,
+};
+
+enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address);
+void governor_allocated(void *owner, uint64_t size, uint64_t address);
+
+enum free_verdict {
+    FREE_AT_DRIVER, /* should that fail, pass `facts` to governor_free_failed */
+    FREE_KEPT,
+    FREE_INVALID, /* another thread is freeing the same block */
+};
+
+/* `may_keep` is false for a free that is ordered by a stream and so implies no wait. */
+enum free_verdict governor_free(uint64_t address, bool may_keep, struct block_facts *facts);
+void governor_free_failed(struct block_facts facts);
+
+/* The program is about to use the block at `address`. If it has freed that block, the block goes
+ * back to the driver first, which then answers exactly as it would without vramgov. */
+void governor_drop_if_cached(uint64_t address);
+
+/* `why` completes "not reusing freed blocks, because ...". */
+void governor_stop_reuse(const char *why);
+
+/* Memory pressure. */
+
+/* Take a mark before a call that can run out of memory. If it does, governor_relieve empties what
+ * it can, and says whether any memory has gone back since the mark, so that a retry may succeed. */
+uint64_t governor_relief_mark(void);
+bool governor_relieve(uint64_t *mark);
+
+/* For an adapter that is at a point where its framework may safely be asked to release. */
+void governor_hold_ceiling(void);
+
+/* Stops vramgov's own driver calls until the matching resume. Before a suspension of unknown
+ * length the own cache is emptied, since it could not be if memory ran out meanwhile. */
+void governor_suspend(enum gate_closure closure);
+void governor_resume(enum gate_closure closure);

@@ -1,0 +1,81 @@
+#include "shim/lifecycle.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "policy/units.h"
+#include "shim/config.h"
+#include "shim/gate.h"
+#include "shim/log.h"
+#include "shim/os/os.h"
+#include "shim/tally.h"
+
+#define EXIT_PATIENCE_NS SECOND
+
+enum {
+    STATUS_BAD_SETTING = 2
+};
+
+static _Atomic enum phase phase;
+static const struct backend *_Atomic started_by;
+
+static void report(enum log_level level, const char *message) {
+    LOG(level, "setting", "%s", message);
+}
+
+/* Even VRAMGOV_LOG=off must not hide why the process ended. */
+static void report_regardless(enum log_level level, const char *message) {
+    log_write(level, "setting", "%s", message);
+}
+
+__attribute__((constructor)) static void on_load(void) {
+    if (!config()->strict || !config_has_errors())
+        return;
+    config_report(report_regardless);
+    report_regardless(LOG_ERROR, "VRAMGOV_STRICT is on, so the process ends here");
+    _exit(STATUS_BAD_SETTING);
+}
+
+/* The child cannot use its parent's GPU state. With every hook passing through, it never touches
+ * the books or a lock that another thread held at the fork. */
+static void stop_in_child(void) {
+    phase = PHASE_STOPPED;
+    log_silence();
+}
+
+static void start(void) {
+    config_report(report);
+    char settings[256] = "";
+    settings_describe(config(), settings, sizeof settings);
+    LOG(LOG_INFO, "start", "governing %s memory: %s", lifecycle_backend()->name, settings);
+
+    if (pthread_atfork(NULL, NULL, stop_in_child) != 0 || atexit(lifecycle_stop) != 0) {
+        LOG(LOG_ERROR, "start", "no memory for fork and exit handlers; passing all calls through");
+        phase = PHASE_STOPPED;
+        return;
+    }
+    phase = PHASE_GOVERNING;
+}
+
+enum phase lifecycle_phase(void) {
+    return phase;
+}
+
+void lifecycle_start(const struct backend *backend) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const struct backend *none = NULL;
+    atomic_compare_exchange_strong(&started_by, &none, backend);
+    pthread_once(&once, start);
+}
+
+const struct backend *lifecycle_backend(void) {
+    return started_by;
+}
+
+/* Cached blocks are left alone: the driver may already be shutting down, and frees them anyway. */
+void lifecycle_stop(void) {
+    if (atomic_exchange(&phase, PHASE_STOPPED) != PHASE_GOVERNING)
+        return;
+    gate_close(GATE_INDEFINITELY, EXIT_PATIENCE_NS);
+    tally_log_summary();
+}

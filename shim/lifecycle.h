@@ -1,0 +1,22 @@
+/* Load, start, fork and exit. Until the first successful GPU call, vramgov does nothing. */
+#pragma once
+
+#include "shim/backend.h"
+
+enum phase {
+    PHASE_WAITING,
+    PHASE_GOVERNING,
+    PHASE_STOPPED, /* in a forked child, or at exit: every hook passes its call through */
+};
+
+enum phase lifecycle_phase(void);
+
+/* Only the first call counts. */
+void lifecycle_start(const struct backend *backend);
+
+/* Valid once started. */
+const struct backend *lifecycle_backend(void);
+
+/* Runs at exit. Exit handlers run newest first, so an adapter calls this from one of its own to
+ * stop vramgov before its framework's destructors run. */
+void lifecycle_stop(void);

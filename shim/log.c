@@ -1,0 +1,119 @@
+#include "shim/log.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "policy/rate.h"
+#include "policy/text.h"
+#include "shim/config.h"
+#include "shim/log_line.h"
+#include "shim/os/os.h"
+
+/* Two budgets, so that a flood of detail never crowds out a warning. */
+enum {
+    NEWS_LINES_PER_SECOND = 50,
+    DETAIL_LINES_PER_SECOND = 1000,
+};
+
+static pthread_mutex_t rate_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct rate news_rate, detail_rate;
+static bool silenced;
+
+/* Fixed at the first line, so that a later chdir does not move the log. */
+static char directory[PATH_MAX];
+
+static void note_directory(void) {
+    if (!getcwd(directory, sizeof directory))
+        strcpy(directory, ".");
+}
+
+static void expand_path(const char *pattern, char *path, size_t capacity) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (pattern[0] != '/' && pthread_once(&once, note_directory) == 0)
+        text_append(path, capacity, "%s/", directory);
+    for (; *pattern != '\0'; pattern++) {
+        bool is_mark = *pattern == '%';
+        pattern += is_mark;
+        char host[256] = "";
+        if (is_mark && *pattern == 'p')
+            text_append(path, capacity, "%d", (int)getpid());
+        else if (is_mark && *pattern == 'h' && gethostname(host, sizeof host - 1) == 0)
+            text_append(path, capacity, "%s", host);
+        else
+            text_append(path, capacity, "%c", *pattern);
+    }
+}
+
+static void explain_file_error(const char *path, int error) {
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&said))
+        return;
+    char message[LOG_MESSAGE_CAPACITY] = "";
+    text_append(message, sizeof message,
+                "cannot write VRAMGOV_LOG_FILE %.300s: %s. Logging to stderr instead", path,
+                strerror(error));
+    struct log_line line;
+    log_line_format(&line, LOG_ERROR, "log", message);
+    os_write_stderr(line.text, line.length);
+}
+
+static bool append_to_file(const struct log_line *line) {
+    char path[PATH_MAX] = "";
+    expand_path(config()->log_file, path, sizeof path);
+    int error = os_append_file(path, line->text, line->length);
+    if (error != 0)
+        explain_file_error(path, error);
+    return error == 0;
+}
+
+static void emit(enum log_level level, const char *event, const char *message) {
+    struct log_line line;
+    log_line_format(&line, level, event, message);
+    if (config()->log_file[0] == '\0' || !append_to_file(&line))
+        os_write_stderr(line.text, line.length);
+}
+
+static bool within_rate(enum log_level level, unsigned *dropped) {
+    bool is_detail = level > LOG_INFO;
+    pthread_mutex_lock(&rate_lock);
+    bool admitted =
+        rate_admits(is_detail ? &detail_rate : &news_rate, os_now_ns(),
+                    is_detail ? DETAIL_LINES_PER_SECOND : NEWS_LINES_PER_SECOND, dropped);
+    pthread_mutex_unlock(&rate_lock);
+    return admitted;
+}
+
+bool log_wants(enum log_level level) {
+    return !silenced && level <= config()->log_level;
+}
+
+void log_write(enum log_level level, const char *event, const char *format, ...) {
+    unsigned dropped;
+    if (!within_rate(level, &dropped))
+        return;
+    /* Writing is a cancellation point, and the caller may hold a lock of the host's or ours. */
+    int saved_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+
+    char message[LOG_MESSAGE_CAPACITY];
+    if (dropped > 0) {
+        snprintf(message, sizeof message, "%u lines were dropped by the rate limit", dropped);
+        emit(level, "log", message);
+    }
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    emit(level, event, message);
+
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
+
+void log_silence(void) {
+    silenced = true;
+}

@@ -1,0 +1,27 @@
+/* One line, one write: from a stack buffer to stderr or the log file, at a limited rate. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "policy/settings.h"
+
+/* `event` is a stable word for programs that read the JSON form. The arguments are evaluated only
+ * if the line is wanted. */
+#define LOG(level, event, ...) (log_wants(level) ? log_write(level, event, __VA_ARGS__) : (void)0)
+
+/* The first time that this place in the code is reached. */
+#define LOG_ONCE(level, event, ...)                                                                \
+    do {                                                                                           \
+        static atomic_flag said = ATOMIC_FLAG_INIT;                                                \
+        if (!atomic_flag_test_and_set(&said))                                                      \
+            LOG(level, event, __VA_ARGS__);                                                        \
+    } while (0)
+
+bool log_wants(enum log_level level);
+
+/* Writes whatever VRAMGOV_LOG says; prefer the macros. */
+__attribute__((format(printf, 3, 4))) void log_write(enum log_level level, const char *event,
+                                                     const char *format, ...);
+
+/* For a forked child, where the log's lock may be held by a thread that no longer exists. */
+void log_silence(void);

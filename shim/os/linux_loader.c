@@ -1,0 +1,78 @@
+#include "shim/os/os.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <stdatomic.h>
+
+#if defined(__x86_64__)
+#define FIRST_GLIBC_VERSION "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define FIRST_GLIBC_VERSION "GLIBC_2.17"
+#endif
+
+os_dlsym_fn *os_dlsym(void) {
+    static os_dlsym_fn *_Atomic known;
+    os_dlsym_fn *real = atomic_load_explicit(&known, memory_order_relaxed);
+    if (real)
+        return real;
+    /* Every glibc has the first version, so this cannot fail. That matters: a failed lookup
+     * allocates, and the caller may be an allocator that is looking for the one beneath it. */
+    real = (os_dlsym_fn *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC_VERSION);
+    atomic_store_explicit(&known, real, memory_order_relaxed);
+    return real;
+}
+
+static void *discreetly(void *result, int saved_errno) {
+    if (!result)
+        dlerror();
+    errno = saved_errno;
+    return result;
+}
+
+void *os_loaded_library(const char *name) {
+    int saved_errno = errno;
+    return discreetly(dlopen(name, RTLD_LAZY | RTLD_NOLOAD), saved_errno);
+}
+
+void *os_symbol(void *library, const char *name) {
+    int saved_errno = errno;
+    return discreetly(os_dlsym()(library, name), saved_errno);
+}
+
+void *os_shadowed_symbol(const char *name, const void *caller) {
+    void *global = os_symbol(RTLD_NEXT, name);
+    Dl_info place;
+    if (global || !dladdr(caller, &place))
+        return global;
+    /* Python loads extensions privately, so their dependencies are outside RTLD_NEXT. */
+    void *library = os_loaded_library(place.dli_fname);
+    void *local = library ? os_symbol(library, name) : NULL;
+    return os_in_same_library(local, (void *)os_shadowed_symbol) ? NULL : local;
+}
+
+struct os_export os_export_at(const void *address) {
+    Dl_info place;
+    const ElfW(Sym) *symbol = NULL;
+    if (!dladdr1(address, &place, (void **)&symbol, RTLD_DL_SYMENT) || !symbol ||
+        place.dli_saddr != address)
+        return (struct os_export){"", 0};
+    return (struct os_export){place.dli_sname, symbol->st_size};
+}
+
+bool os_in_same_library(const void *a, const void *b) {
+    Dl_info first, second;
+    return dladdr(a, &first) && dladdr(b, &second) && first.dli_fbase == second.dli_fbase;
+}
+
+static int read_load_count(struct dl_phdr_info *library, size_t size, void *count) {
+    (void)size;
+    *(uint64_t *)count = library->dlpi_adds;
+    return 1; /* every entry has the same count, so stop at the first */
+}
+
+uint64_t os_library_generation(void) {
+    uint64_t count = 0;
+    dl_iterate_phdr(read_load_count, &count);
+    return count;
+}

@@ -1,0 +1,66 @@
+/* What a platform must supply. Nothing here changes errno.
+ *
+ * posix.c is shared; a new platform adds a counterpart of linux.c and linux_loader.c. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define OS_EXPORT __attribute__((visibility("default")))
+
+/* Time and threads. */
+
+uint64_t os_now_ns(void);
+void os_sleep(uint64_t ns);
+bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns);
+
+/* Starts a detached thread with every signal blocked. Returns 0 or an errno value. */
+int os_start_thread(void *(*run)(void *));
+void os_name_this_thread(const char *name);
+
+/* Wakes one sleeper. A ring that comes before the wait is not lost. A zeroed bell is ready. */
+struct os_bell {
+    _Atomic uint32_t rung;
+};
+
+void os_bell_ring(struct os_bell *bell);
+/* The deadline is on the clock of os_now_ns; UINT64_MAX waits for ever. May return early. */
+void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns);
+
+/* The process and its output. */
+
+char *const *os_environment(void);
+const char *os_program_name(void);
+
+/* These raise no signal, and drop the text rather than wait for a reader that has stalled.
+ * They return 0 or an errno value. */
+int os_write_stderr(const char *text, size_t length);
+int os_append_file(const char *path, const char *text, size_t length);
+
+/* The loader. Only os_dlsym ever leaves an error for dlerror. */
+
+typedef void *os_dlsym_fn(void *handle, const char *name);
+
+/* The C library's dlsym, past every hook. Safe before constructors have run. */
+os_dlsym_fn *os_dlsym(void);
+
+/* A library that is already loaded, or NULL. It stays loaded from then on. */
+void *os_loaded_library(const char *name);
+void *os_symbol(void *library, const char *name);
+
+/* The definition that code at `caller` would have reached if vramgov did not export `name`. */
+void *os_shadowed_symbol(const char *name, const void *caller);
+
+/* The export that starts at `address`; an empty name and no size if there is none. */
+struct os_export {
+    const char *name;
+    size_t size;
+};
+
+struct os_export os_export_at(const void *address);
+bool os_in_same_library(const void *a, const void *b);
+
+/* Changes whenever a library is loaded. Cheap. */
+uint64_t os_library_generation(void);

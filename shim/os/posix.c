@@ -1,0 +1,96 @@
+#include "shim/os/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "policy/units.h"
+
+enum {
+    STALLED_READER_MS = 50
+};
+
+uint64_t os_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+void os_sleep(uint64_t ns) {
+    int saved_errno = errno;
+    nanosleep(&(struct timespec){(time_t)(ns / SECOND), (long)(ns % SECOND)}, NULL);
+    errno = saved_errno;
+}
+
+bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns) {
+    uint64_t deadline_ns = os_now_ns() + patience_ns;
+    while (pthread_mutex_trylock(mutex) != 0) {
+        if (os_now_ns() >= deadline_ns)
+            return false;
+        os_sleep(100 * MICROSECOND);
+    }
+    return true;
+}
+
+int os_start_thread(void *(*run)(void *)) {
+    int saved_errno = errno;
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (error == 0)
+        pthread_detach(thread);
+    errno = saved_errno;
+    return error;
+}
+
+static bool is_pending(int signal_number) {
+    sigset_t pending;
+    sigpending(&pending);
+    return sigismember(&pending, signal_number);
+}
+
+/* A broken pipe or a file size limit raises a signal whose default is to end the process. */
+static int write_without_signals(int fd, const char *text, size_t length) {
+    sigset_t fatal, previous;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &previous);
+    bool host_has_one_pending = is_pending(SIGPIPE) || is_pending(SIGXFSZ);
+
+    int error = write(fd, text, length) < 0 ? errno : 0;
+
+    int raised;
+    if (error != 0 && !host_has_one_pending && (is_pending(SIGPIPE) || is_pending(SIGXFSZ)))
+        sigwait(&fatal, &raised);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error;
+}
+
+int os_write_stderr(const char *text, size_t length) {
+    int saved_errno = errno;
+    struct pollfd stream = {.fd = STDERR_FILENO, .events = POLLOUT};
+    int error = poll(&stream, 1, STALLED_READER_MS) == 1
+                    ? write_without_signals(STDERR_FILENO, text, length)
+                    : EAGAIN;
+    errno = saved_errno;
+    return error;
+}
+
+/* Opened for each line: a daemon that closes all descriptors would hand a kept one to another
+ * file, and log rotation needs no signal this way. */
+int os_append_file(const char *path, const char *text, size_t length) {
+    int saved_errno = errno;
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0644);
+    int error = fd < 0 ? errno : write_without_signals(fd, text, length);
+    if (fd >= 0)
+        close(fd);
+    errno = saved_errno;
+    return error;
+}

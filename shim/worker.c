@@ -1,0 +1,88 @@
+#include "shim/worker.h"
+
+#include <string.h>
+
+#include "policy/timers.h"
+#include "shim/config.h"
+#include "shim/gate.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/os/os.h"
+#include "shim/reclaim.h"
+
+static atomic_bool started, worked, grew;
+/* Set while the worker will look again within a tick, so that hooks need not wake it. */
+static atomic_bool ticking;
+static struct os_bell bell;
+static _Thread_local bool is_worker;
+
+static void act(enum timers_action action) {
+    const struct backend *backend = lifecycle_backend();
+    bool bound = backend->bind_thread();
+    enum rung deepest = bound ? RUNG_FRAMEWORK : RUNG_DRIVER_POOLS;
+    if (action == TIMERS_EMPTY_CACHES)
+        reclaim(0, deepest, "idle");
+    else
+        reclaim(config()->cache_limit_bytes, deepest, "over the ceiling");
+    if (bound)
+        backend->unbind_thread();
+}
+
+/* What falls due behind a closed gate is skipped: reopening counts as work and restarts timers. */
+static uint64_t look(struct timers *timers) {
+    bool inside = gate_enter();
+    ticking = false; /* before `worked` is read, so that later work rings the bell */
+    struct timers_look seen = {
+        .now_ns = os_now_ns(),
+        .grew = atomic_exchange(&grew, false),
+        .worked = atomic_exchange(&worked, false),
+    };
+    ticking = seen.worked;
+    seen.over_ceiling = inside && reclaim_is_over_ceiling();
+
+    struct timers_decision decision = timers_decide(timers, seen);
+    if (inside && decision.action != TIMERS_WAIT)
+        act(decision.action);
+    if (inside)
+        gate_leave();
+    return decision.next_look_ns;
+}
+
+static void *run(void *unused) {
+    is_worker = true;
+    os_name_this_thread("vramgov");
+    struct timers timers = timers_start(config()->idle_trim_ns);
+    while (lifecycle_phase() == PHASE_GOVERNING)
+        os_bell_wait(&bell, look(&timers));
+    return unused;
+}
+
+void worker_start(void) {
+    if (atomic_load_explicit(&started, memory_order_relaxed) || atomic_exchange(&started, true))
+        return;
+    worked = true;
+    int error = os_start_thread(run);
+    if (error != 0)
+        LOG(LOG_WARN, "fault",
+            "cannot start a thread (%s): VRAMGOV_IDLE_TRIM has no effect, and pools are not trimmed",
+            strerror(error));
+}
+
+void worker_note_work(void) {
+    /* A framework that releases memory at the worker's request goes through the hooks too. */
+    if (worked || is_worker)
+        return;
+    worked = true;
+    if (!ticking)
+        os_bell_ring(&bell);
+}
+
+void worker_note_growth(void) {
+    worker_start();
+    grew = true;
+    os_bell_ring(&bell);
+}
+
+bool worker_is_this_thread(void) {
+    return is_worker;
+}

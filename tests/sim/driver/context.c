@@ -1,0 +1,185 @@
+/* Contexts and each thread's stack of them. A dead context's handle is the next to be issued. */
+#include "tests/sim/driver/sim.h"
+
+enum {
+    MOST_CONTEXTS = 64,
+    DEEPEST_STACK = 32,
+};
+
+/* The first MOST_DEVICES are the primary contexts. */
+static struct CUctx_st contexts[MOST_CONTEXTS];
+
+/* With the id, so that a thread which kept a dead context does not get its successor. */
+static _Thread_local struct binding {
+    CUcontext context;
+    uint64_t id;
+} stack[DEEPEST_STACK];
+static _Thread_local int depth;
+
+static bool is_primary(CUcontext context) {
+    return context < contexts + MOST_DEVICES;
+}
+
+static CUresult check_handle(CUcontext context) {
+    bool is_known = context >= contexts && context < contexts + MOST_CONTEXTS && context->id != 0;
+    return is_known && (context->is_alive || is_primary(context)) ? CUDA_SUCCESS
+                                                                  : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+static void bring_to_life(CUcontext context, CUdevice device) {
+    static uint64_t last_id;
+    context->id = ++last_id;
+    context->device = device;
+    context->is_alive = true;
+    context->legacy_stream = stream_create(context, 0);
+    context->legacy_stream->is_legacy = true;
+}
+
+static void dispose_of(CUcontext context) {
+    if (!context->is_alive)
+        return;
+    queue_wait_for_context(context);
+    stream_destroy_all_of(context);
+    region_destroy_all_of(context);
+    host_free_all_of(context);
+    context->is_alive = false;
+}
+
+CUresult context_current(CUcontext *context) {
+    if (depth == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    struct binding top = stack[depth - 1];
+    if (!top.context->is_alive || (!is_primary(top.context) && top.context->id != top.id))
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    *context = top.context;
+    return queue_sticky_error();
+}
+
+CUresult context_check(void) {
+    CUcontext unused;
+    return context_current(&unused);
+}
+
+int context_count(CUdevice device) {
+    int count = 0;
+    for (int i = 0; i < MOST_CONTEXTS; i++)
+        count += contexts[i].is_alive && contexts[i].device == device;
+    return count;
+}
+
+CUresult sim_cuCtxPushCurrent_v2(CUcontext context) {
+    TRY(check_handle(context));
+    if (depth == DEEPEST_STACK)
+        die("a thread has pushed %d contexts", depth);
+    stack[depth++] = (struct binding){context, context->id};
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxPopCurrent_v2(CUcontext *popped) {
+    if (depth == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    depth--;
+    if (popped)
+        *popped = stack[depth].context;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxSetCurrent(CUcontext context) {
+    if (context)
+        TRY(check_handle(context));
+    sim_cuCtxPopCurrent_v2(NULL);
+    return context ? sim_cuCtxPushCurrent_v2(context) : CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxGetCurrent(CUcontext *context) {
+    REQUIRE(context);
+    *context = depth > 0 ? stack[depth - 1].context : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxGetDevice(CUdevice *device) {
+    if (depth == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    *device = stack[depth - 1].context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device) {
+    (void)flags;
+    TRY(device_check(device));
+    for (CUcontext context = contexts + MOST_DEVICES; context < contexts + MOST_CONTEXTS; context++) {
+        if (!context->is_alive) {
+            bring_to_life(context, device);
+            return sim_cuCtxPushCurrent_v2(*out = context);
+        }
+    }
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult sim_cuCtxCreate_v4(CUcontext *out, CUctxCreateParams *options, unsigned flags,
+                            CUdevice device) {
+    if (options && (options->numExecAffinityParams > 0 || options->cigParams))
+        return unsupported("a context with options");
+    return sim_cuCtxCreate_v2(out, flags, device);
+}
+
+CUresult sim_cuCtxDestroy_v2(CUcontext context) {
+    TRY(check_handle(context));
+    if (is_primary(context))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    dispose_of(context);
+    if (depth > 0 && stack[depth - 1].context == context)
+        depth--;
+    return CUDA_SUCCESS;
+}
+
+/* cuCtxAttach is not implemented, so this always drops the last reference. */
+CUresult sim_cuCtxDetach(CUcontext context) {
+    return sim_cuCtxDestroy_v2(context);
+}
+
+CUresult sim_cuCtxSynchronize(void) {
+    CUcontext context;
+    TRY(context_current(&context));
+    TRY(capture_allows_context_wait(context));
+    return queue_wait_for_context(context);
+}
+
+CUresult sim_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+    CUcontext context;
+    TRY(context_current(&context));
+    TRY(check_handle(peer));
+    REQUIRE(flags == 0);
+    return peer->device != context->device ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+}
+
+CUresult sim_cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
+    TRY(device_check(device));
+    *out = &contexts[device];
+    if (!contexts[device].is_alive)
+        bring_to_life(*out, device);
+    contexts[device].retains++;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+    TRY(device_check(device));
+    if (contexts[device].retains == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (--contexts[device].retains == 0)
+        dispose_of(&contexts[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuDevicePrimaryCtxReset_v2(CUdevice device) {
+    TRY(device_check(device));
+    dispose_of(&contexts[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    TRY(device_check(device));
+    *flags = 0;
+    *active = contexts[device].is_alive;
+    return CUDA_SUCCESS;
+}

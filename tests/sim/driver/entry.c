@@ -1,0 +1,99 @@
+/* What every call passes through: the lock, process life and injected faults. */
+#include "tests/sim/driver/entry.h"
+
+#include <unistd.h>
+
+#include "tests/sim/cudasim.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static const struct entry *in_progress;
+static bool is_shut_down, is_forked_child;
+
+void entry_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void entry_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+static void after_fork_in_child(void) {
+    is_forked_child = device_is_initialised();
+    entry_unlock();
+}
+
+__attribute__((constructor)) static void watch_for_fork(void) {
+    pthread_atfork(entry_lock, entry_unlock, after_fork_in_child);
+}
+
+static bool works_before_init(const char *name) {
+    static const char *const NAMES[] = {"cuInit",         "cuGetProcAddress", "cuDriverGetVersion",
+                                        "cuGetErrorName", "cuGetErrorString", "cuGetExportTable"};
+    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++)
+        if (strcmp(name, NAMES[i]) == 0)
+            return true;
+    return false;
+}
+
+static CUresult injected_failure(struct entry *entry) {
+    if (entry->failures_left == 0 || entry->calls_before_failure-- > 0)
+        return CUDA_SUCCESS;
+    entry->failures_left--;
+    return entry->failure;
+}
+
+CUresult entry_begin(struct entry *entry) {
+    entry->calls++;
+    if (entry->delay_ms > 0)
+        usleep((useconds_t)entry->delay_ms * 1000);
+    entry_lock();
+    in_progress = entry;
+    if (is_shut_down)
+        return CUDA_ERROR_DEINITIALIZED;
+    if (is_forked_child || (!device_is_initialised() && !works_before_init(entry->name)))
+        return CUDA_ERROR_NOT_INITIALIZED;
+    return injected_failure(entry);
+}
+
+CUresult entry_end(CUresult result) {
+    entry_unlock();
+    return result;
+}
+
+CUresult entry_unimplemented(void) {
+    return unsupported(in_progress->symbol);
+}
+
+bool entry_is_per_thread(void) {
+    return in_progress->per_thread;
+}
+
+static struct entry *entry_named(const char *symbol) {
+    for (size_t i = 0; i < entry_count; i++)
+        if (strcmp(entries[i].symbol, symbol) == 0)
+            return &entries[i];
+    die("there is no driver function %s", symbol);
+}
+
+SIM_EXPORT uint64_t cudasim_calls(const char *symbol) {
+    return entry_named(symbol)->calls;
+}
+
+SIM_EXPORT void cudasim_fail(const char *symbol, int skip, int count, int error) {
+    struct entry *entry = entry_named(symbol);
+    entry_lock();
+    entry->calls_before_failure = skip;
+    entry->failures_left = count;
+    entry->failure = (CUresult)error;
+    entry_unlock();
+}
+
+SIM_EXPORT void cudasim_delay(const char *symbol, int milliseconds) {
+    entry_named(symbol)->delay_ms = milliseconds;
+}
+
+SIM_EXPORT void cudasim_shut_down(void) {
+    entry_lock();
+    is_shut_down = true;
+    entry_unlock();
+}

@@ -1,0 +1,33 @@
+/* What the generated entry points use. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "tests/sim/driver/sim.h"
+
+struct entry {
+    const char *name, *symbol;
+    int since;
+    bool per_thread;
+    void *function;
+
+    _Atomic uint64_t calls;
+    _Atomic int delay_ms;
+    int calls_before_failure, failures_left;
+    CUresult failure;
+};
+
+extern struct entry entries[];
+extern const size_t entry_count;
+extern const int driver_version;
+
+/* Takes the lock, even when it returns an error; entry_end drops it. */
+CUresult entry_begin(struct entry *entry);
+CUresult entry_end(CUresult result);
+CUresult entry_unimplemented(void);
+
+/* Whether stream 0 means the per-thread stream in the call in progress. */
+bool entry_is_per_thread(void);
+
+void entry_lock(void);
+void entry_unlock(void);

@@ -1,0 +1,59 @@
+#include "tests/sim/driver/sim.h"
+
+struct CUevent_st {
+    struct mark mark;
+    uint64_t capture_id; /* if last recorded in a capture */
+};
+
+static struct capture *open_capture_of(CUevent event) {
+    for (CUstream stream = stream_list(); stream; stream = stream->next)
+        if (stream->capture && stream->capture->id == event->capture_id)
+            return stream->capture;
+    return NULL;
+}
+
+CUresult sim_cuEventCreate(CUevent *out, unsigned flags) {
+    (void)flags;
+    TRY(context_check());
+    *out = new_object(sizeof **out);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuEventDestroy_v2(CUevent event) {
+    free(event);
+    return event ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult sim_cuEventRecord(CUevent event, CUstream stream) {
+    TRY(stream_resolve(stream, &stream));
+    TRY(queue_submit(stream, (struct work){0}));
+    event->capture_id = stream->capture ? stream->capture->id : 0;
+    event->mark = queue_mark(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuEventSynchronize(CUevent event) {
+    struct capture *capture = open_capture_of(event);
+    return capture ? capture_ruin(capture, CUDA_ERROR_CAPTURED_EVENT)
+                   : queue_wait_for_mark(event->mark);
+}
+
+CUresult sim_cuEventQuery(CUevent event) {
+    TRY(capture_allows_unsafe_call());
+    bool was_done = queue_is_done(event->mark);
+    TRY(sim_cuEventSynchronize(event));
+    return was_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+/* Waiting for a captured event draws the stream into that capture. */
+CUresult sim_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    (void)flags;
+    TRY(stream_resolve(stream, &stream));
+    struct capture *capture = open_capture_of(event);
+    if (!capture)
+        return queue_submit(stream, (struct work){.after = event->mark});
+    if (stream->is_legacy || (stream->capture && stream->capture != capture))
+        return capture_ruin(capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+    stream->capture = capture;
+    return CUDA_SUCCESS;
+}

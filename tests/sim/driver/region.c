@@ -1,0 +1,140 @@
+/* Device addresses and the bytes behind them. The addresses are mapped to nothing in the host
+ * process, so CPU code that touches one crashes, as it would on a real card. */
+#include <sys/mman.h>
+
+#include "tests/sim/driver/sim.h"
+
+#define FIRST_ADDRESS ((CUdeviceptr)0x20 << 40)
+#define END_ADDRESS ((CUdeviceptr)0x30 << 40)
+
+/* Bytes are stored XORed with this, so that untouched pages read as junk and cost nothing. */
+#define JUNK 0xa5
+
+static struct region *regions; /* by address */
+
+struct backing *backing_create(CUdevice device, size_t size, size_t charged) {
+    struct backing *backing = new_object(sizeof *backing);
+    *backing = (struct backing){device, size, charged, .references = 1};
+    return backing;
+}
+
+void backing_release(struct backing *backing) {
+    if (--backing->references > 0)
+        return;
+    if (backing->bytes)
+        munmap(backing->bytes, backing->size);
+    device_give_back(backing->device, backing->charged);
+    free(backing);
+}
+
+static unsigned char *bytes_of(struct backing *backing) {
+    if (!backing->bytes)
+        backing->bytes = mmap(NULL, backing->size, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (backing->bytes == MAP_FAILED)
+        die("cannot back %zu bytes of device memory", backing->size);
+    return backing->bytes;
+}
+
+struct region *region_create(enum region_kind kind, size_t size, size_t alignment) {
+    static uint64_t last_buffer_id;
+    if (size > END_ADDRESS - FIRST_ADDRESS)
+        return NULL;
+    CUdeviceptr base = round_up(FIRST_ADDRESS, alignment);
+    struct region *above = regions;
+    for (; above && base + size > above->base; above = above->next)
+        base = round_up(above->base + above->size, alignment);
+    if (base + size > END_ADDRESS)
+        return NULL;
+    struct region *region = new_object(sizeof *region);
+    *region = (struct region){kind, base, size, ++last_buffer_id, .is_accessible = true};
+    DL_PREPEND_ELEM(regions, above, region);
+    return region;
+}
+
+void region_destroy(struct region *region) {
+    if (region->backing)
+        backing_release(region->backing);
+    DL_DELETE(regions, region);
+    free(region);
+}
+
+void region_destroy_all_of(CUcontext context) {
+    struct region *region, *next;
+    DL_FOREACH_SAFE(regions, region, next) {
+        if (region->context == context)
+            region_destroy(region);
+    }
+}
+
+static struct region *find_in(struct region *list, CUdeviceptr address) {
+    while (list && address - list->base >= list->size)
+        list = list->next;
+    return list;
+}
+
+struct region *region_around(CUdeviceptr address) {
+    return find_in(regions, address);
+}
+
+struct region *region_backed_at(CUdeviceptr address) {
+    struct region *region = region_around(address);
+    return region && region->kind == REGION_RESERVATION ? find_in(region->mappings, address)
+                                                        : region;
+}
+
+bool region_is_device_address(CUdeviceptr address) {
+    return address >= FIRST_ADDRESS && address < END_ADDRESS;
+}
+
+/* Only neighbouring mappings may be crossed; separate allocations may not. */
+bool region_is_accessible(CUdeviceptr address, size_t size) {
+    const struct region *whole = region_around(address);
+    if (!whole || size > whole->base + whole->size - address)
+        return false;
+    for (CUdeviceptr end = address + size; address < end;) {
+        const struct region *part = region_backed_at(address);
+        if (!part || !part->is_accessible)
+            return false;
+        address = part->base + part->size;
+    }
+    return true;
+}
+
+static void copy_masked(unsigned char *to, const unsigned char *from, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        to[i] = from[i] ^ JUNK;
+}
+
+/* The stored bytes at an accessible address. Cuts `size` down to what is contiguous. */
+static unsigned char *stored_at(CUdeviceptr address, size_t *size) {
+    struct region *part = region_backed_at(address);
+    size_t offset = address - part->base;
+    if (*size > part->size - offset)
+        *size = part->size - offset;
+    return bytes_of(part->backing) + offset;
+}
+
+void region_read(CUdeviceptr from, void *to, size_t size) {
+    if (!region_is_device_address(from)) {
+        memcpy(to, (const void *)from, size);
+        return;
+    }
+    for (size_t done = 0, step; done < size; done += step) {
+        step = size - done;
+        const unsigned char *stored = stored_at(from + done, &step);
+        copy_masked((unsigned char *)to + done, stored, step);
+    }
+}
+
+void region_write(CUdeviceptr to, const void *from, size_t size) {
+    if (!region_is_device_address(to)) {
+        memcpy((void *)to, from, size);
+        return;
+    }
+    for (size_t done = 0, step; done < size; done += step) {
+        step = size - done;
+        unsigned char *stored = stored_at(to + done, &step);
+        copy_masked(stored, (const unsigned char *)from + done, step);
+    }
+}

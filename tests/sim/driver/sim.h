@@ -1,0 +1,204 @@
+/* The simulated driver's parts, as they see one another.
+ *
+ * One lock is held for the whole of every call (entry.c), so nothing else here locks. Each
+ * sim_cu* function is the body of the driver function of that name. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+#define __CUDA_API_VERSION_INTERNAL /* every variant under its exported name */
+#include <cuda.h>
+
+#include "prototypes.h" /* generated, so that NVIDIA's typedefs check each definition */
+
+#define SIM_EXPORT __attribute__((visibility("default")))
+#define MEBIBYTE ((size_t)1 << 20)
+#define LARGE_PAGE (2 * MEBIBYTE)
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        CUresult tried = (call);                                                                   \
+        if (tried != CUDA_SUCCESS)                                                                 \
+            return tried;                                                                          \
+    } while (0)
+
+#define REQUIRE(condition) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
+
+static inline size_t round_up(size_t size, size_t multiple) {
+    return (size + multiple - 1) / multiple * multiple;
+}
+
+/* support.c */
+
+/* For a fault in the test itself. */
+__attribute__((format(printf, 1, 2), noreturn)) void die(const char *format, ...);
+/* Says that `what` is not simulated, and returns the error to pass on. */
+CUresult unsupported(const char *what);
+/* Zeroed; never fails. */
+void *new_object(size_t size);
+/* A number from the environment, with an optional K, M, G or T. */
+uint64_t option(const char *variable, uint64_t fallback);
+
+/* device.c, shared.c */
+
+enum {
+    MOST_DEVICES = 8
+};
+
+CUresult device_check(CUdevice device);
+bool device_is_initialised(void);
+CUresult device_take(CUdevice device, size_t bytes);
+void device_give_back(CUdevice device, size_t bytes);
+
+/* Between these, no other process changes its use. The first returns what the others hold. */
+uint64_t shared_begin(CUdevice device);
+void shared_end(CUdevice device, uint64_t used_here);
+
+/* stream.c */
+
+struct CUstream_st {
+    uint64_t id; /* never reused, unlike the handle */
+    CUcontext context;
+    bool is_legacy;
+    bool is_blocking; /* takes turns with the legacy stream */
+    int priority;
+    struct capture *capture;
+    struct CUstream_st *prev, *next;
+};
+
+/* Turns a handle, which may name a default stream, into a stream. */
+CUresult stream_resolve(CUstream handle, CUstream *stream);
+CUstream stream_create(CUcontext context, unsigned flags);
+CUstream stream_list(void);
+void stream_destroy_all_of(CUcontext context);
+
+/* context.c */
+
+struct CUctx_st {
+    uint64_t id;
+    CUdevice device;
+    bool is_alive;
+    int retains; /* primary contexts only */
+    CUstream legacy_stream;
+};
+
+/* The calling thread's context, if it is fit for use. */
+CUresult context_current(CUcontext *context);
+CUresult context_check(void);
+int context_count(CUdevice device);
+
+/* queue.c: work runs only when something waits for it. */
+
+struct work {
+    /* NULL for work with no effect. Returns false on touching a bad address. */
+    bool (*run)(const struct work *work);
+    CUdeviceptr to, from;
+    size_t size;
+    uint32_t value;
+    unsigned value_size;
+    void *staged; /* a copy of pageable host memory, freed with the work */
+    struct mark {
+        uint64_t stream_id, sequence;
+    } after; /* set to wait for another stream */
+
+    struct CUstream_st stream; /* as it was at submission */
+    uint64_t sequence;
+    struct work *prev, *next;
+};
+
+/* Queues a copy of `work`, or records it if the stream is capturing. */
+CUresult queue_submit(CUstream stream, struct work work);
+struct mark queue_mark(CUstream stream);
+bool queue_is_done(struct mark mark);
+/* The host waits. Each returns the sticky error, if work has faulted. */
+CUresult queue_wait_for_mark(struct mark mark);
+CUresult queue_wait_for_stream(CUstream stream);
+CUresult queue_wait_for_context(CUcontext context);
+CUresult queue_sticky_error(void);
+
+/* capture.c, graph.c */
+
+struct CUgraph_st {
+    struct work *nodes;
+};
+
+struct capture {
+    uint64_t id;
+    CUstreamCaptureMode mode;
+    pthread_t thread;
+    CUstream origin;
+    bool is_ruined;
+    CUgraph graph;
+};
+
+/* These fail, and ruin the captures concerned, if a call of that kind is illegal now. */
+CUresult capture_allows_unsafe_call(void);
+CUresult capture_allows_context_wait(CUcontext context);
+CUresult capture_allows_use_of(CUstream stream);
+CUresult capture_ruin(struct capture *capture, CUresult error);
+void capture_abandon(CUstream stream);
+void graph_append(CUgraph graph, struct work work);
+
+/* region.c: the device's address space. */
+
+/* Physical memory. It lives for as long as something refers to it. */
+struct backing {
+    CUdevice device;
+    size_t size;
+    size_t charged; /* 0 if a pool pays for it */
+    int references;
+    unsigned char *bytes; /* made on first touch */
+};
+
+enum region_kind {
+    REGION_PLAIN,
+    REGION_POOLED,
+    REGION_RESERVATION,
+    REGION_MAPPING,
+};
+
+struct region {
+    enum region_kind kind;
+    CUdeviceptr base;
+    size_t size;
+    uint64_t buffer_id;
+    struct backing *backing;
+    CUcontext context;       /* plain */
+    CUmemoryPool pool;       /* pooled */
+    bool free_is_queued;     /* plain and pooled */
+    struct region *mappings; /* reservation */
+    bool is_accessible;
+    struct region *prev, *next;
+};
+
+struct backing *backing_create(CUdevice device, size_t size, size_t charged);
+void backing_release(struct backing *backing);
+
+/* At the lowest free address, so that addresses are reused at once. NULL if none is left. */
+struct region *region_create(enum region_kind kind, size_t size, size_t alignment);
+void region_destroy(struct region *region);
+void region_destroy_all_of(CUcontext context);
+/* The allocation or reservation around `address`. */
+struct region *region_around(CUdeviceptr address);
+/* The same, but inside a reservation the mapping. */
+struct region *region_backed_at(CUdeviceptr address);
+bool region_is_device_address(CUdeviceptr address);
+bool region_is_accessible(CUdeviceptr address, size_t size);
+/* Both take host addresses too. */
+void region_read(CUdeviceptr from, void *to, size_t size);
+void region_write(CUdeviceptr to, const void *from, size_t size);
+
+/* host.c, pool.c */
+
+bool host_is_pinned(CUdeviceptr address);
+void host_free_all_of(CUcontext context);
+
+/* The host has seen queued work complete. */
+void pool_note_synchronisation(void);
+void pool_note_free(CUstream stream, const struct region *region);
+void pool_note_free_done(const struct region *region);

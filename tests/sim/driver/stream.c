@@ -1,0 +1,114 @@
+#include "tests/sim/driver/entry.h"
+
+enum {
+    MOST_URGENT_PRIORITY = -5
+};
+
+static CUstream streams;
+
+CUstream stream_list(void) {
+    return streams;
+}
+
+CUstream stream_create(CUcontext context, unsigned flags) {
+    static uint64_t last_id;
+    CUstream stream = new_object(sizeof *stream);
+    stream->id = ++last_id;
+    stream->context = context;
+    stream->is_blocking = !(flags & CU_STREAM_NON_BLOCKING);
+    DL_APPEND(streams, stream);
+    return stream;
+}
+
+static void destroy(CUstream stream) {
+    capture_abandon(stream);
+    queue_wait_for_mark(queue_mark(stream));
+    DL_DELETE(streams, stream);
+    free(stream);
+}
+
+void stream_destroy_all_of(CUcontext context) {
+    CUstream stream, next;
+    DL_FOREACH_SAFE(streams, stream, next) {
+        if (stream->context == context)
+            destroy(stream);
+    }
+}
+
+static CUstream per_thread_stream(CUcontext context) {
+    static _Thread_local uint64_t id_by_device[MOST_DEVICES];
+    CUstream stream;
+    DL_SEARCH_SCALAR(streams, stream, id, id_by_device[context->device]);
+    if (!stream || stream->context != context)
+        stream = stream_create(context, 0);
+    id_by_device[context->device] = stream->id;
+    return stream;
+}
+
+CUresult stream_resolve(CUstream handle, CUstream *stream) {
+    if (!handle)
+        handle = entry_is_per_thread() ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+        CUcontext context;
+        TRY(context_current(&context));
+        *stream = handle == CU_STREAM_LEGACY ? context->legacy_stream : per_thread_stream(context);
+        return CUDA_SUCCESS;
+    }
+    DL_FOREACH(streams, *stream) {
+        if (*stream == handle)
+            return queue_sticky_error();
+    }
+    return CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult sim_cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority) {
+    CUcontext context;
+    TRY(context_current(&context));
+    REQUIRE(out && flags <= CU_STREAM_NON_BLOCKING);
+    *out = stream_create(context, flags);
+    (*out)->priority = priority;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuStreamCreate(CUstream *out, unsigned flags) {
+    return sim_cuStreamCreateWithPriority(out, flags, 0);
+}
+
+CUresult sim_cuStreamDestroy_v2(CUstream handle) {
+    CUstream stream;
+    TRY(stream_resolve(handle, &stream));
+    if (stream != handle)
+        return CUDA_ERROR_INVALID_HANDLE;
+    destroy(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuStreamGetPriority(CUstream stream, int *priority) {
+    TRY(stream_resolve(stream, &stream));
+    *priority = stream->priority;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+    TRY(context_check());
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = MOST_URGENT_PRIORITY;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuStreamSynchronize(CUstream stream) {
+    TRY(stream_resolve(stream, &stream));
+    TRY(capture_allows_use_of(stream));
+    return queue_wait_for_stream(stream);
+}
+
+/* A first poll finds pending work unfinished; polling must make progress, so it then runs. */
+CUresult sim_cuStreamQuery(CUstream stream) {
+    TRY(stream_resolve(stream, &stream));
+    TRY(capture_allows_use_of(stream));
+    bool was_done = queue_is_done(queue_mark(stream));
+    TRY(queue_wait_for_stream(stream));
+    return was_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}

@@ -1,0 +1,141 @@
+/* The virtual memory API, for device memory. Nothing here waits for queued work. */
+#include <unistd.h>
+
+#include "tests/sim/driver/sim.h"
+
+static struct handle {
+    struct backing *backing;
+    struct handle *prev, *next;
+} *handles;
+
+static CUresult find_handle(CUmemGenericAllocationHandle value, struct handle **handle) {
+    DL_SEARCH_SCALAR(handles, *handle, backing, (struct backing *)value);
+    REQUIRE(*handle);
+    return CUDA_SUCCESS;
+}
+
+static bool overlaps(const struct region *region, CUdeviceptr address, size_t size) {
+    return region->base < address + size && address < region->base + region->size;
+}
+
+/* The reservation in which whole mappings cover exactly this range. */
+static CUresult find_mapped(CUdeviceptr address, size_t size, struct region **reservation) {
+    *reservation = region_around(address);
+    REQUIRE(*reservation && size > 0);
+    size_t covered = 0;
+    for (const struct region *part = (*reservation)->mappings; part; part = part->next) {
+        if (!overlaps(part, address, size))
+            continue;
+        REQUIRE(part->base >= address && part->base + part->size <= address + size);
+        covered += part->size;
+    }
+    REQUIRE(covered == size);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *properties,
+                                           CUmemAllocationGranularity_flags which) {
+    (void)which;
+    REQUIRE(out && properties);
+    *out = LARGE_PAGE;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment, CUdeviceptr hint,
+                                 unsigned long long flags) {
+    (void)hint;
+    REQUIRE(out && size > 0 && size % (size_t)getpagesize() == 0 && flags == 0);
+    REQUIRE((alignment & (alignment - 1)) == 0);
+    TRY(capture_allows_unsafe_call());
+    struct region *region =
+        region_create(REGION_RESERVATION, size, alignment > LARGE_PAGE ? alignment : LARGE_PAGE);
+    if (!region)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *out = region->base;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemAddressFree(CUdeviceptr address, size_t size) {
+    struct region *region = region_around(address);
+    REQUIRE(region && region->kind == REGION_RESERVATION && !region->mappings);
+    REQUIRE(region->base == address && region->size == size);
+    TRY(capture_allows_unsafe_call());
+    region_destroy(region);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
+                         const CUmemAllocationProp *properties, unsigned long long flags) {
+    REQUIRE(out && properties && size > 0 && size % LARGE_PAGE == 0 && flags == 0);
+    REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
+    if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        return unsupported("cuMemCreate on the host");
+    if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC)
+        return CUDA_ERROR_NOT_SUPPORTED; /* as on any card outside a multi-node system */
+    TRY(device_check(properties->location.id));
+    TRY(capture_allows_unsafe_call());
+    TRY(device_take(properties->location.id, size));
+    struct handle *handle = new_object(sizeof *handle);
+    handle->backing = backing_create(properties->location.id, size, size);
+    DL_APPEND(handles, handle);
+    *out = (CUmemGenericAllocationHandle)handle->backing;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemRelease(CUmemGenericAllocationHandle value) {
+    struct handle *handle;
+    TRY(find_handle(value, &handle));
+    TRY(capture_allows_unsafe_call());
+    DL_DELETE(handles, handle);
+    backing_release(handle->backing);
+    free(handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemMap(CUdeviceptr address, size_t size, size_t offset,
+                      CUmemGenericAllocationHandle value, unsigned long long flags) {
+    struct handle *handle;
+    TRY(find_handle(value, &handle));
+    struct region *reservation = region_around(address);
+    REQUIRE(reservation && reservation->kind == REGION_RESERVATION && offset == 0 && flags == 0);
+    REQUIRE(address % LARGE_PAGE == 0 && size % LARGE_PAGE == 0 && size > 0);
+    REQUIRE(size <= handle->backing->size);
+    REQUIRE(address + size <= reservation->base + reservation->size);
+    for (const struct region *part = reservation->mappings; part; part = part->next)
+        REQUIRE(!overlaps(part, address, size));
+    TRY(capture_allows_unsafe_call());
+
+    struct region *mapping = new_object(sizeof *mapping);
+    *mapping = (struct region){REGION_MAPPING, address, size, .backing = handle->backing};
+    handle->backing->references++;
+    DL_APPEND(reservation->mappings, mapping);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemUnmap(CUdeviceptr address, size_t size) {
+    struct region *reservation, *part, *next;
+    TRY(find_mapped(address, size, &reservation));
+    TRY(capture_allows_unsafe_call());
+    DL_FOREACH_SAFE(reservation->mappings, part, next) {
+        if (overlaps(part, address, size)) {
+            DL_DELETE(reservation->mappings, part);
+            backing_release(part->backing);
+            free(part);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Only the grant to the memory's own device is modelled. */
+CUresult sim_cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *grants,
+                            size_t count) {
+    struct region *reservation;
+    TRY(find_mapped(address, size, &reservation));
+    REQUIRE(grants && count > 0);
+    TRY(capture_allows_unsafe_call());
+    for (struct region *part = reservation->mappings; part; part = part->next)
+        for (size_t i = 0; i < count; i++)
+            if (overlaps(part, address, size) && grants[i].location.id == part->backing->device)
+                part->is_accessible = grants[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    return CUDA_SUCCESS;
+}

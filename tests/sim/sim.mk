@@ -1,0 +1,52 @@
+# The simulated driver, and the stand-ins that let real frameworks run on it.
+
+SIM := $(BUILD)/sim
+SIM_DRIVER := $(SIM)/libcuda.so.1
+SIM_SOURCES := $(wildcard tests/sim/driver/*.c)
+SIM_OBJECTS := $(call objects,$(SIM_SOURCES))
+SIM_PROTOTYPES := $(SIM)/generated/prototypes.h
+SIM_FLAGS := -fPIC -fvisibility=hidden -I$(SIM)/generated
+GENERATE := $(PYTHON) tests/sim/generate.py
+
+$(SIM_PROTOTYPES): tests/sim/generate.py $(SIM_SOURCES) | $(call need,cuda)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(GENERATE) prototypes --include $(DEPS)/cuda/include $(SIM_SOURCES) > $@
+
+$(SIM_OBJECTS): OBJECT_FLAGS := $(SIM_FLAGS)
+$(SIM_OBJECTS): $(SIM_PROTOTYPES)
+
+# -Bsymbolic keeps the driver's own function pointers from resolving to a preloaded library.
+# The entry points are boilerplate and are not worth optimising.
+define link_driver
+	$(call step,link)
+	$(Q)$(GENERATE) driver --include $(DEPS)/cuda/include $(1) $(SIM_SOURCES) > $(@D)/entries.c
+	$(Q)$(CC) $(BASE_FLAGS) $(SIM_FLAGS) $(CFLAGS) -O0 -Wno-unused-parameter -shared \
+	    -Wl,-Bsymbolic,-z,defs,-soname,libcuda.so.1 $(@D)/entries.c $^ -o $@
+endef
+
+$(SIM_DRIVER): $(SIM_OBJECTS)
+	$(call link_driver)
+
+# The driver of another release, such as $(BUILD)/sim-11000/libcuda.so.1 for CUDA 11.0.
+$(BUILD)/sim-%/libcuda.so.1: $(SIM_OBJECTS)
+	$(call link_driver,--version $*)
+
+# Each runtime has the real one's name and symbol version, and is built with its own headers.
+RUNTIME_SOURCES := $(wildcard tests/sim/runtime/*.c)
+RUNTIME_INCLUDE_12 := $(DEPS)/cuda12/include
+RUNTIME_INCLUDE_13 := $(DEPS)/cuda/include
+
+$(SIM)/standins/libcudart.so.%: $(RUNTIME_SOURCES) tests/sim/runtime/runtime.h \
+                                tests/sim/generate.py | $(call need,cuda cuda12) $(SIM_PROTOTYPES)
+	$(call step,link)
+	$(Q)$(GENERATE) runtime --include $(RUNTIME_INCLUDE_$*) > $(SIM)/generated/stubs$*.c
+	$(Q)echo '$(@F) { global: *; };' > $(SIM)/generated/version$*.map
+	$(Q)$(CC) -isystem $(RUNTIME_INCLUDE_$*) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared \
+	    -Wl,-Bsymbolic,-z,defs,-soname,$(@F),--version-script,$(SIM)/generated/version$*.map \
+	    $(RUNTIME_SOURCES) $(SIM)/generated/stubs$*.c -ldl -o $@
+
+$(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c
+	$(call step,link)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared $< -o $@
+
+sim: $(SIM_DRIVER) $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so)
