@@ -10,7 +10,8 @@ static void make_live(struct ledger *ledger, struct block *block) {
 }
 
 struct block *ledger_add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner) {
-    /* The driver has reissued the address, so the earlier block left by a route that has no hook. */
+    /* The driver has reissued the address, so the earlier block left by a route that has no hook.
+     */
     struct block *stale = ledger_find(ledger, address);
     if (stale)
         ledger_remove(ledger, stale);

@@ -20,7 +20,7 @@ struct segment {
 };
 
 struct mirror {
-    bool in_use; /* there has been a report */
+    bool in_use;              /* there has been a report */
     struct segment *segments; /* sorted by base */
     size_t count, capacity;
     uint64_t segment_bytes;

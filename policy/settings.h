@@ -36,9 +36,9 @@ struct settings {
     uint64_t cache_limit_bytes; /* or UNLIMITED */
     uint64_t idle_trim_ns;      /* or NEVER */
     bool reuse;
-    unsigned adapters;   /* enum adapter_flag */
-    unsigned log_level;  /* enum log_level */
-    unsigned log_format; /* enum log_format */
+    unsigned adapters;                     /* enum adapter_flag */
+    unsigned log_level;                    /* enum log_level */
+    unsigned log_format;                   /* enum log_format */
     char log_file[SETTINGS_PATH_CAPACITY]; /* empty for stderr */
     char name[SETTINGS_NAME_CAPACITY];     /* empty for the program's name */
     bool strict;

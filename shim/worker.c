@@ -64,7 +64,8 @@ void worker_start(void) {
     int error = os_start_thread(run);
     if (error != 0)
         LOG(LOG_WARN, "fault",
-            "cannot start a thread (%s): VRAMGOV_IDLE_TRIM has no effect, and pools are not trimmed",
+            "cannot start a thread (%s): VRAMGOV_IDLE_TRIM has no effect, and pools are not "
+            "trimmed",
             strerror(error));
 }
 

@@ -1,0 +1,67 @@
+# The test programs, and the targets that run the tests.
+
+TESTS := $(BUILD)/tests
+PROGRAMS := tests/preload/programs
+PROGRAM_HEADERS := $(wildcard $(PROGRAMS)/*.h) tests/sim/cudasim.h
+PYTEST = BUILD=$(BUILD) $(call with,pytest) $(PYTHON) -m pytest -q
+
+define link_program
+	$(call step,link)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(filter-out %.h,$^) $(1) -ldl -o $@
+endef
+SHARED = -fPIC -shared -Wl,-soname,$(@F)
+KEEP_DEPENDENCY = -Wl,--no-as-needed -L$(TESTS) -l:libdependency.so
+
+$(TESTS)/%: $(PROGRAMS)/%.c $(PROGRAM_HEADERS) $(SIM_DRIVER)
+	$(call link_program)
+
+$(TESTS)/loader: $(PROGRAMS)/loader.c $(PROGRAM_HEADERS)
+	$(call link_program)
+
+$(TESTS)/lib%.so: $(PROGRAMS)/%.c | $(call need,cuda)
+	$(call link_program,$(SHARED))
+
+$(TESTS)/libplugin.so: $(PROGRAMS)/plugin.c $(PROGRAM_HEADERS) | $(TESTS)/libdependency.so
+	$(call link_program,$(SHARED) $(KEEP_DEPENDENCY))
+
+$(TESTS)/libc10_cuda.so: $(PROGRAMS)/unknown_pytorch.c shim/adapters/pytorch/abi.h
+	$(call link_program,$(SHARED) -O0)
+
+# Only its name matters.
+$(TESTS)/libibverbs.so.1: $(PROGRAMS)/dependency.c
+	$(call link_program,$(SHARED))
+
+$(TESTS)/cudart_shared: $(PROGRAMS)/cudart.c $(PROGRAM_HEADERS) | $(call need,cuda)
+	$(call link_program,$(DEPS)/cuda/lib/libcudart.so.13)
+
+$(TESTS)/cudart_static: $(PROGRAMS)/cudart.c $(PROGRAM_HEADERS) | $(call need,cuda)
+	$(call link_program,$(DEPS)/cuda/lib/libcudart_static.a -lrt)
+
+$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(call objects,$(POLICY_SOURCES)) \
+                 | $(call need,cmocka)
+	$(call link_program,-isystem $(DEPS)/cmocka $(DEPS)/cmocka/libcmocka.so.0)
+
+# Interposition is also tested unoptimised and, where the tools are installed, on aarch64.
+.PHONY: interposition-programs interposition-O0 interposition-aarch64
+AARCH64_CC := aarch64-linux-gnu-gcc
+
+interposition-programs: $(LIBRARY) $(addprefix $(TESTS)/,routes loader libplugin.so)
+	@:
+
+interposition-O0: $(call need,uthash cuda)
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/O0 CFLAGS=-O0 interposition-programs
+
+interposition-aarch64: $(call need,uthash cuda)
+ifneq ($(shell command -v $(AARCH64_CC)),)
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/aarch64 CC=$(AARCH64_CC) interposition-programs
+endif
+
+test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest) \
+      $(patsubst tests/unit/%.c,$(TESTS)/%,$(wildcard tests/unit/*_test.c)) \
+      $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
+      $(addprefix $(TESTS)/,libcaller.so libc10_cuda.so libibverbs.so.1) \
+      $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(BUILD)/examples/growth
+	@$(PYTEST) tests/unit tests/sim tests/preload $(ARGS)
+
+test-clients: $(LIBRARY) sim $(call need,pytest torch-new torch-old tinygrad)
+	@$(PYTEST) tests/clients $(ARGS)

@@ -34,7 +34,13 @@ struct row {
 
 static const struct row ROWS[] = {
 #define HOOK(symbol, type, name, since, per_thread, if_unknown, ...)                               \
-    {#symbol, #name, since, per_thread, GIVE_UP_##if_unknown, symbol, offsetof(struct driver, symbol)},
+    {#symbol,                                                                                      \
+     #name,                                                                                        \
+     since,                                                                                        \
+     per_thread,                                                                                   \
+     GIVE_UP_##if_unknown,                                                                         \
+     symbol,                                                                                       \
+     offsetof(struct driver, symbol)},
 #include "shim/cuda/symbols.def"
 };
 

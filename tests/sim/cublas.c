@@ -1,7 +1,8 @@
 /* A stand-in for the cuBLAS and cuBLASLt calls that PyTorch makes. It computes nothing. Its symbols
  * carry no version, so it stands in front of both cuBLAS 12 and 13.
  *
- * Any other call reaches NVIDIA's library, which finds the zeroed handle uninitialised and fails. */
+ * Any other call reaches NVIDIA's library, which finds the zeroed handle uninitialised and fails.
+ */
 #include <stddef.h>
 #include <string.h>
 

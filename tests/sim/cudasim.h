@@ -18,5 +18,15 @@ void cudasim_fail(const char *symbol, int skip, int count, int error);
 /* Each call first sleeps this long, without blocking other threads. */
 void cudasim_delay(const char *symbol, int milliseconds);
 
+/* The successful cuGetProcAddress calls so far, oldest first; NULL past the last. */
+struct cudasim_lookup {
+    char name[64];
+    int version;
+    uint64_t flags;
+    void **out; /* where the caller wanted the answer */
+};
+
+const struct cudasim_lookup *cudasim_lookup(int index);
+
 /* From now on every call fails with CUDA_ERROR_DEINITIALIZED, as it may while a process exits. */
 void cudasim_shut_down(void);

@@ -57,7 +57,9 @@ def read_variants(include):
     def generation(variant):
         return sum(n == variant.name and not p and v <= variant.since for n, v, p in plain)
 
-    return [replace(variant, generation=generation(variant)) for _, variant in sorted(plain.items())]
+    return [
+        replace(variant, generation=generation(variant)) for _, variant in sorted(plain.items())
+    ]
 
 
 def with_future(variants):

@@ -49,4 +49,9 @@ $(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c
 	$(call step,link)
 	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared $< -o $@
 
-sim: $(SIM_DRIVER) $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so)
+$(SIM)/libnvidia-ml.so.1: tests/sim/nvml.c
+	$(call step,link)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared -Wl,-soname,$(@F) $< -o $@
+
+sim: $(SIM_DRIVER) $(SIM)/libnvidia-ml.so.1 \
+     $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so)

@@ -107,7 +107,8 @@ CUresult sim_cuCtxGetDevice(CUdevice *device) {
 CUresult sim_cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device) {
     (void)flags;
     TRY(device_check(device));
-    for (CUcontext context = contexts + MOST_DEVICES; context < contexts + MOST_CONTEXTS; context++) {
+    for (CUcontext context = contexts + MOST_DEVICES; context < contexts + MOST_CONTEXTS;
+         context++) {
         if (!context->is_alive) {
             bring_to_life(context, device);
             return sim_cuCtxPushCurrent_v2(*out = context);

@@ -7,9 +7,7 @@
 static int device_count; /* 0 before cuInit */
 static uint64_t capacity;
 
-static struct {
-    uint64_t used, peak, allocations;
-} books[MOST_DEVICES];
+static struct { uint64_t used, peak, allocations; } books[MOST_DEVICES];
 
 /* A compute capability 8.0 card, which every framework build supports. The rest are 0. */
 static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {

@@ -10,7 +10,7 @@ static struct pinned {
     size_t size;
     CUcontext context;
     struct pinned *prev, *next;
-} *blocks;
+} * blocks;
 
 static void destroy(struct pinned *block) {
     DL_DELETE(blocks, block);

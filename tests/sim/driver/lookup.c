@@ -1,5 +1,27 @@
 /* cuGetProcAddress, and the driver's version. */
+#include <stdio.h>
+
+#include "tests/sim/cudasim.h"
 #include "tests/sim/driver/entry.h"
+
+enum {
+    MOST_RECORDED = 2048
+};
+
+static struct cudasim_lookup lookups[MOST_RECORDED];
+static int lookup_count;
+
+static void record(const char *name, int version, cuuint64_t flags, void **out) {
+    if (lookup_count == MOST_RECORDED)
+        return;
+    struct cudasim_lookup *lookup = &lookups[lookup_count++];
+    *lookup = (struct cudasim_lookup){.version = version, .flags = flags, .out = out};
+    snprintf(lookup->name, sizeof lookup->name, "%s", name);
+}
+
+SIM_EXPORT const struct cudasim_lookup *cudasim_lookup(int index) {
+    return index < lookup_count ? &lookups[index] : NULL;
+}
 
 static const struct entry *newest(const char *name, int version, bool per_thread) {
     const struct entry *best = NULL;
@@ -20,6 +42,7 @@ CUresult sim_cuGetProcAddress_v2(const char *name, void **out, int version, cuui
     if (!entry)
         entry = newest(name, version, false);
 
+    record(name, version, flags, out);
     *out = entry ? entry->function : NULL;
     if (status && entry)
         *status = CU_GET_PROC_ADDRESS_SUCCESS;

@@ -77,3 +77,18 @@ CUresult sim_cuGetErrorName(CUresult error, const char **out) {
 CUresult sim_cuGetErrorString(CUresult error, const char **out) {
     return describe(error, false, out);
 }
+
+/* The driver's error log stays empty here, so a callback is never called. */
+CUresult sim_cuLogsRegisterCallback(CUlogsCallback callback, void *data,
+                                    CUlogsCallbackHandle *out) {
+    (void)data;
+    REQUIRE(callback);
+    if (out)
+        *out = NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuLogsUnregisterCallback(CUlogsCallbackHandle callback) {
+    (void)callback;
+    return CUDA_SUCCESS;
+}

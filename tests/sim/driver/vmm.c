@@ -6,7 +6,7 @@
 static struct handle {
     struct backing *backing;
     struct handle *prev, *next;
-} *handles;
+} * handles;
 
 static CUresult find_handle(CUmemGenericAllocationHandle value, struct handle **handle) {
     DL_SEARCH_SCALAR(handles, *handle, backing, (struct backing *)value);

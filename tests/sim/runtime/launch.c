@@ -45,9 +45,9 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_b
 
 cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
                              size_t shared_bytes, cudaStream_t stream) {
-    return IN_CONTEXT(DRIVER(cuLaunchKernel, 4000)((CUfunction)kernel, grid.x, grid.y, grid.z,
-                                                   block.x, block.y, block.z,
-                                                   (unsigned)shared_bytes, stream, arguments, NULL));
+    return IN_CONTEXT(
+        DRIVER(cuLaunchKernel, 4000)((CUfunction)kernel, grid.x, grid.y, grid.z, block.x, block.y,
+                                     block.z, (unsigned)shared_bytes, stream, arguments, NULL));
 }
 
 cudaError_t __cudaGetKernel(const void **out, const void *stub) {

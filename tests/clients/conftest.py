@@ -1,0 +1,27 @@
+import json
+import os
+import sys
+
+import pytest
+from launch import BUILD, DEPS, LIBRARY, ROOT, launch
+
+
+@pytest.fixture
+def run_client():
+    """Runs a scenario of tests/clients/programs on the simulator. Returns its result and log."""
+
+    def run(packages, script, *scenario, governed=True, **variables):
+        path = DEPS / packages / "packages", ROOT / "tests/support", ROOT / "examples"
+        defaults = {
+            "VRAMGOV_CACHE_LIMIT": "256M",
+            "CUDASIM_DIR": BUILD / "sim",
+            "PYTHONPATH": os.pathsep.join(map(str, path)),
+            "PYTHONNOUSERSITE": 1,
+        }
+        command = ROOT / "tests/sim/run", sys.executable, ROOT / "tests/clients/programs" / script
+        preload = LIBRARY if governed else None
+        done = launch(*command, *scenario, preload=preload, timeout=300, **defaults | variables)
+        assert "cudasim:" not in done.stderr
+        return json.loads(done.stdout), done.stderr
+
+    return run

@@ -1,0 +1,30 @@
+"""Real tinygrad, unmodified, on the simulator, with the retry adapter. Figures are MiB."""
+
+import pytest
+
+CEILING = 256
+
+
+@pytest.fixture
+def bare_and_governed(run_client, record_property):
+    def run(scenario):
+        # tinygrad's own PTX renderer needs no compiler from NVIDIA.
+        variables = {"DEV": "CUDA:PTX", "CACHELEVEL": 0, "VRAMGOV_ADAPTERS": "retry"}
+        bare, governed = (
+            run_client("tinygrad", "tinygrad_scenarios.py", scenario, governed=each, **variables)[0]
+            for each in (False, True)
+        )
+        record_property("figures", f"tinygrad {scenario}: bare {bare} | governed {governed}")
+        return bare, governed
+
+    return run
+
+
+def test_random_shapes_stay_bounded(bare_and_governed):
+    bare, governed = bare_and_governed("random_shapes")
+    assert governed["peak"] <= 2 * bare["live_peak"] + CEILING < bare["peak"] / 5
+
+
+def test_a_steady_workload_makes_no_extra_allocations(bare_and_governed):
+    bare, governed = bare_and_governed("steady")
+    assert governed == bare

@@ -1,0 +1,97 @@
+"""The retry adapter, and the PyTorch adapter's caution. tests/clients has the real frameworks."""
+
+import ctypes
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import gpu
+import pytest
+from gpu import allocate, allocate_and_free, attempt, call, get, out
+from launch import BUILD, ROOT, environment, launch, program
+from simulator import MIB, mib
+
+retry = pytest.mark.governed(VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="64M")
+
+
+def ask(size_mib):
+    return attempt("cuMemAlloc_v2", out(), size_mib * MIB)
+
+
+@retry
+def test_retry_refuses_once_for_each_ceiling_of_growth():
+    gpu.use_primary_context()
+    refused = [index for index in range(14) if ask(16) == gpu.OUT_OF_MEMORY]
+    assert refused == [4, 10]
+
+
+@retry
+def test_retry_is_owed_to_the_thread_that_was_refused():
+    gpu.use_primary_context()
+    allocate(MIB)
+    assert ask(100) == gpu.OUT_OF_MEMORY
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(lambda: gpu.use_primary_context() and [ask(100), ask(100)])
+    assert other.result() == [gpu.OUT_OF_MEMORY, 0]
+    assert ask(100) == 0
+
+
+@retry
+def test_retry_never_refuses_in_a_capture_or_by_another_route():
+    gpu.use_primary_context()
+    allocate(MIB)
+    gpu.physical(100 * MIB)
+    call("cuMemAllocAsync", out(), 100 * MIB, 0)
+    stream = gpu.stream()
+    call("cuStreamBeginCapture_v2", stream, gpu.CAPTURE_RELAXED)
+    assert ask(100) == 0
+    get("cuStreamEndCapture", stream)
+
+
+@retry
+def test_retry_gives_the_programs_frees_to_the_driver():
+    gpu.use_primary_context()
+    allocate_and_free(8)
+    assert mib("used") == 0
+
+
+@pytest.mark.governed(VRAMGOV_CACHE_LIMIT="1M")
+def test_auto_refuses_nothing():
+    gpu.use_primary_context()
+    assert {ask(16) for _ in range(50)} == {0}
+
+
+@pytest.mark.parametrize(
+    "warnings",
+    [
+        pytest.param(1, marks=pytest.mark.governed()),
+        pytest.param(0, marks=pytest.mark.governed(VRAMGOV_ADAPTERS="off")),
+    ],
+)
+def test_an_unknown_pytorch_is_named_once_and_left_alone(warnings, capfd):
+    gpu.use_primary_context()
+    allocate(MIB)
+    unknown = ctypes.CDLL(str(program("libc10_cuda.so")))
+    for library in "libm.so.6", "libutil.so.1":
+        ctypes.CDLL(library)
+        allocate(MIB)
+    assert unknown.allocate_tensor() == 2
+    assert capfd.readouterr().err.count("cannot govern this PyTorch's cache") == warnings
+
+
+def test_the_demo_program_stays_within_its_need_plus_the_ceiling():
+    def peaks(**variables):
+        lines = launch(BUILD / "examples/growth", **variables).stdout.splitlines()[1:]
+        return [max(int(line.split()[column]) for line in lines) for column in (0, 1)]
+
+    needed, bare = peaks(preload=None)
+    _, governed = peaks(VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="256M")
+    page_rounding = 16
+    assert governed <= needed + 256 + page_rounding < bare / 5
+
+
+def test_the_demo_says_where_it_runs():
+    command = sys.executable, ROOT / "examples/demo.py", BUILD
+    chart = subprocess.check_output(command, env=environment(preload=None), text=True)
+    assert "runs on the simulator" in chart
+    assert "Peak: 3958 MiB without, 394 MiB with" in chart

@@ -1,0 +1,119 @@
+"""The driver API through ctypes, for tests that run on the simulator."""
+
+import ctypes
+from ctypes import byref, c_uint64
+
+from simulator import MIB, driver
+
+INVALID_VALUE = 1
+OUT_OF_MEMORY = 2
+NOT_INITIALIZED = 3
+INVALID_CONTEXT = 201
+NOT_FOUND = 500
+NOT_READY = 600
+ILLEGAL_ADDRESS = 700
+CONTEXT_IS_DESTROYED = 709
+NOT_SUPPORTED = 801
+CAPTURE_UNSUPPORTED = 900
+CAPTURE_INVALIDATED = 901
+CAPTURE_IMPLICIT = 906
+CAPTURE_WRONG_THREAD = 908
+
+CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED = range(3)
+NON_BLOCKING = 1
+PER_THREAD_STREAM = 2
+SYNC_MEMOPS, BUFFER_ID, RANGE_START, RANGE_SIZE = 6, 7, 11, 12
+POOL_RELEASE_THRESHOLD, POOL_RESERVED = 4, 5
+ON_DEVICE_0 = (1, 0)
+
+
+def attempt(symbol, *arguments):
+    """Returns the driver's result. Integers travel as 64 bits."""
+    words = [c_uint64(each) if isinstance(each, int) else each for each in arguments]
+    return getattr(driver, symbol)(*words)
+
+
+def call(symbol, *arguments):
+    result = attempt(symbol, *arguments)
+    assert result == 0, f"{symbol} gave {result}"
+
+
+def out():
+    return byref(c_uint64())
+
+
+def get(symbol, *before, after=()):
+    """Calls a function that has one output, between the other arguments."""
+    value = c_uint64()
+    call(symbol, *before, byref(value), *after)
+    return value.value
+
+
+def new(symbol, *arguments):
+    return get(symbol, after=arguments)
+
+
+def ints(*values, count=32):
+    """A zero-padded struct that starts with these 32-bit fields."""
+    return (ctypes.c_int * count)(*values)
+
+
+def use_primary_context(device=0):
+    call("cuInit", 0)
+    context = new("cuDevicePrimaryCtxRetain", device)
+    call("cuCtxSetCurrent", context)
+    return context
+
+
+def allocate(size):
+    return new("cuMemAlloc_v2", size)
+
+
+def free(address):
+    call("cuMemFree_v2", address)
+
+
+def allocate_and_free(*sizes_mib):
+    """Returns the addresses that the blocks had. They are freed in the order given."""
+    addresses = [allocate(size * MIB) for size in sizes_mib]
+    for address in addresses:
+        free(address)
+    return addresses
+
+
+def read(address, size=4):
+    buffer = ctypes.create_string_buffer(size)
+    call("cuMemcpyDtoH_v2", buffer, address, size)
+    return buffer.raw
+
+
+def stream(flags=NON_BLOCKING):
+    return new("cuStreamCreate", flags)
+
+
+def queue_late_write(address):
+    """Queues a copy from `address` to pinned memory. Returns a test of whether it has run."""
+    pinned = new("cuMemHostAlloc", 4, 0)
+    ctypes.memset(pinned, 0, 4)
+    side_stream = stream()
+    call("cuMemsetD8Async", address, 7, 4, side_stream)
+    call("cuMemcpyDtoHAsync_v2", pinned, address, 4, side_stream)
+    return lambda: ctypes.string_at(pinned, 4) == b"\7\7\7\7"
+
+
+def physical(size):
+    return new("cuMemCreate", size, ints(1, 0, *ON_DEVICE_0), 0)
+
+
+def retaining_pool(default=False):
+    """A pool that, like a framework's, never releases memory by itself."""
+    if default:
+        pool = new("cuDeviceGetDefaultMemPool", 0)
+    else:
+        pool = new("cuMemPoolCreate", ints(1, 0, *ON_DEVICE_0))
+    call("cuMemPoolSetAttribute", pool, POOL_RELEASE_THRESHOLD, byref(c_uint64(2**64 - 1)))
+    return pool
+
+
+def reserved_mib(pool):
+    return get("cuMemPoolGetAttribute", pool, POOL_RESERVED) / MIB

@@ -1,0 +1,41 @@
+"""Starts programs with or without vramgov and the simulator."""
+
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("BUILD", "build")
+DEPS = ROOT / "build/deps"
+LIBRARY = BUILD / "libvramgov.so"
+
+# Whatever the developer's shell has set must not decide a test.
+NOT_INHERITED = ("VRAMGOV_", "CUDASIM_", "PYTORCH_", "LD_PRELOAD")
+
+
+def environment(preload=LIBRARY, driver=BUILD / "sim", **variables):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
+    if preload:
+        env["LD_PRELOAD"] = str(preload)
+    if driver:
+        env["LD_LIBRARY_PATH"] = str(driver)
+    return env | {name: str(value) for name, value in variables.items()}
+
+
+def launch(*command, status=0, timeout=120, cwd=None, **variables):
+    """Fails unless the command ends with `status`."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        env=environment(**variables),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+    assert done.returncode == status, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def program(name):
+    return BUILD / "tests" / name

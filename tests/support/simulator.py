@@ -1,0 +1,60 @@
+"""The simulator's books and controls, for code that runs on it."""
+
+import ctypes
+import functools
+import json
+import sys
+import time
+
+MIB = 2**20
+
+
+class Driver:
+    """Loads on first use, so that a process which only collects tests needs no driver."""
+
+    @functools.cached_property
+    def library(self):
+        library = ctypes.CDLL("libcuda.so.1", use_errno=True)
+        library.cudasim_stat.restype = library.cudasim_calls.restype = ctypes.c_uint64
+        return library
+
+    def __getattr__(self, symbol):
+        if not symbol.startswith("cu"):
+            raise AttributeError(symbol)
+        return getattr(self.library, symbol)
+
+
+driver = Driver()
+
+
+def stat(name, device=0):
+    return driver.cudasim_stat(device, name.encode())
+
+
+def mib(name, device=0):
+    return stat(name, device) / MIB
+
+
+def calls(symbol):
+    return driver.cudasim_calls(symbol.encode())
+
+
+def fail(symbol, error, skip=0, count=1):
+    driver.cudasim_fail(symbol.encode(), skip, count, error)
+
+
+def delay(symbol, milliseconds):
+    driver.cudasim_delay(symbol.encode(), milliseconds)
+
+
+def eventually(condition, seconds=20):
+    """Polls without touching the GPU. The limit only ends a test that has already failed."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def run_scenario(scenarios):
+    """Calls the function that the command line names, and prints its result as JSON."""
+    print(json.dumps(scenarios[sys.argv[1]](*sys.argv[2:])), flush=True)

@@ -1,0 +1,236 @@
+#include "policy/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/unit/unit.h"
+
+static char complaint[SETTINGS_COMPLAINT_CAPACITY];
+static enum log_level complaint_level;
+
+static void collect(enum log_level level, const char *message) {
+    assert_int_equal(complaint_level, LOG_OFF); /* one line for one variable */
+    complaint_level = level;
+    snprintf(complaint, sizeof complaint, "%s", message);
+}
+
+static struct settings parse(const char *name, const char *value) {
+    static char entry[8192];
+    snprintf(entry, sizeof entry, "%s=%s", name, value);
+    complaint[0] = '\0';
+    complaint_level = LOG_OFF;
+    struct settings settings;
+    settings_parse(&settings, (char *[]){"PATH=/bin", "VRAM", entry, NULL}, collect);
+    return settings;
+}
+
+static struct settings accepted(const char *name, const char *value) {
+    struct settings settings = parse(name, value);
+    assert_string_equal(complaint, "");
+    return settings;
+}
+
+static void assert_complaint_has(const char *part) {
+    if (!strstr(complaint, part))
+        fail_msg("'%s' lacks '%s'", complaint, part);
+}
+
+static void assert_rejected(const char *name, const char *value, const char *accepted_form) {
+    struct settings defaults = accepted("HOME", "/");
+    struct settings settings = parse(name, value);
+    assert_int_equal(complaint_level, LOG_ERROR);
+    assert_complaint_has(name);
+    assert_complaint_has(value);
+    assert_complaint_has(accepted_form);
+    assert_memory_equal(&settings, &defaults, sizeof settings);
+}
+
+struct spelling {
+    const char *text;
+    uint64_t value;
+};
+
+TEST(defaults) {
+    struct settings settings = accepted("HOME", "/");
+    assert_int_equal(settings.cache_limit_bytes, 2 * GIB);
+    assert_int_equal(settings.idle_trim_ns, 5 * SECOND);
+    assert_true(settings.reuse);
+    assert_int_equal(settings.adapters, ADAPTER_PYTORCH);
+    assert_int_equal(settings.log_level, LOG_INFO);
+    assert_int_equal(settings.log_format, LOG_TEXT);
+    assert_string_equal(settings.log_file, "");
+    assert_string_equal(settings.name, "");
+    assert_false(settings.strict);
+}
+
+TEST(sizes) {
+    static const struct spelling SIZES[] = {
+        {"4G", 4 * GIB},         {"4g", 4 * GIB},
+        {"4Gi", 4 * GIB},        {"4GB", 4 * GIB},
+        {"4 GiB", 4 * GIB},      {"4096M", 4 * GIB},
+        {"4gib", 4 * GIB},       {"4294967296", 4 * GIB},
+        {"1.5G", 1536 * MIB},    {"0.5G", 512 * MIB},
+        {".5G", 512 * MIB},      {"08G", 8 * GIB},
+        {"64k", 64 * KIB},       {"2T", 2 * TIB},
+        {"512B", 512},           {"0", 0},
+        {"0.1G", 107374182},     {"off", UNLIMITED},
+        {"OFF", UNLIMITED},      {" 4G ", 4 * GIB},
+        {"4G\r", 4 * GIB},       {"\"4G\"", 4 * GIB},
+        {"' 4G '\r\n", 4 * GIB}, {"", 2 * GIB},
+        {"\"\"\r", 2 * GIB},     {"1.0000000000000000000000001G", GIB},
+    };
+    for (size_t i = 0; i < COUNT_OF(SIZES); i++)
+        assert_int_equal(accepted("VRAMGOV_CACHE_LIMIT", SIZES[i].text).cache_limit_bytes,
+                         SIZES[i].value);
+}
+
+TEST(bad_sizes) {
+    static const char *const BAD[] = {"50%",
+                                      "-1",
+                                      "-1G",
+                                      "+1G",
+                                      "1,5G",
+                                      "1.5",
+                                      "1.G",
+                                      "G",
+                                      "4X",
+                                      "4GG",
+                                      "4G 4M",
+                                      "4iB",
+                                      "1e9",
+                                      "0x10",
+                                      "on",
+                                      "\"4G",
+                                      "16777216T",
+                                      "1 000",
+                                      "4G;",
+                                      "4G # c",
+                                      "1..5G",
+                                      ".",
+                                      "18446744073709551615",
+                                      "99999999999999999999999"};
+    for (size_t i = 0; i < COUNT_OF(BAD); i++)
+        assert_rejected("VRAMGOV_CACHE_LIMIT", BAD[i], "a size such as 512M");
+}
+
+TEST(durations) {
+    static const struct spelling DURATIONS[] = {
+        {"500ms", 500 * MILLISECOND},
+        {"30s", 30 * SECOND},
+        {"5m", 300 * SECOND},
+        {"1h30m", 5400 * SECOND},
+        {"1h 30m", 5400 * SECOND},
+        {"45", 45 * SECOND},
+        {"0.05", 50 * MILLISECOND},
+        {"1.5 H", 5400 * SECOND},
+        {"1m1s1ms", 61001 * MILLISECOND},
+        {"off", NEVER},
+        {"'50ms'\r", 50 * MILLISECOND},
+    };
+    for (size_t i = 0; i < COUNT_OF(DURATIONS); i++)
+        assert_int_equal(accepted("VRAMGOV_IDLE_TRIM", DURATIONS[i].text).idle_trim_ns,
+                         DURATIONS[i].value);
+}
+
+TEST(bad_durations) {
+    static const char *const BAD[] = {"-5s", "1h30", "30m1h", "1s1s", "5 5",     "5d",
+                                      "s",   "on",   "1:30",  "1,5s", "9999999h"};
+    for (size_t i = 0; i < COUNT_OF(BAD); i++)
+        assert_rejected("VRAMGOV_IDLE_TRIM", BAD[i], "a duration such as 500ms");
+}
+
+TEST(switches) {
+    static const char *const ON[] = {"on", "ON", "1", "true", "True", "yes", "YES"};
+    static const char *const OFF[] = {"off", "Off", "0", "false", "FALSE", "no", "\"No\""};
+    for (size_t i = 0; i < COUNT_OF(ON); i++) {
+        assert_true(accepted("VRAMGOV_STRICT", ON[i]).strict);
+        assert_false(accepted("VRAMGOV_REUSE", OFF[i]).reuse);
+    }
+    assert_rejected("VRAMGOV_REUSE", "2", "on/off, 1/0, true/false or yes/no");
+    assert_rejected("VRAMGOV_STRICT", "onn", "on/off");
+}
+
+TEST(adapters) {
+    static const struct spelling LISTS[] = {
+        {"auto", ADAPTER_PYTORCH},
+        {"off", 0},
+        {"retry", ADAPTER_RETRY},
+        {"PyTorch", ADAPTER_PYTORCH},
+        {"pytorch,retry", ADAPTER_PYTORCH | ADAPTER_RETRY},
+        {"retry, pytorch,", ADAPTER_PYTORCH | ADAPTER_RETRY},
+    };
+    for (size_t i = 0; i < COUNT_OF(LISTS); i++)
+        assert_int_equal(accepted("VRAMGOV_ADAPTERS", LISTS[i].text).adapters, LISTS[i].value);
+    static const char *const BAD[] = {"torch", "retry,off", "retry,jax", ","};
+    for (size_t i = 0; i < COUNT_OF(BAD); i++)
+        assert_rejected("VRAMGOV_ADAPTERS", BAD[i], "list of pytorch and retry");
+}
+
+TEST(log_settings) {
+    for (unsigned level = LOG_OFF; level <= LOG_TRACE; level++)
+        assert_int_equal(accepted("VRAMGOV_LOG", LOG_LEVEL_NAMES[level]).log_level, level);
+    assert_int_equal(accepted("VRAMGOV_LOG_FORMAT", "JSON").log_format, LOG_JSON);
+    struct settings settings = accepted("VRAMGOV_LOG_FILE", "\"/a b/%h.%p%%\"");
+    assert_string_equal(settings.log_file, "/a b/%h.%p%%");
+    settings = accepted("VRAMGOV_NAME", "a=b c\r");
+    assert_string_equal(settings.name, "a=b c");
+    assert_rejected("VRAMGOV_LOG", "loud", "off, error, warn, info, debug or trace");
+    assert_rejected("VRAMGOV_LOG_FORMAT", "xml", "text or json");
+    assert_rejected("VRAMGOV_LOG_FILE", "/log/%n", "% is followed by p, h or %");
+    assert_rejected("VRAMGOV_LOG_FILE", "/log/%", "% is followed by p, h or %");
+}
+
+TEST(an_oversized_value_is_refused_not_cut) {
+    char value[5000] = "";
+    memset(value, '0', sizeof value - 1);
+    for (size_t i = 0; i < SETTINGS_COUNT; i++) {
+        parse(SETTINGS[i].variable, value);
+        assert_complaint_has("000...\" is not valid");
+        assert_complaint_has("The default is");
+    }
+    value[SETTINGS_NAME_CAPACITY] = '\0';
+    assert_rejected("VRAMGOV_NAME", value, "at most 63 bytes");
+}
+
+TEST(a_doubtful_value_is_used_with_a_warning) {
+    assert_int_equal(parse("VRAMGOV_CACHE_LIMIT", "8").cache_limit_bytes, 8);
+    assert_int_equal(complaint_level, LOG_WARN);
+    assert_string_equal(complaint,
+                        "VRAMGOV_CACHE_LIMIT=8 is read as bytes; add a unit such as M or G");
+    assert_int_equal(parse("VRAMGOV_IDLE_TRIM", "0").idle_trim_ns, 0);
+    assert_complaint_has("write off to disable it");
+}
+
+TEST(a_misspelt_name_gets_a_suggestion) {
+    static const char *const SLIPS[] = {"VRAMGOV_CACHE_LIMT", "VRAMGOV_CAHCE_LIMIT",
+                                        "VRAMGOV_CACHELIMIT", "vramgov_cache_limit",
+                                        "VRAMGOV_CACHE_LIMIT "};
+    for (size_t i = 0; i < COUNT_OF(SLIPS); i++) {
+        assert_int_equal(parse(SLIPS[i], "1G").cache_limit_bytes, 2 * GIB);
+        assert_complaint_has("has no effect. Did you mean VRAMGOV_CACHE_LIMIT?");
+    }
+    parse("VRAMGOV_FOO", "1");
+    assert_complaint_has("followed by one of CACHE_LIMIT IDLE_TRIM");
+}
+
+TEST(amounts_are_shown_as_they_can_be_written) {
+    static const struct spelling SIZES[] = {{"0B", 0},
+                                            {"1023B", 1023},
+                                            {"256MiB", 256 * MIB},
+                                            {"1.5GiB", 1536 * MIB},
+                                            {"off", UNLIMITED}};
+    for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
+        struct units_text shown = units_size(SIZES[i].value);
+        assert_string_equal(shown.text, SIZES[i].text);
+    }
+    struct units_text shown = units_duration(5400 * SECOND + 50 * MILLISECOND);
+    assert_string_equal(shown.text, "1h30m50ms");
+}
+
+MAIN(cmocka_unit_test(defaults), cmocka_unit_test(sizes), cmocka_unit_test(bad_sizes),
+     cmocka_unit_test(durations), cmocka_unit_test(bad_durations), cmocka_unit_test(switches),
+     cmocka_unit_test(adapters), cmocka_unit_test(log_settings),
+     cmocka_unit_test(an_oversized_value_is_refused_not_cut),
+     cmocka_unit_test(a_doubtful_value_is_used_with_a_warning),
+     cmocka_unit_test(a_misspelt_name_gets_a_suggestion),
+     cmocka_unit_test(amounts_are_shown_as_they_can_be_written))
