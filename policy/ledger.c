@@ -39,6 +39,7 @@ void ledger_remove(struct ledger *ledger, struct block *block) {
     if (block->state == BLOCK_CACHED)
         make_live(ledger, block);
     ledger->live_bytes -= block->size;
+    /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of uthash's list head */
     HASH_DEL(ledger->blocks, block);
     free(block);
 }

@@ -34,6 +34,7 @@ static uint64_t size_class(uint64_t size) {
 static struct shelf *find_shelf(const struct lru *lru, const void *owner, uint64_t rank) {
     struct shelf_key key = {(uintptr_t)owner, rank};
     struct shelf *shelf;
+    /* NOLINTNEXTLINE(clang-analyzer-*): it takes the bytes of a struct for uninitialised */
     HASH_FIND(hh, lru->shelves, &key, sizeof key, shelf);
     return shelf;
 }
@@ -111,6 +112,7 @@ void lru_forget_owner(struct lru *lru, const void *owner) {
     struct shelf *shelf, *next;
     HASH_ITER(hh, lru->shelves, shelf, next) {
         if (shelf->key.owner == (uintptr_t)owner) {
+            /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of uthash's list head */
             HASH_DEL(lru->shelves, shelf);
             free(shelf);
         }

@@ -75,7 +75,6 @@ static void note_in_segment(struct mirror *mirror, struct segment *segment,
         segment->tensors--;
         mirror->tensor_bytes = minus(mirror->tensor_bytes, (uint64_t)-report.change);
     }
-    segment->withheld = false;
     segment->last_use = report.stamp;
     mirror->idle_bytes += idle_bytes_of(segment);
 }

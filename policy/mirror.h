@@ -16,11 +16,10 @@ struct segment {
     uint64_t size;
     uint64_t last_use;
     uint32_t tensors;
-    bool withheld; /* idle, yet the framework kept it when asked: it is in a private pool */
+    bool withheld; /* the framework once kept it, idle, when asked: it is in a private pool */
 };
 
 struct mirror {
-    bool in_use;              /* there has been a report */
     struct segment *segments; /* sorted by base */
     size_t count, capacity;
     uint64_t segment_bytes;
@@ -31,6 +30,8 @@ struct mirror {
     uint64_t loose_free_bytes;
     uint64_t loose_withheld_bytes; /* free, but left over after the last release */
     bool just_released;            /* the next report will show what was left over */
+
+    bool in_use; /* there has been a report */
 };
 
 struct tensor_report {

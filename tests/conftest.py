@@ -1,5 +1,5 @@
 """A preload and its settings are fixed when a process starts. So a test that is marked `bare`,
-`governed` or `bare_and_governed` runs in a child pytest, with the marker's keywords as variables."""
+`governed` or `bare_and_governed` runs in a child pytest, whose variables the marker gives."""
 
 import os
 import sys

@@ -76,7 +76,7 @@ void captures_after_begin(CUstream stream, bool per_thread, CUresult result) {
 }
 
 static bool has_stopped_capturing(CUstream stream) {
-    CUstreamCaptureStatus status;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return DRIVER_CALL(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
            status == CU_STREAM_CAPTURE_STATUS_NONE;
 }

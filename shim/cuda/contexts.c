@@ -10,7 +10,7 @@
 static _Atomic(CUcontext) last_used;
 
 CUcontext contexts_current(void) {
-    CUcontext context;
+    CUcontext context = NULL;
     return DRIVER_CALL(cuCtxGetCurrent, &context) == CUDA_SUCCESS ? context : NULL;
 }
 
@@ -76,14 +76,14 @@ CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
 
 static bool primary_is_active(CUdevice device) {
     unsigned flags;
-    int active;
+    int active = 0;
     return DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &flags, &active) == CUDA_SUCCESS &&
            active;
 }
 
 /* Asked of the driver, since the CUDA runtime need not retain it through a public function. */
 static CUcontext active_primary(CUdevice device) {
-    CUcontext context;
+    CUcontext context = NULL;
     if (!primary_is_active(device) ||
         DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device) != CUDA_SUCCESS)
         return NULL;

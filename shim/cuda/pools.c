@@ -29,7 +29,7 @@ static struct pool *pools; /* least recently used first */
 static atomic_bool any_seen;
 
 static uint64_t attribute(const struct pool *pool, CUmemPool_attribute which) {
-    cuuint64_t value;
+    cuuint64_t value = 0;
     return DRIVER_CALL(cuMemPoolGetAttribute, pool->handle, which, &value) == CUDA_SUCCESS ? value
                                                                                            : 0;
 }

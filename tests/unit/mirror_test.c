@@ -54,7 +54,7 @@ TEST(segments_are_found_whatever_the_order_of_arrival) {
     free(mirror.segments);
 }
 
-TEST(a_segment_that_survives_a_release_stops_counting_until_it_is_used) {
+TEST(a_segment_that_survives_a_release_stops_counting) {
     struct framework framework = {0};
     add_segment(&framework, 1000, 100);
     add_segment(&framework, 2000, 30);
@@ -67,7 +67,7 @@ TEST(a_segment_that_survives_a_release_stops_counting_until_it_is_used) {
     assert_cached(framework, 30);
     report(&framework, 1000, 1);
     report(&framework, 1000, -1);
-    assert_cached(framework, 130);
+    assert_cached(framework, 30);
     free(framework.mirror.segments);
 }
 
@@ -90,5 +90,5 @@ TEST(loose_memory_counts_less_what_a_release_left_behind) {
 
 MAIN(cmocka_unit_test(a_segment_is_cached_only_when_its_last_tensor_has_gone),
      cmocka_unit_test(segments_are_found_whatever_the_order_of_arrival),
-     cmocka_unit_test(a_segment_that_survives_a_release_stops_counting_until_it_is_used),
+     cmocka_unit_test(a_segment_that_survives_a_release_stops_counting),
      cmocka_unit_test(loose_memory_counts_less_what_a_release_left_behind))

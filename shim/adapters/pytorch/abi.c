@@ -76,7 +76,7 @@ static int slot_of_is_history_enabled(struct sibling sibling) {
         sibling, METHOD("12getIpcDevPtrENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"),
         METHOD("12getIpcDevPtrESs"));
     for (int after = before + 2; before >= 0 && after <= before + 3; after++)
-        if (after < sibling.method_count &&
+        if (sibling.methods && after < sibling.method_count &&
             strstr(os_export_at(sibling.methods[after]).name, METHOD("13recordHistoryE")))
             return before + 1;
     return -1;
