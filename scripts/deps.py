@@ -72,7 +72,8 @@ def debian_packages(*packages: str) -> Path:
 def certificate_bundle() -> Path:
     folder = debian_packages("ca-certificates")
     bundle = folder / "bundle.pem"
-    bundle.write_text("".join(path.read_text() for path in sorted(folder.rglob("*.crt"))))
+    certificates = sorted(folder.glob("usr/share/ca-certificates/mozilla/*.crt"))
+    bundle.write_bytes(b"\n".join(path.read_bytes() for path in certificates))
     return bundle
 
 

@@ -24,8 +24,8 @@ def run(run_client, wheel):
         variables = {"PYTORCH_CUDA_ALLOC_CONF": OPTIONS[mode]} | variables
         result, log = run_client(wheel, "pytorch_scenarios.py", *scenario, **variables)
         warnings = [line for line in log.splitlines() if "] warn: " in line or "] error: " in line]
-        assert [warning in line for line in warnings if warning] == [True] * bool(warning)
-        assert warning or not warnings
+        assert len(warnings) == bool(warning)
+        assert all(warning in line for line in warnings)
         return result
 
     return run
@@ -59,6 +59,7 @@ def test_changing_shapes_stay_bounded_and_idle_releases_all(
 def test_a_steady_workload_makes_no_extra_allocations(run, wheel, mode, record_property):
     bare, governed = (run("steady", mode=mode, governed=each) for each in (False, True))
     record_property("figures", f"{wheel} {mode:10} steady: bare {bare} | governed {governed}")
+    assert CEILING / 2 < bare["cached"] <= CEILING
     assert governed == bare
 
 
@@ -80,7 +81,7 @@ def test_live_tensors_are_untouched(run, mode):
 
 @every_mode
 def test_a_graph_capture_is_undisturbed(run, mode):
-    result = run("capture", mode=mode, **QUICK_IDLE)
+    result = run("capture", mode=mode, CUDASIM_MAP_IN_CAPTURE=1, **QUICK_IDLE)
     assert result["replayed"]
     assert result["idle"] == result["emptied"]
 

@@ -47,12 +47,13 @@ def steady():
     """The weights stay live, and the activations of all three shapes fit under 256 MiB."""
     model = server.build_model()
     for _ in range(30):
-        for shape in (1, 128), (2, 512), (4, 256):
+        for shape in (1, 128), (2, 512), (4, 600):
             server.serve(model, shape)
         time.sleep(0.02)
     time.sleep(0.4)
     server.serve(model, (2, 512))
-    return {"peak": mib("peak"), "allocations": stat("allocations")}
+    cached = mib("used") - torch.cuda.memory_allocated() // MIB
+    return {"cached": cached, "peak": mib("peak"), "allocations": stat("allocations")}
 
 
 def pause_over_the_ceiling():
@@ -128,6 +129,8 @@ def beside_a_private_pool():
         for _ in range(20):
             _held = [tensor(size) for size in (20, 30, 40)]
             del _held
+            with torch.cuda.use_mem_pool(pool):
+                tensor(220)
         counts.append(stat("allocations"))
         time.sleep(0.3)
     return {"allocations": counts}

@@ -14,6 +14,11 @@ static CUresult find_handle(CUmemGenericAllocationHandle value, struct handle **
     return CUDA_SUCCESS;
 }
 
+/* NVIDIA does not say. PyTorch's expandable segments grow in a capture, and count on it. */
+static CUresult capture_allows_growth(void) {
+    return option("CUDASIM_MAP_IN_CAPTURE", false) ? CUDA_SUCCESS : capture_allows_unsafe_call();
+}
+
 static bool overlaps(const struct region *region, CUdeviceptr address, size_t size) {
     return region->base < address + size && address < region->base + region->size;
 }
@@ -46,7 +51,7 @@ CUresult sim_cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment
     (void)hint;
     REQUIRE(out && size > 0 && size % (size_t)getpagesize() == 0 && flags == 0);
     REQUIRE((alignment & (alignment - 1)) == 0);
-    TRY(capture_allows_unsafe_call());
+    TRY(capture_allows_growth());
     struct region *region =
         region_create(REGION_RESERVATION, size, alignment > LARGE_PAGE ? alignment : LARGE_PAGE);
     if (!region)
@@ -73,7 +78,7 @@ CUresult sim_cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
     if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC)
         return CUDA_ERROR_NOT_SUPPORTED; /* as on any card outside a multi-node system */
     TRY(device_check(properties->location.id));
-    TRY(capture_allows_unsafe_call());
+    TRY(capture_allows_growth());
     TRY(device_take(properties->location.id, size));
     struct handle *handle = new_object(sizeof *handle);
     handle->backing = backing_create(properties->location.id, size, size);
@@ -103,7 +108,7 @@ CUresult sim_cuMemMap(CUdeviceptr address, size_t size, size_t offset,
     REQUIRE(address + size <= reservation->base + reservation->size);
     for (const struct region *part = reservation->mappings; part; part = part->next)
         REQUIRE(!overlaps(part, address, size));
-    TRY(capture_allows_unsafe_call());
+    TRY(capture_allows_growth());
 
     struct region *mapping = new_object(sizeof *mapping);
     *mapping = (struct region){REGION_MAPPING, address, size, .backing = handle->backing};
@@ -132,7 +137,7 @@ CUresult sim_cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessD
     struct region *reservation;
     TRY(find_mapped(address, size, &reservation));
     REQUIRE(grants && count > 0);
-    TRY(capture_allows_unsafe_call());
+    TRY(capture_allows_growth());
     for (struct region *part = reservation->mappings; part; part = part->next)
         for (size_t i = 0; i < count; i++)
             if (overlaps(part, address, size) && grants[i].location.id == part->backing->device)
