@@ -157,3 +157,10 @@ void books_evict_at(uint64_t address) {
     evict_and_unlock(ledger_find(&ledger, address));
     pthread_mutex_unlock(&eviction_lock);
 }
+
+bool books_await_evictions(void) {
+    pthread_mutex_lock(&eviction_lock);
+    bool is_empty = cached_bytes == 0;
+    pthread_mutex_unlock(&eviction_lock);
+    return is_empty;
+}

@@ -41,3 +41,6 @@ struct block_facts books_reuse(const void *owner, uint64_t size);
  * `address`. Call them inside the gate, or after closing it. */
 void books_evict(uint64_t bytes);
 void books_evict_at(uint64_t address);
+
+/* Waits for an eviction that is under way. True if nothing is cached after it. */
+bool books_await_evictions(void);

@@ -12,9 +12,15 @@
 #include "shim/tally.h"
 #include "shim/worker.h"
 
-#define SUSPEND_PATIENCE_NS (10 * SECOND)
+#define PATIENCE_NS (10 * SECOND)
+
+enum {
+    /* Ends the retries even if other threads keep refilling a pool. */
+    MOST_RELIEF_ROUNDS = 64
+};
 
 static atomic_bool reuse_stopped;
+static atomic_uint threads_short_of_memory;
 
 bool governor_is_active(void) {
     return lifecycle_phase() == PHASE_GOVERNING;
@@ -24,11 +30,12 @@ static bool enter(void) {
     return governor_is_active() && gate_enter();
 }
 
-static void reclaim_if_open(uint64_t keep_bytes, enum rung deepest, const char *why) {
+static bool reclaim_if_open(uint64_t keep_bytes, enum rung deepest, const char *why) {
     if (!enter())
-        return;
+        return false;
     reclaim(keep_bytes, deepest, why);
     gate_leave();
+    return true;
 }
 
 static bool reuse_is_on(void) {
@@ -96,7 +103,8 @@ void governor_allocated(void *owner, uint64_t size, uint64_t address) {
 
 /* A block above the ceiling would push out every other one, and then go itself. */
 static bool is_worth_keeping(struct block_facts block) {
-    return reuse_is_on() && !block.exported && block.size <= config()->cache_limit_bytes;
+    return reuse_is_on() && threads_short_of_memory == 0 && !block.exported &&
+           block.size <= config()->cache_limit_bytes;
 }
 
 /* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,
@@ -146,8 +154,7 @@ enum free_verdict governor_free(uint64_t address, bool may_keep, struct block_fa
     if (facts->state == BLOCK_SETTLING)
         return FREE_INVALID;
     *facts = (struct block_facts){0};
-    governor_drop_if_cached(address);
-    return FREE_AT_DRIVER;
+    return governor_drop_if_cached(address) ? FREE_AT_DRIVER : FREE_INVALID;
 }
 
 void governor_free_failed(struct block_facts facts) {
@@ -155,12 +162,13 @@ void governor_free_failed(struct block_facts facts) {
         books_add(facts);
 }
 
-void governor_drop_if_cached(uint64_t address) {
+bool governor_drop_if_cached(uint64_t address) {
     if (!enter())
-        return;
+        return false;
     if (books_look_up(address).state == BLOCK_CACHED)
         books_evict_at(address);
     gate_leave();
+    return true;
 }
 
 void governor_stop_reuse(const char *why) {
@@ -170,16 +178,37 @@ void governor_stop_reuse(const char *why) {
     reclaim_if_open(0, RUNG_OWN_CACHE, "reuse has stopped");
 }
 
-uint64_t governor_relief_mark(void) {
+static uint64_t released_bytes(void) {
     return tally.released_bytes[RUNG_OWN_CACHE] + tally.released_bytes[RUNG_DRIVER_POOLS];
 }
 
-/* Not the framework: it may be the caller, and then empties its own cache on seeing the error. */
-bool governor_relieve(uint64_t *mark) {
-    reclaim_if_open(0, RUNG_DRIVER_POOLS, "out of memory");
-    uint64_t previous = *mark;
-    *mark = governor_relief_mark();
-    return *mark != previous;
+/* Not the framework: it may be the caller, and then empties its own cache on seeing the error.
+ * Whoever closes the gate for long empties the own cache, but may not have finished yet. */
+static void release_for_retry(void) {
+    uint64_t deadline_ns = os_now_ns() + PATIENCE_NS;
+    while (!reclaim_if_open(0, RUNG_DRIVER_POOLS, "out of memory") && !books_await_evictions() &&
+           os_now_ns() < deadline_ns)
+        os_sleep(100 * MICROSECOND);
+}
+
+struct relief governor_begin_relief(void) {
+    return (struct relief){.released_bytes = released_bytes()};
+}
+
+bool governor_relieve(struct relief *relief) {
+    if (!governor_is_active() || relief->rounds == MOST_RELIEF_ROUNDS)
+        return false;
+    if (relief->rounds++ == 0)
+        threads_short_of_memory++;
+    release_for_retry();
+    uint64_t previous = relief->released_bytes;
+    relief->released_bytes = released_bytes();
+    return relief->released_bytes != previous;
+}
+
+void governor_end_relief(struct relief relief) {
+    if (relief.rounds > 0)
+        threads_short_of_memory--;
 }
 
 void governor_hold_ceiling(void) {
@@ -187,9 +216,9 @@ void governor_hold_ceiling(void) {
 }
 
 void governor_suspend(enum gate_closure closure) {
-    if (!gate_close(closure, SUSPEND_PATIENCE_NS))
+    if (!gate_close(closure, PATIENCE_NS))
         LOG_ONCE(LOG_WARN, "fault", "a trim has waited %s for the GPU; the program goes ahead",
-                 units_duration(SUSPEND_PATIENCE_NS).text);
+                 units_duration(PATIENCE_NS).text);
     if (closure == GATE_INDEFINITELY && governor_is_active())
         books_evict(UNLIMITED);
 }

@@ -28,7 +28,7 @@ void governor_allocated(void *owner, uint64_t size, uint64_t address);
 enum free_verdict {
     FREE_AT_DRIVER, /* should that fail, pass `facts` to governor_free_failed */
     FREE_KEPT,
-    FREE_INVALID, /* another thread is freeing the same block */
+    FREE_INVALID, /* a second free, which the driver would take for the first */
 };
 
 /* `may_keep` is false for a free that is ordered by a stream and so implies no wait. */
@@ -36,18 +36,26 @@ enum free_verdict governor_free(uint64_t address, bool may_keep, struct block_fa
 void governor_free_failed(struct block_facts facts);
 
 /* The program is about to use the block at `address`. If it has freed that block, the block goes
- * back to the driver first, which then answers exactly as it would without vramgov. */
-void governor_drop_if_cached(uint64_t address);
+ * back to the driver first, which then answers exactly as it would without vramgov. False if the
+ * gate is closed. */
+bool governor_drop_if_cached(uint64_t address);
 
 /* `why` completes "not reusing freed blocks, because ...". */
 void governor_stop_reuse(const char *why);
 
 /* Memory pressure. */
 
-/* Take a mark before a call that can run out of memory. If it does, governor_relieve empties what
- * it can, and says whether any memory has gone back since the mark, so that a retry may succeed. */
-uint64_t governor_relief_mark(void);
-bool governor_relieve(uint64_t *mark);
+/* Surrounds a call that can run out of memory. If it does, governor_relieve empties what it can,
+ * and says whether memory has gone back since the call began, so that a retry may succeed. From
+ * then until governor_end_relief, no thread's free is cached. */
+struct relief {
+    uint64_t released_bytes;
+    unsigned rounds;
+};
+
+struct relief governor_begin_relief(void);
+bool governor_relieve(struct relief *relief);
+void governor_end_relief(struct relief relief);
 
 /* For an adapter that is at a point where its framework may safely be asked to release. */
 void governor_hold_ceiling(void);

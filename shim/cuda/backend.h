@@ -6,21 +6,15 @@
 
 extern const struct backend CUDA_BACKEND;
 
-enum {
-    /* Bounds the retries while other threads keep filling and emptying the cache. */
-    MOST_ATTEMPTS = 8
-};
-
 /* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
  * vramgov can give memory back. A success counts as work. */
 #define CALL_WITH_RELIEF(result, call)                                                             \
     do {                                                                                           \
-        uint64_t mark = governor_relief_mark();                                                    \
-        int attempts = 0;                                                                          \
+        struct relief relief = governor_begin_relief();                                            \
         do                                                                                         \
             (result) = (call);                                                                     \
-        while ((result) == CUDA_ERROR_OUT_OF_MEMORY && ++attempts < MOST_ATTEMPTS &&               \
-               governor_relieve(&mark));                                                           \
+        while ((result) == CUDA_ERROR_OUT_OF_MEMORY && governor_relieve(&relief));                 \
+        governor_end_relief(relief);                                                               \
         if ((result) == CUDA_SUCCESS)                                                              \
             governor_note_work(&CUDA_BACKEND);                                                     \
     } while (0)

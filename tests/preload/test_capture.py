@@ -46,6 +46,18 @@ def test_a_relaxed_capture_may_allocate_the_whole_card_and_free():
     assert mib("used") == 0
 
 
+@pytest.mark.governed(CUDASIM_MEMORY="64M")
+def test_calls_made_while_a_capture_empties_the_cache_see_it_empty():
+    gpu.use_primary_context()
+    _, still_cached = allocate_and_free(20, 20)
+    delay("cuMemFree_v2", 200)
+    arguments = "cuStreamBeginCapture_v2", gpu.stream(), gpu.CAPTURE_RELAXED
+    threading.Thread(target=call, args=arguments).start()
+    assert eventually(lambda: calls("cuMemFree_v2") >= 1)
+    assert attempt("cuMemFree_v2", still_cached) == gpu.INVALID_VALUE
+    allocate(60 * MIB)
+
+
 @pytest.mark.bare_and_governed()
 def test_a_free_that_the_capture_forbids_fails_and_can_be_repeated():
     gpu.use_primary_context()

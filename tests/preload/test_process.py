@@ -82,17 +82,18 @@ def test_a_child_forked_before_the_first_gpu_call_is_governed():
     assert os.WEXITSTATUS(os.waitpid(child, 0)[1]) == 1
 
 
-BUSY = {"VRAMGOV_CACHE_LIMIT": "8M", "VRAMGOV_IDLE_TRIM": "1ms"}
+# Its threads need 48 MiB at most, so on a card of that size only the cache could fail them.
+BUSY = {"CUDASIM_MEMORY": "48M", "VRAMGOV_CACHE_LIMIT": "8M", "VRAMGOV_IDLE_TRIM": "1ms"}
 
 
 def test_a_thousand_forks_under_load():
-    done = launch(program("stress"), "forks", **BUSY)
+    done = launch(program("stress"), "forks", **BUSY | {"CUDASIM_MEMORY": "64M"})
     assert done.stdout == "1000 children exited\n"
     assert done.stderr.count("exit:") == 1
 
 
 def test_threads_never_share_a_block_or_lose_one():
-    done = launch(program("stress"), "threads", CUDASIM_MEMORY="48M", **BUSY)
+    done = launch(program("stress"), "threads", **BUSY)
     assert done.stdout == "0 bytes left\n"
 
 
