@@ -2,30 +2,41 @@
 
 #include <stdlib.h>
 
-static void make_live(struct ledger *ledger, struct block *block) {
-    lru_remove(&ledger->cache, block);
-    block->state = BLOCK_LIVE;
-    ledger->cached_bytes -= block->size;
-    ledger->live_bytes += block->size;
+static void count_in(struct ledger *ledger, const struct block *block) {
+    if (block->state == BLOCK_CACHED) {
+        ledger->cached_bytes += block->footprint;
+    } else {
+        ledger->live_bytes += block->footprint;
+        ledger->slack_bytes += block->size - block->requested;
+    }
 }
 
-struct block *ledger_add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner) {
-    /* The driver has reissued the address, so the earlier block left by a route that has no hook.
-     */
-    struct block *stale = ledger_find(ledger, address);
+static void count_out(struct ledger *ledger, const struct block *block) {
+    if (block->state == BLOCK_CACHED) {
+        ledger->cached_bytes -= block->footprint;
+    } else {
+        ledger->live_bytes -= block->footprint;
+        ledger->slack_bytes -= block->size - block->requested;
+    }
+}
+
+struct block *ledger_add(struct ledger *ledger, struct block entry) {
+    /* The driver has reissued the address, so the earlier block left by an unhooked route. */
+    struct block *stale = ledger_find(ledger, entry.address);
     if (stale)
         ledger_remove(ledger, stale);
 
     struct block *block = malloc(sizeof *block);
     if (!block)
         return NULL;
-    *block = (struct block){.address = address, .size = size, .requested = size, .owner = owner};
+    *block = entry;
+    block->state = BLOCK_LIVE;
     HASH_ADD(hh, ledger->blocks, address, sizeof block->address, block);
     if (!block->hh.tbl) {
         free(block);
         return NULL;
     }
-    ledger->live_bytes += size;
+    count_in(ledger, block);
     return block;
 }
 
@@ -37,8 +48,8 @@ struct block *ledger_find(const struct ledger *ledger, uint64_t address) {
 
 void ledger_remove(struct ledger *ledger, struct block *block) {
     if (block->state == BLOCK_CACHED)
-        make_live(ledger, block);
-    ledger->live_bytes -= block->size;
+        lru_remove(&ledger->cache, block);
+    count_out(ledger, block);
     /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of uthash's list head */
     HASH_DEL(ledger->blocks, block);
     free(block);
@@ -53,21 +64,26 @@ void ledger_forget_owner(struct ledger *ledger, const void *owner) {
     lru_forget_owner(&ledger->cache, owner);
 }
 
-bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use) {
-    block->last_use = last_use;
+bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
+                  enum block_terms terms) {
+    block->last_use = terms == TERMS_EVICT_ONLY ? 0 : last_use;
+    block->terms = terms;
     if (!lru_insert(&ledger->cache, block))
         return false;
+    count_out(ledger, block);
     block->state = BLOCK_CACHED;
-    ledger->live_bytes -= block->size;
-    ledger->cached_bytes += block->size;
+    count_in(ledger, block);
     return true;
 }
 
 struct block *ledger_reuse(struct ledger *ledger, const void *owner, uint64_t size) {
     struct block *block = lru_find_fit(&ledger->cache, owner, size);
     if (block) {
-        make_live(ledger, block);
+        lru_remove(&ledger->cache, block);
+        count_out(ledger, block);
+        block->state = BLOCK_LIVE;
         block->requested = size;
+        count_in(ledger, block);
     }
     return block;
 }
@@ -79,6 +95,6 @@ struct block *ledger_oldest(const struct ledger *ledger) {
 uint64_t ledger_cached_bytes_of(const struct ledger *ledger, const void *owner) {
     uint64_t bytes = 0;
     for (const struct block *block = ledger_oldest(ledger); block; block = block->newer)
-        bytes += block->owner == owner ? block->size : 0;
+        bytes += block->owner == owner ? block->footprint : 0;
     return bytes;
 }

@@ -8,18 +8,22 @@
 struct ledger {
     struct block *blocks;
     struct lru cache;
-    uint64_t live_bytes; /* as the driver sees it: a framework's own cache is in here */
+    /* These two are footprints. To the driver, a framework's own cache is live. */
+    uint64_t live_bytes;
     uint64_t cached_bytes;
+    uint64_t slack_bytes; /* in live blocks, beyond what their holders asked for */
 };
 
-/* Enters a live block, replacing any record of that address. NULL if there is no host memory. */
-struct block *ledger_add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner);
+/* Enters a copy of `entry` as a live block, replacing any record of its address. NULL if there is
+ * no host memory. */
+struct block *ledger_add(struct ledger *ledger, struct block entry);
 struct block *ledger_find(const struct ledger *ledger, uint64_t address);
 void ledger_remove(struct ledger *ledger, struct block *block);
 void ledger_forget_owner(struct ledger *ledger, const void *owner);
 
 /* Live to cached. False, with nothing changed, if there is no host memory. */
-bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use);
+bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
+                  enum block_terms terms);
 
 /* Cached to live: a block of near size from the same owner, or NULL. */
 struct block *ledger_reuse(struct ledger *ledger, const void *owner, uint64_t size);

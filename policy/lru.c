@@ -3,6 +3,11 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "policy/units.h"
+
+/* Slack cannot be had back while the block is live. Past this, a driver call is the better buy. */
+#define MOST_SLACK (32 * MIB)
+
 enum {
     /* 32 shelves for each power of two: the allowed slack then spans nine at most. */
     SHELF_BITS = 5,
@@ -84,9 +89,9 @@ static struct block *tightest_on(const struct shelf *shelf, uint64_t least, uint
     struct block *tightest = NULL;
     struct block *block = shelf->blocks;
     for (int seen = 0; block && seen < MOST_CANDIDATES_PER_SHELF; seen++) {
-        if (block->size == least)
+        if (block->size == least && block->terms != TERMS_EVICT_ONLY)
             return block;
-        if (block->size > least && block->size <= most) {
+        if (block->terms == TERMS_NEAR_SIZE && block->size > least && block->size <= most) {
             tightest = block;
             most = block->size - 1;
         }
@@ -96,8 +101,9 @@ static struct block *tightest_on(const struct shelf *shelf, uint64_t least, uint
 }
 
 struct block *lru_find_fit(const struct lru *lru, const void *owner, uint64_t size) {
+    uint64_t slack = size / 8 < MOST_SLACK ? size / 8 : MOST_SLACK;
     uint64_t most;
-    if (!lru->oldest || __builtin_add_overflow(size, size / 8, &most))
+    if (!lru->oldest || __builtin_add_overflow(size, slack, &most))
         return NULL;
     for (uint64_t rank = size_class(size); rank <= size_class(most); rank++) {
         const struct shelf *shelf = find_shelf(lru, owner, rank);

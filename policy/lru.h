@@ -12,7 +12,7 @@ struct lru {
 bool lru_insert(struct lru *lru, struct block *block);
 void lru_remove(struct lru *lru, struct block *block);
 
-/* A block of `owner` that holds `size` with at most an eighth to spare, or NULL. */
+/* A block of `owner` that holds `size` with at most an eighth (and 32 MiB) to spare, or NULL. */
 struct block *lru_find_fit(const struct lru *lru, const void *owner, uint64_t size);
 
 /* Frees the index of an owner that has no cached block left. */

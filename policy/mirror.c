@@ -3,6 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "policy/units.h"
+
+#define SOONEST_SECOND_ASKING_NS SECOND
+#define LATEST_SECOND_ASKING_NS (16 * SECOND)
+
 enum {
     FIRST_CAPACITY = 64
 };
@@ -11,8 +16,16 @@ static uint64_t minus(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }
 
-static uint64_t idle_bytes_of(const struct segment *segment) {
-    return segment->tensors == 0 && !segment->withheld ? segment->size : 0;
+static uint64_t *total_for(struct mirror *mirror, const struct segment *segment) {
+    return segment->withheld ? &mirror->withheld_bytes : &mirror->idle_bytes;
+}
+
+static void count_in(struct mirror *mirror, const struct segment *segment) {
+    *total_for(mirror, segment) += segment->tensors == 0 ? segment->size : 0;
+}
+
+static void count_out(struct mirror *mirror, const struct segment *segment) {
+    *total_for(mirror, segment) -= segment->tensors == 0 ? segment->size : 0;
 }
 
 static size_t first_above(const struct mirror *mirror, uint64_t address) {
@@ -60,14 +73,14 @@ void mirror_add(struct mirror *mirror, uint64_t base, uint64_t size) {
 
 void mirror_remove(struct mirror *mirror, struct segment *segment) {
     mirror->segment_bytes -= segment->size;
-    mirror->idle_bytes -= idle_bytes_of(segment);
+    count_out(mirror, segment);
     size_t index = (size_t)(segment - mirror->segments);
     memmove(segment, segment + 1, (--mirror->count - index) * sizeof *segment);
 }
 
 static void note_in_segment(struct mirror *mirror, struct segment *segment,
                             struct tensor_report report) {
-    mirror->idle_bytes -= idle_bytes_of(segment);
+    count_out(mirror, segment);
     if (report.change > 0) {
         segment->tensors++;
         mirror->tensor_bytes += (uint64_t)report.change;
@@ -76,7 +89,7 @@ static void note_in_segment(struct mirror *mirror, struct segment *segment,
         mirror->tensor_bytes = minus(mirror->tensor_bytes, (uint64_t)-report.change);
     }
     segment->last_use = report.stamp;
-    mirror->idle_bytes += idle_bytes_of(segment);
+    count_in(mirror, segment);
 }
 
 static bool note_loose_totals(struct mirror *mirror, struct tensor_report report,
@@ -103,18 +116,34 @@ bool mirror_note(struct mirror *mirror, struct segment *segment, struct tensor_r
     return note_loose_totals(mirror, report, freed_loose ? (uint64_t)-report.change : 0);
 }
 
-void mirror_note_release(struct mirror *mirror, uint64_t stamp) {
+static void schedule_second_asking(struct mirror *mirror, uint64_t now_ns) {
+    if (mirror->ask_again_after_ns == 0 || mirror->withheld_bytes != mirror->withheld_when_asked)
+        mirror->ask_again_after_ns = SOONEST_SECOND_ASKING_NS;
+    else if (now_ns >= mirror->ask_again_at_ns &&
+             mirror->ask_again_after_ns < LATEST_SECOND_ASKING_NS)
+        mirror->ask_again_after_ns *= 2;
+    mirror->ask_again_at_ns = now_ns + mirror->ask_again_after_ns;
+    mirror->withheld_when_asked = mirror->withheld_bytes;
+}
+
+void mirror_note_release(struct mirror *mirror, uint64_t stamp, uint64_t now_ns) {
     for (size_t i = 0; i < mirror->count; i++) {
         struct segment *segment = &mirror->segments[i];
         if (segment->tensors == 0 && segment->last_use < stamp) {
-            mirror->idle_bytes -= idle_bytes_of(segment);
+            count_out(mirror, segment);
             segment->withheld = true;
+            count_in(mirror, segment);
         }
     }
     mirror->loose_withheld_bytes = mirror->loose_free_bytes;
     mirror->just_released = true;
+    schedule_second_asking(mirror, now_ns);
 }
 
-uint64_t mirror_cached_bytes(const struct mirror *mirror) {
-    return mirror->idle_bytes + mirror->loose_free_bytes - mirror->loose_withheld_bytes;
+uint64_t mirror_cached_bytes(const struct mirror *mirror, uint64_t now_ns) {
+    uint64_t bytes = mirror->idle_bytes + mirror->loose_free_bytes;
+    /* With no report since the last release, the loose figure is still from before it. */
+    if (now_ns < mirror->ask_again_at_ns || mirror->just_released)
+        bytes -= mirror->loose_withheld_bytes;
+    return now_ns < mirror->ask_again_at_ns ? bytes : bytes + mirror->withheld_bytes;
 }

@@ -16,15 +16,19 @@ struct segment {
     uint64_t size;
     uint64_t last_use;
     uint32_t tensors;
-    bool withheld; /* the framework once kept it, idle, when asked: it is in a private pool */
+    bool withheld; /* the framework kept it, idle, when last asked; as it does a private pool */
 };
 
 struct mirror {
     struct segment *segments; /* sorted by base */
     size_t count, capacity;
     uint64_t segment_bytes;
-    uint64_t tensor_bytes; /* inside segments */
-    uint64_t idle_bytes;   /* in segments that could be released */
+    uint64_t tensor_bytes;   /* inside segments */
+    uint64_t idle_bytes;     /* in segments that could be released */
+    uint64_t withheld_bytes; /* in the other segments that hold no tensor */
+
+    uint64_t ask_again_at_ns, ask_again_after_ns;
+    uint64_t withheld_when_asked;
 
     uint64_t loose_reserved_bytes;
     uint64_t loose_free_bytes;
@@ -53,6 +57,9 @@ void mirror_remove(struct mirror *mirror, struct segment *segment);
 bool mirror_note(struct mirror *mirror, struct segment *segment, struct tensor_report report);
 
 /* The framework was asked at `stamp` to release everything, and has done what it will. */
-void mirror_note_release(struct mirror *mirror, uint64_t stamp);
+void mirror_note_release(struct mirror *mirror, uint64_t stamp, uint64_t now_ns);
 
-uint64_t mirror_cached_bytes(const struct mirror *mirror);
+/* What is worth asking for. Withheld memory is left out for a while, or a graph's pool would cost
+ * the rest their cache. But nothing tells when that graph is deleted, so it comes back in, at ever
+ * longer intervals. */
+uint64_t mirror_cached_bytes(const struct mirror *mirror, uint64_t now_ns);

@@ -16,6 +16,8 @@ struct foreign_cache {
 struct backend {
     const char *name;
 
+    /* What a block of this size costs the device. */
+    uint64_t (*footprint)(uint64_t size);
     /* Waits until no queued work of `owner` can still use a freed block. */
     bool (*wait_for_work)(void *owner);
     /* Gives a block back to the driver. */

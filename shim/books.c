@@ -18,7 +18,7 @@ static struct ledger ledger;
 static pthread_mutex_t eviction_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Copies of the ledger's totals that can be read without the lock. */
-static _Atomic uint64_t live_bytes, cached_bytes;
+static _Atomic uint64_t live_bytes, cached_bytes, slack_bytes;
 
 static void lock(void) {
     pthread_mutex_lock(&ledger_lock);
@@ -27,18 +27,23 @@ static void lock(void) {
 static void unlock(void) {
     atomic_store_explicit(&live_bytes, ledger.live_bytes, memory_order_relaxed);
     atomic_store_explicit(&cached_bytes, ledger.cached_bytes, memory_order_relaxed);
+    atomic_store_explicit(&slack_bytes, ledger.slack_bytes, memory_order_relaxed);
     pthread_mutex_unlock(&ledger_lock);
 }
 
 static struct block_facts facts_of(const struct block *block) {
     if (!block)
         return (struct block_facts){0};
-    return (struct block_facts){block->owner, block->address,  block->size,     block->requested,
-                                block->state, block->exported, block->unsettled};
+    return (struct block_facts){block->owner,     block->address, block->size,  block->footprint,
+                                block->requested, block->state,   block->terms, block->exported};
 }
 
 uint64_t books_live_bytes(void) {
     return live_bytes;
+}
+
+uint64_t books_slack_bytes(void) {
+    return slack_bytes;
 }
 
 uint64_t books_cached_bytes(void) {
@@ -59,11 +64,9 @@ uint64_t books_stamp(void) {
 
 void books_add(struct block_facts facts) {
     lock();
-    struct block *block = ledger_add(&ledger, facts.address, facts.size, facts.owner);
-    if (block) {
-        block->requested = facts.requested;
-        block->exported = facts.exported;
-    }
+    struct block *block = ledger_add(
+        &ledger, (struct block){facts.address, facts.size, facts.footprint, facts.requested,
+                                .owner = facts.owner, .exported = facts.exported});
     unlock();
     if (!block)
         LOG_ONCE(LOG_WARN, "fault", "out of host memory: some blocks are not governed");
@@ -108,12 +111,11 @@ struct block_facts books_begin_free(uint64_t address) {
     return facts;
 }
 
-bool books_finish_free(uint64_t address, uint64_t last_use, bool unsettled) {
+bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms terms) {
     lock();
     struct block *block = ledger_find(&ledger, address);
-    bool cached = block && block->state == BLOCK_SETTLING && ledger_cache(&ledger, block, last_use);
-    if (cached)
-        block->unsettled = unsettled;
+    bool cached =
+        block && block->state == BLOCK_SETTLING && ledger_cache(&ledger, block, last_use, terms);
     unlock();
     return cached;
 }
@@ -125,7 +127,8 @@ struct block_facts books_reuse(const void *owner, uint64_t size) {
     return facts;
 }
 
-/* Entered with both locks, and drops the ledger's. Returns the size, or 0 with nothing to evict. */
+/* Entered with both locks, and drops the ledger's. Returns the footprint, or 0 with nothing to
+ * evict. */
 static uint64_t evict_and_unlock(struct block *block) {
     struct block_facts victim = facts_of(block && block->state == BLOCK_CACHED ? block : NULL);
     if (victim.size > 0)
@@ -136,17 +139,19 @@ static uint64_t evict_and_unlock(struct block *block) {
     LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
         victim.address);
     if (lifecycle_backend()->release(victim.owner, victim.address))
-        tally.released_bytes[RUNG_OWN_CACHE] += victim.size;
-    return victim.size;
+        tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
+    return victim.footprint;
 }
 
 void books_evict(uint64_t bytes) {
     pthread_mutex_lock(&eviction_lock);
     /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
     uint64_t wanted = bytes < cached_bytes ? bytes : cached_bytes;
-    for (uint64_t evicted = 0, size = 1; evicted < wanted && size > 0; evicted += size) {
+    for (uint64_t evicted = 0, last = 1; last > 0; evicted += last) {
         lock();
-        size = evict_and_unlock(ledger_oldest(&ledger));
+        struct block *oldest = ledger_oldest(&ledger);
+        bool must_go = oldest && (evicted < wanted || oldest->terms == TERMS_EVICT_ONLY);
+        last = evict_and_unlock(must_go ? oldest : NULL);
     }
     pthread_mutex_unlock(&eviction_lock);
 }

@@ -45,6 +45,10 @@ void gate_leave(void) {
         threads_inside--;
 }
 
+bool gate_is_inside(void) {
+    return depth > 0;
+}
+
 bool gate_close(enum gate_closure closure, uint64_t patience_ns) {
     closures[closure]++;
     return wait_for_at_most(&threads_inside, depth > 0, patience_ns);

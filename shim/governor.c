@@ -66,7 +66,7 @@ static bool reuse(void *owner, uint64_t size, uint64_t *address) {
     struct block_facts block = books_reuse(owner, size);
     if (block.size == 0)
         return false;
-    if (block.unsettled && !lifecycle_backend()->wait_for_work(owner)) {
+    if (block.terms == TERMS_EXACT_SIZE_AFTER_WAIT && !lifecycle_backend()->wait_for_work(owner)) {
         books_forget(block.address);
         lifecycle_backend()->release(owner, block.address);
         return false;
@@ -96,7 +96,8 @@ void governor_allocated(void *owner, uint64_t size, uint64_t address) {
     if (!governor_is_active())
         return;
     tally.driver_allocations++;
-    books_add((struct block_facts){owner, address, .size = size, .requested = size});
+    books_add((struct block_facts){owner, address, size, lifecycle_backend()->footprint(size),
+                                   .requested = size});
     LOG(LOG_TRACE, "allocate", "allocated %s at %#" PRIx64, units_size(size).text, address);
     governor_note_growth();
 }
@@ -104,26 +105,32 @@ void governor_allocated(void *owner, uint64_t size, uint64_t address) {
 /* A block above the ceiling would push out every other one, and then go itself. */
 static bool is_worth_keeping(struct block_facts block) {
     return reuse_is_on() && threads_short_of_memory == 0 && !block.exported &&
-           block.size <= config()->cache_limit_bytes;
+           block.footprint <= config()->cache_limit_bytes;
 }
 
 /* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,
  * the real free reports that. */
 static bool keep_freed(struct block_facts block) {
     if (!lifecycle_backend()->wait_for_work(block.owner) ||
-        !books_finish_free(block.address, books_stamp(), false))
+        !books_finish_free(block.address, books_stamp(), TERMS_NEAR_SIZE))
         return false;
     reclaim(config()->cache_limit_bytes, RUNG_OWN_CACHE, "over the ceiling");
     return true;
 }
 
-/* A handed-over block is not the program's free, so its wait is put off until it is reused: the
- * framework's lock is held here. The walk of the ladder that asked for it also evicts. */
+/* The framework's lock is held here, so no driver call is made: a wait would stall its other
+ * threads. The walk of the ladder that asked for the block evicts it afterwards, if need be. */
+static bool take_over(struct block_facts block, uint64_t last_use) {
+    return books_finish_free(block.address, last_use,
+                             is_worth_keeping(block) ? TERMS_EXACT_SIZE_AFTER_WAIT
+                                                     : TERMS_EVICT_ONLY);
+}
+
 static bool keep(struct block_facts block, enum free_reason reason, uint64_t last_use) {
-    if (!is_worth_keeping(block) || !gate_enter())
+    if (!gate_enter())
         return false;
-    bool kept = reason == FREE_HANDED_OVER ? books_finish_free(block.address, last_use, true)
-                                           : keep_freed(block);
+    bool kept = reason == FREE_HANDED_OVER ? take_over(block, last_use)
+                                           : is_worth_keeping(block) && keep_freed(block);
     gate_leave();
     if (kept)
         worker_start();
@@ -211,8 +218,12 @@ void governor_end_relief(struct relief relief) {
         threads_short_of_memory--;
 }
 
-void governor_hold_ceiling(void) {
-    reclaim_if_open(config()->cache_limit_bytes, RUNG_FRAMEWORK, "over the ceiling");
+bool governor_has_drained_framework(void) {
+    return tally.released_bytes[RUNG_FRAMEWORK] > 0 || tally.refusals > 0;
+}
+
+void governor_hold_ceiling(enum rung deepest) {
+    reclaim_if_open(config()->cache_limit_bytes, deepest, "over the ceiling");
 }
 
 void governor_suspend(enum gate_closure closure) {

@@ -2,6 +2,7 @@
  * of the process, and does nothing unless vramgov is governing. */
 #pragma once
 
+#include "policy/ladder.h"
 #include "shim/backend.h"
 #include "shim/books.h"
 #include "shim/gate.h"
@@ -57,8 +58,11 @@ struct relief governor_begin_relief(void);
 bool governor_relieve(struct relief *relief);
 void governor_end_relief(struct relief relief);
 
-/* For an adapter that is at a point where its framework may safely be asked to release. */
-void governor_hold_ceiling(void);
+/* Trims on this thread. Only an adapter knows when its framework's rung is safe. */
+void governor_hold_ceiling(enum rung deepest);
+
+/* Whether the program may now be asking the driver for memory that it would have had cached. */
+bool governor_has_drained_framework(void);
 
 /* Stops vramgov's own driver calls until the matching resume. Before a suspension of unknown
  * length the own cache is emptied, since it could not be if memory ran out meanwhile. */

@@ -15,7 +15,8 @@ static const struct foreign_cache *foreign_cache_at(enum rung rung) {
 }
 
 static void measure(uint64_t cached_bytes[RUNG_COUNT]) {
-    cached_bytes[RUNG_OWN_CACHE] = books_cached_bytes();
+    /* Slack cannot be released, but it is memory that only reuse is holding. */
+    cached_bytes[RUNG_OWN_CACHE] = books_cached_bytes() + books_slack_bytes();
     for (enum rung rung = RUNG_OWN_CACHE + 1; rung < RUNG_COUNT; rung++)
         cached_bytes[rung] = foreign_cache_at(rung)->cached_bytes();
 }
@@ -27,6 +28,8 @@ static void take(struct ladder_step step, uint64_t cached_bytes[RUNG_COUNT], con
         books_evict(step.bytes);
     else
         foreign_cache_at(step.rung)->release(step.bytes);
+    if (step.rung == RUNG_FRAMEWORK)
+        books_evict(0); /* what it handed over and is not to be kept */
     measure(cached_bytes);
     if (cached_bytes[step.rung] >= before)
         return;

@@ -1,10 +1,17 @@
 #include "shim/cuda/backend.h"
 
+#include "policy/units.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/pools.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
+
+/* An estimate: small blocks share the driver's 2 MiB pages, and larger ones take whole pages. */
+static uint64_t footprint(uint64_t size) {
+    uint64_t step = size > MIB ? 2 * MIB : 512;
+    return (size + step - 1) / step * step;
+}
 
 static bool wait_for_work(void *owner) {
     return contexts_synchronize(owner) == CUDA_SUCCESS;
@@ -37,6 +44,7 @@ static const char *reuse_hazard(void) {
 
 const struct backend CUDA_BACKEND = {
     .name = "CUDA",
+    .footprint = footprint,
     .wait_for_work = wait_for_work,
     .release = release,
     .bind_thread = bind_thread,

@@ -50,6 +50,13 @@ static bool close_one(bool (*matches)(const struct capture *, const void *), con
     return true;
 }
 
+bool captures_any_open(void) {
+    pthread_mutex_lock(&lock);
+    bool any = captures != NULL;
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
 bool captures_before_begin(void) {
     if (lifecycle_phase() == PHASE_STOPPED)
         return false;

@@ -11,5 +11,7 @@ bool captures_before_begin(void);
 void captures_after_begin(CUstream stream, bool per_thread, CUresult result);
 void captures_after_end(CUstream stream, bool per_thread, CUresult result);
 
+bool captures_any_open(void);
+
 CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream);
 void captures_forget_context(CUcontext context);

@@ -82,7 +82,7 @@ static bool primary_is_active(CUdevice device) {
 }
 
 /* Asked of the driver, since the CUDA runtime need not retain it through a public function. */
-static CUcontext active_primary(CUdevice device) {
+CUcontext contexts_active_primary(CUdevice device) {
     CUcontext context = NULL;
     if (!primary_is_active(device) ||
         DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device) != CUDA_SUCCESS)
@@ -95,7 +95,7 @@ static CUresult end_primary(CUresult (*real)(CUdevice), CUdevice device, bool al
     if (!governor_is_active())
         return real(device);
     governor_suspend(GATE_BRIEFLY);
-    CUcontext context = active_primary(device);
+    CUcontext context = contexts_active_primary(device);
     CUresult result = real(device);
     if (context && ((always_dies && result == CUDA_SUCCESS) || !primary_is_active(device)))
         forget(context);

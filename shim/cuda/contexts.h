@@ -5,8 +5,9 @@
 
 #include "shim/cuda/api.h"
 
-/* NULL if there is none. */
+/* These give NULL if there is none. */
 CUcontext contexts_current(void);
+CUcontext contexts_active_primary(CUdevice device);
 
 /* The context in which the program last took memory, or NULL if that one has died. */
 CUcontext contexts_last_used(void);

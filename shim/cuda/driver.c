@@ -1,7 +1,9 @@
 #include "shim/cuda/driver.h"
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 
+#include "shim/log.h"
 #include "shim/os/os.h"
 
 enum binding {
@@ -21,6 +23,16 @@ static void find_functions(void *library, struct driver *found) {
     DRIVER_HELPERS(HELPER)
 }
 
+/* Hooks go straight to the driver. Were they to call the next library in line, one that looks the
+ * driver up by handle would be given the hook again, and recurse. */
+static void warn_of_bypassed_library(void) {
+    void *next = os_symbol(RTLD_NEXT, "cuMemAlloc_v2");
+    if (next && next != (void *)bound.cuMemAlloc_v2)
+        LOG(LOG_WARN, "lookup",
+            "another library that intercepts cuMemAlloc comes after vramgov, and is bypassed. Put "
+            "it before vramgov in LD_PRELOAD");
+}
+
 /* Every thread that gets here searches for itself. A lock around the search could deadlock with
  * the loader's, which a library's constructor holds when it calls a hook. */
 static bool bind(void) {
@@ -33,6 +45,7 @@ static bool bind(void) {
     if (atomic_compare_exchange_strong(&binding, &expected, BEING_PUBLISHED)) {
         bound = found;
         binding = BOUND;
+        warn_of_bypassed_library();
     }
     while (binding != BOUND)
         os_sleep(0);

@@ -13,6 +13,7 @@
     HELPER(cuCtxSynchronize, PFN_cuCtxSynchronize_v2000)                                           \
     HELPER(cuDevicePrimaryCtxGetState, PFN_cuDevicePrimaryCtxGetState_v7000)                       \
     HELPER(cuStreamIsCapturing, PFN_cuStreamIsCapturing_v10000)                                    \
+    HELPER(cuThreadExchangeStreamCaptureMode, PFN_cuThreadExchangeStreamCaptureMode_v10010)        \
     HELPER(cuMemPoolGetAttribute, PFN_cuMemPoolGetAttribute_v11020)                                \
     HELPER(cuMemPoolTrimTo, PFN_cuMemPoolTrimTo_v11020)
 

@@ -20,7 +20,8 @@ enum {
 enum sacrifice {
     GIVE_UP_NOTHING,  /* it only adds to what vramgov could trim, or marks activity */
     GIVE_UP_REUSE,    /* it could free, share or ask about a block */
-    GIVE_UP_TRIMMING, /* it could begin a capture, or destroy what a trim would use */
+    GIVE_UP_TRIMMING, /* it could begin a capture, or be part of a trim or pull something from under
+                         one */
 };
 
 struct row {
@@ -111,12 +112,17 @@ static void *look_up_other_variant(void *handle, const char *symbol) {
     return os_dlsym()(handle, symbol);
 }
 
-os_dlsym_fn *dlsym_route(void *handle, const char *name) {
-    if (handle == RTLD_NEXT || !name || name[0] != 'c' || name[1] != 'u')
+static bool only_vramgov_has(const struct row *row, const void *caller) {
+    return !real_function(row) && os_symbol(RTLD_DEFAULT, row->symbol) == row->hook &&
+           !os_shadowed_symbol(row->symbol, caller);
+}
+
+os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
+    if (!name || name[0] != 'c' || name[1] != 'u')
         return os_dlsym();
     const struct row *row = row_of_symbol(name);
-    if (handle == RTLD_DEFAULT) /* finds the exports without help */
-        return row && !real_function(row) ? look_past_exports : os_dlsym();
+    if (handle == RTLD_DEFAULT || handle == RTLD_NEXT) /* these find the exports without help */
+        return row && only_vramgov_has(row, caller) ? look_past_exports : os_dlsym();
     if (row)
         return look_up_hooked;
     return row_of_other_variant(name) ? look_up_other_variant : os_dlsym();

@@ -6,7 +6,7 @@
 
 /* For the exported dlsym: the function that should answer. It may run before any constructor,
  * and for a name that is not the driver's it neither allocates nor logs. */
-os_dlsym_fn *dlsym_route(void *handle, const char *name);
+os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller);
 
 CUresult lookup_v1(PFN_cuGetProcAddress_v11030 real, const char *name, void **out, int version,
                    cuuint64_t flags);

@@ -1,7 +1,22 @@
 #include "shim/cuda/memory.h"
 
 #include "shim/cuda/backend.h"
+#include "shim/cuda/captures.h"
 #include "shim/cuda/contexts.h"
+#include "shim/cuda/driver.h"
+
+/* A capture in global mode forbids every thread to allocate. If a trim is why this one has to, it
+ * is excused, as a framework excuses itself for what it allocates inside its own capture. */
+static CUresult ask_driver(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool excused = governor_has_drained_framework() && governor_is_active() &&
+                   captures_any_open() &&
+                   DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &mode) == CUDA_SUCCESS;
+    CUresult result = real(out, size);
+    if (excused)
+        DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &mode);
+    return result;
+}
 
 CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
     CUcontext context = contexts_current();
@@ -18,7 +33,7 @@ CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t siz
         return CUDA_SUCCESS;
     }
     CUresult result;
-    CALL_WITH_RELIEF(result, real(out, size));
+    CALL_WITH_RELIEF(result, ask_driver(real, out, size));
     if (result == CUDA_SUCCESS) {
         contexts_note_use(context);
         governor_allocated(context, size, *out);
@@ -48,6 +63,20 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
     if (governor_free(address, false, &facts) == FREE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
     return conclude_free(real(address, stream), facts);
+}
+
+/* Unmapping does not wait for queued work. Before PyTorch unmaps, some releases wait on the default
+ * stream of the current device, which in a trim need not be the device of the memory. */
+CUresult memory_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t size) {
+    int device = 0;
+    if (gate_is_inside() &&
+        DRIVER_CALL(cuPointerGetAttribute, &device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address) ==
+            CUDA_SUCCESS) {
+        CUcontext owner = contexts_active_primary(device);
+        if (owner && owner != contexts_current())
+            contexts_synchronize(owner);
+    }
+    return real(address, size);
 }
 
 /* The program has freed what the own cache holds, and gets it back on asking. A server that sizes

@@ -85,7 +85,9 @@ void pools_note_allocation(CUdeviceptr address) {
     gate_leave();
     if (grew) {
         governor_note_growth();
-        worker_note_growth();
+        worker_start();
+        /* Here, not on the worker: a program that never waits would outrun it. */
+        governor_hold_ceiling(RUNG_DRIVER_POOLS);
     }
 }
 

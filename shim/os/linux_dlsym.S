@@ -1,8 +1,8 @@
 /* The exported dlsym.
  *
  * glibc resolves RTLD_NEXT and RTLD_DEFAULT from the return address, so the real dlsym must see
- * the program's own. C cannot promise a tail call. This entry asks dlsym_route(handle, name)
- * which function should answer, restores the arguments, and jumps there. */
+ * the program's own. C cannot promise a tail call. This entry asks dlsym_route(handle, name,
+ * caller) which function should answer, restores the arguments, and jumps there. */
 
     .text
     .globl dlsym
@@ -16,6 +16,7 @@ dlsym:
     .cfi_adjust_cfa_offset 24
     mov %rdi, (%rsp)
     mov %rsi, 8(%rsp)
+    mov 24(%rsp), %rdx
     call dlsym_route
     mov (%rsp), %rdi
     mov 8(%rsp), %rsi
@@ -30,6 +31,7 @@ dlsym:
     .cfi_rel_offset x30, 8
     mov x29, sp
     stp x0, x1, [sp, #16]
+    mov x2, x30
     bl dlsym_route
     mov x16, x0 /* a guarded function accepts a jump only through x16 or x17 */
     ldp x0, x1, [sp, #16]

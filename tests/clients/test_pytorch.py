@@ -55,6 +55,13 @@ def test_changing_shapes_stay_bounded_and_idle_releases_all(
     assert mode != "native" or bare["peak"] > 2 * most
 
 
+def test_an_async_program_that_never_waits_is_bounded(run, wheel, record_property):
+    bare, governed = (run("never_waiting", mode="async", governed=each) for each in (False, True))
+    record_property("figures", f"{wheel} async      never waits: bare {bare} | governed {governed}")
+    live, last_freed, step = 1000, 950, 32
+    assert governed["peak"] <= live + last_freed + CEILING + step < bare["peak"] / 2
+
+
 @every_mode
 def test_a_steady_workload_makes_no_extra_allocations(run, wheel, mode, record_property):
     bare, governed = (run("steady", mode=mode, governed=each) for each in (False, True))
@@ -81,13 +88,24 @@ def test_live_tensors_are_untouched(run, mode):
 
 @every_mode
 def test_a_graph_capture_is_undisturbed(run, mode):
-    result = run("capture", mode=mode, CUDASIM_MAP_IN_CAPTURE=1, **QUICK_IDLE)
+    warning = "will not release" if mode == "native" else None
+    result = run("capture", mode=mode, warning=warning, CUDASIM_MAP_IN_CAPTURE=1, **QUICK_IDLE)
     assert result["replayed"]
     assert result["idle"] == result["emptied"]
 
 
+def test_a_trim_does_not_make_a_request_break_another_threads_capture(run):
+    assert run("request_during_a_capture", **QUICK_IDLE) == {"served": 2}
+
+
+def test_a_deleted_graphs_memory_comes_under_the_ceiling(run):
+    result = run("deleted_graph", warning="will not release", VRAMGOV_IDLE_TRIM="off")
+    assert result["with_graph"] > 1000
+    assert result["afterwards"] <= CEILING + 2
+
+
 def test_a_private_pool_neither_fails_nor_causes_churn(run):
-    assert run("beside_a_private_pool") == {"allocations": [6, 6, 6]}
+    assert run("beside_a_private_pool", warning="will not release") == {"allocations": [6, 6, 6]}
 
 
 @pytest.mark.parametrize("mode", ["native", "expandable"])
@@ -122,23 +140,36 @@ def test_the_worker_makes_no_context_on_an_unused_device(run, mode):
     assert result == {"held": 0, "contexts_on_first": 0}
 
 
+@pytest.mark.parametrize("mode", ["native", "expandable"])
+def test_a_trim_waits_for_work_on_the_memorys_own_device(run, mode):
+    result = run(
+        "work_queued_on_another_device", mode=mode, CUDASIM_DEVICES=2, VRAMGOV_IDLE_TRIM="500ms"
+    )
+    assert result == {"trimmed": True, "intact": True}
+
+
+def test_a_slow_eviction_holds_up_no_request(run):
+    result = run("request_during_a_slow_eviction", VRAMGOV_REUSE="off", **QUICK_IDLE)
+    assert result == {"served": True}
+
+
 def test_it_stands_aside_while_history_is_recorded(run):
     result = run("recording_history", warning="while it records its history", **QUICK_IDLE)
     assert result == {"while_recording": 300, "afterwards": 0}
 
 
 def test_an_exception_from_pytorch_is_caught(run):
-    result = run("failing_release", warning="PyTorch threw an exception", **QUICK_IDLE)
-    assert result == {"failed_frees": 1, "held": 0}
+    result = run("failing_release", mode="expandable", warning="PyTorch threw", **QUICK_IDLE)
+    assert result == {"failed_waits": 1, "served": True}
 
 
 @every_mode
 def test_exit_during_a_trim(run, mode):
-    assert run("exit_during_a_trim", mode=mode, VRAMGOV_REUSE="off", **QUICK_IDLE)["trimming"]
+    assert run("exit_during_a_trim", mode=mode, **QUICK_IDLE)["trimming"]
 
 
 def test_fork_during_a_trim(run):
-    result = run("fork_during_a_trim", VRAMGOV_REUSE="off", **QUICK_IDLE)
+    result = run("fork_during_a_trim", mode="expandable", **QUICK_IDLE)
     assert result == {"trimming": True, "child_status": 0}
 
 

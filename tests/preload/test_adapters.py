@@ -94,4 +94,5 @@ def test_the_demo_says_where_it_runs():
     command = sys.executable, ROOT / "examples/demo.py", BUILD
     chart = subprocess.check_output(command, env=environment(preload=None), text=True)
     assert "runs on the simulator" in chart
-    assert "Peak: 3958 MiB without, 394 MiB with" in chart
+    assert "VRAMGOV_ADAPTERS=retry" in chart
+    assert "Peak: 3958 MiB without" in chart

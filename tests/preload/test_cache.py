@@ -51,6 +51,23 @@ def test_the_least_recently_used_block_goes_first():
 
 
 @governed(VRAMGOV_CACHE_LIMIT="32M")
+def test_the_ceiling_counts_whole_pages():
+    gpu.use_primary_context()
+    for block in [allocate(MIB + 4096) for _ in range(100)]:
+        free(block)
+    assert mib("used") == 32
+
+
+@governed(VRAMGOV_CACHE_LIMIT="64M")
+def test_slack_counts_against_the_ceiling():
+    gpu.use_primary_context()
+    for _ in range(100):
+        allocate_and_free(18)
+        allocate(16 * MIB)
+    assert 100 * 16 < mib("used") <= 100 * 16 + 64
+
+
+@governed(VRAMGOV_CACHE_LIMIT="32M")
 def test_a_block_above_the_ceiling_displaces_nothing():
     gpu.use_primary_context()
     allocate_and_free(8, 34)

@@ -58,6 +58,7 @@ def test_a_moved_or_doubled_library_governs_once(tmp_path):
         done = launch(program("routes"), route, preload=f"{copy}:{LIBRARY}")
         assert done.stdout == "1 driver allocations\n"
         assert done.stderr.count("governing") == 1
+        assert done.stderr.count("comes after vramgov, and is bypassed") == 1
 
 
 def dynamic_symbols(which):

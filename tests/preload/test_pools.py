@@ -29,6 +29,16 @@ def test_the_default_pool_comes_down_to_the_ceiling(suffix):
     gpu.read(live)
 
 
+@pytest.mark.bare_and_governed(VRAMGOV_CACHE_LIMIT="256M")
+def test_a_program_that_never_waits_is_bounded(is_governed):
+    gpu.use_primary_context()
+    pool = gpu.retaining_pool()
+    for size in range(50, 1001, 50):
+        use_and_free(pool, size)
+    live, last_freed, step = 1000, 950, 32
+    assert (mib("peak") <= live + last_freed + 256 + step) == is_governed
+
+
 def test_a_pool_under_the_ceiling_is_left_alone():
     gpu.use_primary_context()
     pool = gpu.retaining_pool()

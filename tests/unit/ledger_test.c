@@ -4,14 +4,19 @@
 
 static char owners[2];
 
+static struct block *add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner) {
+    return ledger_add(ledger, (struct block){address, size, size, size, .owner = owner});
+}
+
 static void cache_new(struct ledger *ledger, uint64_t address, uint64_t size, uint64_t last_use) {
-    assert_true(ledger_cache(ledger, ledger_add(ledger, address, size, owners), last_use));
+    assert_true(
+        ledger_cache(ledger, add(ledger, address, size, owners), last_use, TERMS_NEAR_SIZE));
 }
 
 static void clear(struct ledger *ledger) {
     ledger_forget_owner(ledger, &owners[0]);
     ledger_forget_owner(ledger, &owners[1]);
-    assert_int_equal(ledger->live_bytes + ledger->cached_bytes, 0);
+    assert_int_equal(ledger->live_bytes + ledger->cached_bytes + ledger->slack_bytes, 0);
     assert_null(ledger->blocks);
     assert_null(ledger->cache.shelves);
 }
@@ -29,22 +34,35 @@ TEST(eviction_follows_last_use_not_arrival) {
     clear(&ledger);
 }
 
-TEST(slack_ends_at_an_eighth_at_every_scale) {
+TEST(slack_ends_at_an_eighth_or_32_mib) {
     for (uint64_t size = 1; size < UINT64_MAX / 4; size += size / 3 + 1) {
         struct ledger ledger = {0};
-        cache_new(&ledger, 1, size + size / 8 + 1, 1);
+        uint64_t slack = size < 256 * MIB ? size / 8 : 32 * MIB;
+        cache_new(&ledger, 1, size + slack + 1, 1);
         assert_null(ledger_reuse(&ledger, owners, size));
-        cache_new(&ledger, 2, size + size / 8, 2);
+        cache_new(&ledger, 2, size + slack, 2);
         assert_int_equal(ledger_reuse(&ledger, owners, size)->address, 2);
+        assert_int_equal(ledger.slack_bytes, slack);
         assert_null(ledger_reuse(&ledger, owners, UINT64_MAX));
         clear(&ledger);
     }
 }
 
+TEST(handed_over_blocks_keep_their_terms) {
+    struct ledger ledger = {0};
+    ledger_cache(&ledger, add(&ledger, 1, 100, owners), 1, TERMS_EXACT_SIZE_AFTER_WAIT);
+    ledger_cache(&ledger, add(&ledger, 2, 200, owners), 2, TERMS_EVICT_ONLY);
+    assert_int_equal(ledger_oldest(&ledger)->address, 2);
+    assert_null(ledger_reuse(&ledger, owners, 200));
+    assert_null(ledger_reuse(&ledger, owners, 99));
+    assert_non_null(ledger_reuse(&ledger, owners, 100));
+    clear(&ledger);
+}
+
 TEST(a_reissued_address_replaces_its_record) {
     struct ledger ledger = {0};
     cache_new(&ledger, 1, 100, 1);
-    ledger_add(&ledger, 1, 7, owners);
+    add(&ledger, 1, 7, owners);
     assert_int_equal(ledger.live_bytes, 7);
     assert_int_equal(ledger.cached_bytes, 0);
     assert_null(ledger_oldest(&ledger));
@@ -99,13 +117,13 @@ static void step_allocate(struct ledger *ledger, uint64_t address, void *owner, 
         assert_int_equal(reused->requested, size);
         model[reused->address].cached = false;
     } else {
-        ledger_add(ledger, address, size, owner);
+        add(ledger, address, size, owner);
         model[address] = (struct slot){.size = size, .owner = owner};
     }
 }
 
 static void step_free(struct ledger *ledger, uint64_t address, uint64_t last_use) {
-    assert_true(ledger_cache(ledger, ledger_find(ledger, address), last_use));
+    assert_true(ledger_cache(ledger, ledger_find(ledger, address), last_use, TERMS_NEAR_SIZE));
     model[address].cached = true;
     model[address].last_use = last_use;
     while (model_bytes(true, NULL) > CEILING) {
@@ -152,6 +170,7 @@ TEST(seeded_operations_agree_with_a_naive_model) {
 }
 
 MAIN(cmocka_unit_test(eviction_follows_last_use_not_arrival),
-     cmocka_unit_test(slack_ends_at_an_eighth_at_every_scale),
+     cmocka_unit_test(slack_ends_at_an_eighth_or_32_mib),
+     cmocka_unit_test(handed_over_blocks_keep_their_terms),
      cmocka_unit_test(a_reissued_address_replaces_its_record),
      cmocka_unit_test(seeded_operations_agree_with_a_naive_model))

@@ -7,7 +7,7 @@
 /* A framework's running totals, as it would report them. */
 struct framework {
     struct mirror mirror;
-    uint64_t allocated, reserved, stamp;
+    uint64_t allocated, reserved, stamp, now_ns;
 };
 
 static bool report(struct framework *framework, uint64_t address, int64_t change) {
@@ -23,7 +23,7 @@ static void add_segment(struct framework *framework, uint64_t base, uint64_t siz
 }
 
 #define assert_cached(framework, bytes)                                                            \
-    assert_int_equal(mirror_cached_bytes(&(framework).mirror), bytes)
+    assert_int_equal(mirror_cached_bytes(&(framework).mirror, (framework).now_ns), bytes)
 
 TEST(a_segment_is_cached_only_when_its_last_tensor_has_gone) {
     struct framework framework = {0};
@@ -63,11 +63,25 @@ TEST(a_segment_that_survives_a_release_stops_counting) {
     report(&framework, 1000, -100);
     uint64_t asked_at = ++framework.stamp;
     report(&framework, 2000, -30); /* by another thread, too late for this release */
-    mirror_note_release(&framework.mirror, asked_at);
+    mirror_note_release(&framework.mirror, asked_at, 0);
     assert_cached(framework, 30);
     report(&framework, 1000, 1);
     report(&framework, 1000, -1);
     assert_cached(framework, 30);
+    free(framework.mirror.segments);
+}
+
+TEST(withheld_memory_is_asked_for_again_ever_less_often) {
+    static const uint64_t PAUSES[] = {1, 2, 4, 8, 16, 16};
+    struct framework framework = {0};
+    add_segment(&framework, 1000, 100);
+    for (size_t i = 0; i < COUNT_OF(PAUSES); i++) {
+        mirror_note_release(&framework.mirror, ++framework.stamp, framework.now_ns);
+        framework.now_ns += PAUSES[i] * SECOND - 1;
+        assert_cached(framework, 0);
+        framework.now_ns++;
+        assert_cached(framework, 100);
+    }
     free(framework.mirror.segments);
 }
 
@@ -79,7 +93,7 @@ TEST(loose_memory_counts_less_what_a_release_left_behind) {
     assert_cached(framework, 85);
 
     framework.reserved = 20;
-    mirror_note_release(&framework.mirror, ++framework.stamp);
+    mirror_note_release(&framework.mirror, ++framework.stamp, 0);
     assert_cached(framework, 0);
     report(&framework, 1, -15);
     assert_cached(framework, 15);
@@ -91,4 +105,5 @@ TEST(loose_memory_counts_less_what_a_release_left_behind) {
 MAIN(cmocka_unit_test(a_segment_is_cached_only_when_its_last_tensor_has_gone),
      cmocka_unit_test(segments_are_found_whatever_the_order_of_arrival),
      cmocka_unit_test(a_segment_that_survives_a_release_stops_counting),
+     cmocka_unit_test(withheld_memory_is_asked_for_again_ever_less_often),
      cmocka_unit_test(loose_memory_counts_less_what_a_release_left_behind))

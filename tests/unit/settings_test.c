@@ -176,6 +176,7 @@ TEST(log_settings) {
     assert_string_equal(settings.name, "a=b c");
     assert_rejected("VRAMGOV_LOG", "loud", "off, error, warn, info, debug or trace");
     assert_rejected("VRAMGOV_LOG_FORMAT", "xml", "text or json");
+    assert_rejected("VRAMGOV_LOG_FILE", "stdout", "stderr, or a path");
     assert_rejected("VRAMGOV_LOG_FILE", "/log/%n", "% is followed by p, h or %");
     assert_rejected("VRAMGOV_LOG_FILE", "/log/%", "% is followed by p, h or %");
 }

@@ -35,28 +35,41 @@ static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
 
 /* What is cached, and releasing it. */
 
-static uint64_t sum_over_devices(uint64_t (*bytes_of)(const struct mirror *)) {
-    uint64_t total = 0;
-    pthread_mutex_lock(&mirror_lock);
-    for (int device = 0; device < mirror_count; device++)
-        total += bytes_of(&mirrors[device]);
-    pthread_mutex_unlock(&mirror_lock);
-    return total;
-}
+struct totals {
+    uint64_t cached_bytes, idle_segment_bytes, withheld_bytes;
+};
 
-static uint64_t idle_segment_bytes(const struct mirror *mirror) {
-    return mirror->idle_bytes;
+static struct totals over_all_devices(void) {
+    struct totals totals = {0};
+    uint64_t now_ns = os_now_ns();
+    pthread_mutex_lock(&mirror_lock);
+    for (const struct mirror *mirror = mirrors; mirror < mirrors + mirror_count; mirror++) {
+        totals.cached_bytes += mirror_cached_bytes(mirror, now_ns);
+        totals.idle_segment_bytes += mirror->idle_bytes;
+        totals.withheld_bytes += mirror->withheld_bytes;
+    }
+    pthread_mutex_unlock(&mirror_lock);
+    return totals;
 }
 
 static uint64_t cached_bytes(void) {
-    return sum_over_devices(mirror_cached_bytes);
+    return over_all_devices().cached_bytes;
 }
 
 static void note_release(uint64_t stamp) {
+    uint64_t now_ns = os_now_ns();
     pthread_mutex_lock(&mirror_lock);
     for (int device = 0; device < mirror_count; device++)
-        mirror_note_release(&mirrors[device], stamp);
+        mirror_note_release(&mirrors[device], stamp, now_ns);
     pthread_mutex_unlock(&mirror_lock);
+
+    uint64_t withheld = over_all_devices().withheld_bytes;
+    if (withheld > config()->cache_limit_bytes)
+        LOG_ONCE(
+            LOG_WARN, "adapter",
+            "PyTorch will not release %s of its cache, which is over the ceiling. It keeps what "
+            "belongs to a CUDA graph or a MemPool, and everything after a failed capture",
+            units_size(withheld).text);
 }
 
 static void empty_cache(void) {
@@ -112,10 +125,11 @@ static void note_allocating_thread(void) {
 
 /* Releasing on the spot is what keeps the peak down, but there are two places to keep out of. A
  * thread that only frees may be the driver's callback thread, where no driver call is allowed. And
- * releasing takes every device's lock while this thread holds one, as another thread may. */
+ * releasing takes every device's lock while this thread holds one; so may another thread's cache
+ * miss, when PyTorch collects tensors that were shared between processes. */
 static void hold_ceiling(void) {
     if (this_thread_allocates && (devices_in_use <= 1 || allocating_threads == 1))
-        governor_hold_ceiling();
+        governor_hold_ceiling(RUNG_FRAMEWORK);
     else
         worker_note_growth();
 }
@@ -152,8 +166,8 @@ void pytorch_on_report(int device, struct tensor_report report) {
     bool loose_memory_grew = mirror_note(mirror, segment, report);
     /* Left in the cache, such a segment would be cut up for the next small tensor, and could then
      * not be released at all. */
-    bool giant_is_idle =
-        segment && segment->tensors == 0 && segment->size > config()->cache_limit_bytes;
+    bool giant_is_idle = segment && segment->tensors == 0 && !segment->withheld &&
+                         segment->size > config()->cache_limit_bytes;
     pthread_mutex_unlock(&mirror_lock);
 
     worker_start();
@@ -170,7 +184,7 @@ void pytorch_on_miss(void) {
     if (!is_listening())
         return;
     note_allocating_thread();
-    if (sum_over_devices(idle_segment_bytes) > 0)
+    if (over_all_devices().idle_segment_bytes > 0)
         hold_ceiling();
 }
 

@@ -1,6 +1,7 @@
 """Ordinary PyTorch programs. Each returns what the simulator and PyTorch saw."""
 
 import contextlib
+import functools
 import os
 import random
 import threading
@@ -16,6 +17,14 @@ IDLE_TRIM_SECONDS = 0.5  # the most that a test which waits for it may set
 
 def tensor(size_mib, device=0):
     return torch.empty(size_mib * MIB, dtype=torch.uint8, device=f"cuda:{device}")
+
+
+def run_threads(functions):
+    threads = [threading.Thread(target=function) for function in functions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 def held_once_settled():
@@ -41,6 +50,12 @@ def workload(shapes):
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     return result | {"emptied": torch.cuda.memory_reserved() / MIB}
+
+
+def never_waiting():
+    for size in range(50, 1001, 50):
+        tensor(size)
+    return {"peak": mib("peak")}
 
 
 def steady():
@@ -118,6 +133,39 @@ def capture():
     return {"replayed": replayed, "idle": idle, "emptied": torch.cuda.memory_reserved() / MIB}
 
 
+def request_during_a_capture():
+    """Bare, the other thread's request would be served from its warm cache."""
+    source, target, served = tensor(1), tensor(1), []
+    graph, capturing, serving = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.Stream()
+
+    def request():
+        with torch.cuda.stream(serving):
+            served.append(tensor(50).numel())
+
+    request()
+    eventually(lambda: mib("used") < 50)
+    with torch.cuda.stream(capturing):
+        graph.capture_begin()
+        target.copy_(source)
+        run_threads([request])
+        graph.capture_end()
+    return {"served": len(served)}
+
+
+def deleted_graph():
+    """The server stays busy, so no idle trim comes to the rescue."""
+    target, graph = tensor(1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        target.copy_(tensor(1))
+        _held = [tensor(200) for _ in range(5)]
+        del _held
+    time.sleep(IDLE_TRIM_SECONDS)
+    with_graph = mib("used")
+    del graph
+    eventually(lambda: tensor(1).numel() and mib("used") <= 256 + 2)
+    return {"with_graph": with_graph, "afterwards": mib("used")}
+
+
 def beside_a_private_pool():
     """A pool's idle memory cannot be released, so it must not cost the rest their cache."""
     pool = torch.cuda.MemPool()
@@ -186,13 +234,28 @@ def threads_on_two_devices():
         churn(seed % 2, seed, 400)
         finished.append(seed)
 
-    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    run_threads(functools.partial(work, seed) for seed in range(4))
     eventually(lambda: mib("used", 0) + mib("used", 1) == 0)
     return {"finished": len(finished), "held": mib("used", 0) + mib("used", 1)}
+
+
+def work_queued_on_another_device():
+    """The trim is made with device 1 current, while device 0 has yet to read a freed tensor."""
+    data = torch.full((30 * MIB,), 7, dtype=torch.uint8)
+    source = data.cuda(0)
+    target = torch.empty_like(source)
+    target.copy_(source.clone())
+    _elsewhere = tensor(30, device=1)
+    trimmed = eventually(lambda: calls("cuMemUnmap") + calls("cuMemFree_v2") > 0)
+    return {"trimmed": trimmed, "intact": torch.equal(target.cpu(), data)}
+
+
+def request_during_a_slow_eviction():
+    _kept = tensor(1)
+    delay("cuMemFree_v2", 600_000)
+    tensor(100)
+    eventually(lambda: calls("cuMemFree_v2") > 0)
+    return {"served": tensor(1).numel() == MIB}
 
 
 def second_device_only():
@@ -214,18 +277,15 @@ def recording_history():
 
 
 def failing_release():
-    """PyTorch answers a failed cudaFree with a C++ exception, through vramgov's frames."""
-    giant = tensor(300)
-    fail("cuMemFree_v2", ILLEGAL_ADDRESS)
-    del giant
-    failed_frees = calls("cuMemFree_v2")
-    tensor(1)
-    eventually(lambda: mib("used") == 0)
-    return {"failed_frees": failed_frees, "held": mib("used")}
+    """PyTorch answers a failed wait with a C++ exception, through vramgov's frames."""
+    fail("cuStreamSynchronize", ILLEGAL_ADDRESS)
+    tensor(100)
+    eventually(lambda: calls("cuStreamSynchronize") > 0)
+    return {"failed_waits": calls("cuStreamSynchronize"), "served": tensor(1).numel() == MIB}
 
 
 def start_a_slow_trim():
-    """Returns once the worker is inside PyTorch's allocator, and will be for a while."""
+    """Returns once the worker is releasing memory (inside PyTorch, if expandable), and will be a while."""
     releases = "cuMemFree_v2", "cuMemUnmap", "cuMemPoolTrimTo"
     for symbol in releases:
         delay(symbol, 60)

@@ -10,6 +10,7 @@ int main(void) {
     dlerror();
     if (!driver) {
         REPORT("no driver, RTLD_DEFAULT", RTLD_DEFAULT, "cuMemAlloc_v2");
+        REPORT("no driver, RTLD_NEXT", RTLD_NEXT, "cuMemAlloc_v2");
         REPORT("no driver, the program's handle", dlopen(NULL, RTLD_NOW), "cuMemAlloc_v2");
     } else {
         REPORT("driver, not hooked", driver, "cuInit");
