@@ -285,7 +285,7 @@ def failing_release():
 
 
 def start_a_slow_trim():
-    """Returns once the worker is releasing memory (inside PyTorch, if expandable), and will be a while."""
+    """Returns once the worker has begun a slow release: inside PyTorch, if expandable."""
     releases = "cuMemFree_v2", "cuMemUnmap", "cuMemPoolTrimTo"
     for symbol in releases:
         delay(symbol, 60)
