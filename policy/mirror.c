@@ -68,7 +68,7 @@ void mirror_add(struct mirror *mirror, uint64_t base, uint64_t size) {
     memmove(slot + 1, slot, (mirror->count++ - index) * sizeof *slot);
     *slot = (struct segment){.base = base, .size = size};
     mirror->segment_bytes += size;
-    mirror->idle_bytes += size;
+    count_in(mirror, slot);
 }
 
 void mirror_remove(struct mirror *mirror, struct segment *segment) {
@@ -141,9 +141,9 @@ void mirror_note_release(struct mirror *mirror, uint64_t stamp, uint64_t now_ns)
 }
 
 uint64_t mirror_cached_bytes(const struct mirror *mirror, uint64_t now_ns) {
-    uint64_t bytes = mirror->idle_bytes + mirror->loose_free_bytes;
+    if (now_ns < mirror->ask_again_at_ns)
+        return mirror->idle_bytes + mirror->loose_free_bytes - mirror->loose_withheld_bytes;
     /* With no report since the last release, the loose figure is still from before it. */
-    if (now_ns < mirror->ask_again_at_ns || mirror->just_released)
-        bytes -= mirror->loose_withheld_bytes;
-    return now_ns < mirror->ask_again_at_ns ? bytes : bytes + mirror->withheld_bytes;
+    uint64_t loose_bytes = mirror->just_released ? 0 : mirror->loose_free_bytes;
+    return mirror->idle_bytes + mirror->withheld_bytes + loose_bytes;
 }

@@ -146,8 +146,8 @@ const struct setting_type SETTING_LOG_FORMAT = {
 };
 
 static bool parse_log_path(const char *text, void *field) {
-    if (text_equals(text,
-                    "stdout")) /* which belongs to the program, and is hardly meant as a file */
+    /* stdout belongs to the program, and nobody means a file of that name. */
+    if (text_equals(text, "stdout"))
         return false;
     for (const char *mark = strchr(text, '%'); mark; mark = strchr(mark + 2, '%'))
         if (mark[1] != 'p' && mark[1] != 'h' && mark[1] != '%')

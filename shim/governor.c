@@ -30,10 +30,10 @@ static bool enter(void) {
     return governor_is_active() && gate_enter();
 }
 
-static bool reclaim_if_open(uint64_t keep_bytes, enum rung deepest, const char *why) {
+static bool empty_if_open(enum rung deepest, const char *why) {
     if (!enter())
         return false;
-    reclaim(keep_bytes, deepest, why);
+    reclaim(0, deepest, why);
     gate_leave();
     return true;
 }
@@ -114,7 +114,7 @@ static bool keep_freed(struct block_facts block) {
     if (!lifecycle_backend()->wait_for_work(block.owner) ||
         !books_finish_free(block.address, books_stamp(), TERMS_NEAR_SIZE))
         return false;
-    reclaim(config()->cache_limit_bytes, RUNG_OWN_CACHE, "over the ceiling");
+    reclaim_to_ceiling(RUNG_OWN_CACHE);
     return true;
 }
 
@@ -127,10 +127,10 @@ static bool take_over(struct block_facts block, uint64_t last_use) {
 }
 
 static bool keep(struct block_facts block, enum free_reason reason, uint64_t last_use) {
-    if (!gate_enter())
+    bool handed_over = reason == FREE_HANDED_OVER;
+    if (!(handed_over || is_worth_keeping(block)) || !gate_enter())
         return false;
-    bool kept = reason == FREE_HANDED_OVER ? take_over(block, last_use)
-                                           : is_worth_keeping(block) && keep_freed(block);
+    bool kept = handed_over ? take_over(block, last_use) : keep_freed(block);
     gate_leave();
     if (kept)
         worker_start();
@@ -141,7 +141,7 @@ static enum free_verdict free_live(struct block_facts block, bool may_keep) {
     uint64_t last_use = 0;
     enum free_reason reason = adapters_explain_free(block.address, &last_use);
     if (reason == FREE_MEANT_FOR_GOOD && books_cached_bytes() > 0)
-        reclaim_if_open(0, RUNG_OWN_CACHE, "the program is emptying its cache");
+        empty_if_open(RUNG_OWN_CACHE, "the program is emptying its cache");
 
     bool kept = may_keep && reason != FREE_MEANT_FOR_GOOD && keep(block, reason, last_use);
     /* Before the real free, after which another thread may be given the same address. */
@@ -182,7 +182,7 @@ void governor_stop_reuse(const char *why) {
     if (atomic_exchange(&reuse_stopped, true) || !config()->reuse)
         return;
     LOG(LOG_WARN, "reuse", "not reusing freed blocks, because %s. The ceiling still holds", why);
-    reclaim_if_open(0, RUNG_OWN_CACHE, "reuse has stopped");
+    empty_if_open(RUNG_OWN_CACHE, "reuse has stopped");
 }
 
 static uint64_t released_bytes(void) {
@@ -193,7 +193,7 @@ static uint64_t released_bytes(void) {
  * Whoever closes the gate for long empties the own cache, but may not have finished yet. */
 static void release_for_retry(void) {
     uint64_t deadline_ns = os_now_ns() + PATIENCE_NS;
-    while (!reclaim_if_open(0, RUNG_DRIVER_POOLS, "out of memory") && !books_await_evictions() &&
+    while (!empty_if_open(RUNG_DRIVER_POOLS, "out of memory") && !books_await_evictions() &&
            os_now_ns() < deadline_ns)
         os_sleep(100 * MICROSECOND);
 }
@@ -223,7 +223,10 @@ bool governor_has_drained_framework(void) {
 }
 
 void governor_hold_ceiling(enum rung deepest) {
-    reclaim_if_open(config()->cache_limit_bytes, deepest, "over the ceiling");
+    if (!enter())
+        return;
+    reclaim_to_ceiling(deepest);
+    gate_leave();
 }
 
 void governor_suspend(enum gate_closure closure) {

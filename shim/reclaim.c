@@ -56,3 +56,7 @@ void reclaim(uint64_t keep_bytes, enum rung deepest, const char *why) {
     while (ladder_next(&ladder, cached_bytes, &step))
         take(step, cached_bytes, why);
 }
+
+void reclaim_to_ceiling(enum rung deepest) {
+    reclaim(config()->cache_limit_bytes, deepest, "over the ceiling");
+}

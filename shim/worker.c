@@ -23,7 +23,7 @@ static void act(enum timers_action action) {
     if (action == TIMERS_EMPTY_CACHES)
         reclaim(0, deepest, "idle");
     else
-        reclaim(config()->cache_limit_bytes, deepest, "over the ceiling");
+        reclaim_to_ceiling(deepest);
     if (bound)
         backend->unbind_thread();
 }
@@ -64,8 +64,7 @@ void worker_start(void) {
     int error = os_start_thread(run);
     if (error != 0)
         LOG(LOG_WARN, "fault",
-            "cannot start a thread (%s): VRAMGOV_IDLE_TRIM has no effect, and pools are not "
-            "trimmed",
+            "cannot start a thread (%s): nothing is trimmed at a pause or when idle",
             strerror(error));
 }
 

@@ -97,7 +97,8 @@ void captures_after_end(CUstream stream, bool per_thread, CUresult result) {
 
 CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream) {
     /* Asked first: afterwards the handle may already be another thread's, capturing. */
-    bool was_capturing = governor_is_active() && !has_stopped_capturing(stream);
+    bool was_capturing =
+        governor_is_active() && captures_any_open() && !has_stopped_capturing(stream);
     CUresult result = real(stream);
     if (was_capturing && result == CUDA_SUCCESS)
         close_one(began_on, stream);

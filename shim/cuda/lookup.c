@@ -20,8 +20,7 @@ enum {
 enum sacrifice {
     GIVE_UP_NOTHING,  /* it only adds to what vramgov could trim, or marks activity */
     GIVE_UP_REUSE,    /* it could free, share or ask about a block */
-    GIVE_UP_TRIMMING, /* it could begin a capture, or be part of a trim or pull something from under
-                         one */
+    GIVE_UP_TRIMMING, /* it could begin a capture, or otherwise make a trim unsafe */
 };
 
 struct row {
