@@ -140,10 +140,13 @@ void mirror_note_release(struct mirror *mirror, uint64_t stamp, uint64_t now_ns)
     schedule_second_asking(mirror, now_ns);
 }
 
-uint64_t mirror_cached_bytes(const struct mirror *mirror, uint64_t now_ns) {
+uint64_t mirror_cached_bytes(const struct mirror *mirror) {
+    return mirror->idle_bytes + mirror->loose_free_bytes - mirror->loose_withheld_bytes;
+}
+
+uint64_t mirror_doubtful_bytes(const struct mirror *mirror, uint64_t now_ns) {
     if (now_ns < mirror->ask_again_at_ns)
-        return mirror->idle_bytes + mirror->loose_free_bytes - mirror->loose_withheld_bytes;
+        return 0;
     /* With no report since the last release, the loose figure is still from before it. */
-    uint64_t loose_bytes = mirror->just_released ? 0 : mirror->loose_free_bytes;
-    return mirror->idle_bytes + mirror->withheld_bytes + loose_bytes;
+    return mirror->withheld_bytes + (mirror->just_released ? 0 : mirror->loose_withheld_bytes);
 }

@@ -59,7 +59,9 @@ bool mirror_note(struct mirror *mirror, struct segment *segment, struct tensor_r
 /* The framework was asked at `stamp` to release everything, and has done what it will. */
 void mirror_note_release(struct mirror *mirror, uint64_t stamp, uint64_t now_ns);
 
-/* What is worth asking for. Withheld memory is left out for a while, or a graph's pool would cost
- * the rest their cache. But nothing tells when that graph is deleted, so it comes back in, at ever
- * longer intervals. */
-uint64_t mirror_cached_bytes(const struct mirror *mirror, uint64_t now_ns);
+/* Leaves out withheld memory, or a graph's pool would cost the rest their cache. */
+uint64_t mirror_cached_bytes(const struct mirror *mirror);
+
+/* Nothing tells when such a graph is deleted, so withheld memory is worth asking for again, at ever
+ * longer intervals. 0 between them. */
+uint64_t mirror_doubtful_bytes(const struct mirror *mirror, uint64_t now_ns);

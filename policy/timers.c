@@ -22,29 +22,33 @@ static uint64_t later(uint64_t now_ns, uint64_t delay_ns) {
 }
 
 static enum timers_action choose(struct timers *timers, struct timers_look look) {
-    if (!look.worked && look.now_ns >= timers->idle_at_ns) {
+    /* The worker can be woken early, and then finds no new work although there was no pause. */
+    bool paused = look.now_ns >= timers->pause_at_ns;
+    if (paused && look.now_ns >= timers->idle_at_ns) {
         timers->idle_at_ns = NEVER;
         return TIMERS_EMPTY_CACHES;
     }
     if (look.over_ceiling &&
-        (look.grew || !look.worked || look.now_ns - timers->over_since_ns >= GRACE_NS))
+        (look.grew || paused || look.now_ns - timers->over_since_ns >= GRACE_NS))
         return TIMERS_HOLD_CEILING;
     return TIMERS_WAIT;
 }
 
 struct timers timers_start(uint64_t idle_trim_ns) {
-    return (struct timers){idle_trim_ns, NEVER, NEVER};
+    return (struct timers){idle_trim_ns, 0, NEVER, NEVER};
 }
 
 struct timers_decision timers_decide(struct timers *timers, struct timers_look look) {
-    if (look.worked)
+    if (look.worked) {
+        timers->pause_at_ns = look.now_ns + tick_ns(timers);
         timers->idle_at_ns = later(look.now_ns, timers->idle_trim_ns);
+    }
     if (timers->over_since_ns == NEVER)
         timers->over_since_ns = look.now_ns;
 
     enum timers_action action = choose(timers, look);
     if (!look.over_ceiling || action != TIMERS_WAIT)
         timers->over_since_ns = NEVER;
-    uint64_t next = look.worked ? look.now_ns + tick_ns(timers) : timers->idle_at_ns;
+    uint64_t next = look.now_ns < timers->pause_at_ns ? timers->pause_at_ns : timers->idle_at_ns;
     return (struct timers_decision){action, next};
 }

@@ -6,7 +6,8 @@
 
 struct timers {
     uint64_t idle_trim_ns;
-    uint64_t idle_at_ns; /* NEVER once the caches have been emptied */
+    uint64_t pause_at_ns; /* a tick after the last work */
+    uint64_t idle_at_ns;  /* NEVER once the caches have been emptied */
     uint64_t over_since_ns;
 };
 

@@ -63,6 +63,16 @@ static void release(uint64_t bytes) {
 
 const struct foreign_cache FRAMEWORK_CACHES = {cached_bytes, release};
 
+uint64_t adapters_doubtful_bytes(void) {
+    const struct adapter *adapter;
+    uint64_t total = 0;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->doubtful_bytes)
+            total += adapter->doubtful_bytes();
+    }
+    return total;
+}
+
 bool adapters_refuse(uint64_t size) {
     const struct adapter *adapter;
     FOR_EACH_ATTACHED(adapter) {

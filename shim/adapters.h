@@ -26,6 +26,8 @@ struct adapter {
 
     /* The rest is optional. */
     struct foreign_cache cache;
+    /* Not counted as cached, since the framework once kept it, but now worth asking for again. */
+    uint64_t (*doubtful_bytes)(void);
     /* Whether to answer an allocation with out-of-memory. */
     bool (*refuses)(uint64_t size);
     /* Sets `last_use` with FREE_HANDED_OVER. */
@@ -42,5 +44,6 @@ void adapters_describe(char *buffer, size_t capacity);
 /* The attached adapters' caches as one. */
 extern const struct foreign_cache FRAMEWORK_CACHES;
 
+uint64_t adapters_doubtful_bytes(void);
 bool adapters_refuse(uint64_t size);
 enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use);

@@ -42,10 +42,20 @@ static void take(struct ladder_step step, uint64_t cached_bytes[RUNG_COUNT], con
         units_size(ladder_total(cached_bytes)).text);
 }
 
+/* Comes before the ladder, which would evict the own cache for the sake of memory that the
+ * framework may well keep again. */
+static void settle_doubt(uint64_t keep_bytes, uint64_t cached_bytes[RUNG_COUNT], const char *why) {
+    uint64_t doubtful_bytes = adapters_doubtful_bytes();
+    if (doubtful_bytes == 0 || ladder_total(cached_bytes) + doubtful_bytes <= keep_bytes)
+        return;
+    cached_bytes[RUNG_FRAMEWORK] += doubtful_bytes;
+    take((struct ladder_step){RUNG_FRAMEWORK, doubtful_bytes}, cached_bytes, why);
+}
+
 bool reclaim_is_over_ceiling(void) {
     uint64_t cached_bytes[RUNG_COUNT];
     measure(cached_bytes);
-    return ladder_total(cached_bytes) > config()->cache_limit_bytes;
+    return ladder_total(cached_bytes) + adapters_doubtful_bytes() > config()->cache_limit_bytes;
 }
 
 void reclaim(uint64_t keep_bytes, enum rung deepest, const char *why) {
@@ -53,6 +63,8 @@ void reclaim(uint64_t keep_bytes, enum rung deepest, const char *why) {
     struct ladder_step step;
     uint64_t cached_bytes[RUNG_COUNT];
     measure(cached_bytes);
+    if (deepest == RUNG_FRAMEWORK)
+        settle_doubt(keep_bytes, cached_bytes, why);
     while (ladder_next(&ladder, cached_bytes, &step))
         take(step, cached_bytes, why);
 }

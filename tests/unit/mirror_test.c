@@ -23,7 +23,9 @@ static void add_segment(struct framework *framework, uint64_t base, uint64_t siz
 }
 
 #define assert_cached(framework, bytes)                                                            \
-    assert_int_equal(mirror_cached_bytes(&(framework).mirror, (framework).now_ns), bytes)
+    assert_int_equal(mirror_cached_bytes(&(framework).mirror) +                                    \
+                         mirror_doubtful_bytes(&(framework).mirror, (framework).now_ns),           \
+                     bytes)
 
 TEST(a_segment_is_cached_only_when_its_last_tensor_has_gone) {
     struct framework framework = {0};

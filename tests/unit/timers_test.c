@@ -51,6 +51,13 @@ TEST(the_ceiling_is_held_at_growth_and_at_a_pause) {
     expect(&timers, 210, OVER, TIMERS_HOLD_CEILING, NEVER);
 }
 
+TEST(an_early_look_is_not_a_pause) {
+    struct timers timers = timers_start(0);
+    expect(&timers, 0, WORKED | OVER, TIMERS_WAIT, 5);
+    expect(&timers, 1, OVER, TIMERS_WAIT, 5);
+    expect(&timers, 5, OVER, TIMERS_EMPTY_CACHES, NEVER);
+}
+
 TEST(a_busy_program_may_stay_over_for_one_unbroken_second) {
     struct timers timers = timers_start(NEVER);
     expect(&timers, 0, WORKED | OVER, TIMERS_WAIT, 100);
@@ -77,5 +84,6 @@ MAIN(cmocka_unit_test(idle_empties_once_and_then_nothing_is_due),
      cmocka_unit_test(work_puts_the_idle_trim_off),
      cmocka_unit_test(extreme_periods_neither_spin_nor_overflow),
      cmocka_unit_test(the_ceiling_is_held_at_growth_and_at_a_pause),
+     cmocka_unit_test(an_early_look_is_not_a_pause),
      cmocka_unit_test(a_busy_program_may_stay_over_for_one_unbroken_second),
      cmocka_unit_test(a_rate_admits_its_budget_and_counts_the_rest))

@@ -36,7 +36,7 @@ static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
 /* What is cached, and releasing it. */
 
 struct totals {
-    uint64_t cached_bytes, idle_segment_bytes, withheld_bytes;
+    uint64_t cached_bytes, doubtful_bytes, idle_segment_bytes, withheld_bytes;
 };
 
 static struct totals over_all_devices(void) {
@@ -44,7 +44,8 @@ static struct totals over_all_devices(void) {
     uint64_t now_ns = os_now_ns();
     pthread_mutex_lock(&mirror_lock);
     for (const struct mirror *mirror = mirrors; mirror < mirrors + mirror_count; mirror++) {
-        totals.cached_bytes += mirror_cached_bytes(mirror, now_ns);
+        totals.cached_bytes += mirror_cached_bytes(mirror);
+        totals.doubtful_bytes += mirror_doubtful_bytes(mirror, now_ns);
         totals.idle_segment_bytes += mirror->idle_bytes;
         totals.withheld_bytes += mirror->withheld_bytes;
     }
@@ -54,6 +55,10 @@ static struct totals over_all_devices(void) {
 
 static uint64_t cached_bytes(void) {
     return over_all_devices().cached_bytes;
+}
+
+static uint64_t doubtful_bytes(void) {
+    return over_all_devices().doubtful_bytes;
 }
 
 static void note_release(uint64_t stamp) {
@@ -238,5 +243,6 @@ const struct adapter PYTORCH_ADAPTER = {
     .flag = ADAPTER_PYTORCH,
     .detect = detect,
     .cache = {cached_bytes, release},
+    .doubtful_bytes = doubtful_bytes,
     .explain_free = explain_free,
 };

@@ -167,10 +167,14 @@ def deleted_graph():
 
 
 def beside_a_private_pool():
-    """A pool's idle memory cannot be released, so it must not cost the rest their cache."""
+    """A pool's idle memory cannot be released, so it must not cost the rest their cache.
+
+    Each of its segments exceeds the ceiling, so it is asked for, and withheld, on the spot. The
+    pauses are long enough for it to be asked for again.
+    """
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
-        for size in 200, 210, 220:  # PyTorch would not retry a refusal in here
+        for size in 280, 290, 300:  # PyTorch would not retry a refusal in here
             tensor(size)
     counts = []
     for _ in range(3):
@@ -178,9 +182,9 @@ def beside_a_private_pool():
             _held = [tensor(size) for size in (20, 30, 40)]
             del _held
             with torch.cuda.use_mem_pool(pool):
-                tensor(220)
+                tensor(300)
         counts.append(stat("allocations"))
-        time.sleep(0.3)
+        time.sleep(1.2)
     return {"allocations": counts}
 
 
