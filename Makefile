@@ -1,20 +1,23 @@
-# make               build/libvramgov.so
+# make               build/libvramgov.so; on a Mac, build/libvramgov.dylib
 # make demo          the growth failure, without and with vramgov
-# make test          unit, simulator and preload tests
-# make test-clients  real PyTorch and tinygrad on the simulator (a large download, once)
+# make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
+#
+# On Linux only:
+# make test-clients  real PyTorch, tinygrad and MLX (a large download, once)
+# make macos         build/macos/libvramgov.dylib, cross-built; make test-macos inspects it
 # make lint          format and static checks; make format applies the formats
 # make sim           the simulated driver and its stand-ins, for tests/sim/run
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PYTHON ?= python3
+SYSTEM ?= $(shell uname -s)
 
-.PHONY: all demo test test-clients lint format sim clean
+.PHONY: all demo test clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-LIBRARY := $(BUILD)/libvramgov.so
-all: $(LIBRARY)
+all:
 
 # Dependencies. $(call need,NAME...) is a prerequisite that fills build/deps/NAME.
 
@@ -26,68 +29,40 @@ $(DEPS)/%/ready: scripts/deps.py $(wildcard scripts/requirements/*.txt)
 	@$(PYTHON) scripts/deps.py $* $(@D)
 	@touch $@
 
+# What every platform shares.
+
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wno-missing-field-initializers
-BASE_FLAGS = -std=c11 -D_GNU_SOURCE -pthread -I. -isystem $(DEPS)/uthash \
-             -isystem $(DEPS)/cuda/include $(WARNINGS)
+COMMON_FLAGS = -std=c11 -D_GNU_SOURCE -pthread -I. -isystem $(DEPS)/uthash $(WARNINGS)
+
+POLICY_SOURCES := $(wildcard policy/*.c)
+CORE_SOURCES := $(POLICY_SOURCES) $(wildcard shim/*.c) shim/os/posix.c \
+                $(addprefix shim/adapters/,retry.c visit.c mlx/abi.c mlx/adapter.c)
+METAL_SOURCES := $(CORE_SOURCES) $(wildcard shim/metal/*.c) shim/adapters/pytorch_mps.c
+HEADERS := $(shell find policy shim -name '*.h')
+
+DYLIB_SOURCES := $(METAL_SOURCES) $(wildcard shim/os/darwin*.c)
+DYLIB_FLAGS = $(COMMON_FLAGS) -DVRAMGOV_METAL -fvisibility=hidden -dynamiclib \
+              -Wl,-install_name,@rpath/libvramgov.dylib -lobjc -framework Metal
+OLDEST_MACOS := 13.0
+
+TESTS := $(BUILD)/tests
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(TESTS)/%,$(wildcard tests/unit/*_test.c))
+PYTEST = BUILD=$(BUILD) $(call with,pytest) $(PYTHON) -m pytest -q
 
 # $(call step,WORD) starts a recipe with one short line. V=1 shows the commands too.
 Q := $(if $(V),,@)
 step = @mkdir -p $(@D); echo "  $(1) $@"
 
-$(BUILD)/obj/%.o: % | $(call need,uthash cuda)
-	$(Q)mkdir -p $(@D)
-	$(Q)$(CC) $(BASE_FLAGS) $(OBJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+ifeq ($(SYSTEM),Darwin)
+include make/darwin.mk
+else
+include make/linux.mk make/cross.mk make/lint.mk tests/sim/sim.mk tests/sim/metal.mk tests/tests.mk
+endif
 
-objects = $(1:%=$(BUILD)/obj/%.o)
--include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
-
-# The library.
-
-POLICY_SOURCES := $(wildcard policy/*.c)
-SHIM_SOURCES := $(wildcard shim/*.c shim/cuda/*.c shim/adapters/*.c shim/adapters/*/*.c) \
-                shim/os/posix.c $(wildcard shim/os/linux*)
-LIBRARY_OBJECTS := $(call objects,$(POLICY_SOURCES) $(SHIM_SOURCES))
-
-# Unwind tables let PyTorch's exceptions pass through the hooks.
-$(LIBRARY_OBJECTS): OBJECT_FLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec \
-                                    -fasynchronous-unwind-tables
-
-# -Bsymbolic: a hook's address is our own, whatever else is preloaded.
-# nodelete: programs keep pointers to the hooks, and the worker runs this code.
-$(LIBRARY): $(LIBRARY_OBJECTS)
-	$(call step,link)
-	$(Q)$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-Bsymbolic,-z,nodelete,-z,defs $^ -ldl -o $@
-
-include tests/sim/sim.mk tests/tests.mk
-
-# The demo. It links to libcuda.so.1 by name, so it runs on a real driver as well.
-
-$(BUILD)/examples/growth: examples/growth.c $(SIM_DRIVER)
-	$(call step,link)
-	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $^ -o $@
+all: $(LIBRARY)
 
 demo: $(LIBRARY) $(BUILD)/examples/growth
 	@$(PYTHON) examples/demo.py $(BUILD)
-
-# Checks.
-
-C_FILES = $(shell find policy shim examples tests -name '*.[ch]')
-RUFF = $(DEPS)/lint/packages/bin/ruff
-
-lint: $(call need,uthash cuda cmocka lint) $(SIM_PROTOTYPES)
-	@for tool in clang-format clang-tidy; do command -v $$tool >/dev/null || \
-	    { echo "make lint needs $$tool: apt-get install $$tool" >&2; exit 1; }; done
-	@echo "  clang-format"; clang-format --dry-run --Werror $(C_FILES)
-	@echo "  clang-tidy"; printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I{} \
-	    clang-tidy --quiet {} -- $(BASE_FLAGS) -I$(dir $(SIM_PROTOTYPES)) -isystem $(DEPS)/cmocka \
-	    -fno-caret-diagnostics
-	$(RUFF) format --check .
-	$(RUFF) check .
-	$(Q)$(call with,lint) $(PYTHON) -m mypy
-
-format: $(call need,lint)
-	$(Q)clang-format -i $(C_FILES)
-	$(RUFF) format .
 
 clean:
 	rm -rf build

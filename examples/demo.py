@@ -1,4 +1,4 @@
-"""`make demo`: runs examples/growth.c without and with vramgov, and charts its memory."""
+"""`make demo`: runs examples/growth without and with vramgov, and charts its memory."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SETTINGS = {"VRAMGOV_CACHE_LIMIT": "256M", "VRAMGOV_ADAPTERS": "retry"}
+PRELOAD, LIBRARY = (
+    ("DYLD_INSERT_LIBRARIES", "libvramgov.dylib")
+    if sys.platform == "darwin"
+    else ("LD_PRELOAD", "libvramgov.so")
+)
 BAR_WIDTH = 26
 REQUESTS_PER_ROW = 6
 
@@ -62,7 +67,7 @@ def main() -> None:
     else:
         print(f"\nThis runs on real hardware: {bare.card}.")
     print("With vramgov:", *(f"{name}={value}" for name, value in SETTINGS.items()), "\n")
-    governed = run(program, place | SETTINGS | {"LD_PRELOAD": str(build / "libvramgov.so")})
+    governed = run(program, place | SETTINGS | {PRELOAD: str(build / LIBRARY)})
     chart(bare, governed)
     print(f"\n{governed.log}", end="")
 

@@ -4,10 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Without this, uthash ends the process when it runs out of memory. With it, a failed HASH_ADD
- * leaves hh.tbl NULL. */
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include "policy/hash.h"
 
 enum block_state {
     BLOCK_LIVE,

@@ -2,10 +2,10 @@
 
 #include "policy/units.h"
 
-/* A framework that can only let go of everything hands its blocks to the own cache, which is why
- * that comes round again: it drops the oldest of them and keeps the rest. */
-static const enum rung ORDER[] = {RUNG_OWN_CACHE, RUNG_DRIVER_POOLS, RUNG_FRAMEWORK,
-                                  RUNG_OWN_CACHE};
+/* What a framework lets go of lands in the own cache or in a pool, which is why those come round
+ * again. The own cache drops the oldest of it and keeps the rest. */
+static const enum rung ORDER[] = {RUNG_OWN_CACHE, RUNG_DRIVER_POOLS, RUNG_FRAMEWORK, RUNG_OWN_CACHE,
+                                  RUNG_DRIVER_POOLS};
 
 uint64_t ladder_total(const uint64_t cached_bytes[RUNG_COUNT]) {
     uint64_t total = 0;

@@ -9,7 +9,7 @@
 const char *const LOG_LEVEL_NAMES[] = {"off", "error", "warn", "info", "debug", "trace", NULL};
 static const char *const LOG_FORMAT_NAMES[] = {"text", "json", NULL};
 /* In the order of the bits of enum adapter_flag. */
-static const char *const ADAPTER_NAMES[] = {"pytorch", "retry", NULL};
+static const char *const ADAPTER_NAMES[] = {"pytorch", "mlx", "retry", NULL};
 
 static bool find_word(const char *const *words, const char *span, size_t length, unsigned *index) {
     for (unsigned i = 0; words[i]; i++) {
@@ -51,6 +51,28 @@ const struct setting_type SETTING_SIZE = {
     .show = show_size,
 };
 
+static bool parse_share(const char *text, void *field) {
+    return units_parse_share(text, field);
+}
+
+static const char *doubt_share(const char *text, const void *field) {
+    const struct share *share = field;
+    if (share->bytes == 0 && share->millionths == 0)
+        return "allows nothing; write off to disable it";
+    return doubt_size(text, &share->bytes);
+}
+
+static void show_share(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", units_share(*(const struct share *)field).text);
+}
+
+const struct setting_type SETTING_SHARE = {
+    .parse = parse_share,
+    .accepted = "a size such as 512M, 1.5G or 4GiB, a percentage up to 100%, or off",
+    .doubt = doubt_share,
+    .show = show_share,
+};
+
 static bool parse_duration(const char *text, void *field) {
     return units_parse_duration(text, field);
 }
@@ -68,6 +90,59 @@ const struct setting_type SETTING_DURATION = {
     .parse = parse_duration,
     .accepted = "a duration such as 500ms, 30s, 5m, 1h30m or plain seconds, or off",
     .doubt = doubt_duration,
+    .show = show_duration,
+};
+
+/* A digit is never a switch here: 1 is a second. */
+static bool parse_lifetime(const char *text, void *field) {
+    uint64_t *ns = field;
+    bool on;
+    if (text_equals(text, "forever"))
+        *ns = NEVER;
+    else if (text_is_letter(text[0]) && units_parse_switch(text, &on))
+        *ns = on ? 180 * SECOND : 0;
+    else
+        return units_parse_duration(text, ns);
+    return true;
+}
+
+static const char *doubt_lifetime(const char *text, const void *field) {
+    (void)field;
+    return text_equals(text, "1") ? "is read as one second; write on for 3m" : NULL;
+}
+
+static void show_lifetime(const void *field, char *buffer, size_t capacity) {
+    uint64_t ns = *(const uint64_t *)field;
+    if (ns == 0 || ns == NEVER)
+        text_append(buffer, capacity, "%s", ns == 0 ? "off" : "forever");
+    else
+        show_duration(field, buffer, capacity);
+}
+
+const struct setting_type SETTING_LIFETIME = {
+    .parse = parse_lifetime,
+    .accepted = "a duration such as 30s, 5m or 1h30m, on (which is 3m), forever or off",
+    .doubt = doubt_lifetime,
+    .show = show_lifetime,
+};
+
+static bool parse_period(const char *text, void *field) {
+    uint64_t ns;
+    return units_parse_duration(text, &ns) && ns >= MILLISECOND && parse_duration(text, field);
+}
+
+static const char *doubt_period(const char *text, const void *field) {
+    (void)text;
+    uint64_t ns = *(const uint64_t *)field;
+    return ns >= SECOND && ns != NEVER
+               ? "is a second or more, and macOS unwires memory after one. Try 500ms"
+               : NULL;
+}
+
+const struct setting_type SETTING_PERIOD = {
+    .parse = parse_period,
+    .accepted = "a duration of at least 1ms, such as 500ms or 0.5s, or off",
+    .doubt = doubt_period,
     .show = show_duration,
 };
 
@@ -123,7 +198,7 @@ static void show_adapters(const void *field, char *buffer, size_t capacity) {
 
 const struct setting_type SETTING_ADAPTERS = {
     .parse = parse_adapters,
-    .accepted = "auto, off, or a comma-separated list of pytorch and retry",
+    .accepted = "auto, off, or a comma-separated list of pytorch, mlx and retry",
     .show = show_adapters,
 };
 

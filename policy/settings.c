@@ -12,8 +12,12 @@
 const struct setting SETTINGS[] = {
     {PREFIX "CACHE_LIMIT", "2G", &SETTING_SIZE, FIELD(cache_limit_bytes), true},
     {PREFIX "IDLE_TRIM", "5s", &SETTING_DURATION, FIELD(idle_trim_ns), true},
-    {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse), true},
+    {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse), true, FEATURE_REUSE},
     {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters), true},
+    {PREFIX "LIMIT", "off", &SETTING_SHARE, FIELD(limit), true, FEATURE_LIMIT},
+    {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns), true, FEATURE_RESIDENCY},
+    {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), true, FEATURE_RESIDENCY},
+    {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire), true, FEATURE_RESIDENCY},
     {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level), false},
     {PREFIX "LOG_FORMAT", "text", &SETTING_LOG_FORMAT, FIELD(log_format), false},
     {PREFIX "LOG_FILE", "stderr", &SETTING_LOG_PATH, FIELD(log_file), false},
@@ -21,6 +25,7 @@ const struct setting SETTINGS[] = {
     {PREFIX "STRICT", "off", &SETTING_SWITCH, FIELD(strict), false},
 };
 const size_t SETTINGS_COUNT = COUNT_OF(SETTINGS);
+_Static_assert(COUNT_OF(SETTINGS) <= 32, "settings.given has a bit for each");
 
 enum {
     PREFIX_LENGTH = sizeof PREFIX - 1,
@@ -76,6 +81,7 @@ static void apply(struct settings *settings, const struct setting *setting, stru
         reject_value(setting, value, complain);
         return;
     }
+    settings->given |= 1U << (setting - SETTINGS);
     const char *doubt = setting->type->doubt ? setting->type->doubt(text, field) : NULL;
     if (doubt) {
         char message[SETTINGS_COMPLAINT_CAPACITY] = "";
@@ -144,17 +150,62 @@ void settings_parse(struct settings *settings, char *const *environment,
     memset(settings, 0, sizeof *settings);
     for (size_t i = 0; i < SETTINGS_COUNT; i++)
         apply(settings, &SETTINGS[i], unwrapped(SETTINGS[i].fallback), complain);
+    settings->given = 0;
     for (; environment && *environment; environment++)
         read_variable(settings, *environment, complain);
 }
 
-void settings_describe(const struct settings *settings, char *buffer, size_t capacity) {
-    const char *separator = "";
-    for (size_t i = 0; i < SETTINGS_COUNT; i++) {
-        if (!SETTINGS[i].announced)
+bool settings_was_given(const struct settings *settings, const char *variable) {
+    const struct setting *setting = setting_named((struct span){variable, strlen(variable)});
+    return setting && settings->given >> (setting - SETTINGS) & 1;
+}
+
+static void show(const struct settings *settings, const struct setting *setting, char *buffer,
+                 size_t capacity) {
+    setting->type->show((const char *)settings + setting->offset, buffer, capacity);
+}
+
+static const char *why_in_vain(const struct settings *settings, const struct setting *setting,
+                               unsigned features) {
+    unsigned missing = setting->needs & ~features;
+    if (missing == FEATURE_REUSE)
+        return "vramgov keeps blocks of its own only on CUDA";
+    if (missing == FEATURE_LIMIT)
+        return "vramgov holds a hard limit only on Metal";
+    if (missing == FEATURE_RESIDENCY)
+        return "only Metal unwires the memory of an idle program";
+    if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)
+        return PREFIX "KEEP_ALIVE is off";
+    if (setting->offset == FIELD(keep_alive_ns) && settings->heartbeat_ns == NEVER)
+        return PREFIX "HEARTBEAT is off";
+    if (setting->offset == FIELD(keep_alive_ns) && settings->keep_alive_ns < settings->heartbeat_ns)
+        return "it ends before the first " PREFIX "HEARTBEAT";
+    return NULL;
+}
+
+void settings_check(const struct settings *settings, unsigned features,
+                    settings_complaint_fn *complain) {
+    for (const struct setting *setting = SETTINGS; setting < SETTINGS + SETTINGS_COUNT; setting++) {
+        const char *why = why_in_vain(settings, setting, features);
+        if (!why || !settings_was_given(settings, setting->variable))
             continue;
-        text_append(buffer, capacity, "%s%s=", separator, SETTINGS[i].variable + PREFIX_LENGTH);
-        SETTINGS[i].type->show((const char *)settings + SETTINGS[i].offset, buffer, capacity);
+        char value[LONGEST_QUOTATION] = "", message[SETTINGS_COMPLAINT_CAPACITY] = "";
+        show(settings, setting, value, sizeof value);
+        text_append(message, sizeof message, "%s=%s has no effect here: %s", setting->variable,
+                    value, why);
+        if (!text_equals(value, "off"))
+            complain(LOG_WARN, message);
+    }
+}
+
+void settings_describe(const struct settings *settings, unsigned features, char *buffer,
+                       size_t capacity) {
+    const char *separator = "";
+    for (const struct setting *setting = SETTINGS; setting < SETTINGS + SETTINGS_COUNT; setting++) {
+        if (!setting->announced || setting->needs & ~features)
+            continue;
+        text_append(buffer, capacity, "%s%s=", separator, setting->variable + PREFIX_LENGTH);
+        show(settings, setting, buffer, capacity);
         separator = " ";
     }
 }

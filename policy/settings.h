@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "policy/units.h"
+
 enum log_level {
     LOG_OFF,
     LOG_ERROR,
@@ -21,9 +23,17 @@ enum log_format {
 
 enum adapter_flag {
     ADAPTER_PYTORCH = 1 << 0,
-    ADAPTER_RETRY = 1 << 1,
+    ADAPTER_MLX = 1 << 1,
+    ADAPTER_RETRY = 1 << 2,
     /* `retry` is a promise about the program, which only the operator can make. */
-    ADAPTERS_AUTO = ADAPTER_PYTORCH,
+    ADAPTERS_AUTO = ADAPTER_PYTORCH | ADAPTER_MLX,
+};
+
+/* What only some back ends can do. */
+enum feature {
+    FEATURE_REUSE = 1 << 0,
+    FEATURE_LIMIT = 1 << 1,
+    FEATURE_RESIDENCY = 1 << 2,
 };
 
 enum {
@@ -36,12 +46,17 @@ struct settings {
     uint64_t cache_limit_bytes; /* or UNLIMITED */
     uint64_t idle_trim_ns;      /* or NEVER */
     bool reuse;
-    unsigned adapters;                     /* enum adapter_flag */
+    unsigned adapters; /* enum adapter_flag */
+    struct share limit;
+    uint64_t keep_alive_ns;                /* 0 is off, and NEVER is for ever */
+    uint64_t heartbeat_ns;                 /* or NEVER */
+    struct share wire;                     /* UNLIMITED is off */
     unsigned log_level;                    /* enum log_level */
     unsigned log_format;                   /* enum log_format */
     char log_file[SETTINGS_PATH_CAPACITY]; /* empty for stderr */
     char name[SETTINGS_NAME_CAPACITY];     /* empty for the program's name */
     bool strict;
+    uint32_t given; /* a bit for each row of SETTINGS that the environment has set */
 };
 
 struct setting {
@@ -50,6 +65,7 @@ struct setting {
     const struct setting_type *type;
     size_t offset;
     bool announced; /* in the start-up line */
+    unsigned needs; /* an enum feature, or 0 */
 };
 
 extern const struct setting SETTINGS[];
@@ -64,5 +80,14 @@ typedef void settings_complaint_fn(enum log_level level, const char *message);
 void settings_parse(struct settings *settings, char *const *environment,
                     settings_complaint_fn *complain);
 
+bool settings_was_given(const struct settings *settings, const char *variable);
+
+/* These two take the features of a back end. */
+
+/* Warns of each setting that was asked for and can have no effect. */
+void settings_check(const struct settings *settings, unsigned features,
+                    settings_complaint_fn *complain);
+
 /* Appends "CACHE_LIMIT=2GiB IDLE_TRIM=5s ..." to a terminated buffer. */
-void settings_describe(const struct settings *settings, char *buffer, size_t capacity);
+void settings_describe(const struct settings *settings, unsigned features, char *buffer,
+                       size_t capacity);

@@ -17,10 +17,6 @@ static uint64_t tick_ns(const struct timers *timers) {
     return tick < LONGEST_TICK_NS ? tick : LONGEST_TICK_NS;
 }
 
-static uint64_t later(uint64_t now_ns, uint64_t delay_ns) {
-    return delay_ns > NEVER - now_ns ? NEVER : now_ns + delay_ns;
-}
-
 static enum timers_action choose(struct timers *timers, struct timers_look look) {
     /* The worker can be woken early, and then finds no new work although there was no pause. */
     bool paused = look.now_ns >= timers->pause_at_ns;
@@ -41,7 +37,7 @@ struct timers timers_start(uint64_t idle_trim_ns) {
 struct timers_decision timers_decide(struct timers *timers, struct timers_look look) {
     if (look.worked) {
         timers->pause_at_ns = look.now_ns + tick_ns(timers);
-        timers->idle_at_ns = later(look.now_ns, timers->idle_trim_ns);
+        timers->idle_at_ns = units_later(look.now_ns, timers->idle_trim_ns);
     }
     if (timers->over_since_ns == NEVER)
         timers->over_since_ns = look.now_ns;

@@ -5,6 +5,9 @@
 
 #include "policy/text.h"
 
+#define MILLION UINT64_C(1000000)
+#define PERCENT (MILLION / 100)
+
 struct unit {
     const char *name;
     uint64_t scale;
@@ -80,6 +83,17 @@ static uint64_t time_scale(const char *unit, size_t length) {
     return 0;
 }
 
+uint64_t units_share_of(struct share share, uint64_t whole_bytes) {
+    if (share.millionths == 0)
+        return share.bytes;
+    return whole_bytes / MILLION * share.millionths +
+           whole_bytes % MILLION * share.millionths / MILLION;
+}
+
+uint64_t units_later(uint64_t now_ns, uint64_t delay_ns) {
+    return delay_ns > NEVER - now_ns ? NEVER : now_ns + delay_ns;
+}
+
 bool units_parse_size(const char *text, uint64_t *bytes) {
     if (text_equals(text, "off")) {
         *bytes = UNLIMITED;
@@ -95,6 +109,18 @@ bool units_parse_size(const char *text, uint64_t *bytes) {
         return false;
     *bytes = total;
     return true;
+}
+
+bool units_parse_share(const char *text, struct share *share) {
+    struct share parsed = {0};
+    struct term term;
+    bool valid = units_parse_size(text, &parsed.bytes) ||
+                 (take_term(&text, &term) && term.unit_length == 0 && text_equals(text, "%") &&
+                  add_term(&term, PERCENT, &parsed.millionths) && parsed.millionths > 0 &&
+                  parsed.millionths <= MILLION);
+    if (valid)
+        *share = parsed;
+    return valid;
 }
 
 bool units_parse_duration(const char *text, uint64_t *ns) {
@@ -146,6 +172,18 @@ struct units_text units_size(uint64_t bytes) {
         return out;
     }
     text_append(out.text, sizeof out.text, "%" PRIu64 "B", bytes);
+    return out;
+}
+
+struct units_text units_share(struct share share) {
+    if (share.millionths == 0)
+        return units_size(share.bytes);
+    struct units_text out = {""};
+    text_append(out.text, sizeof out.text, "%" PRIu64, share.millionths / PERCENT);
+    uint64_t rest = share.millionths % PERCENT;
+    for (const char *point = "."; rest > 0; rest = rest * 10 % PERCENT, point = "")
+        text_append(out.text, sizeof out.text, "%s%" PRIu64, point, rest * 10 / PERCENT);
+    text_append(out.text, sizeof out.text, "%%");
     return out;
 }
 

@@ -19,8 +19,20 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* A size, or a part of some whole that is known only later. */
+struct share {
+    uint64_t bytes;      /* or UNLIMITED */
+    uint64_t millionths; /* holds instead, unless 0 */
+};
+
+uint64_t units_share_of(struct share share, uint64_t whole_bytes);
+
+/* Stops at NEVER. */
+uint64_t units_later(uint64_t now_ns, uint64_t delay_ns);
+
 /* Each parser takes the whole text or returns false and leaves the result alone. */
 bool units_parse_size(const char *text, uint64_t *bytes);
+bool units_parse_share(const char *text, struct share *share);
 bool units_parse_duration(const char *text, uint64_t *ns);
 bool units_parse_switch(const char *text, bool *on);
 
@@ -30,4 +42,5 @@ struct units_text {
 };
 
 struct units_text units_size(uint64_t bytes);
+struct units_text units_share(struct share share);
 struct units_text units_duration(uint64_t ns);

@@ -4,6 +4,7 @@
 
 What the machine already has is used as it is. The rest is unpacked, without root, into
 $XDG_CACHE_HOME/vramgov (by default ~/.cache/vramgov), from the distribution's mirror or from PyPI.
+On a Mac, C libraries come from Homebrew.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vram
 REQUIREMENTS = Path(__file__).resolve().parent / "requirements"
 SYSTEM_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
 OLDEST_CUDA_HEADERS = 13000
+ON_A_MAC = sys.platform == "darwin"
 
 Links = dict[str, Path]
 
@@ -93,24 +95,52 @@ def python_packages(name: str) -> Path:
 
     def fill(folder: Path) -> None:
         options = ["--quiet", "--no-cache-dir", "--no-warn-conflicts"]
+        # A requirements file cannot itself ask for another platform's wheels.
+        options += " ".join(re.findall(r"^# pip: (.*)", listing.read_text(), re.M)).split()
         pip("install", *options, "--target", folder, "--requirement", listing)
 
     return cached(f"{name}-{key[:12]}", ", ".join(pins), fill)
 
 
+def homebrew(formula: str) -> Path:
+    if not shutil.which("brew"):
+        sys.exit(
+            f"deps: {formula} is needed, and on a Mac it comes from Homebrew, which is missing"
+        )
+    prefix = Path(subprocess.check_output(["brew", "--prefix", formula], text=True).strip())
+    if not prefix.exists():
+        print(f"deps: installing {formula} with Homebrew", file=sys.stderr)
+        run("brew", "install", formula)
+    return prefix
+
+
 def uthash() -> Links:
-    include = Path("/usr/include")
+    include = homebrew("uthash") / "include" if ON_A_MAC else Path("/usr/include")
     if not (include / "uthash.h").exists():
         include = debian_packages("uthash-dev") / "usr/include"
     return {name: include / name for name in ("uthash.h", "utlist.h")}
 
 
 def cmocka() -> Links:
+    if ON_A_MAC:
+        keg = homebrew("cmocka")
+        return {path.name: path for path in [*keg.glob("include/*.h"), *keg.glob("lib/*.dylib")]}
     prefix = Path("/usr")
     if not (prefix / "include/cmocka.h").exists():
         prefix = debian_packages("libcmocka-dev", "libcmocka0") / "usr"
     libraries = [*prefix.glob("lib*/libcmocka.so.0"), *prefix.glob("lib/*/libcmocka.so.0")]
     return {"cmocka.h": prefix / "include/cmocka.h", "libcmocka.so.0": libraries[0]}
+
+
+def objc() -> Links:
+    """GCC's Objective-C runtime, whose package is named after the compiler's version."""
+    headers = "usr/lib/gcc/*/*/include/objc"
+    root = Path("/")
+    if not any(root.glob(headers)):
+        version = subprocess.check_output(["gcc", "-dumpversion"], text=True).strip()
+        root = debian_packages(f"libobjc-{version}-dev", "libobjc4")
+    libraries = [*root.glob("usr/lib/*/libobjc.so.4"), *root.glob("usr/lib*/libobjc.so.4")]
+    return {"objc": max(root.glob(headers)), "libobjc.so.4": libraries[0]}
 
 
 def is_recent_toolkit(root: Path) -> bool:
@@ -135,7 +165,7 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    finders = {"uthash": uthash, "cmocka": cmocka, "cuda": cuda, "cuda12": cuda12}
+    finders = {"uthash": uthash, "cmocka": cmocka, "objc": objc, "cuda": cuda, "cuda12": cuda12}
     links = finders[name]() if name in finders else {"packages": python_packages(name)}
     folder.mkdir(parents=True, exist_ok=True)
     for link, target in links.items():

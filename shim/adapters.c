@@ -6,19 +6,29 @@
 #include "shim/log.h"
 
 /* Those that know their framework come before those that guess. */
-static const struct adapter *const ADAPTERS[] = {&PYTORCH_ADAPTER, &RETRY_ADAPTER};
+static const struct adapter *const ADAPTERS[] = {
+#ifdef VRAMGOV_METAL
+    &PYTORCH_MPS_ADAPTER,
+#else
+    &PYTORCH_ADAPTER,
+#endif
+    &MLX_ADAPTER,
+    &RETRY_ADAPTER,
+};
 
 /* Sets of enum adapter_flag. */
 static _Atomic unsigned attached, examined;
 
-#define FOR_EACH_ATTACHED(adapter)                                                                 \
+#define FOR_EACH_IN(set, adapter)                                                                  \
     for (size_t i = 0; i < COUNT_OF(ADAPTERS); i++)                                                \
-        if (((adapter) = ADAPTERS[i])->flag & attached)
+        if (((adapter) = ADAPTERS[i])->flag & (set))
+#define FOR_EACH_ATTACHED(adapter) FOR_EACH_IN(attached, adapter)
 
-static void detect(const struct adapter *adapter) {
-    if (atomic_fetch_or(&examined, adapter->flag) & adapter->flag)
-        return;
-    enum detection found = adapter->detect();
+static bool begin_examining(const struct adapter *adapter) {
+    return !(atomic_fetch_or(&examined, adapter->flag) & adapter->flag);
+}
+
+static void conclude(const struct adapter *adapter, enum detection found) {
     if (found == FRAMEWORK_ABSENT)
         atomic_fetch_and(&examined, ~(unsigned)adapter->flag);
     if (found == FRAMEWORK_ATTACHED) {
@@ -28,9 +38,23 @@ static void detect(const struct adapter *adapter) {
 }
 
 void adapters_detect(void) {
-    for (size_t i = 0; i < COUNT_OF(ADAPTERS); i++)
-        if (config()->adapters & ADAPTERS[i]->flag)
-            detect(ADAPTERS[i]);
+    const struct adapter *adapter;
+    FOR_EACH_IN(config()->adapters, adapter) {
+        if (adapter->detect && begin_examining(adapter))
+            conclude(adapter, adapter->detect());
+    }
+}
+
+void adapters_recognise(struct client client) {
+    const struct adapter *adapter;
+    FOR_EACH_IN(config()->adapters, adapter) {
+        if (adapter->recognise && begin_examining(adapter))
+            conclude(adapter, adapter->recognise(client));
+    }
+}
+
+bool adapters_know_program(void) {
+    return examined != 0;
 }
 
 void adapters_describe(char *buffer, size_t capacity) {
@@ -56,8 +80,15 @@ static uint64_t cached_bytes(void) {
 static void release(uint64_t bytes) {
     const struct adapter *adapter;
     FOR_EACH_ATTACHED(adapter) {
-        if (adapter->cache.release)
-            adapter->cache.release(bytes);
+        if (!adapter->cache.release)
+            continue;
+        uint64_t before = adapter->cache.cached_bytes();
+        adapter->cache.release(bytes);
+        uint64_t after = adapter->cache.cached_bytes();
+        uint64_t released = bytes != UNLIMITED && after < before ? before - after : 0;
+        if (released >= bytes)
+            return;
+        bytes -= released;
     }
 }
 
@@ -91,4 +122,23 @@ enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use) {
             return reason;
     }
     return FREE_BY_PROGRAM;
+}
+
+void adapters_at_call(struct gpu_call call) {
+    const struct adapter *adapter;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->at_call)
+            adapter->at_call(call);
+    }
+}
+
+bool adapters_wire(uint64_t bytes) {
+    const struct adapter *adapter;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->wire) {
+            adapter->wire(bytes);
+            return true;
+        }
+    }
+    return false;
 }

@@ -19,10 +19,27 @@ enum free_reason {
     FREE_MEANT_FOR_GOOD /* the framework is releasing its cache because memory is wanted back */
 };
 
+/* Code that is about to use a device. */
+struct client {
+    const void *code;
+    uint64_t working_set_bytes; /* as the device reports it; 0 if there is none */
+};
+
+/* A call that the program is making now. */
+struct gpu_call {
+    const void *caller;
+    bool allocates;
+    uint64_t shortfall_bytes; /* it will be refused unless this much is released */
+};
+
 struct adapter {
     const char *name;
     enum adapter_flag flag;
+
+    /* One of these: look among the loaded libraries, or at one client's. The client may be in the
+     * middle of starting up, so it must not be called. */
     enum detection (*detect)(void);
+    enum detection (*recognise)(struct client client);
 
     /* The rest is optional. */
     struct foreign_cache cache;
@@ -32,11 +49,19 @@ struct adapter {
     bool (*refuses)(uint64_t size);
     /* Sets `last_use` with FREE_HANDED_OVER. */
     enum free_reason (*explain_free)(uint64_t address, uint64_t *last_use);
+    /* Called inside the gate, for every caller: the adapter picks out those where it is safe. */
+    void (*at_call)(struct gpu_call call);
+    /* Has the framework keep this much in residency sets. For the worker, inside the gate. */
+    void (*wire)(uint64_t bytes);
 };
 
-extern const struct adapter PYTORCH_ADAPTER, RETRY_ADAPTER;
+extern const struct adapter PYTORCH_ADAPTER, PYTORCH_MPS_ADAPTER, MLX_ADAPTER, RETRY_ADAPTER;
 
 void adapters_detect(void);
+void adapters_recognise(struct client client);
+
+/* Whether an adapter has attached, or has said why not. */
+bool adapters_know_program(void);
 
 /* Appends the names of the attached adapters, or "none". */
 void adapters_describe(char *buffer, size_t capacity);
@@ -47,3 +72,7 @@ extern const struct foreign_cache FRAMEWORK_CACHES;
 uint64_t adapters_doubtful_bytes(void);
 bool adapters_refuse(uint64_t size);
 enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use);
+void adapters_at_call(struct gpu_call call);
+
+/* False if no adapter can. */
+bool adapters_wire(uint64_t bytes);

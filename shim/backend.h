@@ -1,10 +1,10 @@
 /* What the core needs from a back end. A back end's hooks call shim/governor.h in return.
  *
- * The core calls these only from inside the gate, and holds no lock that a hook could want. */
+ * The core holds no lock that a hook could want when it calls these. Except for residency, it
+ * calls them only from inside the gate. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "policy/settings.h"
 
 /* Cached memory that someone else holds, and a way to get it back. */
 struct foreign_cache {
@@ -13,22 +13,47 @@ struct foreign_cache {
     void (*release)(uint64_t bytes);
 };
 
+enum resident {
+    RESIDENT_NOTHING,
+    RESIDENT_SOMETHING,
+    RESIDENT_CHANGING, /* some of it was passed over, because the program is changing it */
+};
+
+struct residency {
+    /* What the program has made resident. `renew` requests its residency again. */
+    enum resident (*survey)(bool renew);
+    bool (*is_under_pressure)(void);
+    /* As the program sees it, and so the most that it may wire. */
+    uint64_t (*working_set_bytes)(void);
+};
+
 struct backend {
     const char *name;
+    unsigned features; /* enum feature */
+    /* Stands for a framework that has used no GPU, and gives way to a back end that does. */
+    bool provisional;
+
+    /* The rest is optional. */
 
     /* What a block of this size costs the device. */
     uint64_t (*footprint)(uint64_t size);
-    /* Waits until no queued work of `owner` can still use a freed block. */
-    bool (*wait_for_work)(void *owner);
-    /* Gives a block back to the driver. */
-    bool (*release)(void *owner, uint64_t address);
 
     /* Makes the worker thread fit to call into a framework. False if that cannot be done now. */
     bool (*bind_thread)(void);
     void (*unbind_thread)(void);
 
+    struct foreign_cache pools;
+
+    /* With FEATURE_REUSE. */
+
+    /* Waits until no queued work of `owner` can still use a freed block. */
+    bool (*wait_for_work)(void *owner);
+    /* Gives a block back to the driver. */
+    bool (*release)(void *owner, uint64_t address);
     /* Why the libraries now loaded make reuse unsafe, or NULL. */
     const char *(*reuse_hazard)(void);
 
-    struct foreign_cache pools;
+    /* With FEATURE_RESIDENCY. */
+
+    struct residency residency;
 };

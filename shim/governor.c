@@ -39,13 +39,31 @@ static bool empty_if_open(enum rung deepest, const char *why) {
 }
 
 static bool reuse_is_on(void) {
-    return config()->reuse && !reuse_stopped;
+    return lifecycle_backend()->features & FEATURE_REUSE && config()->reuse && !reuse_stopped;
 }
 
 void governor_note_work(const struct backend *backend) {
-    if (lifecycle_phase() == PHASE_WAITING)
+    enum phase phase = lifecycle_phase();
+    if (phase == PHASE_WAITING || (phase == PHASE_GOVERNING && lifecycle_backend() != backend))
         lifecycle_start(backend);
     worker_note_work();
+}
+
+void governor_note_submission(void) {
+    if (governor_is_active())
+        worker_note_submission();
+}
+
+void governor_note_client(struct client client) {
+    if (governor_is_active())
+        adapters_recognise(client);
+}
+
+void governor_note_call(struct gpu_call call) {
+    if (gate_is_inside() || !enter())
+        return;
+    adapters_at_call(call);
+    gate_leave();
 }
 
 /* Only a newly loaded library can bring a framework or a hazard. */
@@ -96,8 +114,9 @@ void governor_allocated(void *owner, uint64_t size, uint64_t address) {
     if (!governor_is_active())
         return;
     tally.driver_allocations++;
-    books_add((struct block_facts){owner, address, size, lifecycle_backend()->footprint(size),
-                                   .requested = size});
+    const struct backend *backend = lifecycle_backend();
+    uint64_t footprint = backend->footprint ? backend->footprint(size) : size;
+    books_add((struct block_facts){owner, address, size, footprint, .requested = size});
     LOG(LOG_TRACE, "allocate", "allocated %s at %#" PRIx64, units_size(size).text, address);
     governor_note_growth();
 }
@@ -226,6 +245,13 @@ void governor_hold_ceiling(enum rung deepest) {
     if (!enter())
         return;
     reclaim_to_ceiling(deepest);
+    gate_leave();
+}
+
+void governor_make_room(uint64_t bytes) {
+    if (!enter())
+        return;
+    reclaim_bytes(bytes, RUNG_FRAMEWORK, "at the limit");
     gate_leave();
 }
 

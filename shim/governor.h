@@ -3,6 +3,7 @@
 #pragma once
 
 #include "policy/ladder.h"
+#include "shim/adapters.h"
 #include "shim/backend.h"
 #include "shim/books.h"
 #include "shim/gate.h"
@@ -11,6 +12,13 @@ bool governor_is_active(void);
 
 /* A GPU call has succeeded. The first one starts vramgov. */
 void governor_note_work(const struct backend *backend);
+
+/* The program has sent work to the GPU, which restarts the keep-alive. */
+void governor_note_submission(void);
+
+/* These let an adapter know its framework by the code that calls, and act where that is safe. */
+void governor_note_client(struct client client);
+void governor_note_call(struct gpu_call call);
 
 /* The driver has handed out memory, by any route. */
 void governor_note_growth(void);
@@ -58,8 +66,9 @@ struct relief governor_begin_relief(void);
 bool governor_relieve(struct relief *relief);
 void governor_end_relief(struct relief relief);
 
-/* Trims on this thread. Only an adapter knows when its framework's rung is safe. */
+/* These trim on this thread. Only an adapter knows when its framework's rung is safe. */
 void governor_hold_ceiling(enum rung deepest);
+void governor_make_room(uint64_t bytes);
 
 /* Whether the program may now be asking the driver for memory that it would have had cached. */
 bool governor_has_drained_framework(void);

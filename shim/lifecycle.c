@@ -43,12 +43,16 @@ static void stop_in_child(void) {
     log_silence();
 }
 
+static void announce(const struct backend *backend) {
+    char settings[256] = "";
+    settings_describe(config(), backend->features, settings, sizeof settings);
+    LOG(LOG_INFO, "start", "governing %s memory: %s", backend->name, settings);
+}
+
 static void start(void) {
     config_report(report);
-    char settings[256] = "";
-    settings_describe(config(), settings, sizeof settings);
-    LOG(LOG_INFO, "start", "governing %s memory: %s", lifecycle_backend()->name, settings);
-
+    settings_check(config(), lifecycle_backend()->features, report);
+    announce(lifecycle_backend());
     if (pthread_atfork(NULL, NULL, stop_in_child) != 0 || atexit(lifecycle_stop) != 0) {
         LOG(LOG_ERROR, "start", "no memory for fork and exit handlers; passing all calls through");
         phase = PHASE_STOPPED;
@@ -63,9 +67,12 @@ enum phase lifecycle_phase(void) {
 
 void lifecycle_start(const struct backend *backend) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const struct backend *none = NULL;
-    atomic_compare_exchange_strong(&started_by, &none, backend);
+    const struct backend *first = NULL;
+    atomic_compare_exchange_strong(&started_by, &first, backend);
     pthread_once(&once, start);
+    if (first && first->provisional && !backend->provisional &&
+        atomic_compare_exchange_strong(&started_by, &first, backend))
+        announce(backend);
 }
 
 const struct backend *lifecycle_backend(void) {

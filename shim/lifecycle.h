@@ -1,4 +1,4 @@
-/* Load, start, fork and exit. Until the first successful GPU call, vramgov does nothing. */
+/* Load, start, fork and exit. Until the program uses a GPU or MLX, vramgov does nothing. */
 #pragma once
 
 #include "shim/backend.h"
@@ -11,7 +11,7 @@ enum phase {
 
 enum phase lifecycle_phase(void);
 
-/* Only the first call counts. */
+/* The first back end governs, unless it is provisional. */
 void lifecycle_start(const struct backend *backend);
 
 /* Valid once started. */

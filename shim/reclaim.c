@@ -17,8 +17,10 @@ static const struct foreign_cache *foreign_cache_at(enum rung rung) {
 static void measure(uint64_t cached_bytes[RUNG_COUNT]) {
     /* Slack cannot be released, but it is memory that only reuse is holding. */
     cached_bytes[RUNG_OWN_CACHE] = books_cached_bytes() + books_slack_bytes();
-    for (enum rung rung = RUNG_OWN_CACHE + 1; rung < RUNG_COUNT; rung++)
-        cached_bytes[rung] = foreign_cache_at(rung)->cached_bytes();
+    for (enum rung rung = RUNG_OWN_CACHE + 1; rung < RUNG_COUNT; rung++) {
+        const struct foreign_cache *cache = foreign_cache_at(rung);
+        cached_bytes[rung] = cache->cached_bytes ? cache->cached_bytes() : 0;
+    }
 }
 
 /* Carries out one step and measures again. */
@@ -26,7 +28,7 @@ static void take(struct ladder_step step, uint64_t cached_bytes[RUNG_COUNT], con
     uint64_t before = cached_bytes[step.rung];
     if (step.rung == RUNG_OWN_CACHE)
         books_evict(step.bytes);
-    else
+    else if (foreign_cache_at(step.rung)->release)
         foreign_cache_at(step.rung)->release(step.bytes);
     if (step.rung == RUNG_FRAMEWORK)
         books_evict(0); /* what it handed over and is not to be kept */
@@ -71,4 +73,11 @@ void reclaim(uint64_t keep_bytes, enum rung deepest, const char *why) {
 
 void reclaim_to_ceiling(enum rung deepest) {
     reclaim(config()->cache_limit_bytes, deepest, "over the ceiling");
+}
+
+void reclaim_bytes(uint64_t bytes, enum rung deepest, const char *why) {
+    uint64_t cached_bytes[RUNG_COUNT];
+    measure(cached_bytes);
+    uint64_t total = ladder_total(cached_bytes);
+    reclaim(total > bytes ? total - bytes : 0, deepest, why);
 }

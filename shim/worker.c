@@ -5,12 +5,13 @@
 #include "policy/timers.h"
 #include "shim/config.h"
 #include "shim/gate.h"
+#include "shim/keep_alive.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
 #include "shim/reclaim.h"
 
-static atomic_bool started, worked, grew;
+static atomic_bool started, worked, grew, submitted;
 /* Set while the worker will look again within a tick, so that hooks need not wake it. */
 static atomic_bool ticking;
 static struct os_bell bell;
@@ -18,18 +19,18 @@ static _Thread_local bool is_worker;
 
 static void act(enum timers_action action) {
     const struct backend *backend = lifecycle_backend();
-    bool bound = backend->bind_thread();
+    bool bound = !backend->bind_thread || backend->bind_thread();
     enum rung deepest = bound ? RUNG_FRAMEWORK : RUNG_DRIVER_POOLS;
     if (action == TIMERS_EMPTY_CACHES)
         reclaim(0, deepest, "idle");
     else
         reclaim_to_ceiling(deepest);
-    if (bound)
+    if (bound && backend->unbind_thread)
         backend->unbind_thread();
 }
 
 /* What falls due behind a closed gate is skipped: reopening counts as work and restarts timers. */
-static uint64_t look(struct timers *timers) {
+static uint64_t tend_caches(struct timers *timers) {
     bool inside = gate_enter();
     ticking = false; /* before `worked` is read, so that later work rings the bell */
     struct timers_look seen = {
@@ -52,8 +53,12 @@ static void *run(void *unused) {
     is_worker = true;
     os_name_this_thread("vramgov");
     struct timers timers = timers_start(config()->idle_trim_ns);
-    while (lifecycle_phase() == PHASE_GOVERNING)
-        os_bell_wait(&bell, look(&timers));
+    while (lifecycle_phase() == PHASE_GOVERNING) {
+        uint64_t look_ns = tend_caches(&timers);
+        /* After `worked` was read: a submission that is missed here is work at the next look. */
+        uint64_t beat_ns = keep_alive_tend(atomic_exchange(&submitted, false));
+        os_bell_wait(&bell, look_ns < beat_ns ? look_ns : beat_ns);
+    }
     return unused;
 }
 
@@ -63,8 +68,7 @@ void worker_start(void) {
     worked = true;
     int error = os_start_thread(run);
     if (error != 0)
-        LOG(LOG_WARN, "fault",
-            "cannot start a thread (%s): nothing is trimmed at a pause or when idle",
+        LOG(LOG_WARN, "fault", "cannot start a thread (%s): there is no idle trim and no heartbeat",
             strerror(error));
 }
 
@@ -73,8 +77,16 @@ void worker_note_work(void) {
     if (worked || is_worker)
         return;
     worked = true;
-    if (!ticking)
+    if (!ticking && lifecycle_phase() == PHASE_GOVERNING)
         os_bell_ring(&bell);
+}
+
+void worker_note_submission(void) {
+    if (keep_alive_is_wanted()) {
+        submitted = true;
+        worker_start();
+    }
+    worker_note_work();
 }
 
 void worker_note_growth(void) {

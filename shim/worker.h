@@ -1,4 +1,4 @@
-/* The one thread. It trims when the timers say so, and makes no wake-ups once nothing is due. */
+/* The one thread. It trims and beats when that is due, and makes no wake-ups once nothing is. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,6 +8,9 @@ void worker_start(void);
 
 /* The program has used the GPU. While it keeps doing so, this is one load. */
 void worker_note_work(void);
+
+/* As above, for work that restarts the keep-alive. */
+void worker_note_submission(void);
 
 /* A cache has just grown; have the ceiling checked now. */
 void worker_note_growth(void);

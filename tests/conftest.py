@@ -1,5 +1,6 @@
 """A preload and its settings are fixed when a process starts. So a test that is marked `bare`,
-`governed` or `bare_and_governed` runs in a child pytest, whose variables the marker gives."""
+`governed` or `bare_and_governed` runs in a child pytest, whose variables the marker gives.
+`library` in the marker chooses another build of vramgov."""
 
 import os
 import sys
@@ -35,8 +36,9 @@ def pytest_pyfunc_call(pyfuncitem):
     marker = marker_of(pyfuncitem)
     if marker is None or IN_CHILD in os.environ:
         return None
-    preload = LIBRARY if pyfuncitem.funcargs["is_governed"] else None
     variables = {IN_CHILD: 1, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, **marker.kwargs}
+    library = variables.pop("library", LIBRARY)
+    preload = library if pyfuncitem.funcargs["is_governed"] else None
     command = sys.executable, "-m", "pytest", "-q", "--tb=short", pyfuncitem.nodeid
     assert "1 passed" in launch(*command, cwd=ROOT, preload=preload, **variables).stdout
     return True
@@ -47,5 +49,7 @@ def pytest_terminal_summary(terminalreporter):
     reports = [*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")]
     lines = [text for each in reports for name, text in each.user_properties if name == "figures"]
     if lines:
-        terminalreporter.section("MiB and driver allocations, from the simulator's books")
+        terminalreporter.section(
+            "MiB and driver allocations, from the simulator's books or the kernel's"
+        )
         terminalreporter.line("\n".join(lines))

@@ -1,9 +1,8 @@
 # The test programs, and the targets that run the tests.
 
-TESTS := $(BUILD)/tests
+.PHONY: test-clients test-macos
 PROGRAMS := tests/preload/programs
 PROGRAM_HEADERS := $(wildcard $(PROGRAMS)/*.h) tests/sim/cudasim.h
-PYTEST = BUILD=$(BUILD) $(call with,pytest) $(PYTHON) -m pytest -q
 
 define link_program
 	$(call step,link)
@@ -57,11 +56,16 @@ ifneq ($(shell command -v $(AARCH64_CC)),)
 endif
 
 test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest) \
-      $(patsubst tests/unit/%.c,$(TESTS)/%,$(wildcard tests/unit/*_test.c)) \
+      $(UNIT_TESTS) $(METAL_PROGRAMS) $(SIM)/libmlx-cuda.so \
       $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
       $(addprefix $(TESTS)/,libcaller.so libc10_cuda.so libibverbs.so.1) \
       $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(BUILD)/examples/growth
-	@$(PYTEST) tests/unit tests/sim tests/preload $(ARGS)
+	@$(PYTEST) tests/unit tests/sim tests/preload tests/metal $(ARGS)
 
-test-clients: $(LIBRARY) sim $(call need,pytest torch-new torch-old tinygrad)
+test-clients: $(LIBRARY) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
+              $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda)
 	@$(PYTEST) tests/clients $(ARGS)
+
+test-macos: macos $(call need,pytest mach-o mac-wheels mac-mlx-old)
+	@BUILD=$(BUILD) $(call with,pytest):$(abspath $(DEPS)/mach-o/packages) $(PYTHON) -m pytest -q \
+	    tests/macos $(ARGS)

@@ -44,6 +44,7 @@ static const char *reuse_hazard(void) {
 
 const struct backend CUDA_BACKEND = {
     .name = "CUDA",
+    .features = FEATURE_REUSE,
     .footprint = footprint,
     .wait_for_work = wait_for_work,
     .release = release,

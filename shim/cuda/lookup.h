@@ -2,7 +2,7 @@
 #pragma once
 
 #include "shim/cuda/api.h"
-#include "shim/os/os.h"
+#include "shim/os/linux.h"
 
 /* For the exported dlsym: the function that should answer. It may run before any constructor,
  * and for a name that is not the driver's it neither allocates nor logs. */

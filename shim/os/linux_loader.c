@@ -1,4 +1,4 @@
-#include "shim/os/os.h"
+#include "shim/os/linux.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* What a platform must supply. Nothing here changes errno.
  *
- * posix.c is shared; a new platform adds a counterpart of linux.c and linux_loader.c. */
+ * posix.c is shared; the other files are named after their platform. */
 #pragma once
 
 #include <pthread.h>
@@ -39,28 +39,39 @@ const char *os_program_name(void);
 int os_write_stderr(const char *text, size_t length);
 int os_append_file(const char *path, const char *text, size_t length);
 
-/* The loader. Only os_dlsym ever leaves an error for dlerror. */
-
-typedef void *os_dlsym_fn(void *handle, const char *name);
-
-/* The C library's dlsym, past every hook. Safe before constructors have run. */
-os_dlsym_fn *os_dlsym(void);
+/* The loader. These leave no error for dlerror. */
 
 /* A library that is already loaded, or NULL. It stays loaded from then on. */
 void *os_loaded_library(const char *name);
 void *os_symbol(void *library, const char *name);
 
-/* The definition that code at `caller` would have reached if vramgov did not export `name`. */
-void *os_shadowed_symbol(const char *name, const void *caller);
+/* The library or executable around an address. An empty path and span if there is none. */
+struct os_image {
+    const char *path;
+    uintptr_t start, end; /* takes in all of its code */
+};
 
-/* The export that starts at `address`; an empty name and no size if there is none. */
+struct os_image os_image_at(const void *address);
+
+static inline bool os_image_holds(struct os_image image, const void *address) {
+    return (uintptr_t)address >= image.start && (uintptr_t)address < image.end;
+}
+
+/* Searches the string constants, which survive static linking and stripping. Slow. */
+bool os_image_mentions(struct os_image image, const char *text);
+
+/* The export that starts at `address`; an empty name if there is none. Darwin also knows the names
+ * of unexported functions, but no sizes. */
 struct os_export {
     const char *name;
     size_t size;
 };
 
 struct os_export os_export_at(const void *address);
-bool os_in_same_library(const void *a, const void *b);
 
 /* Changes whenever a library is loaded. Cheap. */
 uint64_t os_library_generation(void);
+
+/* False if `function` let a C++ exception of `library` escape, which would have aborted the host.
+ * Its destructors have then run. Darwin catches nothing, so call nothing there that can throw. */
+bool os_call_catching(void *library, void (*function)(void *), void *argument);

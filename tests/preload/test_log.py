@@ -24,7 +24,8 @@ def test_info_is_one_line_at_first_use_and_one_at_exit():
     done = launch(*WORKLOAD, VRAMGOV_CACHE_LIMIT=' "1.5 GiB"\r', VRAMGOV_IDLE_TRIM="90")
     assert done.stderr.startswith("vramgov[routes:")
     assert messages(done.stderr) == [
-        "info: governing CUDA memory: CACHE_LIMIT=1.5GiB IDLE_TRIM=1m30s REUSE=on ADAPTERS=pytorch",
+        "info: governing CUDA memory: CACHE_LIMIT=1.5GiB IDLE_TRIM=1m30s REUSE=on "
+        "ADAPTERS=pytorch,mlx",
         "info: exit: 1 blocks from the driver, 99 reused, 0 refused once; released 0B from own "
         "cache, 0B from pools, 0B from the framework; adapter: none",
     ]
@@ -47,6 +48,15 @@ def test_a_bad_value_is_named_and_the_default_is_used():
         "or plain bytes, or off. The default is 2G"
     )
     assert "CACHE_LIMIT=2GiB" in start
+
+
+def test_a_setting_for_metal_says_why_it_has_no_effect():
+    settings = {"VRAMGOV_LIMIT": "50%", "VRAMGOV_KEEP_ALIVE": "on", "VRAMGOV_WIRE": "off"}
+    assert messages(launch(*WORKLOAD, **settings).stderr)[:-2] == [
+        "warn: VRAMGOV_LIMIT=50% has no effect here: vramgov holds a hard limit only on Metal",
+        "warn: VRAMGOV_KEEP_ALIVE=3m has no effect here: only Metal unwires the memory of an idle "
+        "program",
+    ]
 
 
 @pytest.mark.parametrize("bad", ["VRAMGOV_IDLE_TRIM", "VRAMGOV_IDEL_TRIM"])

@@ -1,5 +1,6 @@
 # The simulated driver, and the stand-ins that let real frameworks run on it.
 
+.PHONY: sim
 SIM := $(BUILD)/sim
 SIM_DRIVER := $(SIM)/libcuda.so.1
 SIM_SOURCES := $(wildcard tests/sim/driver/*.c)

@@ -2,21 +2,24 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILD", "build")
 DEPS = ROOT / "build/deps"
-LIBRARY = BUILD / "libvramgov.so"
+ON_A_MAC = sys.platform == "darwin"
+LIBRARY = BUILD / ("libvramgov.dylib" if ON_A_MAC else "libvramgov.so")
+PRELOAD = "DYLD_INSERT_LIBRARIES" if ON_A_MAC else "LD_PRELOAD"
 
 # Whatever the developer's shell has set must not decide a test.
-NOT_INHERITED = ("VRAMGOV_", "CUDASIM_", "PYTORCH_", "LD_PRELOAD")
+NOT_INHERITED = ("VRAMGOV_", "CUDASIM_", "METALSIM_", "MTL_", "PYTORCH_", PRELOAD)
 
 
 def environment(preload=LIBRARY, driver=BUILD / "sim", **variables):
     env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
     if preload:
-        env["LD_PRELOAD"] = str(preload)
+        env[PRELOAD] = str(preload)
     if driver:
         env["LD_LIBRARY_PATH"] = str(driver)
     return env | {name: str(value) for name, value in variables.items()}

@@ -6,8 +6,7 @@
 #include <string.h>
 
 #include "policy/units.h"
-#include "shim/adapters/pytorch/catch.h"
-#include "shim/os/os.h"
+#include "shim/os/linux.h"
 
 #define SIBLING "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"
 #define METHOD(mangled) "_Z" SIBLING mangled
@@ -33,7 +32,7 @@ static struct {
     /* Releases up to 2.7 take no pool, and ignore the two registers. */
     void (*empty_cache)(struct object *, struct pool_id);
     bool (*is_history_enabled)(struct object *);
-    struct cxx_runtime runtime;
+    void *library;
 } verified;
 
 struct sibling {
@@ -109,10 +108,7 @@ static const char *verify_native(void *c10_cuda, struct object *allocator) {
     verified.allocator = allocator;
     verified.empty_cache = allocator->methods[empty_cache];
     verified.is_history_enabled = allocator->methods[is_history_enabled];
-    verified.runtime.begin_catch = os_symbol(c10_cuda, "__cxa_begin_catch");
-    verified.runtime.end_catch = os_symbol(c10_cuda, "__cxa_end_catch");
-    if (!verified.runtime.begin_catch || !verified.runtime.end_catch)
-        return "its C++ runtime is hidden";
+    verified.library = c10_cuda;
     return NULL;
 }
 
@@ -141,8 +137,8 @@ static void empty_unless_recording(void *outcome) {
 
 enum pytorch_outcome pytorch_abi_empty_cache(void) {
     enum pytorch_outcome outcome = PYTORCH_EMPTIED;
-    return catch_exceptions(&verified.runtime, empty_unless_recording, &outcome) ? outcome
-                                                                                 : PYTORCH_THREW;
+    return os_call_catching(verified.library, empty_unless_recording, &outcome) ? outcome
+                                                                                : PYTORCH_THREW;
 }
 
 int pytorch_abi_cuda_index(uint64_t device) {

@@ -5,19 +5,15 @@
  * the driver. */
 #include "shim/adapters/pytorch/adapter.h"
 
-#include <stdlib.h>
-
 #include "policy/units.h"
 #include "shim/adapters.h"
 #include "shim/adapters/pytorch/abi.h"
+#include "shim/adapters/visit.h"
 #include "shim/config.h"
 #include "shim/governor.h"
-#include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
 #include "shim/worker.h"
-
-#define WORKER_PATIENCE_NS (10 * SECOND)
 
 static atomic_bool attached;
 
@@ -29,8 +25,7 @@ static int mirror_count; /* one more than the highest device seen */
 static atomic_uint devices_in_use, allocating_threads;
 static _Thread_local bool this_thread_allocates, this_thread_is_releasing;
 
-/* Held while the worker, or one of the program's threads, is emptying PyTorch's cache. */
-static pthread_mutex_t worker_inside = PTHREAD_MUTEX_INITIALIZER;
+/* Held while one of the program's threads is emptying PyTorch's cache. */
 static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
 
 /* What is cached, and releasing it. */
@@ -91,14 +86,19 @@ static void empty_cache(void) {
         LOG_ONCE(LOG_WARN, "adapter", "PyTorch threw an exception when asked to release its cache");
 }
 
-/* Never waits for its turn: this thread may hold the PyTorch lock that the other one needs. */
+/* Never waits for its turn: this thread may hold the PyTorch lock that the other one needs. Any
+ * other thread than these two kinds is here for another framework, and may have no context. */
 static void release(uint64_t bytes) {
     (void)bytes;
-    pthread_mutex_t *turn = worker_is_this_thread() ? &worker_inside : &program_inside;
-    if (devices_in_use == 0 || pthread_mutex_trylock(turn) != 0)
+    if (devices_in_use == 0)
         return;
-    empty_cache();
-    pthread_mutex_unlock(turn);
+    if (worker_is_this_thread() && visit_begin()) {
+        empty_cache();
+        visit_end();
+    } else if (this_thread_allocates && pthread_mutex_trylock(&program_inside) == 0) {
+        empty_cache();
+        pthread_mutex_unlock(&program_inside);
+    }
 }
 
 static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
@@ -193,31 +193,6 @@ void pytorch_on_miss(void) {
         hold_ceiling();
 }
 
-/* Attaching, fork and exit. */
-
-/* A child that freed a tensor would wait for ever on a PyTorch lock that the worker held. */
-static _Thread_local bool worker_is_kept_out;
-
-static void keep_worker_out(void) {
-    worker_is_kept_out = governor_is_active() && os_lock_within(&worker_inside, WORKER_PATIENCE_NS);
-}
-
-static void let_worker_in(void) {
-    if (worker_is_kept_out)
-        pthread_mutex_unlock(&worker_inside);
-}
-
-/* Registered after PyTorch was loaded, so it runs before the allocator's destructor. */
-static void detach_at_exit(void) {
-    if (attached)
-        os_lock_within(&worker_inside, WORKER_PATIENCE_NS);
-    lifecycle_stop();
-}
-
-static void detach_in_child(void) {
-    attached = false;
-}
-
 static enum detection detect(void) {
     const char *why = NULL;
     enum pytorch_finding finding = pytorch_abi_examine(&why);
@@ -225,8 +200,7 @@ static enum detection detect(void) {
         return FRAMEWORK_ABSENT;
     if (finding == PYTORCH_ASYNC)
         return FRAMEWORK_ATTACHED; /* it reports nothing, and the pools' rung does the work */
-    if (!why && (atexit(detach_at_exit) != 0 ||
-                 pthread_atfork(keep_worker_out, let_worker_in, detach_in_child) != 0))
+    if (!why && !visit_guard())
         why = "there is no memory for fork and exit handlers";
     if (why) {
         LOG(LOG_WARN, "adapter",

@@ -4,7 +4,7 @@
 
 #include "shim/adapters/pytorch/abi.h"
 #include "shim/adapters/pytorch/adapter.h"
-#include "shim/os/os.h"
+#include "shim/os/linux.h"
 
 typedef void report_fn(void *address, int64_t change, size_t allocated, size_t reserved,
                        uint64_t device);
@@ -14,16 +14,10 @@ OS_EXPORT report_fn report_hook __asm__(PYTORCH_REPORT);
 OS_EXPORT registry_fn miss_hook __asm__(PYTORCH_MISS);
 OS_EXPORT registry_fn miss_hook_old_abi __asm__(PYTORCH_MISS_OLD_ABI);
 
-static void *original(void *_Atomic *known, const char *name, const void *caller) {
-    if (!*known)
-        *known = os_shadowed_symbol(name, caller);
-    return *known;
-}
-
 void report_hook(void *address, int64_t change, size_t allocated, size_t reserved,
                  uint64_t device) {
     static void *_Atomic known;
-    report_fn *report = original(&known, PYTORCH_REPORT, __builtin_return_address(0));
+    report_fn *report = os_original(&known, PYTORCH_REPORT, __builtin_return_address(0));
     if (report)
         report(address, change, allocated, reserved, device);
     int index = pytorch_abi_cuda_index(device);
@@ -41,10 +35,10 @@ static void *pass_on_miss(registry_fn *registry) {
 
 void *miss_hook(void) {
     static void *_Atomic known;
-    return pass_on_miss(original(&known, PYTORCH_MISS, __builtin_return_address(0)));
+    return pass_on_miss(os_original(&known, PYTORCH_MISS, __builtin_return_address(0)));
 }
 
 void *miss_hook_old_abi(void) {
     static void *_Atomic known;
-    return pass_on_miss(original(&known, PYTORCH_MISS_OLD_ABI, __builtin_return_address(0)));
+    return pass_on_miss(os_original(&known, PYTORCH_MISS_OLD_ABI, __builtin_return_address(0)));
 }

@@ -1,4 +1,5 @@
-#include "shim/adapters/pytorch/catch.h"
+/* try { ... } catch (...) for C. */
+#include "shim/os/os.h"
 
 #include <setjmp.h>
 #include <stddef.h>
@@ -29,14 +30,23 @@ __attribute__((noinline)) static void call_in_handling_frame(void (*function)(vo
     __asm__ volatile(".cfi_personality 0x1b, handle_everything");
 }
 
-bool catch_exceptions(const struct cxx_runtime *runtime, void (*function)(void *), void *argument) {
+/* Where the C++ runtime is hidden, the exception leaks. */
+static void dispose_of_exception(void *library) {
+    void *(*begin_catch)(void *) = os_symbol(library, "__cxa_begin_catch");
+    void (*end_catch)(void) = os_symbol(library, "__cxa_end_catch");
+    if (begin_catch && end_catch) {
+        begin_catch(caught);
+        end_catch();
+    }
+}
+
+bool os_call_catching(void *library, void (*function)(void *), void *argument) {
     jmp_buf here;
     jmp_buf *outer = handler;
     handler = &here;
     if (setjmp(here) != 0) {
         handler = outer;
-        runtime->begin_catch(caught);
-        runtime->end_catch();
+        dispose_of_exception(library);
         return false;
     }
     call_in_handling_frame(function, argument);

@@ -1,0 +1,26 @@
+.PHONY: lint format
+
+C_FILES = $(shell find policy shim examples tests -name '*.[ch]')
+DARWIN_FILES = $(wildcard shim/os/darwin*.c)
+RUFF = $(DEPS)/lint/packages/bin/ruff
+
+# $(call tidy,FILES,FLAGS)
+tidy = printf '%s\n' $(1) | xargs -P "$$(nproc)" -I{} \
+       clang-tidy --quiet {} -- $(2) -fno-caret-diagnostics
+
+lint: $(call need,uthash cuda cmocka objc zig lint) $(BUILD)/sim/generated/prototypes.h
+	@for tool in clang-format clang-tidy; do command -v $$tool >/dev/null || \
+	    { echo "make lint needs $$tool: apt-get install $$tool" >&2; exit 1; }; done
+	@echo "  clang-format"; clang-format --dry-run --Werror $(C_FILES)
+	@echo "  clang-tidy"; $(call tidy,$(filter-out $(DARWIN_FILES),$(filter %.c,$(C_FILES))), \
+	    $(BASE_FLAGS) -I$(BUILD)/sim/generated -isystem $(DEPS)/cmocka -isystem $(DEPS)/objc \
+	    -Wno-unused-parameter)
+	@echo "  clang-tidy for Darwin"; $(call tidy,$(DARWIN_FILES) shim/metal/entry.c, \
+	    $(COMMON_FLAGS) -target arm64e-apple-macos$(OLDEST_MACOS) -isystem $(DARWIN_HEADERS))
+	$(RUFF) format --check .
+	$(RUFF) check .
+	$(Q)$(call with,lint) $(PYTHON) -m mypy
+
+format: $(call need,lint)
+	$(Q)clang-format -i $(C_FILES)
+	$(RUFF) format .

@@ -1,0 +1,31 @@
+# The library and the demo on Linux.
+
+BASE_FLAGS = $(COMMON_FLAGS) -isystem $(DEPS)/cuda/include
+
+$(BUILD)/obj/%.o: % | $(call need,uthash cuda)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(BASE_FLAGS) $(OBJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+objects = $(1:%=$(BUILD)/obj/%.o)
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+
+LIBRARY := $(BUILD)/libvramgov.so
+LIBRARY_OBJECTS := $(call objects,$(CORE_SOURCES) shim/adapters/mlx/linux_hooks.c \
+                     $(wildcard shim/cuda/*.c shim/adapters/pytorch/*.c shim/os/linux*.[cS]))
+
+# Unwind tables let a framework's exceptions pass through the hooks.
+LIBRARY_FLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -fasynchronous-unwind-tables
+$(LIBRARY_OBJECTS): OBJECT_FLAGS := $(LIBRARY_FLAGS)
+
+# -Bsymbolic: a hook's address is our own, whatever else is preloaded.
+# nodelete: programs keep pointers to the hooks, and the worker runs this code.
+LINK_LIBRARY = $(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-Bsymbolic,-z,nodelete,-z,defs
+
+$(LIBRARY): $(LIBRARY_OBJECTS)
+	$(call step,link)
+	$(Q)$(LINK_LIBRARY) $^ -ldl -o $@
+
+# It links to libcuda.so.1 by name, so it runs on a real driver as well.
+$(BUILD)/examples/growth: examples/growth/server.c examples/growth/cuda.c $(BUILD)/sim/libcuda.so.1
+	$(call step,link)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $^ -o $@

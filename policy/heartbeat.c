@@ -1,0 +1,44 @@
+#include "policy/heartbeat.h"
+
+#include "policy/units.h"
+
+#define RETRY_NS (10 * MILLISECOND)
+
+enum {
+    MOST_SETBACKS = 6
+};
+
+/* Keeps an earlier beat that is already planned. */
+static void plan(struct heartbeat *heartbeat, uint64_t at_ns) {
+    if (at_ns <= heartbeat->until_ns && at_ns < heartbeat->next_ns)
+        heartbeat->next_ns = at_ns;
+}
+
+struct heartbeat heartbeat_start(uint64_t keep_alive_ns, uint64_t period_ns) {
+    return (struct heartbeat){keep_alive_ns, period_ns, .next_ns = NEVER};
+}
+
+void heartbeat_note_submission(struct heartbeat *heartbeat, uint64_t now_ns) {
+    heartbeat->until_ns = units_later(now_ns, heartbeat->keep_alive_ns);
+    heartbeat->setbacks = 0;
+    plan(heartbeat, units_later(now_ns, heartbeat->period_ns));
+}
+
+/* Unwiring is what ends the pressure, and the next beat would bring it back. So each time that
+ * happens to an idle program, the wait doubles. */
+static uint64_t wait_after(struct heartbeat *heartbeat, enum beat beat) {
+    uint64_t wait_ns = heartbeat->period_ns;
+    if (beat == BEAT_BLOCKED && wait_ns > RETRY_NS)
+        return RETRY_NS;
+    if (beat != BEAT_UNDER_PRESSURE)
+        return wait_ns;
+    heartbeat->setbacks += heartbeat->setbacks < MOST_SETBACKS;
+    for (unsigned i = 0; i < heartbeat->setbacks; i++)
+        wait_ns = units_later(wait_ns, wait_ns);
+    return wait_ns;
+}
+
+void heartbeat_note_beat(struct heartbeat *heartbeat, uint64_t now_ns, enum beat beat) {
+    heartbeat->next_ns = NEVER;
+    plan(heartbeat, units_later(now_ns, wait_after(heartbeat, beat)));
+}

@@ -1,0 +1,176 @@
+/* Holds MLX's cache under the ceiling, oldest buffers first, through MLX's own cache limit.
+ *
+ * That limit stands above the ceiling, and is lowered for a moment to trim. MLX is called only
+ * from the worker, and where MLX itself is about to allocate, submit or evaluate. Anywhere else it
+ * may hold its lock or be starting up. */
+#include "shim/adapters/mlx/adapter.h"
+
+#include "policy/allowance.h"
+#include "shim/adapters/mlx/abi.h"
+#include "shim/adapters/visit.h"
+#include "shim/config.h"
+#include "shim/governor.h"
+#include "shim/log.h"
+#include "shim/worker.h"
+
+static struct mlx mlx;
+
+static _Atomic enum {
+    UNTOUCHED, /* its allocator may not exist yet */
+    GOVERNED,
+    ABANDONED,
+} state;
+
+/* Held across calls into MLX, so never taken where MLX holds its own. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct allowance allowance = ALLOWANCE_UNKNOWN;
+
+static _Thread_local bool is_visiting;
+/* Set while this thread is at a call of MLX's where a trim is safe. */
+static _Thread_local const struct gpu_call *safe_call;
+
+/* These run inside visit(). */
+
+/* Goes round again if the replaced limit shows that the program has chosen a lower one. */
+static void install(uint64_t most_bytes) {
+    uint64_t limit;
+    do {
+        limit = allowance_limit(&allowance, most_bytes);
+        allowance_note_swap(&allowance, limit, mlx.set_cache_limit(limit));
+    } while (limit != allowance_limit(&allowance, most_bytes));
+}
+
+static void relax(void *unused) {
+    (void)unused;
+    install(allowance_above(config()->cache_limit_bytes));
+}
+
+/* False if the limit is to stay low, because MLX's own allocation is about to apply it. */
+static bool trim_to(uint64_t keep_bytes) {
+    install(keep_bytes);
+    if (mlx.get_cache_memory() <= keep_bytes || mlx_abi_provoke_trim(&mlx))
+        return true;
+    if (safe_call && safe_call->shortfall_bytes == 0)
+        return false;
+    mlx.clear_cache();
+    return true;
+}
+
+static void trim(void *argument) {
+    uint64_t bytes = *(uint64_t *)argument, cached = mlx.get_cache_memory();
+    if (bytes >= cached)
+        mlx.clear_cache();
+    else if (trim_to(cached - bytes))
+        relax(NULL);
+}
+
+static void wire_unless_program_does(void *argument) {
+    uint64_t bytes = *(uint64_t *)argument, replaced = mlx.set_wired_limit(bytes);
+    if (replaced == 0)
+        LOG(LOG_DEBUG, "residency", "MLX now wires up to %s", units_size(bytes).text);
+    else if (replaced != bytes)
+        mlx.set_wired_limit(replaced);
+}
+
+/* Calling MLX. */
+
+static void visit(void (*errand)(void *), uint64_t bytes) {
+    pthread_mutex_lock(&lock);
+    is_visiting = true;
+    if (state != ABANDONED && !os_call_catching(mlx.library, errand, &bytes)) {
+        state = ABANDONED;
+        LOG(LOG_WARN, "adapter", "MLX threw an exception, so its cache is left alone from now on");
+    }
+    is_visiting = false;
+    pthread_mutex_unlock(&lock);
+}
+
+static void visit_from_worker(void (*errand)(void *), uint64_t bytes) {
+    if (state == GOVERNED && visit_begin()) {
+        visit(errand, bytes);
+        visit_end();
+    }
+}
+
+static void take_charge(void *unused) {
+    relax(unused);
+    if (state == UNTOUCHED && visit_guard()) {
+        state = GOVERNED;
+        worker_start();
+    }
+}
+
+/* The adapter. */
+
+static uint64_t cached_bytes(void) {
+    return state == GOVERNED ? mlx.get_cache_memory() : 0;
+}
+
+static void release(uint64_t bytes) {
+    if (worker_is_this_thread())
+        visit_from_worker(trim, bytes);
+    else if (safe_call)
+        visit(trim, bytes);
+}
+
+/* A submission takes no new memory, and what was just freed may be about to be reused. */
+static void at_call(struct gpu_call call) {
+    if (!os_image_holds(mlx.image, call.caller))
+        return;
+    visit(take_charge, 0);
+    if (!call.allocates)
+        return;
+    safe_call = &call;
+    if (call.shortfall_bytes > 0)
+        governor_make_room(call.shortfall_bytes);
+    else
+        governor_hold_ceiling(RUNG_FRAMEWORK);
+    safe_call = NULL;
+}
+
+static void wire(uint64_t bytes) {
+    if (mlx.set_wired_limit)
+        visit_from_worker(wire_unless_program_does, bytes);
+    else
+        LOG_ONCE(LOG_WARN, "residency", "VRAMGOV_WIRE has no effect here: this MLX is too old");
+}
+
+static enum detection recognise(struct client client) {
+    enum mlx_finding finding = mlx_abi_examine(client.code, &mlx);
+    if (finding == MLX_ABSENT)
+        return FRAMEWORK_ABSENT;
+    bool is_limited = config()->limit.bytes != UNLIMITED && client.working_set_bytes > 0;
+    if (is_limited)
+        LOG(LOG_INFO, "adapter",
+            "MLX sees a working set of %s. It trims its cache at 95%% of that, and set_wired_limit "
+            "throws above it",
+            units_size(client.working_set_bytes).text);
+    if (finding == MLX_FOUND)
+        return FRAMEWORK_ATTACHED;
+    LOG(LOG_WARN, "adapter",
+        "MLX is linked in statically, so the ceiling and the idle trim cannot be applied%s",
+        is_limited ? "" : ". VRAMGOV_LIMIT does bound its live and cached memory together");
+    return FRAMEWORK_DECLINED;
+}
+
+const struct adapter MLX_ADAPTER = {
+    .name = "mlx",
+    .flag = ADAPTER_MLX,
+    .recognise = recognise,
+    .cache = {cached_bytes, release},
+    .at_call = at_call,
+    .wire = wire,
+};
+
+bool mlx_is_visiting(void) {
+    return is_visiting;
+}
+
+uint64_t mlx_program_limit(uint64_t limit_bytes) {
+    if (!allowance_is_own(limit_bytes) || !governor_is_active())
+        return limit_bytes;
+    pthread_mutex_lock(&lock);
+    uint64_t program_bytes = state == GOVERNED ? allowance.program_bytes : limit_bytes;
+    pthread_mutex_unlock(&lock);
+    return program_bytes;
+}

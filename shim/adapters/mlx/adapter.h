@@ -1,0 +1,11 @@
+/* What the hooks on MLX's own functions ask the adapter. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Whether this thread is inside MLX at vramgov's request. */
+bool mlx_is_visiting(void);
+
+/* The limit that the program believes to be in force, given the one that is. */
+uint64_t mlx_program_limit(uint64_t limit_bytes);

@@ -1,0 +1,86 @@
+/* On Linux there are no Metal calls to show what MLX is doing, and on the CPU no GPU calls at all.
+ * But programs reach these functions of MLX through the dynamic linker. */
+#include <stdatomic.h>
+
+#include "shim/adapters/mlx/abi.h"
+#include "shim/adapters/mlx/adapter.h"
+#include "shim/config.h"
+#include "shim/governor.h"
+#include "shim/os/linux.h"
+
+#define EVAL MLX_CORE("4evalESt6vectorINS0_5arrayESaIS2_EE")
+#define ASYNC_EVAL MLX_CORE("10async_evalESt6vectorINS0_5arrayESaIS2_EE")
+#define SET_CACHE_LIMIT MLX_CORE("15set_cache_limitEm")
+#define GET_STREAMS MLX_CORE("11get_streamsEv")
+
+/* A std::vector. As an argument it is passed by address. */
+struct vector {
+    void *begin, *end, *end_of_storage;
+};
+
+typedef void eval_fn(struct vector *outputs);
+typedef size_t limit_fn(size_t bytes);
+typedef struct vector streams_fn(void);
+
+OS_EXPORT eval_fn eval_hook __asm__(EVAL);
+OS_EXPORT eval_fn async_eval_hook __asm__(ASYNC_EVAL);
+OS_EXPORT limit_fn set_cache_limit_hook __asm__(SET_CACHE_LIMIT);
+OS_EXPORT streams_fn get_streams_hook __asm__(GET_STREAMS);
+
+static const struct backend WITHOUT_GPU = {.name = "MLX", .provisional = true};
+
+/* A program that has loaded MLX privately can still find these exports by a global lookup. */
+static void *original(void *_Atomic *known, const char *name, const void *caller) {
+    void *library = os_original(known, name, caller) ? NULL : os_loaded_library("libmlx.so");
+    if (library)
+        *known = os_symbol(library, name);
+    return *known;
+}
+
+static void note_call(const void *function, bool allocates) {
+    static atomic_flag is_introduced = ATOMIC_FLAG_INIT;
+    if (!(config()->adapters & ADAPTER_MLX))
+        return;
+    governor_note_work(&WITHOUT_GPU);
+    if (!atomic_flag_test_and_set(&is_introduced))
+        governor_note_client((struct client){function});
+    governor_note_call((struct gpu_call){function, allocates});
+}
+
+/* Nothing is held across the real call, which may throw. */
+static void evaluate(eval_fn *real, struct vector *outputs) {
+    if (!real)
+        return;
+    note_call(real, true);
+    real(outputs);
+    note_call(real, false);
+}
+
+void eval_hook(struct vector *outputs) {
+    static void *_Atomic known;
+    evaluate(original(&known, EVAL, __builtin_return_address(0)), outputs);
+}
+
+void async_eval_hook(struct vector *outputs) {
+    static void *_Atomic known;
+    evaluate(original(&known, ASYNC_EVAL, __builtin_return_address(0)), outputs);
+}
+
+size_t set_cache_limit_hook(size_t bytes) {
+    static void *_Atomic known;
+    limit_fn *real = original(&known, SET_CACHE_LIMIT, __builtin_return_address(0));
+    if (!real)
+        return 0;
+    size_t replaced = mlx_program_limit(real(bytes));
+    note_call(real, false);
+    return replaced;
+}
+
+/* Before it changes its cache, the CPU allocator waits for every stream. That would stall the
+ * program's pipeline, and would take from a stream an error that the program has yet to see. The
+ * wait protects nothing, since a full cache frees the same buffers without it. */
+struct vector get_streams_hook(void) {
+    static void *_Atomic known;
+    streams_fn *real = original(&known, GET_STREAMS, __builtin_return_address(0));
+    return real && !mlx_is_visiting() ? real() : (struct vector){0};
+}

@@ -1,0 +1,57 @@
+/* PyTorch on Metal has no limit on its cache, and only one lever that cannot fail a request: the
+ * low watermark. Once the process holds more than that in all, each large allocation that misses
+ * the cache first releases what is idle.
+ *
+ * The others are unsafe. emptyCache and a refused heap both wait on the stream's dispatch queue,
+ * which is fatal on a thread that is already running on it. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "shim/adapters.h"
+#include "shim/config.h"
+#include "shim/log.h"
+#include "shim/os/os.h"
+
+#define LOW "PYTORCH_MPS_LOW_WATERMARK_RATIO"
+#define HIGH "PYTORCH_MPS_HIGH_WATERMARK_RATIO"
+
+/* Written without a decimal point, which PyTorch would read by the locale. 0 would mean none. */
+static bool set_low_watermark(uint64_t bytes, uint64_t working_set_bytes) {
+    uint64_t millionths = (uint64_t)(1e6 * (double)bytes / (double)working_set_bytes);
+    char ratio[32];
+    snprintf(ratio, sizeof ratio, "%" PRIu64 "e-6", millionths > 0 ? millionths : 1);
+    return setenv(LOW, ratio, 0) == 0;
+}
+
+static const char *apply_ceiling(uint64_t ceiling_bytes, uint64_t working_set_bytes) {
+    if (getenv(LOW) || getenv(HIGH))
+        return "a PYTORCH_MPS watermark is set, and is left to rule";
+    if (ceiling_bytes >= working_set_bytes)
+        return "the ceiling is not below the working set";
+    return set_low_watermark(ceiling_bytes, working_set_bytes) ? NULL : "setenv failed";
+}
+
+/* PyTorch asks for its device just before its allocator reads the variable. */
+static enum detection recognise(struct client client) {
+    if (!os_image_mentions(os_image_at(client.code), LOW))
+        return FRAMEWORK_ABSENT;
+    uint64_t ceiling_bytes = config()->cache_limit_bytes;
+    const char *why = apply_ceiling(ceiling_bytes, client.working_set_bytes);
+    if (why) {
+        LOG(LOG_WARN, "adapter",
+            "neither the ceiling nor the idle trim reaches PyTorch's cache: %s", why);
+        return FRAMEWORK_DECLINED;
+    }
+    LOG(LOG_WARN, "adapter",
+        "PyTorch on Metal has no exact ceiling and no idle trim. With " LOW
+        "=%s it releases idle memory before it grows, once it holds %s in all",
+        getenv(LOW), units_size(ceiling_bytes).text);
+    return FRAMEWORK_ATTACHED;
+}
+
+const struct adapter PYTORCH_MPS_ADAPTER = {
+    .name = "pytorch",
+    .flag = ADAPTER_PYTORCH,
+    .recognise = recognise,
+};

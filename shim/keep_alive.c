@@ -1,0 +1,76 @@
+#include "shim/keep_alive.h"
+
+#include "policy/heartbeat.h"
+#include "shim/adapters.h"
+#include "shim/config.h"
+#include "shim/gate.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/os/os.h"
+
+static bool wire_is_on(void) {
+    return config()->wire.bytes != UNLIMITED;
+}
+
+bool keep_alive_is_wanted(void) {
+    return lifecycle_backend()->features & FEATURE_RESIDENCY &&
+           (config()->keep_alive_ns > 0 || wire_is_on());
+}
+
+/* Checked at every look, since a program may wire for one request and then stop, as mlx-lm's
+ * generate does. */
+static void wire(const struct residency *residency) {
+    if (residency->survey(false) != RESIDENT_NOTHING || residency->is_under_pressure() ||
+        !gate_enter())
+        return;
+    uint64_t most = residency->working_set_bytes();
+    uint64_t wanted = units_share_of(config()->wire, most);
+    if (wanted > most)
+        LOG_ONCE(LOG_WARN, "residency", "VRAMGOV_WIRE is cut to the working set, %s",
+                 units_size(most).text);
+    if (!adapters_wire(wanted < most ? wanted : most))
+        LOG_ONCE(LOG_WARN, "residency",
+                 "VRAMGOV_WIRE has no effect here: it works through the mlx adapter. A residency "
+                 "set of vramgov's own would keep freed buffers alive");
+    gate_leave();
+}
+
+/* Outside the gate, so that exit does not wait for it. */
+static enum beat beat(const struct residency *residency) {
+    if (residency->is_under_pressure()) {
+        LOG_ONCE(LOG_WARN, "residency", "the heartbeat pauses while the system is short of memory");
+        return BEAT_UNDER_PRESSURE;
+    }
+    enum resident found = residency->survey(true);
+    if (found == RESIDENT_NOTHING)
+        LOG_ONCE(LOG_WARN, "residency",
+                 "the heartbeat has nothing to keep resident: the program has wired no memory so "
+                 "far%s",
+                 wire_is_on() ? "" : ". For MLX, see VRAMGOV_WIRE");
+    else
+        LOG(LOG_TRACE, "beat", "requested residency");
+    return found == RESIDENT_CHANGING ? BEAT_BLOCKED : BEAT_MADE;
+}
+
+uint64_t keep_alive_tend(bool submitted) {
+    static struct heartbeat heartbeat;
+    static bool has_begun; /* memory that is wired before any GPU work can stay so after its free */
+    if (!has_begun && !submitted)
+        return NEVER;
+    if (!has_begun)
+        heartbeat = heartbeat_start(config()->keep_alive_ns, config()->heartbeat_ns);
+    has_begun = true;
+    if (submitted)
+        heartbeat_note_submission(&heartbeat, os_now_ns());
+
+    const struct backend *backend = lifecycle_backend();
+    if (lifecycle_phase() != PHASE_GOVERNING || !backend->bind_thread())
+        return NEVER;
+    if (wire_is_on())
+        wire(&backend->residency);
+    uint64_t now_ns = os_now_ns();
+    if (now_ns >= heartbeat.next_ns)
+        heartbeat_note_beat(&heartbeat, now_ns, beat(&backend->residency));
+    backend->unbind_thread();
+    return heartbeat.next_ns;
+}

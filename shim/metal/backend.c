@@ -1,0 +1,42 @@
+/* There is no own cache here: by the time that dealloc shows a free, the buffer cannot be kept. */
+#include "shim/metal/backend.h"
+
+#include <string.h>
+
+#include "shim/metal/devices.h"
+#include "shim/metal/residency.h"
+#include "shim/os/os.h"
+
+enum {
+    PRESSURE_NORMAL = 1 /* a warning is 2, and critical is 4 */
+};
+
+static _Thread_local void *autorelease_pool;
+
+static bool bind_thread(void) {
+    autorelease_pool = objc_autoreleasePoolPush();
+    return true;
+}
+
+static void unbind_thread(void) {
+    objc_autoreleasePoolPop(autorelease_pool);
+}
+
+static bool is_under_pressure(void) {
+    int level = 0;
+    size_t size = sizeof level;
+    return sysctlbyname("kern.memorystatus_vm_pressure_level", &level, &size, NULL, 0) == 0 &&
+           level > PRESSURE_NORMAL;
+}
+
+bool metal_is_system_code(const void *code) {
+    return strstr(os_image_at(code).path, "/System/Library/") != NULL;
+}
+
+const struct backend METAL_BACKEND = {
+    .name = "Metal",
+    .features = FEATURE_LIMIT | FEATURE_RESIDENCY,
+    .bind_thread = bind_thread,
+    .unbind_thread = unbind_thread,
+    .residency = {residency_survey, is_under_pressure, devices_smallest_working_set},
+};

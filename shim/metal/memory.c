@@ -1,0 +1,151 @@
+#include "shim/metal/memory.h"
+
+#include <unistd.h>
+
+#include "shim/config.h"
+#include "shim/log.h"
+#include "shim/metal/backend.h"
+#include "shim/metal/devices.h"
+#include "shim/metal/views.h"
+#include "shim/os/os.h"
+
+#define REFUSAL_LINE_INTERVAL_NS SECOND
+
+/* Before the real dealloc, after which another object may be given the same address. Nothing is
+ * ever retained: PyTorch acts on retain counts. */
+static uintptr_t deallocate(const struct call *call) {
+    struct block_facts block;
+    governor_free((uintptr_t)call->self, false, &block);
+    if (block.size > 0)
+        devices_refund(block.owner, block.footprint);
+    else if (governor_is_active())
+        views_end(call->self);
+    return patch_call_original(call);
+}
+
+static const struct hook BUFFER_HOOKS[] = {{"dealloc", deallocate, HOOK_ALWAYS}, {NULL}};
+
+/* A heap is charged once, as a whole. Its buffers only make whatever they call an inner call. */
+static const struct hook HEAP_HOOKS[] = {
+    {"dealloc", deallocate, HOOK_ALWAYS},
+    {"newBufferWithLength:options:", patch_call_original, HOOK_IF_PRESENT},
+    {"newBufferWithLength:options:offset:", patch_call_original, HOOK_IF_PRESENT},
+    {NULL},
+};
+
+/* Neither Apple's frameworks nor a trim would survive a nil. What they take still counts. */
+static bool can_be_refused(const struct call *call) {
+    return !gate_is_inside() && !metal_is_system_code(call->caller);
+}
+
+static void log_refusal(const struct device *device, uint64_t bytes) {
+    static _Atomic uint64_t next_line_ns;
+    uint64_t now_ns = os_now_ns();
+    enum log_level level = now_ns >= next_line_ns ? LOG_WARN : LOG_DEBUG;
+    if (level == LOG_WARN)
+        next_line_ns = now_ns + REFUSAL_LINE_INTERVAL_NS;
+    LOG(level, "limit", "refusing %s: the program holds %s, and VRAMGOV_LIMIT is %s",
+        units_size(bytes).text, units_size(device->charged_bytes).text,
+        units_size(device->limit_bytes).text);
+}
+
+/* Charges the bytes, or returns false. `caller` is NULL where no framework may be called. */
+static bool admit(const struct call *call, struct device *device, uint64_t bytes,
+                  const void *caller) {
+    governor_note_work(&METAL_BACKEND);
+    governor_note_call((struct gpu_call){caller, .allocates = true});
+    uint64_t shortfall = devices_try_charge(device, bytes);
+    if (shortfall == 0)
+        return true;
+    governor_note_call((struct gpu_call){caller, .allocates = true, shortfall});
+    if (devices_try_charge(device, bytes) == 0)
+        return true;
+    if (device->limit_bytes != UNLIMITED && can_be_refused(call)) {
+        log_refusal(device, bytes);
+        return false;
+    }
+    devices_charge(device, bytes);
+    return true;
+}
+
+static uint64_t in_whole_pages(uint64_t size) {
+    uint64_t page = (uint64_t)getpagesize();
+    return size > UNLIMITED - page ? size : (size + page - 1) / page * page;
+}
+
+struct request {
+    uint64_t size;
+    const struct hook *hooks;
+    const char *size_selector; /* gives what the object really costs */
+    const void *safe_caller;
+};
+
+static uintptr_t allocate(const struct call *call, struct request request) {
+    struct device *device = devices_find(call->self);
+    if (!device)
+        return patch_call_original(call);
+    uint64_t estimate = in_whole_pages(request.size);
+    if (!admit(call, device, estimate, request.safe_caller))
+        return 0;
+
+    id object = (id)patch_call_original(call);
+    bool is_tracked = object && patch_class_of(object, request.hooks);
+    uint64_t bytes = is_tracked ? send_to(object, request.size_selector) : 0;
+    devices_charge(device, bytes - estimate); /* one step, whichever is larger */
+    if (bytes > 0)
+        governor_allocated(device, bytes, (uintptr_t)object);
+    return (uintptr_t)object;
+}
+
+static void warn_if_out_of_reach(void) {
+    if (!adapters_know_program() && config()->cache_limit_bytes != UNLIMITED &&
+        settings_was_given(config(), "VRAMGOV_CACHE_LIMIT"))
+        LOG_ONCE(LOG_WARN, "adapter",
+                 "VRAMGOV_CACHE_LIMIT has no effect here: no adapter reaches this program's cache, "
+                 "if it has one. For tinygrad, set VRAMGOV_ADAPTERS=retry");
+}
+
+/* The one method that tinygrad retries, and the one that MLX calls without its lock. */
+uintptr_t memory_new_buffer(const struct call *call) {
+    uint64_t size = call->arguments[0], unused;
+    if (governor_allocate(call->self, size, &unused) == GRANT_REFUSED && can_be_refused(call))
+        return 0;
+    uintptr_t buffer =
+        allocate(call, (struct request){size, BUFFER_HOOKS, "allocatedSize", call->caller});
+    warn_if_out_of_reach();
+    return buffer;
+}
+
+uintptr_t memory_new_buffer_with_bytes(const struct call *call) {
+    return allocate(call, (struct request){call->arguments[1], BUFFER_HOOKS, "allocatedSize"});
+}
+
+uintptr_t memory_new_heap(const struct call *call) {
+    id descriptor = (id)call->arguments[0];
+    uint64_t size = descriptor ? send_to(descriptor, "size") : 0;
+    return allocate(call, (struct request){size, HEAP_HOOKS, "size"});
+}
+
+uintptr_t memory_new_view(const struct call *call) {
+    struct device *device = devices_find(call->self);
+    struct range range = {call->arguments[0], call->arguments[0] + call->arguments[1]};
+    uint64_t bytes = 0;
+    struct view *view =
+        device && range.end > range.start ? views_begin(device, range, &bytes) : NULL;
+    if (!view)
+        return patch_call_original(call);
+
+    id buffer = nil;
+    if (admit(call, device, bytes, NULL))
+        buffer = (id)patch_call_original(call);
+    else
+        devices_charge(device, bytes); /* for the view to refund */
+    views_finish(view, buffer && patch_class_of(buffer, BUFFER_HOOKS) ? buffer : nil);
+    return (uintptr_t)buffer;
+}
+
+uintptr_t memory_working_set(const struct call *call) {
+    struct device *device = devices_find(call->self);
+    uint64_t bytes = patch_call_original(call);
+    return device && device->limit_bytes < bytes ? device->limit_bytes : bytes;
+}

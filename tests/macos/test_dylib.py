@@ -1,0 +1,174 @@
+"""Reads the cross-built dylib, which nothing here can load.
+
+Its hand-written stubs would accept any name, so each name is checked against Apple's headers or a
+real Mac binary.
+"""
+
+import functools
+import hashlib
+import re
+import struct
+import subprocess
+
+import lief
+import pytest
+from launch import BUILD, DEPS, ROOT
+
+ZIG = DEPS / "zig/packages/ziglang/lib/libc"
+WHEELS = DEPS / "mac-wheels/packages"
+METAL_CPP = WHEELS / "mlx/include/metal_cpp"
+MLX = WHEELS / "mlx/lib/libmlx.dylib"
+OLD_MLX = DEPS / "mac-mlx-old/packages/mlx/lib/libmlx.dylib"
+PYTORCH = WHEELS / "torch/lib/libtorch_cpu.dylib"
+DYLIB = BUILD / "macos/libvramgov.dylib"
+
+METAL = "/System/Library/Frameworks/Metal.framework/Versions/A/Metal"
+OBJC = "/usr/lib/libobjc.A.dylib"
+SYSTEM = "/usr/lib/libSystem.B.dylib"
+CPU = lief.MachO.Header.CPU_TYPE
+
+
+@functools.cache
+def parse(path):
+    return lief.MachO.parse(str(path))
+
+
+def slice_of(path, cpu=CPU.ARM64):
+    (found,) = (each for each in parse(path) if each.header.cpu_type == cpu)
+    return found
+
+
+@pytest.fixture(params=[CPU.ARM64, CPU.X86_64], ids=["arm64", "x86_64"])
+def dylib(request):
+    return slice_of(DYLIB, request.param)
+
+
+def imports(binary, library):
+    bindings = (each for each in binary.bindings if each.has_library)
+    return {each.symbol.name for each in bindings if each.library.name == library}
+
+
+def text_of(folder, pattern):
+    return "".join(path.read_text(errors="replace") for path in sorted(folder.glob(pattern)))
+
+
+def defined(name, source):
+    return re.search(rf'#define {name} "(.*)"', (ROOT / source).read_text())[1]
+
+
+def test_it_has_two_slices():
+    assert [each.header.cpu_type for each in parse(DYLIB)] == [CPU.X86_64, CPU.ARM64]
+
+
+def test_it_links_only_the_system_and_exports_nothing(dylib):
+    assert dylib.header.file_type == lief.MachO.Header.FILE_TYPE.DYLIB
+    assert dylib.header.has(lief.MachO.Header.FLAGS.TWOLEVEL)
+    linked = {each.name for each in dylib.libraries} - {"@rpath/libvramgov.dylib"}
+    assert linked == {METAL, OBJC, SYSTEM}
+    assert {each.name for each in dylib.exported_symbols} <= {"__mh_dylib_header", "___dso_handle"}
+
+
+def test_each_interpose_pair_joins_a_hook_to_its_own_function_in_metal(dylib):
+    section = dylib.get_section("__interpose")
+    assert section.segment_name in ("__DATA", "__DATA_CONST")
+    bound = {each.address: each for each in dylib.bindings}
+    rebased = {each.address for each in dylib.relocations}
+    names = []
+    for index, (hook, _) in enumerate(struct.iter_unpack("<QQ", bytes(section.content))):
+        address = section.virtual_address + 16 * index
+        original = bound[address + 8]
+        assert address in rebased
+        assert original.library.name == METAL
+        assert hook == dylib.get_symbol(f"_hook{original.symbol.name}").value
+        names.append(original.symbol.name[1:])
+    declared = re.findall(
+        r'extern "C" \S+\s+(MTL\w+Device\w*)\(', text_of(METAL_CPP, "Metal/*.hpp")
+    )
+    assert sorted(names) == sorted(name for name in declared if not name.startswith("MTLRemove"))
+
+
+def test_the_arm64_slice_is_signed_and_every_page_matches():
+    """x86-64 code needs no signature."""
+    arm64 = slice_of(DYLIB)
+    content = DYLIB.read_bytes()[arm64.fat_offset :]
+    signature = content[arm64.code_signature.data_offset :]
+    magic, _, _, _, directory_at = struct.unpack_from(">5I", signature)
+    directory = signature[directory_at:]
+    flags, hashes_at, _, _, pages, limit, size, kind, _, bits = struct.unpack_from(
+        ">6I4B", directory, 12
+    )
+    ad_hoc, sha256 = 0x2, 2
+    assert (magic, flags & ad_hoc, kind) == (0xFADE0CC0, ad_hoc, sha256)
+    assert limit == arm64.code_signature.data_offset
+    signed = content[:limit]
+    digests = (hashlib.sha256(signed[n << bits : (n + 1) << bits]).digest() for n in range(pages))
+    assert pages << bits >= limit
+    assert directory[hashes_at : hashes_at + pages * size] == b"".join(digests)
+
+
+def test_every_import_is_real(dylib):
+    assert imports(dylib, METAL) <= imports(slice_of(MLX), METAL)
+
+    declared = re.findall(r"^(\w+)\(", text_of(ZIG, "include/any-darwin-any/objc/*.h"), re.M)
+    declared += re.findall(r"OBJC_EXPORT \S+ _Nonnull (\w+)\(", text_of(ZIG, "**/objc/objc.h"))
+    known = {f"_{name}" for name in declared} | imports(slice_of(PYTORCH), OBJC)
+    assert len(imports(dylib, OBJC)) > 5
+    assert imports(dylib, OBJC) - known == set()
+
+    # This stub is Apple's own.
+    exported = set(re.findall(r"[\w$]+", (ZIG / "darwin/libSystem.tbd").read_text()))
+    assert len(imports(dylib, SYSTEM)) > 20
+    assert imports(dylib, SYSTEM) - exported == set()
+
+
+def test_every_selector_is_real():
+    source = text_of(ROOT, "shim/metal/*.c") + text_of(ROOT, "examples/growth/metal.c")
+    used = set(re.findall(r'(?:\{|\w, |\), )"([a-z][\w:]*)"[,)}]', source))
+    used -= set(re.findall(r'LOG\w*\(\w+, "(\w+)"', source))
+    real = set(re.findall(r'DEF_SEL\(\w+,\s*"(.*?)"', text_of(METAL_CPP, "*/*.hpp")))
+    real |= set(re.findall(r"- \(void\)(\w+)", text_of(ZIG, "**/objc/NSObject.h")))
+    assert len(used) > 30
+    assert used - real == set()
+
+
+def test_every_method_that_changes_a_set_is_hooked():
+    header = (METAL_CPP / "Metal/MTLResidencySet.hpp").read_text()
+    changing = re.findall(r"void MTL::ResidencySet::.*\n\{\n.*_SEL\((\w+)\)", header)
+    hooked = re.findall(r'\{"([\w:]+)", \w+, HOOK_ALWAYS', text_of(ROOT, "shim/metal/residency.c"))
+    assert {name.replace(":", "_") for name in hooked} == {*changing, "dealloc"}
+
+
+@pytest.mark.parametrize(
+    ("path", "namespace"), [(MLX, ""), (OLD_MLX, "5metal")], ids=["new", "old"]
+)
+def test_mlx_has_what_the_adapter_looks_for(path, namespace):
+    mlx, source = slice_of(path), text_of(ROOT, "shim/adapters/mlx/abi.c")
+    names = [namespace + name for name in re.findall(r'EITHER_NAME\("(\w+)"\)', source)]
+    wanted = {f"__ZN3mlx4core{name}" for name in [*names, "9allocator9allocatorEv"]}
+    assert len(wanted) == 5
+    assert wanted - {each.name for each in mlx.exported_symbols} == set()
+
+    signature = defined("SIGNATURE", "shim/adapters/mlx/abi.c")
+    assert signature.encode() in bytes(mlx.get_section("__cstring").content)
+
+    vtable = mlx.get_symbol("__ZTVN3mlx4core5metal14MetalAllocatorE").value
+    slots = struct.unpack("<2Q", bytes(mlx.get_content_from_virtual_address(vtable + 16, 16)))
+    chained_fixup_target = (1 << 36) - 1
+    for slot, part in zip(slots, re.findall(r'\.name, "(\w+)"', source), strict=True):
+        assert any(part in s.name for s in mlx.symbols if s.value == slot & chained_fixup_target)
+
+
+def test_pytorch_asks_for_its_device_from_the_library_that_reads_the_watermarks():
+    pytorch = slice_of(PYTORCH)
+    assert "_MTLCopyAllDevices" in imports(pytorch, METAL)
+    strings = bytes(pytorch.get_section("__cstring").content)
+    for name in "LOW", "HIGH":
+        assert defined(name, "shim/adapters/pytorch_mps.c").encode() in strings
+
+
+def test_on_a_mac_make_would_build_three_slices_and_sign_them():
+    command = "make", "--dry-run", "--always-make", "SYSTEM=Darwin", "all", "demo", "test"
+    recipe = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert "-arch arm64 -arch arm64e -arch x86_64" in recipe
+    assert "codesign --force --sign -" in recipe
+    assert not re.search(r"cuda|linux|/sim/", recipe)

@@ -1,0 +1,62 @@
+"""The MLX adapter over a stand-in for MLX's CUDA allocator, on the simulated driver."""
+
+import ctypes
+
+import pytest
+from launch import BUILD
+from mlx_standin import Mlx
+from simulator import MIB, eventually, mib
+
+SMALL = {"VRAMGOV_CACHE_LIMIT": "256M", "VRAMGOV_IDLE_TRIM": "off"}
+EVAL = "_ZN3mlx4core4evalESt6vectorINS0_5arrayESaIS2_EE"
+
+
+class CudaMlx(Mlx):
+    def __init__(self):
+        path = BUILD / "sim/libmlx-cuda.so"
+        super().__init__(path)
+        ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+
+    def use(self, *sizes_mib):
+        def graph():
+            self.free(*[self.malloc(size * MIB) for size in sizes_mib])
+
+        ctypes.CDLL(None)[EVAL](ctypes.CFUNCTYPE(None)(graph))
+
+
+@pytest.mark.governed(**SMALL)
+def test_changing_shapes_stay_bounded():
+    mlx = CudaMlx()
+    for size in range(20, 120):
+        mlx.use(size)
+    pool_step = 32
+    assert mib("peak") <= 120 + 1.5 * 256 + pool_step
+
+
+@pytest.mark.governed(**SMALL)
+def test_the_oldest_buffers_go_first():
+    mlx = CudaMlx()
+    mlx.use(100, 50, 60, 70)
+    mlx.use()
+    assert eventually(lambda: mlx.cached() // MIB == 50 + 60 + 70)
+
+
+@pytest.mark.governed(**SMALL, MLXSIM_VERSION="0.33.0")
+def test_a_release_that_cannot_be_verified_is_still_bounded():
+    mlx = CudaMlx()
+    for size in range(20, 120):
+        mlx.use(size)
+        assert mlx.cached() <= (384 + size) * MIB
+
+
+@pytest.mark.governed(VRAMGOV_IDLE_TRIM="50ms")
+def test_idle_empties_the_cache_and_then_the_pool_that_it_fell_into():
+    CudaMlx().use(100, 200)
+    assert eventually(lambda: mib("used") == 0)
+
+
+@pytest.mark.governed()
+def test_without_mlx_its_exports_do_nothing(capfd):
+    ctypes.CDLL(None)[EVAL](None)
+    assert ctypes.CDLL(None)["_ZN3mlx4core15set_cache_limitEm"](1) == 0
+    assert capfd.readouterr().err == ""

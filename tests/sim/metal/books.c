@@ -1,0 +1,59 @@
+/* What tests read and set, and the one sysctl that goes with it. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/sim/metal/sim.h"
+
+struct books books = {.pressure = 1};
+
+static const struct {
+    const char *name;
+    _Atomic int64_t *value;
+} ENTRIES[] = {
+    {"used", &books.used},
+    {"peak", &books.peak},
+    {"allocations", &books.allocations},
+    {"objects", &books.objects},
+    {"submissions", &books.submissions},
+    {"requests", &books.requests},
+    {"overlaps", &books.overlaps},
+    {"unwirings", &books.unwirings},
+    {"request_ms", &books.request_ms},
+    {"pressure", &books.pressure},
+};
+
+static _Atomic int64_t *entry(const char *name) {
+    for (size_t i = 0; i < sizeof ENTRIES / sizeof *ENTRIES; i++)
+        if (strcmp(ENTRIES[i].name, name) == 0)
+            return ENTRIES[i].value;
+    fprintf(stderr, "metalsim: there is no figure named %s\n", name);
+    abort();
+}
+
+void books_add(int64_t bytes) {
+    int64_t used = books.used += bytes, peak = books.peak;
+    while (used > peak && !atomic_compare_exchange_weak(&books.peak, &peak, used))
+        ;
+    books.allocations += bytes > 0;
+}
+
+EXPORT int64_t metalsim_stat(const char *name) {
+    int64_t wired = residency_wired_bytes(); /* also brings "unwirings" up to date */
+    return strcmp(name, "wired") == 0 ? wired : *entry(name);
+}
+
+EXPORT void metalsim_set(const char *name, int64_t value) {
+    *entry(name) = value;
+}
+
+EXPORT int sysctlbyname(const char *name, void *value, size_t *size, void *new_value,
+                        size_t new_size) {
+    if (strcmp(name, "kern.memorystatus_vm_pressure_level") != 0 || *size != sizeof(int)) {
+        errno = ENOENT;
+        return -1;
+    }
+    *(int *)value = (int)books.pressure;
+    return 0;
+}
