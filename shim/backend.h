@@ -38,7 +38,7 @@ struct backend {
     /* What a block of this size costs the device. */
     uint64_t (*footprint)(uint64_t size);
 
-    /* Makes the worker thread fit to call into a framework. False if that cannot be done now. */
+    /* Makes the worker thread fit to make GPU calls. False if that cannot be done now. */
     bool (*bind_thread)(void);
     void (*unbind_thread)(void);
 

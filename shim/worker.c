@@ -15,17 +15,16 @@ static atomic_bool started, worked, grew, submitted;
 /* Set while the worker will look again within a tick, so that hooks need not wake it. */
 static atomic_bool ticking;
 static struct os_bell bell;
-static _Thread_local bool is_worker;
+static _Thread_local bool is_worker, is_bound;
 
 static void act(enum timers_action action) {
     const struct backend *backend = lifecycle_backend();
-    bool bound = !backend->bind_thread || backend->bind_thread();
-    enum rung deepest = bound ? RUNG_FRAMEWORK : RUNG_DRIVER_POOLS;
+    is_bound = backend->bind_thread && backend->bind_thread();
     if (action == TIMERS_EMPTY_CACHES)
-        reclaim(0, deepest, "idle");
+        reclaim(0, RUNG_FRAMEWORK, "idle");
     else
-        reclaim_to_ceiling(deepest);
-    if (bound && backend->unbind_thread)
+        reclaim_to_ceiling(RUNG_FRAMEWORK);
+    if (is_bound)
         backend->unbind_thread();
 }
 
@@ -97,4 +96,8 @@ void worker_note_growth(void) {
 
 bool worker_is_this_thread(void) {
     return is_worker;
+}
+
+bool worker_is_bound(void) {
+    return is_bound;
 }

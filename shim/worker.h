@@ -16,3 +16,6 @@ void worker_note_submission(void);
 void worker_note_growth(void);
 
 bool worker_is_this_thread(void);
+
+/* Whether this is the worker, and the back end has given it what GPU calls need. */
+bool worker_is_bound(void);

@@ -78,6 +78,7 @@ static bool note_use(CUmemoryPool handle) {
 void pools_note_allocation(CUdeviceptr address) {
     if (!governor_is_active() || !gate_enter())
         return;
+    contexts_note_use(contexts_current());
     CUmemoryPool handle = device_pool_of(address);
     pthread_mutex_lock(&lock);
     bool grew = handle && note_use(handle);

@@ -15,7 +15,7 @@ import pytest
 from launch import ROOT, launch
 from metal import buffer, control, release, send, stat, submit
 from metal_marks import governed, needs_standins, plain_and_wrapped
-from simulator import MIB, eventually
+from simulator import MIB, eventually, log
 
 FOR_EVER = {"VRAMGOV_KEEP_ALIVE": "forever", "VRAMGOV_HEARTBEAT": "10ms"}
 WEIGHTS = 64 * MIB
@@ -82,12 +82,12 @@ def test_memory_stays_wired_inside_the_keep_alive_and_only_then(layer):
 
 
 @plain_and_wrapped(**FOR_EVER, VRAMGOV_LOG="trace")
-def test_it_beats_until_the_model_is_unloaded(layer, capfd):
+def test_it_beats_until_the_model_is_unloaded(layer):
     model = Model()
     model.decode()
-    assert eventually(lambda: "requested residency" in capfd.readouterr().err)
+    assert eventually(lambda: "requested residency" in log())
     model.unload()
-    assert eventually(lambda: "nothing to keep resident" in capfd.readouterr().err)
+    assert eventually(lambda: "nothing to keep resident" in log())
 
 
 def submit_by(route, device):
@@ -176,30 +176,30 @@ def test_it_holds_nothing_alive_and_takes_turns_with_the_program(layer):
 
 @needs_standins
 @governed(**FOR_EVER)
-def test_it_backs_off_under_memory_pressure(capfd):
+def test_it_backs_off_under_memory_pressure():
     Model().decode()
     assert starts_beating()
     control("pressure", 2)
     assert eventually(lambda: stat("wired") == 0)
-    assert capfd.readouterr().err.count("short of memory") == 1
+    assert log().count("short of memory") == 1
     control("pressure", 1)
     assert eventually(lambda: stat("wired") == WEIGHTS)
 
 
 @governed(**FOR_EVER)
-def test_with_nothing_resident_it_says_so_once(capfd):
+def test_with_nothing_resident_it_says_so_once():
     queue = send(metal.default_device(), "newCommandQueue")
     submit(queue)
-    assert eventually(lambda: "nothing to keep resident" in capfd.readouterr().err)
+    assert eventually(lambda: "nothing to keep resident" in log())
     submit(queue)
     time.sleep(0.2)
-    assert capfd.readouterr().err == ""
+    assert log().count("warn: ") == 1
 
 
 @governed(VRAMGOV_WIRE="1G")
-def test_wire_without_mlx_says_why_it_cannot(capfd):
+def test_wire_without_mlx_says_why_it_cannot():
     submit(send(metal.default_device(), "newCommandQueue"))
-    assert eventually(lambda: "VRAMGOV_WIRE has no effect here" in capfd.readouterr().err)
+    assert eventually(lambda: "VRAMGOV_WIRE has no effect here" in log())
 
 
 STUCK_BEAT = """

@@ -12,7 +12,7 @@ from launch import ROOT, launch
 from metal import stat
 from metal_marks import governed, needs_standins
 from mlx_standin import Mlx, reranker_requests, serve
-from simulator import MIB, eventually
+from simulator import MIB, eventually, log
 
 pytestmark = needs_standins
 
@@ -192,16 +192,16 @@ def test_threads_trims_and_beats_together():
 
 
 @governed(**KEEP_ALIVE)
-def test_a_plain_script_has_nothing_resident_and_is_pointed_to_wire(capfd):
+def test_a_plain_script_has_nothing_resident_and_is_pointed_to_wire():
     mlx = load()
     mlx.use(10)
-    assert eventually(lambda: "For MLX, see VRAMGOV_WIRE" in capfd.readouterr().err)
+    assert eventually(lambda: "For MLX, see VRAMGOV_WIRE" in log())
     assert stat("wired") == 0
 
 
 @pytest.mark.parametrize("kind", ["new", "old"])
 @governed(VRAMGOV_WIRE="250M", **KEEP_ALIVE)
-def test_wire_keeps_that_much_of_a_plain_script_resident(kind, capfd):
+def test_wire_keeps_that_much_of_a_plain_script_resident(kind):
     mlx = load(kind)
     for _ in range(3):
         mlx.malloc(100 * MIB)
@@ -210,7 +210,7 @@ def test_wire_keeps_that_much_of_a_plain_script_resident(kind, capfd):
     mlx.submit()
     time.sleep(1.3)
     assert (stat("wired"), stat("unwirings")) == (200 * MIB, 0)
-    assert "warn" not in capfd.readouterr().err
+    assert "warn" not in log()
 
 
 @governed(VRAMGOV_WIRE="150M", **KEEP_ALIVE)
@@ -228,8 +228,8 @@ def test_wire_waits_while_the_program_wires_for_itself():
 
 
 @governed(VRAMGOV_WIRE="8G", VRAMGOV_LIMIT="1G", **KEEP_ALIVE)
-def test_wire_is_cut_to_the_lowered_working_set(capfd):
+def test_wire_is_cut_to_the_lowered_working_set():
     mlx = load()
     mlx.use(100)
     assert eventually(lambda: stat("wired") == 100 * MIB)
-    assert "VRAMGOV_WIRE is cut to the working set, 1GiB" in capfd.readouterr().err
+    assert "VRAMGOV_WIRE is cut to the working set, 1GiB" in log()

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import json
+import os
 import sys
 import time
 
@@ -53,6 +54,11 @@ def eventually(condition, seconds=20):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
     return condition()
+
+
+def log():
+    """This test's stderr so far. Unlike capfd, it loses no line that the worker is writing."""
+    return os.pread(2, MIB, 0).decode()
 
 
 def run_scenario(scenarios):

@@ -29,6 +29,12 @@ TEST(what_a_framework_hands_over_is_trimmed_in_the_own_cache) {
     assert_done(&ladder, (uint64_t[]){180, 0, 0});
 }
 
+TEST(what_a_framework_frees_into_a_pool_is_trimmed_there) {
+    struct ladder ladder = {100, RUNG_FRAMEWORK};
+    assert_step(&ladder, (uint64_t[]){0, 0, 180}, RUNG_FRAMEWORK, 80);
+    assert_step(&ladder, (uint64_t[]){0, 80, 100}, RUNG_DRIVER_POOLS, 80);
+}
+
 TEST(it_goes_no_deeper_than_allowed) {
     struct ladder ladder = {100, RUNG_DRIVER_POOLS};
     assert_done(&ladder, (uint64_t[]){0, 0, 500});
@@ -68,5 +74,6 @@ TEST(seeded_walks_release_the_excess_and_no_more) {
 
 MAIN(cmocka_unit_test(it_goes_down_in_order_and_stops_when_there_is_enough),
      cmocka_unit_test(what_a_framework_hands_over_is_trimmed_in_the_own_cache),
+     cmocka_unit_test(what_a_framework_frees_into_a_pool_is_trimmed_there),
      cmocka_unit_test(it_goes_no_deeper_than_allowed), cmocka_unit_test(emptying_asks_every_rung),
      cmocka_unit_test(seeded_walks_release_the_excess_and_no_more))

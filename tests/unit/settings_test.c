@@ -55,7 +55,11 @@ TEST(defaults) {
     assert_int_equal(settings.cache_limit_bytes, 2 * GIB);
     assert_int_equal(settings.idle_trim_ns, 5 * SECOND);
     assert_true(settings.reuse);
-    assert_int_equal(settings.adapters, ADAPTER_PYTORCH);
+    assert_int_equal(settings.adapters, ADAPTER_PYTORCH | ADAPTER_MLX);
+    assert_int_equal(settings.limit.bytes, UNLIMITED);
+    assert_int_equal(settings.keep_alive_ns, 0);
+    assert_int_equal(settings.heartbeat_ns, 500 * MILLISECOND);
+    assert_int_equal(settings.wire.bytes, UNLIMITED);
     assert_int_equal(settings.log_level, LOG_INFO);
     assert_int_equal(settings.log_format, LOG_TEXT);
     assert_string_equal(settings.log_file, "");
@@ -139,6 +143,60 @@ TEST(bad_durations) {
         assert_rejected("VRAMGOV_IDLE_TRIM", BAD[i], "a duration such as 500ms");
 }
 
+TEST(shares) {
+    static const struct spelling OF_80G[] = {
+        {"8G", 8 * GIB},    {"50%", 40 * GIB},  {"50 %", 40 * GIB},    {"12.5%", 10 * GIB},
+        {"100%", 80 * GIB}, {"off", UNLIMITED}, {"'25%'\r", 20 * GIB},
+    };
+    for (size_t i = 0; i < COUNT_OF(OF_80G); i++)
+        assert_int_equal(units_share_of(accepted("VRAMGOV_LIMIT", OF_80G[i].text).limit, 80 * GIB),
+                         OF_80G[i].value);
+    static const char *const BAD[] = {"0%", "101%", "%", "-5%", "50%%", "5G%", "0.5", "0=8G", "on"};
+    for (size_t i = 0; i < COUNT_OF(BAD); i++)
+        assert_rejected("VRAMGOV_WIRE", BAD[i], "a percentage up to 100%");
+    struct units_text shown = units_share(accepted("VRAMGOV_LIMIT", "12.05%").limit);
+    assert_string_equal(shown.text, "12.05%");
+}
+
+TEST(keep_alive_and_heartbeat) {
+    static const struct spelling LIFETIMES[] = {
+        {"on", 180 * SECOND},
+        {"True", 180 * SECOND},
+        {"3m", 180 * SECOND},
+        {"90", 90 * SECOND},
+        {"FOREVER", NEVER},
+        {"off", 0},
+        {"no", 0},
+        {"0", 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(LIFETIMES); i++)
+        assert_int_equal(accepted("VRAMGOV_KEEP_ALIVE", LIFETIMES[i].text).keep_alive_ns,
+                         LIFETIMES[i].value);
+    assert_rejected("VRAMGOV_KEEP_ALIVE", "-1", "on (which is 3m), forever or off");
+    assert_rejected("VRAMGOV_KEEP_ALIVE", "always", "forever");
+    assert_int_equal(accepted("VRAMGOV_HEARTBEAT", "5ms").heartbeat_ns, 5 * MILLISECOND);
+    assert_rejected("VRAMGOV_HEARTBEAT", "0", "at least 1ms");
+}
+
+static void assert_in_vain(char *first, char *second, unsigned features, const char *why) {
+    struct settings settings = accepted("HOME", "/");
+    settings_parse(&settings, (char *[]){first, second, NULL}, collect);
+    settings_check(&settings, features, collect);
+    assert_int_equal(complaint_level, why ? LOG_WARN : LOG_OFF);
+    assert_complaint_has(why ? why : "");
+}
+
+TEST(a_setting_without_effect_says_why) {
+    assert_in_vain("VRAMGOV_WIRE=1G", NULL, FEATURE_REUSE, "WIRE=1GiB has no effect here: only");
+    assert_in_vain("VRAMGOV_WIRE=off", NULL, FEATURE_REUSE, NULL);
+    assert_in_vain("VRAMGOV_REUSE=on", NULL, FEATURE_RESIDENCY, "only on CUDA");
+    assert_in_vain("VRAMGOV_HEARTBEAT=5ms", NULL, FEATURE_RESIDENCY, "KEEP_ALIVE is off");
+    assert_in_vain("VRAMGOV_KEEP_ALIVE=on", NULL, FEATURE_RESIDENCY, NULL);
+    assert_in_vain("VRAMGOV_KEEP_ALIVE=300ms", NULL, FEATURE_RESIDENCY, "ends before the first");
+    assert_in_vain("VRAMGOV_KEEP_ALIVE=on", "VRAMGOV_HEARTBEAT=off", FEATURE_RESIDENCY,
+                   "HEARTBEAT is off");
+}
+
 TEST(switches) {
     static const char *const ON[] = {"on", "ON", "1", "true", "True", "yes", "YES"};
     static const char *const OFF[] = {"off", "Off", "0", "false", "FALSE", "no", "\"No\""};
@@ -152,7 +210,8 @@ TEST(switches) {
 
 TEST(adapters) {
     static const struct spelling LISTS[] = {
-        {"auto", ADAPTER_PYTORCH},
+        {"auto", ADAPTER_PYTORCH | ADAPTER_MLX},
+        {"MLX", ADAPTER_MLX},
         {"off", 0},
         {"retry", ADAPTER_RETRY},
         {"PyTorch", ADAPTER_PYTORCH},
@@ -163,7 +222,7 @@ TEST(adapters) {
         assert_int_equal(accepted("VRAMGOV_ADAPTERS", LISTS[i].text).adapters, LISTS[i].value);
     static const char *const BAD[] = {"torch", "retry,off", "retry,jax", ","};
     for (size_t i = 0; i < COUNT_OF(BAD); i++)
-        assert_rejected("VRAMGOV_ADAPTERS", BAD[i], "list of pytorch and retry");
+        assert_rejected("VRAMGOV_ADAPTERS", BAD[i], "list of pytorch, mlx and retry");
 }
 
 TEST(log_settings) {
@@ -200,6 +259,14 @@ TEST(a_doubtful_value_is_used_with_a_warning) {
                         "VRAMGOV_CACHE_LIMIT=8 is read as bytes; add a unit such as M or G");
     assert_int_equal(parse("VRAMGOV_IDLE_TRIM", "0").idle_trim_ns, 0);
     assert_complaint_has("write off to disable it");
+    assert_int_equal(parse("VRAMGOV_LIMIT", "8").limit.bytes, 8);
+    assert_complaint_has("is read as bytes");
+    assert_int_equal(parse("VRAMGOV_LIMIT", "0").limit.bytes, 0);
+    assert_complaint_has("allows nothing");
+    assert_int_equal(parse("VRAMGOV_KEEP_ALIVE", "1").keep_alive_ns, SECOND);
+    assert_complaint_has("write on for 3m");
+    assert_int_equal(parse("VRAMGOV_HEARTBEAT", "500").heartbeat_ns, 500 * SECOND);
+    assert_complaint_has("Try 500ms");
 }
 
 TEST(a_misspelt_name_gets_a_suggestion) {
@@ -229,7 +296,9 @@ TEST(amounts_are_shown_as_they_can_be_written) {
 }
 
 MAIN(cmocka_unit_test(defaults), cmocka_unit_test(sizes), cmocka_unit_test(bad_sizes),
-     cmocka_unit_test(durations), cmocka_unit_test(bad_durations), cmocka_unit_test(switches),
+     cmocka_unit_test(durations), cmocka_unit_test(bad_durations), cmocka_unit_test(shares),
+     cmocka_unit_test(keep_alive_and_heartbeat),
+     cmocka_unit_test(a_setting_without_effect_says_why), cmocka_unit_test(switches),
      cmocka_unit_test(adapters), cmocka_unit_test(log_settings),
      cmocka_unit_test(an_oversized_value_is_refused_not_cut),
      cmocka_unit_test(a_doubtful_value_is_used_with_a_warning),

@@ -19,9 +19,9 @@ struct allocator {
 /* A lookup also searches the image's dependencies, which are not the code that is calling. */
 static void *function(const struct mlx *mlx, const char *name, const char *older_name) {
     void *found = os_symbol(mlx->library, name);
-    if (os_image_holds(mlx->image, found))
-        return found;
-    return older_name ? function(mlx, older_name, NULL) : NULL;
+    if (older_name && !os_image_holds(mlx->image, found))
+        found = os_symbol(mlx->library, older_name);
+    return os_image_holds(mlx->image, found) ? found : NULL;
 }
 
 enum mlx_finding mlx_abi_examine(const void *code, struct mlx *mlx) {

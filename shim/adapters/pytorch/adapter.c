@@ -92,7 +92,7 @@ static void release(uint64_t bytes) {
     (void)bytes;
     if (devices_in_use == 0)
         return;
-    if (worker_is_this_thread() && visit_begin()) {
+    if (worker_is_bound() && visit_begin()) {
         empty_cache();
         visit_end();
     } else if (this_thread_allocates && pthread_mutex_trylock(&program_inside) == 0) {

@@ -33,7 +33,7 @@ static _Atomic int64_t *entry(const char *name) {
 }
 
 void books_add(int64_t bytes) {
-    int64_t used = books.used += bytes, peak = books.peak;
+    int64_t used = atomic_fetch_add(&books.used, bytes) + bytes, peak = books.peak;
     while (used > peak && !atomic_compare_exchange_weak(&books.peak, &peak, used))
         ;
     books.allocations += bytes > 0;

@@ -28,6 +28,9 @@ void *object_new(Class class, size_t size) {
     struct object *object = calloc(1, size);
     if (!object)
         abort();
+    /* Installs the class's dispatch table. Until then, GCC's method_setImplementation writes to one
+     * that all classes share. */
+    class_getMethodImplementation(class, sel_registerName("retain"));
     *object = (struct object){class, 1};
     books.objects++;
     return object;
