@@ -1,27 +1,12 @@
 #include "shim/os/os.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <mach-o/dyld.h>
 #include <mach-o/getsect.h>
 #include <string.h>
 
-static void *discreetly(void *result, int saved_errno) {
-    if (!result)
-        dlerror();
-    errno = saved_errno;
-    return result;
-}
-
-void *os_loaded_library(const char *name) {
-    int saved_errno = errno;
-    /* RTLD_GLOBAL is the default here, and would make a private library's symbols public. */
-    return discreetly(dlopen(name, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD), saved_errno);
-}
-
-void *os_symbol(void *library, const char *name) {
-    int saved_errno = errno;
-    return discreetly(dlsym(library, name), saved_errno);
+os_dlsym_fn *os_dlsym(void) {
+    return dlsym;
 }
 
 /* The segment __TEXT starts with the image's header, and holds all of its code. */

@@ -3,11 +3,6 @@
 
 #include "shim/os/os.h"
 
-typedef void *os_dlsym_fn(void *handle, const char *name);
-
-/* The C library's dlsym, past every hook. Safe before constructors have run. */
-os_dlsym_fn *os_dlsym(void);
-
 /* The definition that code at `caller` would have reached if vramgov did not export `name`. */
 void *os_shadowed_symbol(const char *name, const void *caller);
 

@@ -1,7 +1,6 @@
 #include "shim/os/linux.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <link.h>
 #include <stdatomic.h>
 
@@ -21,23 +20,6 @@ os_dlsym_fn *os_dlsym(void) {
     real = (os_dlsym_fn *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC_VERSION);
     atomic_store_explicit(&known, real, memory_order_relaxed);
     return real;
-}
-
-static void *discreetly(void *result, int saved_errno) {
-    if (!result)
-        dlerror();
-    errno = saved_errno;
-    return result;
-}
-
-void *os_loaded_library(const char *name) {
-    int saved_errno = errno;
-    return discreetly(dlopen(name, RTLD_LAZY | RTLD_NOLOAD), saved_errno);
-}
-
-void *os_symbol(void *library, const char *name) {
-    int saved_errno = errno;
-    return discreetly(os_dlsym()(library, name), saved_errno);
 }
 
 void *os_shadowed_symbol(const char *name, const void *caller) {

@@ -39,7 +39,12 @@ const char *os_program_name(void);
 int os_write_stderr(const char *text, size_t length);
 int os_append_file(const char *path, const char *text, size_t length);
 
-/* The loader. These leave no error for dlerror. */
+/* The loader. Only os_dlsym ever leaves an error for dlerror. */
+
+typedef void *os_dlsym_fn(void *handle, const char *name);
+
+/* The C library's dlsym, past every hook. Safe before constructors have run. */
+os_dlsym_fn *os_dlsym(void);
 
 /* A library that is already loaded, or NULL. It stays loaded from then on. */
 void *os_loaded_library(const char *name);

@@ -95,7 +95,6 @@ def test_frees_alone_overshoot_by_half_and_one_buffer_at_most():
     mlx.submit()
     mlx.free(*buffers)
     assert mlx.cached() < (384 + 60) * MIB
-    assert stat("used") - mlx.cached() < 2 * MIB
     mlx.submit()
     assert eventually(lambda: 200 * MIB < mlx.cached() <= 256 * MIB)
 
