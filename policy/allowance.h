@@ -5,16 +5,16 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
+/* Starts with the first two UNLIMITED. */
 struct allowance {
-    uint64_t program_bytes; /* or the framework's default, or UNLIMITED */
+    uint64_t program_bytes; /* or the framework's default */
     uint64_t installed_bytes;
+    /* A limit of vramgov's that the program has replaced, and so may have saved; and the program's
+     * own at the time, which restoring it stands for. */
+    uint64_t lent_bytes, program_when_lent;
 };
-
-#define ALLOWANCE_UNKNOWN                                                                          \
-    { UINT64_MAX, UINT64_MAX }
 
 /* A full cache turns away the buffer that was just freed, the one most likely to be wanted next.
  * So the framework's limit stands above the ceiling, and the oldest are trimmed down to that. */
@@ -24,5 +24,5 @@ uint64_t allowance_above(uint64_t ceiling_bytes);
 uint64_t allowance_limit(const struct allowance *allowance, uint64_t most_bytes);
 void allowance_note_swap(struct allowance *allowance, uint64_t installed, uint64_t replaced);
 
-/* Whether a limit is vramgov's and not the program's. */
-bool allowance_is_own(uint64_t limit_bytes);
+/* The program's own limit, given one that was found in force. */
+uint64_t allowance_as_programs(const struct allowance *allowance, uint64_t limit_bytes);

@@ -113,6 +113,15 @@ bool adapters_refuse(uint64_t size) {
     return false;
 }
 
+bool adapters_need_view(const void *caller) {
+    const struct adapter *adapter;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->needs_its_views && adapter->needs_its_views(caller))
+            return true;
+    }
+    return false;
+}
+
 enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use) {
     const struct adapter *adapter;
     FOR_EACH_ATTACHED(adapter) {

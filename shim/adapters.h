@@ -47,6 +47,8 @@ struct adapter {
     uint64_t (*doubtful_bytes)(void);
     /* Whether to answer an allocation with out-of-memory. */
     bool (*refuses)(uint64_t size);
+    /* Whether the code at `caller` would use a refused no-copy buffer without checking it. */
+    bool (*needs_its_views)(const void *caller);
     /* Sets `last_use` with FREE_HANDED_OVER. */
     enum free_reason (*explain_free)(uint64_t address, uint64_t *last_use);
     /* Called inside the gate, for every caller: the adapter picks out those where it is safe. */
@@ -71,6 +73,7 @@ extern const struct foreign_cache FRAMEWORK_CACHES;
 
 uint64_t adapters_doubtful_bytes(void);
 bool adapters_refuse(uint64_t size);
+bool adapters_need_view(const void *caller);
 enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use);
 void adapters_at_call(struct gpu_call call);
 

@@ -32,6 +32,10 @@ static void wire(const struct residency *residency) {
         LOG_ONCE(LOG_WARN, "residency",
                  "VRAMGOV_WIRE has no effect here: it works through the mlx adapter. A residency "
                  "set of vramgov's own would keep freed buffers alive");
+    else if (residency->survey(false) == RESIDENT_NOTHING)
+        LOG_ONCE(LOG_WARN, "residency",
+                 "VRAMGOV_WIRE has wired nothing: it needs macOS 15, a recent MLX, and room for a "
+                 "buffer");
     gate_leave();
 }
 
@@ -41,14 +45,16 @@ static enum beat beat(const struct residency *residency) {
         LOG_ONCE(LOG_WARN, "residency", "the heartbeat pauses while the system is short of memory");
         return BEAT_UNDER_PRESSURE;
     }
+    static bool has_found_any;
     enum resident found = residency->survey(true);
-    if (found == RESIDENT_NOTHING)
+    has_found_any |= found == RESIDENT_SOMETHING;
+    if (found == RESIDENT_NOTHING && !has_found_any)
         LOG_ONCE(LOG_WARN, "residency",
                  "the heartbeat has nothing to keep resident: the program has wired no memory so "
                  "far%s",
                  wire_is_on() ? "" : ". For MLX, see VRAMGOV_WIRE");
-    else
-        LOG(LOG_TRACE, "beat", "requested residency");
+    LOG(LOG_TRACE, "beat",
+        found == RESIDENT_NOTHING ? "nothing is resident" : "requested residency");
     return found == RESIDENT_CHANGING ? BEAT_BLOCKED : BEAT_MADE;
 }
 
@@ -68,9 +74,10 @@ uint64_t keep_alive_tend(bool submitted) {
         return NEVER;
     if (wire_is_on())
         wire(&backend->residency);
-    uint64_t now_ns = os_now_ns();
-    if (now_ns >= heartbeat.next_ns)
-        heartbeat_note_beat(&heartbeat, now_ns, beat(&backend->residency));
+    if (os_now_ns() >= heartbeat.next_ns) {
+        enum beat outcome = beat(&backend->residency);
+        heartbeat_note_beat(&heartbeat, os_now_ns(), outcome); /* a slow beat is not made up for */
+    }
     backend->unbind_thread();
     return heartbeat.next_ns;
 }

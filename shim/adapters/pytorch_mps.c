@@ -15,6 +15,9 @@
 
 #define LOW "PYTORCH_MPS_LOW_WATERMARK_RATIO"
 #define HIGH "PYTORCH_MPS_HIGH_WATERMARK_RATIO"
+#define NO_CEILING "PyTorch on Metal has no exact ceiling and no idle trim"
+
+static struct os_image pytorch;
 
 /* Written without a decimal point, which PyTorch would read by the locale. 0 would mean none. */
 static bool set_low_watermark(uint64_t bytes, uint64_t working_set_bytes) {
@@ -26,7 +29,7 @@ static bool set_low_watermark(uint64_t bytes, uint64_t working_set_bytes) {
 
 static const char *apply_ceiling(uint64_t ceiling_bytes, uint64_t working_set_bytes) {
     if (getenv(LOW) || getenv(HIGH))
-        return "a PYTORCH_MPS watermark is set, and is left to rule";
+        return "a PYTORCH_MPS watermark is already set";
     if (ceiling_bytes >= working_set_bytes)
         return "the ceiling is not below the working set";
     return set_low_watermark(ceiling_bytes, working_set_bytes) ? NULL : "setenv failed";
@@ -34,24 +37,33 @@ static const char *apply_ceiling(uint64_t ceiling_bytes, uint64_t working_set_by
 
 /* PyTorch asks for its device just before its allocator reads the variable. */
 static enum detection recognise(struct client client) {
-    if (!os_image_mentions(os_image_at(client.code), LOW))
+    pytorch = os_image_at(client.code);
+    if (!os_image_mentions(pytorch, LOW))
         return FRAMEWORK_ABSENT;
     uint64_t ceiling_bytes = config()->cache_limit_bytes;
     const char *why = apply_ceiling(ceiling_bytes, client.working_set_bytes);
-    if (why) {
+    if (why)
+        LOG(LOG_WARN, "adapter", NO_CEILING ", and its watermarks are left alone: %s", why);
+    else
         LOG(LOG_WARN, "adapter",
-            "neither the ceiling nor the idle trim reaches PyTorch's cache: %s", why);
-        return FRAMEWORK_DECLINED;
-    }
-    LOG(LOG_WARN, "adapter",
-        "PyTorch on Metal has no exact ceiling and no idle trim. With " LOW
-        "=%s it releases idle memory before it grows, once it holds %s in all",
-        getenv(LOW), units_size(ceiling_bytes).text);
+            NO_CEILING ". With " LOW
+                       "=%s it releases idle memory before it grows, once it holds %s in all",
+            getenv(LOW), units_size(ceiling_bytes).text);
+    if (config()->limit.bytes != UNLIMITED)
+        LOG(LOG_WARN, "adapter",
+            "at VRAMGOV_LIMIT, PyTorch acts as if the machine were out of memory, which it does "
+            "not always survive. Leave it room");
     return FRAMEWORK_ATTACHED;
+}
+
+/* It wraps the host side of every copy in a view, for as long as the copy takes. */
+static bool needs_its_views(const void *caller) {
+    return os_image_holds(pytorch, caller);
 }
 
 const struct adapter PYTORCH_MPS_ADAPTER = {
     .name = "pytorch",
     .flag = ADAPTER_PYTORCH,
     .recognise = recognise,
+    .needs_its_views = needs_its_views,
 };

@@ -30,7 +30,13 @@ static bool is_under_pressure(void) {
 }
 
 bool metal_is_system_code(const void *code) {
-    return strstr(os_image_at(code).path, "/System/Library/") != NULL;
+    static _Thread_local struct os_image last; /* the search is slow */
+    static _Thread_local bool last_is_system;
+    if (!os_image_holds(last, code)) {
+        last = os_image_at(code);
+        last_is_system = strstr(last.path, "/System/Library/") != NULL;
+    }
+    return last_is_system;
 }
 
 const struct backend METAL_BACKEND = {

@@ -5,5 +5,5 @@
 
 extern const struct backend METAL_BACKEND;
 
-/* Whether the code belongs to one of Apple's own frameworks or drivers. Slow. */
+/* Whether the code belongs to one of Apple's own frameworks or drivers. */
 bool metal_is_system_code(const void *code);

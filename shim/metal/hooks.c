@@ -15,6 +15,13 @@ static uintptr_t submit(const struct call *call) {
     return result;
 }
 
+/* A command buffer goes after its completion handlers, in which MLX frees what the work used. */
+static uintptr_t retire(const struct call *call) {
+    uintptr_t result = patch_call_original(call);
+    governor_note_work(&METAL_BACKEND);
+    return result;
+}
+
 static uintptr_t create(const struct call *call, const struct hook *hooks) {
     id object = (id)patch_call_original(call);
     if (object)
@@ -23,7 +30,7 @@ static uintptr_t create(const struct call *call, const struct hook *hooks) {
 }
 
 static uintptr_t new_command_buffer(const struct call *call) {
-    static const struct hook HOOKS[] = {{"commit", submit}, {NULL}};
+    static const struct hook HOOKS[] = {{"commit", submit}, {"dealloc", retire}, {NULL}};
     return create(call, HOOKS);
 }
 

@@ -108,7 +108,8 @@ static void warn_if_out_of_reach(void) {
 /* The one method that tinygrad retries, and the one that MLX calls without its lock. */
 uintptr_t memory_new_buffer(const struct call *call) {
     uint64_t size = call->arguments[0], unused;
-    if (governor_allocate(call->self, size, &unused) == GRANT_REFUSED && can_be_refused(call))
+    if (config()->adapters & ADAPTER_RETRY && can_be_refused(call) &&
+        governor_allocate(call->self, size, &unused) == GRANT_REFUSED)
         return 0;
     uintptr_t buffer =
         allocate(call, (struct request){size, BUFFER_HOOKS, "allocatedSize", call->caller});
@@ -135,11 +136,11 @@ uintptr_t memory_new_view(const struct call *call) {
     if (!view)
         return patch_call_original(call);
 
-    id buffer = nil;
-    if (admit(call, device, bytes, NULL))
-        buffer = (id)patch_call_original(call);
-    else
-        devices_charge(device, bytes); /* for the view to refund */
+    bool is_needed = adapters_need_view(call->caller);
+    bool is_admitted = !is_needed && admit(call, device, bytes, NULL);
+    if (!is_admitted)
+        devices_charge(device, bytes); /* whatever becomes of the view, it refunds this */
+    id buffer = is_needed || is_admitted ? (id)patch_call_original(call) : nil;
     views_finish(view, buffer && patch_class_of(buffer, BUFFER_HOOKS) ? buffer : nil);
     return (uintptr_t)buffer;
 }

@@ -14,7 +14,7 @@ struct set {
     id object;
     bool is_resident; /* between the program's requestResidency and its endResidency */
     bool has_worker;  /* keeps the program out, dealloc included */
-    unsigned users;   /* the program's calls in progress */
+    unsigned users;   /* the program's calls, in progress or waiting; keeps the worker out */
     UT_hash_handle hh;
 };
 
@@ -28,14 +28,16 @@ static _Thread_local bool is_surveying;
 
 /* The program's turn. */
 
-/* Call with the lock. NULL for a set that is not tracked. */
-static struct set *await_turn(id object) {
-    for (struct set *set;;) {
-        HASH_FIND_PTR(sets, &object, set);
-        if (!set || !set->has_worker)
-            return set;
+/* Call with the lock. NULL for a set that is not tracked. Counting as a user while it waits, the
+ * caller is let in after one beat, however closely the next follows. */
+static struct set *take_turn(id object) {
+    struct set *set;
+    HASH_FIND_PTR(sets, &object, set);
+    if (set)
+        set->users++;
+    while (set && set->has_worker)
         pthread_cond_wait(&worker_left, &lock);
-    }
+    return set;
 }
 
 /* `is_resident` is the set's new state, or NULL. */
@@ -43,11 +45,9 @@ static uintptr_t call_in_turn(const struct call *call, const bool *is_resident) 
     if (is_surveying || is_forked)
         return patch_call_original(call);
     pthread_mutex_lock(&lock);
-    struct set *set = await_turn(call->self);
-    if (set) {
-        set->users++;
-        set->is_resident = is_resident ? *is_resident : set->is_resident;
-    }
+    struct set *set = take_turn(call->self);
+    if (set && is_resident)
+        set->is_resident = *is_resident;
     pthread_mutex_unlock(&lock);
 
     uintptr_t result = patch_call_original(call);
@@ -75,7 +75,7 @@ static uintptr_t end(const struct call *call) {
 static uintptr_t deallocate(const struct call *call) {
     if (!is_forked) {
         pthread_mutex_lock(&lock);
-        struct set *set = await_turn(call->self);
+        struct set *set = take_turn(call->self);
         if (set)
             HASH_DEL(sets, set);
         pthread_mutex_unlock(&lock);

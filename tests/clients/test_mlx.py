@@ -72,6 +72,14 @@ def test_threads_get_right_answers_during_trims():
     assert result == {"right": 160, "emptied": True}
 
 
+def test_what_is_freed_long_after_its_eval_is_trimmed_too():
+    assert run("dropped_after_the_idle_trim", **QUICK_IDLE) == {"emptied": True}
+
+
+def test_a_worker_forked_before_the_first_eval_is_governed():
+    assert run("worker_forked_after_setting_the_limit") == {"status": 0}
+
+
 def test_forks_during_trims():
     assert run("forks", **QUICK_IDLE) == {"statuses": [0]}
 

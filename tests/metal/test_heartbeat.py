@@ -14,7 +14,7 @@ import metal
 import pytest
 from launch import ROOT, launch
 from metal import buffer, control, release, send, stat, submit
-from metal_marks import governed, needs_standins, plain_and_wrapped
+from metal_marks import governed, needs_residency_sets, needs_standins, plain_and_wrapped
 from simulator import MIB, eventually, log
 
 FOR_EVER = {"VRAMGOV_KEEP_ALIVE": "forever", "VRAMGOV_HEARTBEAT": "10ms"}
@@ -81,13 +81,15 @@ def test_memory_stays_wired_inside_the_keep_alive_and_only_then(layer):
     assert (stat("wired"), stat("unwirings")) == (WEIGHTS, 1)
 
 
+@needs_residency_sets
 @plain_and_wrapped(**FOR_EVER, VRAMGOV_LOG="trace")
 def test_it_beats_until_the_model_is_unloaded(layer):
     model = Model()
     model.decode()
     assert eventually(lambda: "requested residency" in log())
     model.unload()
-    assert eventually(lambda: "nothing to keep resident" in log())
+    assert eventually(lambda: "nothing is resident" in log())
+    assert "warn: " not in log()
 
 
 def submit_by(route, device):
@@ -130,8 +132,8 @@ def worker_wakeups():
 @governed(VRAMGOV_KEEP_ALIVE="500ms", VRAMGOV_HEARTBEAT="10ms", VRAMGOV_IDLE_TRIM="50ms")
 def test_it_is_not_itself_activity_and_sleeps_once_expired():
     Model().decode()
+    assert eventually(lambda: stat("requests") > 1)
     assert stops_beating()
-    assert stat("requests") > 1
     before = worker_wakeups()
     time.sleep(0.5)
     assert worker_wakeups() == before
@@ -172,6 +174,19 @@ def test_it_holds_nothing_alive_and_takes_turns_with_the_program(layer):
         assert stat("used") == 0
     assert stat("overlaps") == 0
     assert stat("objects") == objects + own_requests  # the descriptors
+
+
+@needs_standins
+@governed(VRAMGOV_KEEP_ALIVE="forever", VRAMGOV_HEARTBEAT="1ms")
+def test_beats_slower_than_their_period_do_not_lock_the_program_out():
+    model = Model()
+    control("request_ms", 100)
+    model.decode()
+    assert starts_beating()
+    before = stat("requests")
+    for _ in range(5):
+        send(model.set, "commit")
+    assert stat("requests") - before <= 10
 
 
 @needs_standins

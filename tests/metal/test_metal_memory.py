@@ -9,7 +9,13 @@ import metal
 import pytest
 from launch import BUILD, ON_A_MAC, launch
 from metal import buffer, release, send
-from metal_marks import bare_and_governed, governed, needs_standins, plain_and_wrapped
+from metal_marks import (
+    bare_and_governed,
+    governed,
+    needs_residency_sets,
+    needs_standins,
+    plain_and_wrapped,
+)
 from simulator import MIB
 
 LIMIT = {"VRAMGOV_LIMIT": "64M"}
@@ -130,6 +136,16 @@ def test_apples_own_code_is_counted_but_never_refused():
 
 
 @needs_standins
+@governed(VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="16M")
+def test_apples_own_code_does_not_use_up_the_retry_adapters_refusal():
+    device = metal.default_device()
+    assert buffer(device, MIB)
+    assert metal.c("metalsim_system_buffer", device, 20 * MIB)
+    assert not buffer(device, MIB)
+    assert buffer(device, MIB)
+
+
+@needs_standins
 @governed(VRAMGOV_LIMIT="12.5%")
 def test_a_percentage_is_of_the_working_set():
     assert send(metal.default_device(), "recommendedMaxWorkingSetSize") == 12 * 1024 * MIB
@@ -157,6 +173,7 @@ def test_racing_threads_never_pass_the_limit():
     assert room_mib(device) == 64
 
 
+@needs_residency_sets
 @bare_and_governed(VRAMGOV_KEEP_ALIVE="on")
 def test_nothing_is_retained_or_refused():
     device = metal.default_device()

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import metal
 import pytest
 from launch import ROOT, launch
-from metal import stat
+from metal import send, stat
 from metal_marks import governed, needs_standins
 from mlx_standin import Mlx, reranker_requests, serve
 from simulator import MIB, eventually, log
@@ -97,6 +97,18 @@ def test_frees_alone_overshoot_by_half_and_one_buffer_at_most():
     assert mlx.cached() < (384 + 60) * MIB
     mlx.submit()
     assert eventually(lambda: 200 * MIB < mlx.cached() <= 256 * MIB)
+
+
+@governed(VRAMGOV_IDLE_TRIM="20ms")
+def test_what_is_freed_when_long_work_completes_is_trimmed_too():
+    mlx = load()
+    temporary = mlx.malloc(100 * MIB)
+    commands = send(send(metal.default_device(), "newCommandQueue"), "commandBuffer")
+    send(commands, "commit")
+    time.sleep(0.3)
+    mlx.free(temporary)
+    metal.release(commands)
+    assert eventually(lambda: mlx.cached() == 0)
 
 
 @every_kind
@@ -232,3 +244,9 @@ def test_wire_is_cut_to_the_lowered_working_set():
     mlx.use(100)
     assert eventually(lambda: stat("wired") == 100 * MIB)
     assert "VRAMGOV_WIRE is cut to the working set, 1GiB" in log()
+
+
+@governed(VRAMGOV_WIRE="1K")
+def test_wire_says_when_it_has_wired_nothing():
+    load().use(100)
+    assert eventually(lambda: "VRAMGOV_WIRE has wired nothing" in log())

@@ -1,10 +1,15 @@
 """Marks for tests that run in a child process, on Metal or its stand-ins."""
 
+import platform
+
 import metal
 import pytest
 from launch import ON_A_MAC
 
 needs_standins = pytest.mark.skipif(ON_A_MAC, reason="it needs the stand-ins' books or controls")
+needs_residency_sets = pytest.mark.skipif(
+    ON_A_MAC and int(platform.release().split(".")[0]) < 24, reason="it needs macOS 15 (Darwin 24)"
+)
 
 
 def governed(**variables):

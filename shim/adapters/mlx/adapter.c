@@ -23,7 +23,7 @@ static _Atomic enum {
 
 /* Held across calls into MLX, so never taken where MLX holds its own. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct allowance allowance = ALLOWANCE_UNKNOWN;
+static struct allowance allowance = {UNLIMITED, UNLIMITED};
 
 static _Thread_local bool is_visiting;
 /* Set while this thread is at a call of MLX's where a trim is safe. */
@@ -102,8 +102,15 @@ static void take_charge(void *unused) {
 
 /* The adapter. */
 
+/* On the CPU even this takes MLX's lock. */
 static uint64_t cached_bytes(void) {
-    return state == GOVERNED ? mlx.get_cache_memory() : 0;
+    bool is_worker = worker_is_this_thread();
+    if (state != GOVERNED || (is_worker && !visit_begin()))
+        return 0;
+    uint64_t bytes = mlx.get_cache_memory();
+    if (is_worker)
+        visit_end();
+    return bytes;
 }
 
 static void release(uint64_t bytes) {
@@ -131,8 +138,6 @@ static void at_call(struct gpu_call call) {
 static void wire(uint64_t bytes) {
     if (mlx.set_wired_limit)
         visit_from_worker(wire_unless_program_does, bytes);
-    else
-        LOG_ONCE(LOG_WARN, "residency", "VRAMGOV_WIRE has no effect here: this MLX is too old");
 }
 
 static enum detection recognise(struct client client) {
@@ -167,10 +172,10 @@ bool mlx_is_visiting(void) {
 }
 
 uint64_t mlx_program_limit(uint64_t limit_bytes) {
-    if (!allowance_is_own(limit_bytes) || !governor_is_active())
+    if (state != GOVERNED || !governor_is_active())
         return limit_bytes;
     pthread_mutex_lock(&lock);
-    uint64_t program_bytes = state == GOVERNED ? allowance.program_bytes : limit_bytes;
+    uint64_t program_bytes = allowance_as_programs(&allowance, limit_bytes);
     pthread_mutex_unlock(&lock);
     return program_bytes;
 }

@@ -11,6 +11,7 @@
 #define EVAL MLX_CORE("4evalESt6vectorINS0_5arrayESaIS2_EE")
 #define ASYNC_EVAL MLX_CORE("10async_evalESt6vectorINS0_5arrayESaIS2_EE")
 #define SET_CACHE_LIMIT MLX_CORE("15set_cache_limitEm")
+#define ALLOCATOR MLX_CORE("9allocator9allocatorEv")
 #define GET_STREAMS MLX_CORE("11get_streamsEv")
 
 /* A std::vector. As an argument it is passed by address. */
@@ -20,11 +21,13 @@ struct vector {
 
 typedef void eval_fn(struct vector *outputs);
 typedef size_t limit_fn(size_t bytes);
+typedef void *allocator_fn(void);
 typedef struct vector streams_fn(void);
 
 OS_EXPORT eval_fn eval_hook __asm__(EVAL);
 OS_EXPORT eval_fn async_eval_hook __asm__(ASYNC_EVAL);
 OS_EXPORT limit_fn set_cache_limit_hook __asm__(SET_CACHE_LIMIT);
+OS_EXPORT allocator_fn allocator_hook __asm__(ALLOCATOR);
 OS_EXPORT streams_fn get_streams_hook __asm__(GET_STREAMS);
 
 static const struct backend WITHOUT_GPU = {.name = "MLX", .provisional = true};
@@ -66,14 +69,26 @@ void async_eval_hook(struct vector *outputs) {
     evaluate(original(&known, ASYNC_EVAL, __builtin_return_address(0)), outputs);
 }
 
+/* This alone does not start vramgov: a server may set its limit, and then fork its workers. */
 size_t set_cache_limit_hook(size_t bytes) {
     static void *_Atomic known;
     limit_fn *real = original(&known, SET_CACHE_LIMIT, __builtin_return_address(0));
     if (!real)
         return 0;
     size_t replaced = mlx_program_limit(real(bytes));
-    note_call(real, false);
+    if (governor_is_active())
+        note_call(real, false);
     return replaced;
+}
+
+/* MLX fetches its allocator for every allocation and free, also those of work that ends long after
+ * its eval has returned. */
+void *allocator_hook(void) {
+    static void *_Atomic known;
+    allocator_fn *real = original(&known, ALLOCATOR, __builtin_return_address(0));
+    if (governor_is_active())
+        governor_note_work(&WITHOUT_GPU);
+    return real ? real() : NULL;
 }
 
 /* Before it changes its cache, the CPU allocator waits for every stream. That would stall the

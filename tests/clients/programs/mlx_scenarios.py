@@ -92,6 +92,24 @@ def error_across_an_idle_trim():
     return {"raised": False}
 
 
+def dropped_after_the_idle_trim():
+    mx.set_cache_limit(HUGE)
+    array = mx.arange(10 * MIB)
+    mx.eval(array)
+    time.sleep(0.3)
+    del array
+    return {"emptied": eventually(lambda: mx.get_cache_memory() == 0)}
+
+
+def worker_forked_after_setting_the_limit():
+    mx.set_cache_limit(HUGE)
+    if (child := os.fork()) == 0:
+        for size in range(50, 70):
+            use(size)
+        os._exit(mx.get_cache_memory() > 384 * MIB)
+    return {"status": os.waitpid(child, 0)[1]}
+
+
 def threads():
     mx.set_cache_limit(HUGE)
     sums = []
