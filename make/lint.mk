@@ -4,6 +4,10 @@ C_FILES = $(shell find policy shim examples tests -name '*.[ch]')
 DARWIN_FILES = $(wildcard shim/os/darwin*.c)
 RUFF = $(DEPS)/lint/packages/bin/ruff
 
+# clang 14 takes the KernelKit environment, which it does not know, for this target's.
+DARWIN_FLAGS = -target arm64e-apple-macos$(OLDEST_MACOS) -isystem $(DARWIN_HEADERS) \
+               '-D__is_target_environment(name)=0' -Wno-builtin-macro-redefined
+
 # $(call tidy,FILES,FLAGS)
 tidy = printf '%s\n' $(1) | xargs -P "$$(nproc)" -I{} \
        clang-tidy --quiet {} -- $(2) -fno-caret-diagnostics
@@ -16,7 +20,7 @@ lint: $(call need,uthash cuda cmocka objc zig lint) $(BUILD)/sim/generated/proto
 	    $(BASE_FLAGS) -I$(BUILD)/sim/generated -isystem $(DEPS)/cmocka -isystem $(DEPS)/objc \
 	    -Wno-unused-parameter)
 	@echo "  clang-tidy for Darwin"; $(call tidy,$(DARWIN_FILES) shim/metal/entry.c, \
-	    $(COMMON_FLAGS) -target arm64e-apple-macos$(OLDEST_MACOS) -isystem $(DARWIN_HEADERS))
+	    $(COMMON_FLAGS) $(DARWIN_FLAGS))
 	$(RUFF) format --check .
 	$(RUFF) check .
 	$(Q)$(call with,lint) $(PYTHON) -m mypy

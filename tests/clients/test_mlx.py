@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 
-import pytest
 from launch import BUILD, DEPS, LIBRARY, ROOT, launch
 
 CEILING = 256
