@@ -55,12 +55,13 @@ ifneq ($(shell command -v $(AARCH64_CC)),)
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/aarch64 CC=$(AARCH64_CC) interposition-programs
 endif
 
+# Two at a time, since many of these wait for a timer.
 test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest) \
       $(UNIT_TESTS) $(METAL_PROGRAMS) $(SIM)/libmlx-cuda.so \
       $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
       $(addprefix $(TESTS)/,libcaller.so libc10_cuda.so libibverbs.so.1) \
       $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(BUILD)/examples/growth
-	@$(PYTEST) tests/unit tests/sim tests/preload tests/metal $(ARGS)
+	@$(PYTEST) --numprocesses=2 tests/unit tests/sim tests/preload tests/metal $(ARGS)
 
 test-clients: $(LIBRARY) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
               $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda)
