@@ -17,8 +17,7 @@ lint: $(call need,uthash cuda cmocka objc zig lint) $(BUILD)/sim/generated/proto
 	    { echo "make lint needs $$tool: apt-get install $$tool" >&2; exit 1; }; done
 	@echo "  clang-format"; clang-format --dry-run --Werror $(C_FILES)
 	@echo "  clang-tidy"; $(call tidy,$(filter-out $(DARWIN_FILES),$(filter %.c,$(C_FILES))), \
-	    $(BASE_FLAGS) -I$(BUILD)/sim/generated -isystem $(DEPS)/cmocka -isystem $(DEPS)/objc \
-	    -Wno-unused-parameter)
+	    $(BASE_FLAGS) -I$(BUILD)/sim/generated -isystem $(DEPS)/cmocka -isystem $(DEPS)/objc)
 	@echo "  clang-tidy for Darwin"; $(call tidy,$(DARWIN_FILES) shim/metal/entry.c, \
 	    $(COMMON_FLAGS) $(DARWIN_FLAGS))
 	$(RUFF) format --check .

@@ -1,16 +1,12 @@
 #include "policy/mirror.h"
 
-#include <stdlib.h>
 #include <string.h>
 
+#include "policy/array.h"
 #include "policy/units.h"
 
 #define SOONEST_SECOND_ASKING_NS SECOND
 #define LATEST_SECOND_ASKING_NS (16 * SECOND)
-
-enum {
-    FIRST_CAPACITY = 64
-};
 
 static uint64_t minus(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
@@ -48,21 +44,12 @@ struct segment *mirror_find(const struct mirror *mirror, uint64_t address) {
     return address - segment->base < segment->size ? segment : NULL;
 }
 
-static bool make_room(struct mirror *mirror) {
-    if (mirror->count < mirror->capacity)
-        return true;
-    size_t capacity = mirror->capacity ? 2 * mirror->capacity : FIRST_CAPACITY;
-    struct segment *segments = realloc(mirror->segments, capacity * sizeof *segments);
-    if (!segments)
-        return false;
-    mirror->segments = segments;
-    mirror->capacity = capacity;
-    return true;
-}
-
 void mirror_add(struct mirror *mirror, uint64_t base, uint64_t size) {
-    if (!make_room(mirror))
+    struct segment *segments =
+        array_with_room(mirror->segments, sizeof *segments, mirror->count, &mirror->capacity);
+    if (!segments)
         return;
+    mirror->segments = segments;
     size_t index = first_above(mirror, base);
     struct segment *slot = &mirror->segments[index];
     memmove(slot + 1, slot, (mirror->count++ - index) * sizeof *slot);

@@ -1,11 +1,8 @@
 #include "policy/ranges.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-enum {
-    FIRST_CAPACITY = 16
-};
+#include "policy/array.h"
 
 static uint64_t uncovered_bytes(const struct ranges *ranges, struct range rest) {
     uint64_t bytes = 0;
@@ -19,19 +16,12 @@ static uint64_t uncovered_bytes(const struct ranges *ranges, struct range rest) 
     return bytes + (rest.end > rest.start ? rest.end - rest.start : 0);
 }
 
-static bool make_room(struct ranges *ranges) {
-    if (ranges->count < ranges->capacity)
-        return true;
-    size_t capacity = ranges->capacity ? 2 * ranges->capacity : FIRST_CAPACITY;
-    struct range *sorted = realloc(ranges->sorted, capacity * sizeof *sorted);
-    if (sorted)
-        *ranges = (struct ranges){sorted, ranges->count, capacity};
-    return sorted != NULL;
-}
-
 bool ranges_add(struct ranges *ranges, struct range range, uint64_t *new_bytes) {
-    if (!make_room(ranges))
+    struct range *sorted =
+        array_with_room(ranges->sorted, sizeof range, ranges->count, &ranges->capacity);
+    if (!sorted)
         return false;
+    ranges->sorted = sorted;
     *new_bytes = uncovered_bytes(ranges, range);
     size_t slot = ranges->count++;
     for (; slot > 0 && ranges->sorted[slot - 1].start > range.start; slot--)

@@ -128,7 +128,10 @@ const struct setting_type SETTING_LIFETIME = {
 
 static bool parse_period(const char *text, void *field) {
     uint64_t ns;
-    return units_parse_duration(text, &ns) && ns >= MILLISECOND && parse_duration(text, field);
+    if (!units_parse_duration(text, &ns) || ns < MILLISECOND)
+        return false;
+    *(uint64_t *)field = ns;
+    return true;
 }
 
 static const char *doubt_period(const char *text, const void *field) {

@@ -43,10 +43,7 @@ static bool reuse_is_on(void) {
 }
 
 void governor_note_work(const struct backend *backend) {
-    enum phase phase = lifecycle_phase();
-    if (phase == PHASE_WAITING ||
-        (phase == PHASE_GOVERNING && lifecycle_backend()->provisional && !backend->provisional))
-        lifecycle_start(backend);
+    lifecycle_start(backend);
     worker_note_work();
 }
 

@@ -67,11 +67,14 @@ enum phase lifecycle_phase(void) {
 
 void lifecycle_start(const struct backend *backend) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const struct backend *first = NULL;
-    atomic_compare_exchange_strong(&started_by, &first, backend);
-    pthread_once(&once, start);
-    if (first && first->provisional && !backend->provisional &&
-        atomic_compare_exchange_strong(&started_by, &first, backend))
+    if (phase == PHASE_WAITING) {
+        const struct backend *none = NULL;
+        atomic_compare_exchange_strong(&started_by, &none, backend);
+        pthread_once(&once, start);
+    }
+    const struct backend *current = started_by;
+    if (phase == PHASE_GOVERNING && current->provisional && !backend->provisional &&
+        atomic_compare_exchange_strong(&started_by, &current, backend))
         announce(backend);
 }
 

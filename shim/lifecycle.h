@@ -11,7 +11,7 @@ enum phase {
 
 enum phase lifecycle_phase(void);
 
-/* The first back end governs, unless it is provisional. */
+/* The first back end governs, unless it is provisional. Once started, this only loads. */
 void lifecycle_start(const struct backend *backend);
 
 /* Valid once started. */

@@ -98,11 +98,14 @@ static uintptr_t allocate(const struct call *call, struct request request) {
 }
 
 static void warn_if_out_of_reach(void) {
-    if (!adapters_know_program() && config()->cache_limit_bytes != UNLIMITED &&
+    static atomic_flag is_checked = ATOMIC_FLAG_INIT;
+    if (adapters_know_program() || atomic_flag_test_and_set(&is_checked))
+        return;
+    if (config()->cache_limit_bytes != UNLIMITED &&
         settings_was_given(config(), "VRAMGOV_CACHE_LIMIT"))
-        LOG_ONCE(LOG_WARN, "adapter",
-                 "VRAMGOV_CACHE_LIMIT has no effect here: no adapter reaches this program's cache, "
-                 "if it has one. For tinygrad, set VRAMGOV_ADAPTERS=retry");
+        LOG(LOG_WARN, "adapter",
+            "VRAMGOV_CACHE_LIMIT has no effect here: no adapter reaches this program's cache, "
+            "if it has one. For tinygrad, set VRAMGOV_ADAPTERS=retry");
 }
 
 /* The one method that tinygrad retries, and the one that MLX calls without its lock. */

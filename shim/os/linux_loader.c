@@ -43,8 +43,7 @@ struct os_export os_export_at(const void *address) {
 }
 
 bool os_in_same_library(const void *a, const void *b) {
-    Dl_info first, second;
-    return dladdr(a, &first) && dladdr(b, &second) && first.dli_fbase == second.dli_fbase;
+    return os_image_holds(os_image_at(a), b);
 }
 
 static int read_load_count(struct dl_phdr_info *library, size_t size, void *count) {

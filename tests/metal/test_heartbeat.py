@@ -5,17 +5,15 @@ the default, which leaves a busy machine more slack.
 """
 
 import os
-import re
 import sys
 import time
-from pathlib import Path
 
 import metal
 import pytest
 from launch import ROOT, launch
 from metal import buffer, control, release, send, stat, submit
 from metal_marks import governed, needs_residency_sets, needs_standins, plain_and_wrapped
-from simulator import MIB, eventually, log
+from simulator import MIB, eventually, log, worker_status
 
 FOR_EVER = {"VRAMGOV_KEEP_ALIVE": "forever", "VRAMGOV_HEARTBEAT": "10ms"}
 WEIGHTS = 64 * MIB
@@ -121,22 +119,16 @@ def test_every_kind_of_submission_starts_it_and_nothing_else_does(route):
     assert starts_beating()
 
 
-def worker_wakeups():
-    (worker,) = (
-        task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())
-    )
-    return re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", (worker / "status").read_text())[1]
-
-
 @needs_standins
 @governed(VRAMGOV_KEEP_ALIVE="500ms", VRAMGOV_HEARTBEAT="10ms", VRAMGOV_IDLE_TRIM="50ms")
 def test_it_is_not_itself_activity_and_sleeps_once_expired():
     Model().decode()
     assert eventually(lambda: stat("requests") > 1)
     assert stops_beating()
-    before = worker_wakeups()
+    (before,) = worker_status()
     time.sleep(0.5)
-    assert worker_wakeups() == before
+    (after,) = worker_status()
+    assert after["voluntary_ctxt_switches"] == before["voluntary_ctxt_switches"]
 
 
 @needs_standins

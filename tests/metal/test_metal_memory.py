@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import metal
 import pytest
-from launch import BUILD, ON_A_MAC, launch
+from launch import BUILD, ON_A_MAC, growth_peaks
 from metal import buffer, release, send
 from metal_marks import (
     bare_and_governed,
@@ -212,11 +212,9 @@ def test_a_child_forked_during_a_beat_passes_everything_through():
 
 
 def test_the_demo_program_stays_within_its_need_plus_the_ceiling():
-    def peaks(**variables):
-        program = BUILD / "examples/growth" if ON_A_MAC else metal.BUILT / "growth"
-        lines = launch(program, **variables).stdout.splitlines()[1:]
-        return [max(int(line.split()[column]) for line in lines) for column in (0, 1)]
-
-    needed, bare = peaks(preload=None)
-    _, held = peaks(preload=metal.LIBRARY, VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="256M")
+    server = BUILD / "examples/growth" if ON_A_MAC else metal.BUILT / "growth"
+    needed, bare = growth_peaks(server, preload=None)
+    _, held = growth_peaks(
+        server, preload=metal.LIBRARY, VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="256M"
+    )
     assert held <= needed + 256 + 16 < bare / 5

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gpu
 import pytest
 from gpu import allocate, allocate_and_free, attempt, call, get, out
-from launch import BUILD, ROOT, environment, launch, program
+from launch import BUILD, ROOT, environment, growth_peaks, program
 from simulator import MIB, mib
 
 retry = pytest.mark.governed(VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="64M")
@@ -80,12 +80,9 @@ def test_an_unknown_pytorch_is_named_once_and_left_alone(warnings, capfd):
 
 
 def test_the_demo_program_stays_within_its_need_plus_the_ceiling():
-    def peaks(**variables):
-        lines = launch(BUILD / "examples/growth", **variables).stdout.splitlines()[1:]
-        return [max(int(line.split()[column]) for line in lines) for column in (0, 1)]
-
-    needed, bare = peaks(preload=None)
-    _, governed = peaks(VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="256M")
+    server = BUILD / "examples/growth"
+    needed, bare = growth_peaks(server, preload=None)
+    _, governed = growth_peaks(server, VRAMGOV_ADAPTERS="retry", VRAMGOV_CACHE_LIMIT="256M")
     page_rounding = 16
     assert governed <= needed + 256 + page_rounding < bare / 5
 

@@ -2,16 +2,14 @@
 
 import ctypes
 import os
-import re
 import signal
 import sys
 import time
-from pathlib import Path
 
 import gpu
 import pytest
 from launch import LIBRARY, launch, program
-from simulator import MIB, eventually, mib, stat
+from simulator import MIB, eventually, mib, stat, worker_status
 
 SCRIPTS = {
     "sh": ["sh", "-c", "echo out; echo err >&2; ls /proc/$$/task | wc -l; umask; exit 3"],
@@ -37,12 +35,6 @@ def test_without_a_gpu_it_is_byte_identical_and_threadless(name, tmp_path):
     assert (governed.stdout, governed.stderr) == (bare.stdout, bare.stderr)
     assert "\n1\n" in governed.stdout or governed.stderr == "1 thread\n"
     assert not list(tmp_path.iterdir())
-
-
-def worker_status():
-    tasks = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
-    statuses = [dict(re.findall(r"(\w+):\s*(.*)", (t / "status").read_text())) for t in tasks]
-    return [status for status in statuses if status["Name"] == "vramgov"]
 
 
 @pytest.mark.governed(VRAMGOV_IDLE_TRIM="20ms")

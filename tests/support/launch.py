@@ -42,3 +42,9 @@ def launch(*command, status=0, timeout=120, cwd=None, **variables):
 
 def program(name):
     return BUILD / "tests" / name
+
+
+def growth_peaks(server, **variables):
+    """The most MiB that a build of examples/growth needed, and the most that it held."""
+    lines = launch(server, **variables).stdout.splitlines()[1:]
+    return [max(int(line.split()[column]) for line in lines) for column in (0, 1)]

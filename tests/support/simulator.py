@@ -4,8 +4,10 @@ import ctypes
 import functools
 import json
 import os
+import re
 import sys
 import time
+from pathlib import Path
 
 MIB = 2**20
 
@@ -59,6 +61,12 @@ def eventually(condition, seconds=20):
 def log():
     """This test's stderr so far. Unlike capfd, it loses no line that the worker is writing."""
     return os.pread(2, MIB, 0).decode()
+
+
+def worker_status():
+    tasks = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
+    statuses = [dict(re.findall(r"(\w+):\s*(.*)", (t / "status").read_text())) for t in tasks]
+    return [status for status in statuses if status["Name"] == "vramgov"]
 
 
 def run_scenario(scenarios):
