@@ -56,7 +56,8 @@ step = @mkdir -p $(@D); echo "  $(1) $@"
 ifeq ($(SYSTEM),Darwin)
 include make/darwin.mk
 else
-include make/linux.mk make/cross.mk make/lint.mk tests/sim/sim.mk tests/sim/metal.mk tests/tests.mk
+include make/linux.mk make/cross.mk make/lint.mk tests/sim/sim.mk tests/sim/standins.mk
+include tests/sim/metal.mk tests/tests.mk $(wildcard tests/*/suite.mk)
 endif
 
 all: $(LIBRARY)

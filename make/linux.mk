@@ -1,6 +1,6 @@
 # The library and the demo on Linux.
 
-BASE_FLAGS = $(COMMON_FLAGS) -isystem $(DEPS)/cuda/include
+BASE_FLAGS = $(COMMON_FLAGS) -isystem $(DEPS)/cuda/include -isystem $(DEPS)/cuda/nvml
 
 $(BUILD)/obj/%.o: % | $(call need,uthash cuda)
 	$(Q)mkdir -p $(@D)

@@ -151,10 +151,21 @@ def is_recent_toolkit(root: Path) -> bool:
 
 def cuda() -> Links:
     toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
-    if is_recent_toolkit(toolkit):
-        return {"include": toolkit / "include", "lib": toolkit / "lib64"}
-    wheels = python_packages("cuda") / "nvidia/cu13"
-    return {"include": wheels / "include", "lib": wheels / "lib"}
+    links = {"include": toolkit / "include", "lib": toolkit / "lib64"}
+    if not is_recent_toolkit(toolkit):
+        wheels = python_packages("cuda") / "nvidia/cu13"
+        links = {"include": wheels / "include", "lib": wheels / "lib"}
+    nvml = links["include"]
+    if not (nvml / "nvml.h").exists():
+        nvml = python_packages("nvml") / "nvidia/cu13/include"
+    return {**links, "nvml": nvml}
+
+
+def allocators() -> Links:
+    """The replacements for malloc that servers most often preload."""
+    prefix = debian_packages("libjemalloc2", "libmimalloc2.0", "libtcmalloc-minimal4") / "usr"
+    names = "libjemalloc.so.2", "libmimalloc.so.2", "libtcmalloc_minimal.so.4"
+    return {name: next(prefix.glob(f"lib/*/{name}")) for name in names}
 
 
 def cuda12() -> Links:
@@ -165,7 +176,7 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    finders = {"uthash": uthash, "cmocka": cmocka, "objc": objc, "cuda": cuda, "cuda12": cuda12}
+    finders = {each.__name__: each for each in (uthash, cmocka, objc, cuda, cuda12, allocators)}
     links = finders[name]() if name in finders else {"packages": python_packages(name)}
     folder.mkdir(parents=True, exist_ok=True)
     for link, target in links.items():

@@ -1,6 +1,7 @@
 # The test programs, and the targets that run the tests.
 
-.PHONY: test-clients test-macos
+.PHONY: test-macos
+SUITES := tests/unit tests/sim tests/preload tests/metal
 PROGRAMS := tests/preload/programs
 PROGRAM_HEADERS := $(wildcard $(PROGRAMS)/*.h) tests/sim/cudasim.h
 
@@ -61,11 +62,7 @@ test: interposition-programs interposition-O0 interposition-aarch64 $(call need,
       $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
       $(addprefix $(TESTS)/,libcaller.so libc10_cuda.so libibverbs.so.1) \
       $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(BUILD)/examples/growth
-	@$(PYTEST) --numprocesses=2 tests/unit tests/sim tests/preload tests/metal $(ARGS)
-
-test-clients: $(LIBRARY) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
-              $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda)
-	@$(PYTEST) tests/clients $(ARGS)
+	@$(PYTEST) --numprocesses=2 $(SUITES) $(ARGS)
 
 test-macos: macos $(call need,pytest mach-o mac-wheels mac-mlx-old)
 	@BUILD=$(BUILD) $(call with,pytest):$(abspath $(DEPS)/mach-o/packages) $(PYTHON) -m pytest -q \

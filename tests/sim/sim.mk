@@ -1,4 +1,4 @@
-# The simulated driver, and the stand-ins that let real frameworks run on it.
+# The simulated driver, with its NVML.
 
 .PHONY: sim
 SIM := $(BUILD)/sim
@@ -32,27 +32,9 @@ $(SIM_DRIVER): $(SIM_OBJECTS)
 $(BUILD)/sim-%/libcuda.so.1: $(SIM_OBJECTS)
 	$(call link_driver,--version $*)
 
-# Each runtime has the real one's name and symbol version, and is built with its own headers.
-RUNTIME_SOURCES := $(wildcard tests/sim/runtime/*.c)
-RUNTIME_INCLUDE_12 := $(DEPS)/cuda12/include
-RUNTIME_INCLUDE_13 := $(DEPS)/cuda/include
-
-$(SIM)/standins/libcudart.so.%: $(RUNTIME_SOURCES) tests/sim/runtime/runtime.h \
-                                tests/sim/generate.py | $(call need,cuda cuda12) $(SIM_PROTOTYPES)
+$(SIM)/libnvidia-ml.so.1: $(wildcard tests/sim/nvml/*.[ch]) | $(call need,cuda)
 	$(call step,link)
-	$(Q)$(GENERATE) runtime --include $(RUNTIME_INCLUDE_$*) > $(SIM)/generated/stubs$*.c
-	$(Q)echo '$(@F) { global: *; };' > $(SIM)/generated/version$*.map
-	$(Q)$(CC) -isystem $(RUNTIME_INCLUDE_$*) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared \
-	    -Wl,-Bsymbolic,-z,defs,-soname,$(@F),--version-script,$(SIM)/generated/version$*.map \
-	    $(RUNTIME_SOURCES) $(SIM)/generated/stubs$*.c -ldl -o $@
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared -Wl,-Bsymbolic,-soname,$(@F) \
+	    $(filter %.c,$^) -o $@
 
-$(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c
-	$(call step,link)
-	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared $< -o $@
-
-$(SIM)/libnvidia-ml.so.1: tests/sim/nvml.c
-	$(call step,link)
-	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared -Wl,-soname,$(@F) $< -o $@
-
-sim: $(SIM_DRIVER) $(SIM)/libnvidia-ml.so.1 \
-     $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so)
+sim: $(SIM_DRIVER) $(SIM)/libnvidia-ml.so.1

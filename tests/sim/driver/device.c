@@ -9,31 +9,6 @@ static uint64_t capacity;
 
 static struct { uint64_t used, peak, allocations; } books[MOST_DEVICES];
 
-/* A compute capability 8.0 card, which every framework build supports. The rest are 0. */
-static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
-    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 8,
-    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 108,
-    [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
-    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
-    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = 2048,
-    [CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = 32,
-    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
-    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y] = 1024,
-    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z] = 64,
-    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
-    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
-    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
-    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK] = 65536,
-    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
-    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 << 10,
-    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 163 << 10,
-    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 164 << 10,
-    [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 40 << 20,
-    [CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING] = 1,
-    [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
-    [CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
-};
-
 bool device_is_initialised(void) {
     return device_count > 0;
 }
@@ -114,25 +89,6 @@ CUresult sim_cuDeviceGetName(char *name, int capacity_bytes, CUdevice device) {
 CUresult sim_cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     TRY(device_check(device));
     *uuid = (CUuuid){{'c', 'u', 'd', 'a', 's', 'i', 'm', (char)device}};
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
-    TRY(device_check(device));
-    REQUIRE(value && attribute > 0);
-    *value = attribute < CU_DEVICE_ATTRIBUTE_MAX ? ATTRIBUTES[attribute] : 0;
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
-    TRY(sim_cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
-    return sim_cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-}
-
-CUresult sim_cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
-    TRY(device_check(device));
-    TRY(device_check(peer));
-    *can = device != peer;
     return CUDA_SUCCESS;
 }
 

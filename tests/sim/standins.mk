@@ -1,0 +1,21 @@
+# The stand-ins for NVIDIA's libraries that let real frameworks run on the simulated driver.
+
+# Each runtime has the real one's name and symbol version, and is built with its own headers.
+RUNTIME_SOURCES := $(wildcard tests/sim/runtime/*.c)
+RUNTIME_INCLUDE_12 := $(DEPS)/cuda12/include
+RUNTIME_INCLUDE_13 := $(DEPS)/cuda/include
+
+$(SIM)/standins/libcudart.so.%: $(RUNTIME_SOURCES) tests/sim/runtime/runtime.h \
+                                tests/sim/generate.py | $(call need,cuda cuda12) $(SIM_PROTOTYPES)
+	$(call step,link)
+	$(Q)$(GENERATE) runtime --include $(RUNTIME_INCLUDE_$*) > $(SIM)/generated/stubs$*.c
+	$(Q)echo '$(@F) { global: *; };' > $(SIM)/generated/version$*.map
+	$(Q)$(CC) -isystem $(RUNTIME_INCLUDE_$*) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared \
+	    -Wl,-Bsymbolic,-z,defs,-soname,$(@F),--version-script,$(SIM)/generated/version$*.map \
+	    $(RUNTIME_SOURCES) $(SIM)/generated/stubs$*.c -ldl -o $@
+
+$(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c
+	$(call step,link)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared $< -o $@
+
+sim: $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so)
