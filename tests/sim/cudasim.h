@@ -3,11 +3,22 @@
 
 #include <stdint.h>
 
-/* This process's books on one device:
- *   used, peak    device bytes
+/* This process's books on one device, which is a CUDA ordinal:
+ *   used, peak    device bytes, of every kind
+ *   unattributed  the part of `used` that contexts take
  *   allocations   how many times device memory was taken, by any route
- *   contexts      how many are alive */
+ *   contexts      how many are alive
+ * and, the same for every device:
+ *   pinned        host bytes: allocated, registered, virtual, and reserved by pools
+ *   imported      bytes that another process or API owns */
 uint64_t cudasim_stat(int device, const char *name);
+/* `used`, by the card's place on the bus. NVML reads it. */
+uint64_t cudasim_used_on_card(int card);
+
+/* Driver calls so far, of any name. */
+uint64_t cudasim_total_calls(void);
+/* After `skip` more of them, the next fails with `error` and has no effect. Error 0 disarms. */
+void cudasim_fail_any(uint64_t skip, int error);
 
 /* In these, `symbol` is an exported name such as "cuMemFree_v2". */
 

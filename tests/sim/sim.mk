@@ -6,7 +6,7 @@ SIM_DRIVER := $(SIM)/libcuda.so.1
 SIM_SOURCES := $(wildcard tests/sim/driver/*.c)
 SIM_OBJECTS := $(call objects,$(SIM_SOURCES))
 SIM_PROTOTYPES := $(SIM)/generated/prototypes.h
-SIM_FLAGS := -fPIC -fvisibility=hidden -I$(SIM)/generated
+SIM_FLAGS := -fPIC -fvisibility=hidden -ffunction-sections -I$(SIM)/generated
 GENERATE := $(PYTHON) tests/sim/generate.py
 
 $(SIM_PROTOTYPES): tests/sim/generate.py $(SIM_SOURCES) | $(call need,cuda)
@@ -32,9 +32,11 @@ $(SIM_DRIVER): $(SIM_OBJECTS)
 $(BUILD)/sim-%/libcuda.so.1: $(SIM_OBJECTS)
 	$(call link_driver,--version $*)
 
-$(SIM)/libnvidia-ml.so.1: $(wildcard tests/sim/nvml/*.[ch]) | $(call need,cuda)
+# NVML describes the same cards, so it takes the few functions that it needs from the driver's parts.
+$(SIM)/libnvidia-ml.so.1: $(wildcard tests/sim/nvml/*.[ch]) \
+                          $(call objects,$(patsubst %,tests/sim/driver/%.c,card shared support))
 	$(call step,link)
-	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared -Wl,-Bsymbolic,-soname,$(@F) \
-	    $(filter %.c,$^) -o $@
+	$(Q)$(CC) $(BASE_FLAGS) -I$(SIM)/generated $(CFLAGS) -fPIC -shared \
+	    -Wl,-Bsymbolic,-z,defs,--gc-sections,-soname,$(@F) $(filter-out %.h,$^) -ldl -o $@
 
 sim: $(SIM_DRIVER) $(SIM)/libnvidia-ml.so.1

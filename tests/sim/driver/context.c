@@ -26,13 +26,16 @@ static CUresult check_handle(CUcontext context) {
                                                                   : CUDA_ERROR_INVALID_CONTEXT;
 }
 
-static void bring_to_life(CUcontext context, CUdevice device) {
+static CUresult bring_to_life(CUcontext context, CUdevice device) {
     static uint64_t last_id;
+    context->cost = option("CUDASIM_CONTEXT_COST", 0);
+    TRY(device_take_unattributed(device, context->cost));
     context->id = ++last_id;
     context->device = device;
     context->is_alive = true;
     context->legacy_stream = stream_create(context, 0);
     context->legacy_stream->is_legacy = true;
+    return CUDA_SUCCESS;
 }
 
 static void dispose_of(CUcontext context) {
@@ -40,8 +43,11 @@ static void dispose_of(CUcontext context) {
         return;
     queue_wait_for_context(context);
     stream_destroy_all_of(context);
+    import_close_all_of(context);
+    array_destroy_all_of(context);
     region_destroy_all_of(context);
     host_free_all_of(context);
+    device_give_back_unattributed(context->device, context->cost);
     context->is_alive = false;
 }
 
@@ -104,13 +110,48 @@ CUresult sim_cuCtxGetDevice(CUdevice *device) {
     return CUDA_SUCCESS;
 }
 
+/* NULL means the current one. */
+static CUresult resolve(CUcontext *context) {
+    if (!*context)
+        return context_current(context);
+    TRY(check_handle(*context));
+    return (*context)->is_alive ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult sim_cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
+    TRY(resolve(&context));
+    REQUIRE(device);
+    *device = context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxGetId(CUcontext context, unsigned long long *id) {
+    TRY(resolve(&context));
+    REQUIRE(id);
+    *id = context->id;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuStreamGetCtx(CUstream stream, CUcontext *context) {
+    TRY(stream_resolve(stream, &stream));
+    REQUIRE(context);
+    *context = stream->context;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuStreamGetCtx_v2(CUstream stream, CUcontext *context, CUgreenCtx *green) {
+    if (green)
+        *green = NULL;
+    return sim_cuStreamGetCtx(stream, context);
+}
+
 CUresult sim_cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device) {
     (void)flags;
     TRY(device_check(device));
     for (CUcontext context = contexts + MOST_DEVICES; context < contexts + MOST_CONTEXTS;
          context++) {
         if (!context->is_alive) {
-            bring_to_life(context, device);
+            TRY(bring_to_life(context, device));
             return sim_cuCtxPushCurrent_v2(*out = context);
         }
     }
@@ -139,11 +180,14 @@ CUresult sim_cuCtxDetach(CUcontext context) {
     return sim_cuCtxDestroy_v2(context);
 }
 
-CUresult sim_cuCtxSynchronize(void) {
-    CUcontext context;
-    TRY(context_current(&context));
+CUresult sim_cuCtxSynchronize_v2(CUcontext context) {
+    TRY(resolve(&context));
     TRY(capture_allows_context_wait(context));
     return queue_wait_for_context(context);
+}
+
+CUresult sim_cuCtxSynchronize(void) {
+    return sim_cuCtxSynchronize_v2(NULL);
 }
 
 CUresult sim_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
@@ -156,9 +200,10 @@ CUresult sim_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
 
 CUresult sim_cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
     TRY(device_check(device));
-    *out = &contexts[device];
+    REQUIRE(out);
     if (!contexts[device].is_alive)
-        bring_to_life(*out, device);
+        TRY(bring_to_life(&contexts[device], device));
+    *out = &contexts[device];
     contexts[device].retains++;
     return CUDA_SUCCESS;
 }

@@ -1,13 +1,11 @@
-/* The cards: what they are, and the books of their memory. */
+/* The devices: the cards that this process can see, in CUDA's order. */
 #include <stdio.h>
 
-#include "tests/sim/cudasim.h"
-#include "tests/sim/driver/entry.h"
+#include "tests/sim/driver/sim.h"
 
 static int device_count; /* 0 before cuInit */
+static int cards[MOST_DEVICES];
 static uint64_t capacity;
-
-static struct { uint64_t used, peak, allocations; } books[MOST_DEVICES];
 
 bool device_is_initialised(void) {
     return device_count > 0;
@@ -17,97 +15,83 @@ CUresult device_check(CUdevice device) {
     return device >= 0 && device < device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-CUresult device_take(CUdevice device, size_t bytes) {
-    uint64_t taken = shared_begin(device) + books[device].used;
-    bool fits = taken <= capacity && bytes <= capacity - taken;
-    if (fits) {
-        books[device].used += bytes;
-        books[device].allocations++;
-    }
-    if (books[device].used > books[device].peak)
-        books[device].peak = books[device].used;
-    shared_end(device, books[device].used);
-    return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+int device_card(CUdevice device) {
+    return cards[device];
 }
 
-void device_give_back(CUdevice device, size_t bytes) {
-    shared_begin(device);
-    books[device].used -= bytes;
-    shared_end(device, books[device].used);
+uint64_t device_capacity(void) {
+    return capacity;
 }
 
-static uint64_t stat_named(int device, const char *name) {
-    if (strcmp(name, "used") == 0)
-        return books[device].used;
-    if (strcmp(name, "peak") == 0)
-        return books[device].peak;
-    if (strcmp(name, "allocations") == 0)
-        return books[device].allocations;
-    if (strcmp(name, "contexts") == 0)
-        return (uint64_t)context_count(device);
-    die("there is no statistic %s", name);
-}
-
-SIM_EXPORT uint64_t cudasim_stat(int device, const char *name) {
-    if (device < 0 || device >= MOST_DEVICES)
-        die("there is no device %d", device);
-    entry_lock();
-    uint64_t value = stat_named(device, name);
-    entry_unlock();
-    return value;
+/* The machine has one NUMA node. */
+CUresult device_at(CUmemLocation location, CUdevice *device) {
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        return device_check(*device = location.id);
+    *device = ON_HOST;
+    REQUIRE(location.type == CU_MEM_LOCATION_TYPE_HOST ||
+            (location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id == 0));
+    return CUDA_SUCCESS;
 }
 
 CUresult sim_cuInit(unsigned flags) {
     REQUIRE(flags == 0);
     if (device_is_initialised())
         return CUDA_SUCCESS;
-    uint64_t count = option("CUDASIM_DEVICES", 1);
-    if (count > MOST_DEVICES)
-        die("CUDASIM_DEVICES is at most %d", MOST_DEVICES);
-    capacity = option("CUDASIM_MEMORY", 16384 * MEBIBYTE);
-    device_count = (int)count;
+    int count = card_list_visible(cards);
+    if (count < 0)
+        return CUDA_ERROR_INVALID_DEVICE;
+    capacity = card_capacity();
+    device_count = count;
     return count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult sim_cuDeviceGetCount(int *count) {
+    REQUIRE(count);
     *count = device_count;
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuDeviceGet(CUdevice *device, int ordinal) {
     TRY(device_check(ordinal));
+    REQUIRE(device);
     *device = ordinal;
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuDeviceGetName(char *name, int capacity_bytes, CUdevice device) {
     TRY(device_check(device));
-    snprintf(name, (size_t)capacity_bytes, "Simulated GPU");
+    REQUIRE(name && capacity_bytes > 0);
+    snprintf(name, (size_t)capacity_bytes, CARD_NAME);
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     TRY(device_check(device));
-    *uuid = (CUuuid){{'c', 'u', 'd', 'a', 's', 'i', 'm', (char)device}};
+    REQUIRE(uuid);
+    card_uuid(cards[device], (unsigned char *)uuid->bytes);
     return CUDA_SUCCESS;
+}
+
+CUresult sim_cuDeviceGetPCIBusId(char *bus_id, int capacity_bytes, CUdevice device) {
+    TRY(device_check(device));
+    REQUIRE(bus_id && capacity_bytes > 0);
+    char text[CARD_TEXT_SIZE];
+    card_bus_id(cards[device], text);
+    snprintf(bus_id, (size_t)capacity_bytes, "%s", text);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuDeviceGetByPCIBusId(CUdevice *out, const char *bus_id) {
+    REQUIRE(out && bus_id);
+    CUdevice device = 0;
+    while (device < device_count && cards[device] != card_on_bus(bus_id))
+        device++;
+    return sim_cuDeviceGet(out, device);
 }
 
 CUresult sim_cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     TRY(device_check(device));
+    REQUIRE(bytes);
     *bytes = capacity;
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
-    CUcontext context;
-    TRY(context_current(&context));
-    TRY(capture_allows_unsafe_call());
-    uint64_t used = books[context->device].used;
-    uint64_t taken = shared_begin(context->device) + used;
-    shared_end(context->device, used);
-    if (free_bytes)
-        *free_bytes = taken < capacity ? capacity - taken : 0;
-    if (total_bytes)
-        *total_bytes = capacity;
     return CUDA_SUCCESS;
 }

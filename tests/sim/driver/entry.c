@@ -8,6 +8,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct entry *in_progress;
 static bool is_shut_down, is_forked_child;
+static uint64_t total_calls, doomed_call;
+static CUresult doom;
 
 void entry_lock(void) {
     pthread_mutex_lock(&lock);
@@ -36,6 +38,8 @@ static bool works_before_init(const char *name) {
 }
 
 static CUresult injected_failure(struct entry *entry) {
+    if (total_calls == doomed_call && doom != CUDA_SUCCESS)
+        return doom;
     if (entry->failures_left == 0 || entry->calls_before_failure-- > 0)
         return CUDA_SUCCESS;
     entry->failures_left--;
@@ -48,6 +52,7 @@ CUresult entry_begin(struct entry *entry) {
         usleep((useconds_t)entry->delay_ms * 1000);
     entry_lock();
     in_progress = entry;
+    total_calls++;
     if (is_shut_down)
         return CUDA_ERROR_DEINITIALIZED;
     if (is_forked_child || (!device_is_initialised() && !works_before_init(entry->name)))
@@ -85,6 +90,20 @@ SIM_EXPORT void cudasim_fail(const char *symbol, int skip, int count, int error)
     entry->calls_before_failure = skip;
     entry->failures_left = count;
     entry->failure = (CUresult)error;
+    entry_unlock();
+}
+
+SIM_EXPORT uint64_t cudasim_total_calls(void) {
+    entry_lock();
+    uint64_t calls = total_calls;
+    entry_unlock();
+    return calls;
+}
+
+SIM_EXPORT void cudasim_fail_any(uint64_t skip, int error) {
+    entry_lock();
+    doomed_call = total_calls + skip + 1;
+    doom = (CUresult)error;
     entry_unlock();
 }
 

@@ -5,21 +5,28 @@ enum {
     SMALL_ALIGNMENT = 512
 };
 
+/* Small allocations share pages; larger ones take whole ones. */
+static size_t alignment_for(size_t size) {
+    return size > MEBIBYTE ? LARGE_PAGE : SMALL_ALIGNMENT;
+}
+
+size_t memory_cost(size_t size) {
+    return round_up(size, alignment_for(size));
+}
+
 CUresult sim_cuMemAlloc_v2(CUdeviceptr *out, size_t size) {
     CUcontext context;
     TRY(context_current(&context));
     REQUIRE(out && size > 0);
     TRY(capture_allows_unsafe_call());
-    /* Small allocations share pages; larger ones take whole ones. */
-    size_t alignment = size > MEBIBYTE ? LARGE_PAGE : SMALL_ALIGNMENT;
-    struct region *region = region_create(REGION_PLAIN, size, alignment);
+    struct region *region = region_create(REGION_PLAIN, size, alignment_for(size));
     if (!region)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (device_take(context->device, round_up(size, alignment)) != CUDA_SUCCESS) {
+    if (device_take(context->device, memory_cost(size)) != CUDA_SUCCESS) {
         region_destroy(region);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    region->backing = backing_create(context->device, size, round_up(size, alignment));
+    region->backing = backing_create(context->device, size, memory_cost(size));
     region->context = context;
     *out = region->base;
     return CUDA_SUCCESS;
@@ -28,23 +35,32 @@ CUresult sim_cuMemAlloc_v2(CUdeviceptr *out, size_t size) {
 CUresult sim_cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_t height,
                                 unsigned element_size) {
     REQUIRE(pitch && (element_size == 4 || element_size == 8 || element_size == 16));
-    *pitch = round_up(width, SMALL_ALIGNMENT);
-    return sim_cuMemAlloc_v2(out, *pitch * height);
+    size_t padded = round_up(width, SMALL_ALIGNMENT), size;
+    if (__builtin_mul_overflow(padded, height, &size))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    TRY(sim_cuMemAlloc_v2(out, size));
+    *pitch = padded;
+    return CUDA_SUCCESS;
 }
 
 static CUresult find_freeable(CUdeviceptr address, struct region **region) {
     *region = region_around(address);
     REQUIRE(*region && (*region)->base == address);
-    REQUIRE((*region)->kind != REGION_RESERVATION && !(*region)->free_is_queued);
+    REQUIRE((*region)->kind <= LAST_FREEABLE_REGION && !(*region)->free_is_queued);
     return CUDA_SUCCESS;
 }
 
+static void release(struct region *region) {
+    if (region->pool)
+        pool_note_free_done(region);
+    region_destroy(region);
+}
+
+/* The block may have died with its context, and another have taken its address. */
 static bool run_free(const struct work *work) {
     struct region *region = region_around(work->to);
-    if (region && region->pool)
-        pool_note_free_done(region);
-    if (region)
-        region_destroy(region);
+    if (region && region->buffer_id == work->from)
+        release(region);
     return true;
 }
 
@@ -59,7 +75,7 @@ CUresult sim_cuMemFree_v2(CUdeviceptr address) {
         pool_note_free(NULL, region);
     else if (option("CUDASIM_FREE_WAITS", true))
         TRY(queue_wait_for_context(region->context));
-    run_free(&(struct work){.to = address});
+    release(region);
     return CUDA_SUCCESS;
 }
 
@@ -74,5 +90,6 @@ CUresult sim_cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     region->free_is_queued = true;
     if (region->pool)
         pool_note_free(stream, region);
-    return queue_submit(stream, (struct work){.run = run_free, .to = address});
+    return queue_submit(stream,
+                        (struct work){.run = run_free, .to = address, .from = region->buffer_id});
 }

@@ -5,20 +5,23 @@
 
 /* For an address that the driver does not know, every answer is zero. */
 static CUresult answer(void *out, CUpointer_attribute attribute, CUdeviceptr address) {
-    static struct backing no_backing;
-    static const struct region NOWHERE = {.backing = &no_backing};
+    static const struct region NOWHERE;
     const struct region *part = region_backed_at(address);
     const struct region *whole = part ? region_around(address) : &NOWHERE;
     bool is_pinned = host_is_pinned(address);
+    bool is_on_device = part && part->backing->device != ON_HOST;
+    bool is_managed = whole->kind == REGION_MANAGED;
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(unsigned, part ? CU_MEMORYTYPE_DEVICE : is_pinned ? CU_MEMORYTYPE_HOST : 0);
+        return ANSWER(unsigned, is_on_device        ? CU_MEMORYTYPE_DEVICE
+                                : part || is_pinned ? CU_MEMORYTYPE_HOST
+                                                    : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return ANSWER(CUdeviceptr, part || is_pinned ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return ANSWER(CUdeviceptr, is_pinned ? address : 0);
+        return ANSWER(CUdeviceptr, is_pinned || is_managed ? address : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(int, (part ? part : &NOWHERE)->backing->device);
+        return ANSWER(int, is_on_device ? part->backing->device : 0);
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         return ANSWER(CUcontext, whole->context);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -30,7 +33,7 @@ static CUresult answer(void *out, CUpointer_attribute attribute, CUdeviceptr add
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return ANSWER(CUmemoryPool, whole->pool);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return ANSWER(unsigned, 0);
+        return ANSWER(unsigned, is_managed);
     default:
         return unsupported("this pointer attribute");
     }
@@ -64,15 +67,5 @@ CUresult sim_cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdevicept
         *base = region->base;
     if (size)
         *size = region->size;
-    return CUDA_SUCCESS;
-}
-
-/* The handle differs for each allocation. Opening one is not implemented. */
-CUresult sim_cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address) {
-    TRY(context_check());
-    const struct region *region = region_around(address);
-    REQUIRE(out && region && region->kind == REGION_PLAIN);
-    *out = (CUipcMemHandle){0};
-    memcpy(out->reserved, &region->buffer_id, sizeof region->buffer_id);
     return CUDA_SUCCESS;
 }

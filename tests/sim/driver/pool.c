@@ -5,8 +5,6 @@
  * inside it on the same stream, and no free can be trimmed until the host has seen it complete. */
 #include "tests/sim/driver/sim.h"
 
-#define POOL_STEP (32 * MEBIBYTE)
-
 enum {
     POOL_ALIGNMENT = 512
 };
@@ -19,21 +17,17 @@ struct unseen_free {
 };
 
 struct CUmemPoolHandle_st {
-    CUdevice device;
+    CUmemPoolProps properties;
+    CUdevice device; /* or ON_HOST */
+    size_t step;
     bool is_destroyed;
     uint64_t reserved, used, reserved_high, used_high, release_threshold;
     struct unseen_free *frees;
     struct CUmemPoolHandle_st *prev, *next;
 };
 
-static CUmemoryPool pools, default_pools[MOST_DEVICES];
-
-static CUmemoryPool create(CUdevice device) {
-    CUmemoryPool pool = new_object(sizeof *pool);
-    pool->device = device;
-    DL_APPEND(pools, pool);
-    return pool;
-}
+static CUmemoryPool pools;
+static struct recycler recycler;
 
 /* A real driver may crash here, so returning an error would be too kind. */
 static CUresult check(CUmemoryPool handle) {
@@ -58,14 +52,14 @@ static void trim(CUmemoryPool pool, uint64_t keep) {
     uint64_t floor = keep > outstanding ? keep : outstanding;
     if (floor >= pool->reserved)
         return;
-    device_give_back(pool->device, pool->reserved - round_up(floor, POOL_STEP));
-    pool->reserved = round_up(floor, POOL_STEP);
+    device_give_back(pool->device, pool->reserved - round_up(floor, pool->step));
+    pool->reserved = round_up(floor, pool->step);
 }
 
 static bool take_from_queued_free(CUmemoryPool pool, CUstream stream, size_t size) {
     struct unseen_free *best = NULL;
     for (struct unseen_free *freed = pool->frees; freed; freed = freed->next)
-        if (freed->stream_id == stream->id && freed->size >= size &&
+        if (!freed->is_done && freed->stream_id == stream->id && freed->size >= size &&
             (!best || freed->size < best->size))
             best = freed;
     if (best)
@@ -74,14 +68,38 @@ static bool take_from_queued_free(CUmemoryPool pool, CUstream stream, size_t siz
 }
 
 static CUresult make_room(CUmemoryPool pool, size_t size) {
-    uint64_t needed = round_up(pool->used + unseen_bytes(pool, false) + size, POOL_STEP);
+    uint64_t needed = round_up(pool->used + unseen_bytes(pool, false) + size, pool->step);
     if (needed <= pool->reserved)
         return CUDA_SUCCESS;
+    if (pool->properties.maxSize > 0 && needed > round_up(pool->properties.maxSize, pool->step))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     TRY(device_take(pool->device, needed - pool->reserved));
     pool->reserved = needed;
     if (pool->reserved > pool->reserved_high)
         pool->reserved_high = pool->reserved;
     return CUDA_SUCCESS;
+}
+
+static void forget_done_frees(CUmemoryPool pool) {
+    struct unseen_free *freed, *next;
+    DL_FOREACH_SAFE(pool->frees, freed, next) {
+        if (freed->is_done) {
+            DL_DELETE(pool->frees, freed);
+            free(freed);
+        }
+    }
+}
+
+/* A destroyed pool keeps all its memory until no allocation or free is outstanding. */
+static void release_if_finished(CUmemoryPool pool) {
+    if (!pool->is_destroyed)
+        return;
+    forget_done_frees(pool);
+    if (pool->used > 0 || pool->frees)
+        return;
+    device_give_back(pool->device, pool->reserved);
+    DL_DELETE(pools, pool);
+    recycler_give(&recycler, pool);
 }
 
 void pool_note_free(CUstream stream, const struct region *region) {
@@ -97,19 +115,31 @@ void pool_note_free_done(const struct region *region) {
     DL_SEARCH_SCALAR(region->pool->frees, freed, buffer_id, region->buffer_id);
     if (freed)
         freed->is_done = true;
+    release_if_finished(region->pool);
 }
 
 void pool_note_synchronisation(void) {
     for (CUmemoryPool pool = pools; pool; pool = pool->next) {
-        struct unseen_free *freed, *next;
-        DL_FOREACH_SAFE(pool->frees, freed, next) {
-            if (freed->is_done) {
-                DL_DELETE(pool->frees, freed);
-                free(freed);
-            }
-        }
-        trim(pool, pool->is_destroyed ? 0 : pool->release_threshold);
+        forget_done_frees(pool);
+        if (!pool->is_destroyed)
+            trim(pool, pool->release_threshold);
     }
+}
+
+/* A managed pool that prefers no device takes none of a device's memory. */
+CUresult pool_device_for(const CUmemPoolProps *properties, CUdevice *device) {
+    bool is_managed = properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED;
+    REQUIRE(is_managed || properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
+    *device = ON_HOST;
+    if (is_managed && properties->location.type == CU_MEM_LOCATION_TYPE_NONE)
+        return CUDA_SUCCESS;
+    return device_at(properties->location, device);
+}
+
+CUresult pool_properties(CUmemoryPool pool, CUmemPoolProps *properties) {
+    TRY(check(pool));
+    *properties = pool->properties;
+    return CUDA_SUCCESS;
 }
 
 CUresult sim_cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool pool,
@@ -137,36 +167,26 @@ CUresult sim_cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuDeviceGetDefaultMemPool(CUmemoryPool *out, CUdevice device) {
-    TRY(device_check(device));
-    if (!default_pools[device])
-        default_pools[device] = create(device);
-    *out = default_pools[device];
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuMemAllocAsync(CUdeviceptr *out, size_t size, CUstream stream) {
-    CUmemoryPool pool;
-    TRY(stream_resolve(stream, &stream));
-    TRY(sim_cuDeviceGetDefaultMemPool(&pool, stream->context->device));
-    return sim_cuMemAllocFromPoolAsync(out, size, pool, stream);
-}
-
 CUresult sim_cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *properties) {
-    REQUIRE(out && properties && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-    if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
-        return unsupported("a pool of host memory");
-    TRY(device_check(properties->location.id));
-    *out = create(properties->location.id);
+    CUdevice device;
+    REQUIRE(out && properties);
+    TRY(pool_device_for(properties, &device));
+    REQUIRE(properties->location.type != CU_MEM_LOCATION_TYPE_HOST ||
+            properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE);
+    size_t step = option("CUDASIM_POOL_STEP", 32 * MEBIBYTE);
+    if (step == 0)
+        die("CUDASIM_POOL_STEP cannot be 0");
+    CUmemoryPool pool = *out = recycler_take(&recycler, sizeof *pool);
+    *pool = (struct CUmemPoolHandle_st){*properties, device, step};
+    DL_APPEND(pools, pool);
     return CUDA_SUCCESS;
 }
 
-/* What is still allocated from the pool stays valid until it is freed. */
 CUresult sim_cuMemPoolDestroy(CUmemoryPool pool) {
     TRY(check(pool));
-    REQUIRE(pool != default_pools[pool->device]);
+    TRY(pool_choice_forget(pool));
     pool->is_destroyed = true;
-    trim(pool, 0);
+    release_if_finished(pool);
     return CUDA_SUCCESS;
 }
 
@@ -196,6 +216,7 @@ static uint64_t *counter_for(CUmemoryPool pool, CUmemPool_attribute attribute) {
 
 CUresult sim_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *out) {
     TRY(check(pool));
+    REQUIRE(out);
     const uint64_t *counter = counter_for(pool, attribute);
     if (!counter)
         return unsupported("reading this pool attribute");

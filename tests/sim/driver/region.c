@@ -1,6 +1,7 @@
 /* Device addresses and the bytes behind them. The addresses are mapped to nothing in the host
  * process, so CPU code that touches one crashes, as it would on a real card. */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/sim/driver/sim.h"
 
@@ -11,10 +12,19 @@
 #define JUNK 0xa5
 
 static struct region *regions; /* by address */
+static struct recycler backings;
 
 struct backing *backing_create(CUdevice device, size_t size, size_t charged) {
-    struct backing *backing = new_object(sizeof *backing);
-    *backing = (struct backing){device, size, charged, .references = 1};
+    struct backing *backing = recycler_take(&backings, sizeof *backing);
+    *backing =
+        (struct backing){device, size, charged, .references = 1, .descriptor = -1, .mask = JUNK};
+    return backing;
+}
+
+struct backing *backing_import(CUdevice device, size_t size) {
+    device_take(IMPORTED, size);
+    struct backing *backing = backing_create(device, size, size);
+    backing->is_imported = true;
     return backing;
 }
 
@@ -23,14 +33,27 @@ void backing_release(struct backing *backing) {
         return;
     if (backing->bytes)
         munmap(backing->bytes, backing->size);
-    device_give_back(backing->device, backing->charged);
-    free(backing);
+    if (backing->descriptor >= 0)
+        close(backing->descriptor);
+    device_give_back(backing->is_imported ? IMPORTED : backing->device, backing->charged);
+    recycler_give(&backings, backing);
+}
+
+static void *map_near(CUdeviceptr address, size_t size) {
+    return mmap((void *)address, size, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+/* A sanitizer may keep these addresses for itself, and then only copies reach the bytes. */
+void region_open_to_host(struct region *region) {
+    void *bytes = map_near(region->base, region->size);
+    region->backing->bytes = bytes == MAP_FAILED ? NULL : bytes;
+    region->backing->mask = 0;
 }
 
 static unsigned char *bytes_of(struct backing *backing) {
     if (!backing->bytes)
-        backing->bytes = mmap(NULL, backing->size, PROT_READ | PROT_WRITE,
-                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        backing->bytes = map_near(0, backing->size);
     if (backing->bytes == MAP_FAILED)
         die("cannot back %zu bytes of device memory", backing->size);
     return backing->bytes;
@@ -101,9 +124,10 @@ bool region_is_accessible(CUdeviceptr address, size_t size) {
     return true;
 }
 
-static void copy_masked(unsigned char *to, const unsigned char *from, size_t size) {
+static void copy_masked(unsigned char *to, const unsigned char *from, size_t size,
+                        unsigned char mask) {
     for (size_t i = 0; i < size; i++)
-        to[i] = from[i] ^ JUNK;
+        to[i] = from[i] ^ mask;
 }
 
 /* The stored bytes at an accessible address. Cuts `size` down to what is contiguous. */
@@ -123,7 +147,8 @@ void region_read(CUdeviceptr from, void *to, size_t size) {
     for (size_t done = 0, step; done < size; done += step) {
         step = size - done;
         const unsigned char *stored = stored_at(from + done, &step);
-        copy_masked((unsigned char *)to + done, stored, step);
+        copy_masked((unsigned char *)to + done, stored, step,
+                    region_backed_at(from + done)->backing->mask);
     }
 }
 
@@ -135,6 +160,7 @@ void region_write(CUdeviceptr to, const void *from, size_t size) {
     for (size_t done = 0, step; done < size; done += step) {
         step = size - done;
         unsigned char *stored = stored_at(to + done, &step);
-        copy_masked(stored, (const unsigned char *)from + done, step);
+        copy_masked(stored, (const unsigned char *)from + done, step,
+                    region_backed_at(to + done)->backing->mask);
     }
 }

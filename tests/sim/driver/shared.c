@@ -52,25 +52,29 @@ static void claim_slot(void) {
     write_own_slot(&(struct slot){0});
 }
 
-uint64_t shared_begin(CUdevice device) {
+uint64_t shared_use_by_others(int card) {
+    uint64_t others = 0;
+    struct slot slot;
+    for (off_t index = 1; open_file() && read_slot(index, &slot); index++)
+        others += is_held_by_another(index) ? slot.used[card] : 0;
+    return others;
+}
+
+uint64_t shared_begin(int card) {
     if (!open_file())
         return 0;
     while (!lock_slot(0, F_SETLKW, F_WRLCK))
         continue; /* interrupted by a signal */
     if (own_slot == 0)
         claim_slot();
-    uint64_t others = 0;
-    struct slot slot;
-    for (off_t index = 1; read_slot(index, &slot); index++)
-        others += is_held_by_another(index) ? slot.used[device] : 0;
-    return others;
+    return shared_use_by_others(card);
 }
 
-void shared_end(CUdevice device, uint64_t used_here) {
+void shared_end(int card, uint64_t used_here) {
     static struct slot own;
     if (file < 0)
         return;
-    own.used[device] = used_here;
+    own.used[card] = used_here;
     write_own_slot(&own);
     lock_slot(0, F_SETLK, F_UNLCK);
 }

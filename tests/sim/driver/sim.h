@@ -15,6 +15,7 @@
 #include <cuda.h>
 
 #include "prototypes.h" /* generated, so that NVIDIA's typedefs check each definition */
+#include "tests/sim/driver/card.h"
 
 #define SIM_EXPORT __attribute__((visibility("default")))
 #define MEBIBYTE ((size_t)1 << 20)
@@ -44,20 +45,36 @@ void *new_object(size_t size);
 /* A number from the environment, with an optional K, M, G or T. */
 uint64_t option(const char *variable, uint64_t fallback);
 
-/* device.c, shared.c */
+/* recycler.c */
 
+struct recycler {
+    struct spare *spares;
+};
+
+/* Zeroed; never fails. All the objects of one recycler have one size. */
+void *recycler_take(struct recycler *recycler, size_t size);
+void recycler_give(struct recycler *recycler, void *object);
+
+/* device.c, books.c */
+
+/* In place of a device, for bytes that no card is charged for. */
 enum {
-    MOST_DEVICES = 8
+    ON_HOST = -1,
+    IMPORTED = -2,
 };
 
 CUresult device_check(CUdevice device);
 bool device_is_initialised(void);
-CUresult device_take(CUdevice device, size_t bytes);
-void device_give_back(CUdevice device, size_t bytes);
+int device_card(CUdevice device);
+uint64_t device_capacity(void);
+/* A device, or ON_HOST. */
+CUresult device_at(CUmemLocation location, CUdevice *device);
 
-/* Between these, no other process changes its use. The first returns what the others hold. */
-uint64_t shared_begin(CUdevice device);
-void shared_end(CUdevice device, uint64_t used_here);
+CUresult device_take(CUdevice device, size_t bytes);
+size_t device_take_what_fits(CUdevice device, size_t bytes);
+void device_give_back(CUdevice device, size_t bytes);
+CUresult device_take_unattributed(CUdevice device, size_t bytes);
+void device_give_back_unattributed(CUdevice device, size_t bytes);
 
 /* stream.c */
 
@@ -84,6 +101,7 @@ struct CUctx_st {
     CUdevice device;
     bool is_alive;
     int retains; /* primary contexts only */
+    size_t cost; /* device bytes */
     CUstream legacy_stream;
 };
 
@@ -104,7 +122,8 @@ struct work {
     void *staged; /* a copy of pageable host memory, freed with the work */
     struct mark {
         uint64_t stream_id, sequence;
-    } after; /* set to wait for another stream */
+    } after;      /* set to wait for another stream */
+    void *object; /* for `run` */
 
     struct CUstream_st stream; /* as it was at submission */
     uint64_t sequence;
@@ -148,16 +167,29 @@ void graph_append(CUgraph graph, struct work work);
 
 /* Physical memory. It lives for as long as something refers to it. */
 struct backing {
-    CUdevice device;
+    CUdevice device; /* or ON_HOST */
     size_t size;
-    size_t charged; /* 0 if a pool pays for it */
+    size_t charged; /* 0 if a pool or a graph pays for it */
     int references;
+    bool is_imported;
+    int descriptor;       /* keeps the exporter's memory alive; -1 if none */
     unsigned char *bytes; /* made on first touch */
+    unsigned char mask;   /* what the bytes are stored XORed with */
+
+    /* For virtual memory, whose handle is this object's address. */
+    CUmemAllocationProp properties;
+    int handle_references;
+    struct backing *prev, *next;
 };
 
 enum region_kind {
     REGION_PLAIN,
+    REGION_MANAGED,
     REGION_POOLED,
+    REGION_EXTERNAL, /* a buffer in another API's memory */
+    LAST_FREEABLE_REGION = REGION_EXTERNAL,
+    REGION_OPENED, /* another process's block */
+    REGION_GRAPH,  /* shared by allocations of one graph that take turns */
     REGION_RESERVATION,
     REGION_MAPPING,
 };
@@ -168,21 +200,24 @@ struct region {
     size_t size;
     uint64_t buffer_id;
     struct backing *backing;
-    CUcontext context;       /* plain */
-    CUmemoryPool pool;       /* pooled */
-    bool free_is_queued;     /* plain and pooled */
+    CUcontext context; /* if it dies with one */
+    CUmemoryPool pool; /* pooled */
+    bool free_is_queued;
     struct region *mappings; /* reservation */
     bool is_accessible;
     struct region *prev, *next;
 };
 
 struct backing *backing_create(CUdevice device, size_t size, size_t charged);
+struct backing *backing_import(CUdevice device, size_t size);
 void backing_release(struct backing *backing);
 
 /* At the lowest free address, so that addresses are reused at once. NULL if none is left. */
 struct region *region_create(enum region_kind kind, size_t size, size_t alignment);
 void region_destroy(struct region *region);
 void region_destroy_all_of(CUcontext context);
+/* Lets the CPU use the region's addresses. */
+void region_open_to_host(struct region *region);
 /* The allocation or reservation around `address`. */
 struct region *region_around(CUdeviceptr address);
 /* The same, but inside a reservation the mapping. */
@@ -193,7 +228,19 @@ bool region_is_accessible(CUdeviceptr address, size_t size);
 void region_read(CUdeviceptr from, void *to, size_t size);
 void region_write(CUdeviceptr to, const void *from, size_t size);
 
-/* host.c, pool.c */
+/* memory.c, vmm.c, export.c, import.c, array.c */
+
+/* The device bytes that an ordinary block takes. */
+size_t memory_cost(size_t size);
+CUresult vmm_find(CUmemGenericAllocationHandle handle, struct backing **backing);
+/* Takes over one of the caller's references. */
+CUmemGenericAllocationHandle vmm_add_handle(struct backing *backing);
+/* Nothing says when a descriptor is closed, so whoever reads the books asks first. */
+void export_release_closed(void);
+void import_close_all_of(CUcontext context);
+void array_destroy_all_of(CUcontext context);
+
+/* host.c, pool.c, pool_choice.c */
 
 bool host_is_pinned(CUdeviceptr address);
 void host_free_all_of(CUcontext context);
@@ -202,3 +249,7 @@ void host_free_all_of(CUcontext context);
 void pool_note_synchronisation(void);
 void pool_note_free(CUstream stream, const struct region *region);
 void pool_note_free_done(const struct region *region);
+CUresult pool_device_for(const CUmemPoolProps *properties, CUdevice *device);
+CUresult pool_properties(CUmemoryPool pool, CUmemPoolProps *properties);
+/* For a pool about to be destroyed. Fails for a default one. */
+CUresult pool_choice_forget(CUmemoryPool pool);

@@ -1,17 +1,22 @@
-/* The virtual memory API, for device memory. Nothing here waits for queued work. */
+/* The virtual memory API. Nothing here waits for queued work. */
 #include <unistd.h>
 
 #include "tests/sim/driver/sim.h"
 
-static struct handle {
-    struct backing *backing;
-    struct handle *prev, *next;
-} * handles;
+static struct backing *handles; /* those that the program holds a reference to */
 
-static CUresult find_handle(CUmemGenericAllocationHandle value, struct handle **handle) {
-    DL_SEARCH_SCALAR(handles, *handle, backing, (struct backing *)value);
-    REQUIRE(*handle);
+CUresult vmm_find(CUmemGenericAllocationHandle handle, struct backing **backing) {
+    *backing = handles;
+    while (*backing && *backing != (struct backing *)handle)
+        *backing = (*backing)->next;
+    REQUIRE(*backing);
     return CUDA_SUCCESS;
+}
+
+CUmemGenericAllocationHandle vmm_add_handle(struct backing *backing) {
+    if (backing->handle_references++ == 0)
+        DL_PREPEND(handles, backing);
+    return (CUmemGenericAllocationHandle)backing;
 }
 
 /* NVIDIA does not say. PyTorch's expandable segments grow in a capture, and count on it. */
@@ -73,46 +78,63 @@ CUresult sim_cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
                          const CUmemAllocationProp *properties, unsigned long long flags) {
     REQUIRE(out && properties && size > 0 && size % LARGE_PAGE == 0 && flags == 0);
     REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
-    if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
-        return unsupported("cuMemCreate on the host");
     if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC)
         return CUDA_ERROR_NOT_SUPPORTED; /* as on any card outside a multi-node system */
-    TRY(device_check(properties->location.id));
+    REQUIRE(properties->location.type != CU_MEM_LOCATION_TYPE_HOST ||
+            properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE);
+    CUdevice device;
+    TRY(device_at(properties->location, &device));
     TRY(capture_allows_growth());
-    TRY(device_take(properties->location.id, size));
-    struct handle *handle = new_object(sizeof *handle);
-    handle->backing = backing_create(properties->location.id, size, size);
-    DL_APPEND(handles, handle);
-    *out = (CUmemGenericAllocationHandle)handle->backing;
+    TRY(device_take(device, size));
+    struct backing *backing = backing_create(device, size, size);
+    backing->properties = *properties;
+    *out = vmm_add_handle(backing);
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuMemRelease(CUmemGenericAllocationHandle value) {
-    struct handle *handle;
-    TRY(find_handle(value, &handle));
+CUresult sim_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *address) {
+    struct region *mapping = region_backed_at((CUdeviceptr)address);
+    REQUIRE(out && mapping && mapping->kind == REGION_MAPPING);
+    mapping->backing->references++;
+    *out = vmm_add_handle(mapping->backing);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out,
+                                                    CUmemGenericAllocationHandle handle) {
+    struct backing *backing;
+    TRY(vmm_find(handle, &backing));
+    REQUIRE(out);
+    *out = backing->properties;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemRelease(CUmemGenericAllocationHandle handle) {
+    struct backing *backing;
+    TRY(vmm_find(handle, &backing));
     TRY(capture_allows_unsafe_call());
-    DL_DELETE(handles, handle);
-    backing_release(handle->backing);
-    free(handle);
+    if (--backing->handle_references == 0)
+        DL_DELETE(handles, backing);
+    backing_release(backing);
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuMemMap(CUdeviceptr address, size_t size, size_t offset,
-                      CUmemGenericAllocationHandle value, unsigned long long flags) {
-    struct handle *handle;
-    TRY(find_handle(value, &handle));
+                      CUmemGenericAllocationHandle handle, unsigned long long flags) {
+    struct backing *backing;
+    TRY(vmm_find(handle, &backing));
     struct region *reservation = region_around(address);
     REQUIRE(reservation && reservation->kind == REGION_RESERVATION && offset == 0 && flags == 0);
     REQUIRE(address % LARGE_PAGE == 0 && size % LARGE_PAGE == 0 && size > 0);
-    REQUIRE(size <= handle->backing->size);
+    REQUIRE(size <= backing->size);
     REQUIRE(address + size <= reservation->base + reservation->size);
     for (const struct region *part = reservation->mappings; part; part = part->next)
         REQUIRE(!overlaps(part, address, size));
     TRY(capture_allows_growth());
 
     struct region *mapping = new_object(sizeof *mapping);
-    *mapping = (struct region){REGION_MAPPING, address, size, .backing = handle->backing};
-    handle->backing->references++;
+    *mapping = (struct region){REGION_MAPPING, address, size, .backing = backing};
+    backing->references++;
     DL_APPEND(reservation->mappings, mapping);
     return CUDA_SUCCESS;
 }
@@ -131,7 +153,12 @@ CUresult sim_cuMemUnmap(CUdeviceptr address, size_t size) {
     return CUDA_SUCCESS;
 }
 
-/* Only the grant to the memory's own device is modelled. */
+/* Only one grant is modelled: to the memory's own device, or for host memory to any. */
+static bool concerns(const CUmemAccessDesc *grant, const struct backing *backing) {
+    return grant->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+           (backing->device == ON_HOST || backing->device == grant->location.id);
+}
+
 CUresult sim_cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *grants,
                             size_t count) {
     struct region *reservation;
@@ -140,7 +167,7 @@ CUresult sim_cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessD
     TRY(capture_allows_growth());
     for (struct region *part = reservation->mappings; part; part = part->next)
         for (size_t i = 0; i < count; i++)
-            if (overlaps(part, address, size) && grants[i].location.id == part->backing->device)
+            if (overlaps(part, address, size) && concerns(&grants[i], part->backing))
                 part->is_accessible = grants[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
     return CUDA_SUCCESS;
 }

@@ -1,0 +1,112 @@
+/* This process's books: the bytes on each device, and those pinned or imported. */
+#include "tests/sim/cudasim.h"
+#include "tests/sim/driver/entry.h"
+
+static struct { uint64_t used, peak, allocations, unattributed; } books[MOST_DEVICES];
+
+static uint64_t pinned, imported;
+
+/* Takes as much as fits, or nothing if that is less than `least`. Returns how much. */
+static size_t take_between(CUdevice device, size_t least, size_t most) {
+    export_release_closed();
+    uint64_t taken = shared_begin(device_card(device)) + books[device].used;
+    uint64_t room = taken < device_capacity() ? device_capacity() - taken : 0;
+    size_t bytes = room < least ? 0 : room < most ? room : most;
+    books[device].used += bytes;
+    if (books[device].used > books[device].peak)
+        books[device].peak = books[device].used;
+    shared_end(device_card(device), books[device].used);
+    return bytes;
+}
+
+CUresult device_take(CUdevice device, size_t bytes) {
+    if (device < 0) {
+        *(device == ON_HOST ? &pinned : &imported) += bytes;
+        return CUDA_SUCCESS;
+    }
+    if (take_between(device, bytes, bytes) < bytes)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    books[device].allocations++;
+    return CUDA_SUCCESS;
+}
+
+size_t device_take_what_fits(CUdevice device, size_t bytes) {
+    books[device].allocations++;
+    return take_between(device, 0, bytes);
+}
+
+void device_give_back(CUdevice device, size_t bytes) {
+    if (device < 0) {
+        *(device == ON_HOST ? &pinned : &imported) -= bytes;
+        return;
+    }
+    shared_begin(device_card(device));
+    books[device].used -= bytes;
+    shared_end(device_card(device), books[device].used);
+}
+
+CUresult device_take_unattributed(CUdevice device, size_t bytes) {
+    if (take_between(device, bytes, bytes) < bytes)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    books[device].unattributed += bytes;
+    return CUDA_SUCCESS;
+}
+
+void device_give_back_unattributed(CUdevice device, size_t bytes) {
+    books[device].unattributed -= bytes;
+    device_give_back(device, bytes);
+}
+
+static uint64_t stat_named(int device, const char *name) {
+    const struct {
+        const char *name;
+        uint64_t value;
+    } stats[] = {
+        {"used", books[device].used},
+        {"peak", books[device].peak},
+        {"allocations", books[device].allocations},
+        {"unattributed", books[device].unattributed},
+        {"contexts", (uint64_t)context_count(device)},
+        {"pinned", pinned},
+        {"imported", imported},
+    };
+    for (size_t i = 0; i < sizeof stats / sizeof *stats; i++)
+        if (strcmp(name, stats[i].name) == 0)
+            return stats[i].value;
+    die("there is no statistic %s", name);
+}
+
+SIM_EXPORT uint64_t cudasim_stat(int device, const char *name) {
+    if (device < 0 || device >= MOST_DEVICES)
+        die("there is no device %d", device);
+    entry_lock();
+    export_release_closed();
+    uint64_t value = stat_named(device, name);
+    entry_unlock();
+    return value;
+}
+
+SIM_EXPORT uint64_t cudasim_used_on_card(int card) {
+    uint64_t used = 0;
+    entry_lock();
+    export_release_closed();
+    for (CUdevice device = 0; device_check(device) == CUDA_SUCCESS; device++)
+        used += device_card(device) == card ? books[device].used : 0;
+    entry_unlock();
+    return used;
+}
+
+CUresult sim_cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
+    CUcontext context;
+    TRY(context_current(&context));
+    TRY(capture_allows_unsafe_call());
+    export_release_closed();
+    uint64_t used = books[context->device].used;
+    uint64_t taken = shared_begin(device_card(context->device)) + used;
+    shared_end(device_card(context->device), used);
+    if (free_bytes)
+        *free_bytes = taken < device_capacity() ? device_capacity() - taken : 0;
+    if (total_bytes)
+        *total_bytes = device_capacity();
+    return CUDA_SUCCESS;
+}
