@@ -81,8 +81,8 @@ CUresult sim_cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) 
     if (stream->capture)
         return CUDA_ERROR_ILLEGAL_STATE;
     stream->capture = new_object(sizeof *stream->capture);
-    *stream->capture = (struct capture){++last_id, mode, pthread_self(), stream,
-                                        .graph = new_object(sizeof(struct CUgraph_st))};
+    *stream->capture =
+        (struct capture){++last_id, mode, pthread_self(), stream, .graph = graph_create()};
     return CUDA_SUCCESS;
 }
 
@@ -115,7 +115,7 @@ CUresult sim_cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
     return CUDA_SUCCESS;
 }
 
-/* Graphs here are plain lists, so there are no nodes to depend on. */
+/* Captured nodes run in order, so there are none to depend on. */
 CUresult sim_cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status,
                                        cuuint64_t *id, CUgraph *graph, const CUgraphNode **nodes,
                                        size_t *node_count) {

@@ -1,61 +1,190 @@
-/* Captured graphs: a list of work that is queued again at each launch. */
-#include "tests/sim/driver/sim.h"
+/* Building, reading and copying graphs. */
+#include "tests/sim/driver/graph.h"
 
-struct CUgraphExec_st {
-    struct CUgraph_st graph;
-};
+static struct recycler graphs;
 
-static void free_nodes(CUgraph graph) {
-    struct work *node, *next;
-    DL_FOREACH_SAFE(graph->nodes, node, next) {
-        free(node);
-    }
+CUgraph graph_create(void) {
+    static uint64_t last_id;
+    CUgraph graph = recycler_take(&graphs, sizeof *graph);
+    *graph = (struct CUgraph_st){++last_id, .references = 1};
+    return graph;
+}
+
+static CUgraphNode append(CUgraph graph, CUgraphNodeType type) {
+    CUgraphNode node = new_object(sizeof *node);
+    *node = (struct CUgraphNode_st){type, .graph = graph};
+    DL_APPEND(graph->nodes, node);
+    return node;
+}
+
+static void adopt(CUgraphNode node, CUgraph child) {
+    node->child = child;
+    child->parent = node;
+}
+
+CUresult graph_add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *dependencies,
+                        size_t count, CUgraphNode *node) {
+    REQUIRE(graph && node && (dependencies || count == 0));
+    for (size_t i = 0; i < count; i++)
+        REQUIRE(dependencies[i] && dependencies[i]->graph == graph);
+    CUgraphNode *copy = count > 0 ? new_object(count * sizeof(CUgraphNode)) : NULL;
+    for (size_t i = 0; i < count; i++)
+        copy[i] = dependencies[i];
+    *node = append(graph, type); /* last, since `node` may point into `dependencies` */
+    (*node)->dependencies = copy;
+    (*node)->dependency_count = count;
+    return CUDA_SUCCESS;
 }
 
 void graph_append(CUgraph graph, struct work work) {
-    struct work *node = new_object(sizeof *node);
-    *node = work;
-    DL_APPEND(graph->nodes, node);
+    CUgraphNodeType type = work.value_size ? CU_GRAPH_NODE_TYPE_MEMSET
+                           : work.size     ? CU_GRAPH_NODE_TYPE_MEMCPY
+                                           : CU_GRAPH_NODE_TYPE_KERNEL;
+    append(graph, type)->work = work;
 }
 
-CUresult sim_cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
-    REQUIRE(graph && count);
-    if (nodes)
-        return unsupported("listing a graph's nodes");
-    const struct work *node;
-    DL_COUNT(graph->nodes, node, *count);
+CUgraphNode graph_walk(CUgraph root, CUgraphNode node) {
+    if (node->child && node->child->nodes)
+        return node->child->nodes;
+    while (!node->next && node->graph != root)
+        node = node->graph->parent;
+    return node->next;
+}
+
+bool graph_has_memory_nodes(CUgraph graph) {
+    FOR_EACH_NODE(graph, node) {
+        if (node->allocation)
+            return true;
+    }
+    return false;
+}
+
+CUgraph graph_copy(CUgraph graph) {
+    CUgraph copy = graph_create(), from = graph, to = copy;
+    FOR_EACH_NODE(graph, node) {
+        for (; from != node->graph; from = from->parent->graph)
+            to = to->parent->graph;
+        CUgraphNode twin = append(to, node->type);
+        twin->work = node->work;
+        twin->allocation = node->allocation;
+        if (twin->allocation)
+            twin->allocation->references++;
+        if (node->child) {
+            adopt(twin, graph_create());
+            from = node->child;
+            to = twin->child;
+        }
+    }
+    return copy;
+}
+
+void graph_release(CUgraph graph) {
+    if (--graph->references > 0)
+        return;
+    while (graph->nodes) {
+        CUgraphNode node = graph->nodes;
+        DL_DELETE(graph->nodes, node);
+        if (node->child) {
+            DL_CONCAT(graph->nodes, node->child->nodes);
+            recycler_give(&graphs, node->child);
+        }
+        if (node->allocation)
+            allocation_release(node->allocation);
+        free(node->dependencies);
+        free(node);
+    }
+    recycler_give(&graphs, graph);
+}
+
+CUresult sim_cuGraphCreate(CUgraph *out, unsigned flags) {
+    REQUIRE(out && flags == 0);
+    *out = graph_create();
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph,
-                                         unsigned long long flags) {
-    (void)flags;
-    TRY(context_check());
+CUresult sim_cuGraphClone(CUgraph *out, CUgraph graph) {
     REQUIRE(out && graph);
-    *out = new_object(sizeof **out);
-    for (const struct work *node = graph->nodes; node; node = node->next)
-        graph_append(&(*out)->graph, *node);
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-    TRY(stream_resolve(stream, &stream));
-    REQUIRE(executable);
-    for (const struct work *node = executable->graph.nodes; node; node = node->next)
-        TRY(queue_submit(stream, *node));
+    if (graph_has_memory_nodes(graph))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    *out = graph_copy(graph);
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuGraphDestroy(CUgraph graph) {
-    REQUIRE(graph);
-    free_nodes(graph);
-    free(graph);
+    REQUIRE(graph && graph->references > 0 && !graph->parent);
+    graph_release(graph);
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuGraphExecDestroy(CUgraphExec executable) {
-    REQUIRE(executable);
-    free_nodes(&executable->graph);
-    free(executable);
+CUresult sim_cuGraphAddEmptyNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
+                                 size_t count) {
+    return graph_add_node(graph, CU_GRAPH_NODE_TYPE_EMPTY, dependencies, count, out);
+}
+
+static CUresult add_child(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
+                          size_t count, CUDA_CHILD_GRAPH_NODE_PARAMS child) {
+    bool is_moved = child.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE;
+    REQUIRE(child.graph && child.graph != graph && !(is_moved && child.graph->parent));
+    if (!is_moved && graph_has_memory_nodes(child.graph))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    TRY(graph_add_node(graph, CU_GRAPH_NODE_TYPE_GRAPH, dependencies, count, out));
+    adopt(*out, is_moved ? child.graph : graph_copy(child.graph));
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuGraphAddChildGraphNode(CUgraphNode *out, CUgraph graph,
+                                      const CUgraphNode *dependencies, size_t count,
+                                      CUgraph child) {
+    return add_child(out, graph, dependencies, count, (CUDA_CHILD_GRAPH_NODE_PARAMS){child});
+}
+
+CUresult sim_cuGraphAddNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
+                            size_t count, CUgraphNodeParams *parameters) {
+    REQUIRE(parameters);
+    switch (parameters->type) {
+    case CU_GRAPH_NODE_TYPE_EMPTY:
+        return sim_cuGraphAddEmptyNode(out, graph, dependencies, count);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        return add_child(out, graph, dependencies, count, parameters->graph);
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC: /* the two versions of the parameters have one layout */
+        return sim_cuGraphAddMemAllocNode(out, graph, dependencies, count,
+                                          (CUDA_MEM_ALLOC_NODE_PARAMS *)&parameters->alloc);
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        return sim_cuGraphAddMemFreeNode(out, graph, dependencies, count, parameters->free.dptr);
+    default:
+        return unsupported("adding this type of node");
+    }
+}
+
+CUresult sim_cuGraphAddNode_v2(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
+                               const CUgraphEdgeData *edges, size_t count,
+                               CUgraphNodeParams *parameters) {
+    (void)edges;
+    return sim_cuGraphAddNode(out, graph, dependencies, count, parameters);
+}
+
+CUresult sim_cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+    REQUIRE(graph && count);
+    size_t listed = 0;
+    for (CUgraphNode node = graph->nodes; node && (!nodes || listed < *count); node = node->next) {
+        if (nodes)
+            nodes[listed] = node;
+        listed++;
+    }
+    for (size_t i = listed; nodes && i < *count; i++)
+        nodes[i] = NULL;
+    *count = listed;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
+    REQUIRE(node && type);
+    *type = node->type;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph *out) {
+    REQUIRE(node && node->child && out);
+    *out = node->child;
     return CUDA_SUCCESS;
 }

@@ -68,6 +68,8 @@ CUresult sim_cuMemFree_v2(CUdeviceptr address) {
     TRY(context_check());
     if (address == 0)
         return CUDA_SUCCESS;
+    if (graph_owns(address))
+        return graph_free(address, NULL);
     struct region *region;
     TRY(find_freeable(address, &region));
     TRY(capture_allows_unsafe_call());
@@ -83,6 +85,8 @@ CUresult sim_cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     TRY(stream_resolve(stream, &stream));
     if (address == 0)
         return CUDA_SUCCESS;
+    if (graph_owns(address))
+        return graph_free(address, stream);
     struct region *region;
     TRY(find_freeable(address, &region));
     REQUIRE(!stream->capture); /* a capture may free only what a graph allocated */

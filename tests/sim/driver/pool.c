@@ -148,7 +148,7 @@ CUresult sim_cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool
     TRY(check(pool));
     REQUIRE(out && size > 0);
     if (stream->capture)
-        return unsupported("an allocation that belongs to a graph");
+        return graph_capture_allocation(stream, &pool->properties, size, out);
     TRY(capture_allows_use_of(stream));
     struct region *region = region_create(REGION_POOLED, size, POOL_ALIGNMENT);
     if (!region)
@@ -232,12 +232,4 @@ CUresult sim_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attrib
     if (counter)
         *counter = *(const cuuint64_t *)value;
     return CUDA_SUCCESS;
-}
-
-/* With captured allocations not implemented, graphs hold no memory. */
-CUresult sim_cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute,
-                                          void *out) {
-    (void)attribute;
-    *(cuuint64_t *)out = 0;
-    return device_check(device);
 }

@@ -140,11 +140,7 @@ CUresult queue_wait_for_stream(CUstream stream);
 CUresult queue_wait_for_context(CUcontext context);
 CUresult queue_sticky_error(void);
 
-/* capture.c, graph.c */
-
-struct CUgraph_st {
-    struct work *nodes;
-};
+/* capture.c, and the graph files */
 
 struct capture {
     uint64_t id;
@@ -161,7 +157,14 @@ CUresult capture_allows_context_wait(CUcontext context);
 CUresult capture_allows_use_of(CUstream stream);
 CUresult capture_ruin(struct capture *capture, CUresult error);
 void capture_abandon(CUstream stream);
+CUgraph graph_create(void);
 void graph_append(CUgraph graph, struct work work);
+CUresult graph_capture_allocation(CUstream stream, const CUmemPoolProps *properties, size_t size,
+                                  CUdeviceptr *out);
+/* Whether an allocation node has this address. */
+bool graph_owns(CUdeviceptr address);
+/* `stream` is NULL for cuMemFree. */
+CUresult graph_free(CUdeviceptr address, CUstream stream);
 
 /* region.c: the device's address space. */
 
