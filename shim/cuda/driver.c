@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "shim/log.h"
-#include "shim/os/os.h"
+#include "shim/os/linux.h"
 
 enum binding {
     UNBOUND,
@@ -33,6 +33,22 @@ static void warn_of_bypassed_library(void) {
             "it before vramgov in LD_PRELOAD");
 }
 
+/* Such a library usually goes straight to the C library's dlsym. */
+static void warn_of_hidden_lookups(void) {
+    const char *other = os_dlsym_hidden_by();
+    if (other && os_has_library("libcuda.so.1"))
+        LOG(LOG_WARN, "lookup",
+            "%s replaces dlsym, so driver functions that the program looks up may not be governed. "
+            "Put it after vramgov in LD_PRELOAD",
+            other);
+}
+
+/* A program that only looks functions up may never have reached vramgov at all. */
+__attribute__((destructor)) static void warn_if_never_reached(void) {
+    if (binding == UNBOUND)
+        warn_of_hidden_lookups();
+}
+
 /* Every thread that gets here searches for itself. A lock around the search could deadlock with
  * the loader's, which a library's constructor holds when it calls a hook. */
 static bool bind(void) {
@@ -46,6 +62,7 @@ static bool bind(void) {
         bound = found;
         binding = BOUND;
         warn_of_bypassed_library();
+        warn_of_hidden_lookups();
     }
     while (binding != BOUND)
         os_sleep(0);

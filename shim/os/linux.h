@@ -14,3 +14,13 @@ static inline void *os_original(void *_Atomic *known, const char *name, const vo
 }
 
 bool os_in_same_library(const void *a, const void *b);
+
+/* Unlike os_loaded_library it opens nothing, which in a destructor could rerun constructors. */
+bool os_has_library(const char *file_name);
+
+/* For the exported dlsym. A lookup that vramgov leaves to the C library goes instead to the next
+ * library that replaces dlsym, if there is one, as it would without vramgov. */
+os_dlsym_fn *os_dlsym_in_line(os_dlsym_fn *chosen);
+
+/* The path of a library whose dlsym stands before vramgov's and has passed nothing on, or NULL. */
+const char *os_dlsym_hidden_by(void);

@@ -2,7 +2,8 @@
  *
  * glibc resolves RTLD_NEXT and RTLD_DEFAULT from the return address, so the real dlsym must see
  * the program's own. C cannot promise a tail call. This entry asks dlsym_route(handle, name,
- * caller) which function should answer, restores the arguments, and jumps there. */
+ * caller) and os_dlsym_in_line which function should answer, restores the arguments, and jumps
+ * there. */
 
     .text
     .globl dlsym
@@ -18,6 +19,8 @@ dlsym:
     mov %rsi, 8(%rsp)
     mov 24(%rsp), %rdx
     call dlsym_route
+    mov %rax, %rdi
+    call os_dlsym_in_line
     mov (%rsp), %rdi
     mov 8(%rsp), %rsi
     add $24, %rsp
@@ -33,6 +36,7 @@ dlsym:
     stp x0, x1, [sp, #16]
     mov x2, x30
     bl dlsym_route
+    bl os_dlsym_in_line
     mov x16, x0 /* a guarded function accepts a jump only through x16 or x17 */
     ldp x0, x1, [sp, #16]
     ldp x29, x30, [sp], #32

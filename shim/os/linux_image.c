@@ -1,7 +1,8 @@
 #include "shim/os/os.h"
 
-#include <link.h>
 #include <string.h>
+
+#include "shim/os/linux_walk.h"
 
 struct search {
     const void *address;
@@ -47,12 +48,12 @@ static int examine(struct dl_phdr_info *library, size_t size, void *argument) {
 
 struct os_image os_image_at(const void *address) {
     struct search search = {address, .image = {""}};
-    dl_iterate_phdr(examine, &search);
+    os_walk_libraries(examine, &search);
     return search.image;
 }
 
 bool os_image_mentions(struct os_image image, const char *text) {
     struct search search = {(const void *)image.start, text};
-    dl_iterate_phdr(examine, &search);
+    os_walk_libraries(examine, &search);
     return search.has_text;
 }

@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <stdatomic.h>
+#include <string.h>
+
+#include "shim/os/linux_walk.h"
 
 #if defined(__x86_64__)
 #define FIRST_GLIBC_VERSION "GLIBC_2.2.5"
@@ -20,6 +23,26 @@ os_dlsym_fn *os_dlsym(void) {
     real = (os_dlsym_fn *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC_VERSION);
     atomic_store_explicit(&known, real, memory_order_relaxed);
     return real;
+}
+
+static os_dlsym_fn *_Atomic next_dlsym; /* NULL until the exported dlsym is first called */
+
+os_dlsym_fn *os_dlsym_in_line(os_dlsym_fn *chosen) {
+    if (!next_dlsym)
+        next_dlsym = (os_dlsym_fn *)os_dlsym()(RTLD_NEXT, "dlsym");
+    return chosen == os_dlsym() ? next_dlsym : chosen;
+}
+
+const char *os_dlsym_hidden_by(void) {
+    if (next_dlsym)
+        return NULL;
+    /* Not RTLD_DEFAULT, which -Bsymbolic starts at this library. */
+    void *first = os_symbol(os_loaded_library(NULL), "dlsym");
+    /* An executable's stub for dlsym has no size. */
+    if (first == (void *)dlsym || os_export_at(first).size == 0)
+        return NULL;
+    struct os_image image = os_image_at(first);
+    return os_image_mentions(image, "VRAMGOV_") ? NULL : image.path; /* another copy governs */
 }
 
 void *os_shadowed_symbol(const char *name, const void *caller) {
@@ -46,6 +69,15 @@ bool os_in_same_library(const void *a, const void *b) {
     return os_image_holds(os_image_at(a), b);
 }
 
+static int has_file_name(struct dl_phdr_info *library, size_t size, void *name) {
+    (void)size;
+    return strcmp(basename(library->dlpi_name), name) == 0;
+}
+
+bool os_has_library(const char *file_name) {
+    return os_walk_libraries(has_file_name, (void *)file_name);
+}
+
 static int read_load_count(struct dl_phdr_info *library, size_t size, void *count) {
     (void)size;
     *(uint64_t *)count = library->dlpi_adds;
@@ -54,6 +86,6 @@ static int read_load_count(struct dl_phdr_info *library, size_t size, void *coun
 
 uint64_t os_library_generation(void) {
     uint64_t count = 0;
-    dl_iterate_phdr(read_load_count, &count);
+    os_walk_libraries(read_load_count, &count);
     return count;
 }
