@@ -39,7 +39,7 @@ const char *os_dlsym_hidden_by(void) {
     /* Not RTLD_DEFAULT, which -Bsymbolic starts at this library. */
     void *first = os_symbol(os_loaded_library(NULL), "dlsym");
     /* An executable's stub for dlsym has no size. */
-    if (first == (void *)dlsym || os_export_at(first).size == 0)
+    if (first == (void *)dlsym || first == (void *)os_dlsym() || os_export_at(first).size == 0)
         return NULL;
     struct os_image image = os_image_at(first);
     return os_image_mentions(image, "VRAMGOV_") ? NULL : image.path; /* another copy governs */

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import metal
 import pytest
-from hosts import BUILT, SUPPORT, outcome, scenarios, with_and_without
+from hosts import BUILT, SUPPORT, scenarios, with_and_without
 from launch import LIBRARY, environment, launch, program
 
 CHILDREN = 200
@@ -66,7 +66,10 @@ def test_children_forked_under_load_can_load_a_library(preload):
 
 
 def test_dlclose_leaves_the_worker_its_code():
-    assert outcome("unload_before_the_trim", LIBRARY, preload=None, VRAMGOV_IDLE_TRIM="100ms")
+    command = *scenarios("host"), "unload_before_the_trim", LIBRARY
+    done = launch(*command, preload=None, VRAMGOV_IDLE_TRIM="100ms", **SUPPORT)
+    assert done.stdout == "true\n"
+    assert "replaces dlsym" not in done.stderr
 
 
 @pytest.mark.parametrize("preload", [None, metal.LIBRARY], ids=["bare", "governed"])
