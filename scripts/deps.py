@@ -3,8 +3,8 @@
     deps.py NAME FOLDER
 
 What the machine already has is used as it is. The rest is unpacked, without root, into
-$XDG_CACHE_HOME/vramgov (by default ~/.cache/vramgov), from the distribution's mirror or from PyPI.
-On a Mac, C libraries come from Homebrew.
+$XDG_CACHE_HOME/vramgov (by default ~/.cache/vramgov), from the distribution's mirror, PyPI,
+conda-forge or the Hugging Face Hub. On a Mac, C libraries come from Homebrew.
 """
 
 from __future__ import annotations
@@ -88,9 +88,13 @@ def pip(*arguments: str | Path) -> None:
     run(sys.executable, "-m", "pip", *arguments, env=env)
 
 
+def pins_in(listing: Path) -> list[str]:
+    return re.findall(r"^[^#\s]\S*", listing.read_text(), re.M)
+
+
 def python_packages(name: str) -> Path:
     listing = REQUIREMENTS / f"{name}.txt"
-    pins = re.findall(r"^[^#\s]\S*", listing.read_text(), re.M)
+    pins = pins_in(listing)
     key = hashlib.sha256(repr((pins, sysconfig.get_config_var("SOABI"))).encode()).hexdigest()
 
     def fill(folder: Path) -> None:
@@ -100,6 +104,35 @@ def python_packages(name: str) -> Path:
         pip("install", *options, "--target", folder, "--requirement", listing)
 
     return cached(f"{name}-{key[:12]}", ", ".join(pins), fill)
+
+
+def conda_packages(name: str) -> Path:
+    """Exactly the packages listed. They must find their files relative to themselves."""
+    pins = pins_in(REQUIREMENTS / f"{name}.conda.txt")
+    key = hashlib.sha256(repr(pins).encode()).hexdigest()
+
+    def fill(folder: Path) -> None:
+        if not shutil.which("micromamba"):
+            sys.exit(f"deps: {name} comes from conda-forge: install micromamba, and try again")
+        downloads = folder / "downloads"
+        create = ["micromamba", "create", "--quiet", "--yes", "--no-deps", "--always-copy"]
+        create += ["--override-channels", "--channel", "conda-forge"]
+        # CUDA builds are offered only to a machine that claims to have a driver.
+        env = {**os.environ, "CONDA_OVERRIDE_CUDA": "13.0", "CONDA_PKGS_DIRS": str(downloads)}
+        run(*create, "--root-prefix", downloads, "--prefix", folder / "prefix", *pins, env=env)
+        shutil.rmtree(downloads)
+
+    return cached(f"{name}-{key[:12]}", ", ".join(pins), fill) / "prefix"
+
+
+def hub_model(repository: str, revision: str, *files: str) -> Path:
+    def fill(folder: Path) -> None:
+        env = {**os.environ, "PYTHONPATH": str(python_packages("transformers"))}
+        arguments = f"{repository!r}, revision={revision!r}, allow_patterns={list(files)!r}"
+        download = f"huggingface_hub.snapshot_download({arguments}, local_dir='.')"
+        run(sys.executable, "-c", f"import huggingface_hub; {download}", cwd=folder, env=env)
+
+    return cached(f"{Path(repository).name}-{revision[:12]}", repository, fill)
 
 
 def homebrew(formula: str) -> Path:
@@ -172,11 +205,26 @@ def cuda12() -> Links:
     return {"include": python_packages("cuda12") / "nvidia/cuda_runtime/include"}
 
 
+def llama_cpp() -> Links:
+    return {"prefix": conda_packages("llama-cpp")}
+
+
+def models() -> Links:
+    reranker = "cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a"
+    embedder = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
+    files = "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
+    return {
+        "reranker": hub_model(*reranker, *files),
+        "embedder.onnx": hub_model(*embedder, "onnx/model.onnx") / "onnx/model.onnx",
+    }
+
+
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    finders = {each.__name__: each for each in (uthash, cmocka, objc, cuda, cuda12, allocators)}
+    special = uthash, cmocka, objc, cuda, cuda12, allocators, llama_cpp, models
+    finders = {each.__name__.replace("_", "-"): each for each in special}
     links = finders[name]() if name in finders else {"packages": python_packages(name)}
     folder.mkdir(parents=True, exist_ok=True)
     for link, target in links.items():
