@@ -1,29 +1,12 @@
-/* A stand-in for the cuBLAS and cuBLASLt calls that PyTorch makes. It computes nothing. Its symbols
- * carry no version, so it stands in front of both cuBLAS 12 and 13.
+/* A stand-in for the cuBLAS and cuBLASLt calls that the tested frameworks make. It computes
+ * nothing. Its symbols carry no version, so it stands in front of both cuBLAS 12 and 13.
  *
  * Any other call reaches NVIDIA's library, which finds the zeroed handle uninitialised and fails.
  */
 #include <stddef.h>
 #include <string.h>
 
-enum {
-    SUCCESS = 0
-};
-
-static _Alignas(64) char zeroed_object[1 << 16];
-
-/* For functions that return only a status, and so need no prototype. */
-#define SUCCEEDS(name)                                                                             \
-    int name(void) {                                                                               \
-        return SUCCESS;                                                                            \
-    }
-
-/* For functions whose first argument receives a handle. */
-#define CREATES(name)                                                                              \
-    int name(void **handle) {                                                                      \
-        *handle = zeroed_object;                                                                   \
-        return SUCCESS;                                                                            \
-    }
+#include "tests/sim/standin.h"
 
 CREATES(cublasCreate_v2)
 SUCCEEDS(cublasDestroy_v2)
@@ -33,9 +16,11 @@ SUCCEEDS(cublasSetMathMode)
 SUCCEEDS(cublasSetPointerMode_v2)
 SUCCEEDS(cublasSgemm_v2)
 SUCCEEDS(cublasSgemv_v2)
+SUCCEEDS(cublasSgeam)
 SUCCEEDS(cublasSgemmEx)
 SUCCEEDS(cublasSgemmStridedBatched)
 SUCCEEDS(cublasGemmEx)
+SUCCEEDS(cublasGemmBatchedEx)
 SUCCEEDS(cublasGemmStridedBatchedEx)
 
 CREATES(cublasLtCreate)

@@ -14,8 +14,17 @@ $(SIM)/standins/libcudart.so.%: $(RUNTIME_SOURCES) tests/sim/runtime/runtime.h \
 	    -Wl,-Bsymbolic,-z,defs,-soname,$(@F),--version-script,$(SIM)/generated/version$*.map \
 	    $(RUNTIME_SOURCES) $(SIM)/generated/stubs$*.c -ldl -o $@
 
-$(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c
+define link_idle_library
 	$(call step,link)
-	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared $< -o $@
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared -Wl,-soname,$(@F) $< -o $@
+endef
 
-sim: $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so)
+$(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c tests/sim/standin.h
+	$(link_idle_library)
+
+# Not preloaded, since PyTorch links to all of the real one.
+$(SIM)/cudnn/libcudnn.so.9: tests/sim/cudnn.c tests/sim/standin.h
+	$(link_idle_library)
+
+sim: $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so) \
+     $(SIM)/cudnn/libcudnn.so.9

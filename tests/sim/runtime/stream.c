@@ -104,6 +104,12 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *out, cudaGraph_t graph,
     return cudaGraphInstantiateWithFlags(out, graph, flags);
 }
 
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo *outcome) {
+    return IN_CONTEXT(DRIVER(cuGraphExecUpdate, 12000)(executable, graph,
+                                                       (CUgraphExecUpdateResultInfo *)outcome));
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     return IN_CONTEXT(DRIVER(cuGraphLaunch, 10000)(executable, stream));
 }

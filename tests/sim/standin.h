@@ -1,0 +1,21 @@
+/* For stand-ins of NVIDIA's libraries that compute nothing. Both cuBLAS and cuDNN succeed with 0.
+ */
+#pragma once
+
+enum {
+    SUCCESS = 0
+};
+
+/* For functions that return only a status, and so need no prototype. */
+#define SUCCEEDS(name)                                                                             \
+    int name(void) {                                                                               \
+        return SUCCESS;                                                                            \
+    }
+
+/* For functions whose first argument receives a handle. */
+#define CREATES(name)                                                                              \
+    int name(void **handle) {                                                                      \
+        static _Alignas(64) char zeroed_object[1 << 16];                                           \
+        *handle = zeroed_object;                                                                   \
+        return SUCCESS;                                                                            \
+    }
