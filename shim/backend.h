@@ -44,6 +44,9 @@ struct backend {
 
     struct foreign_cache pools;
 
+    /* Told that libraries have been loaded, once the adapters have looked at them. */
+    void (*note_libraries)(void);
+
     /* With FEATURE_REUSE. */
 
     /* Waits until no queued work of `owner` can still use a freed block. */

@@ -73,6 +73,8 @@ void governor_note_growth(void) {
     if (atomic_exchange(&examined_generation, generation) == generation)
         return;
     adapters_detect();
+    if (lifecycle_backend()->note_libraries)
+        lifecycle_backend()->note_libraries();
     const char *hazard = reuse_is_on() ? lifecycle_backend()->reuse_hazard() : NULL;
     if (hazard)
         governor_stop_reuse(hazard);

@@ -1,6 +1,7 @@
 #include "shim/cuda/backend.h"
 
 #include "policy/units.h"
+#include "shim/cuda/advice.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/pools.h"
@@ -51,5 +52,6 @@ const struct backend CUDA_BACKEND = {
     .bind_thread = bind_thread,
     .unbind_thread = contexts_pop,
     .reuse_hazard = reuse_hazard,
+    .note_libraries = advice_give,
     .pools = {pools_cached_bytes, pools_release},
 };

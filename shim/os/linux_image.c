@@ -1,4 +1,4 @@
-#include "shim/os/os.h"
+#include "shim/os/linux.h"
 
 #include <string.h>
 
@@ -56,4 +56,13 @@ bool os_image_mentions(struct os_image image, const char *text) {
     struct search search = {(const void *)image.start, text};
     os_walk_libraries(examine, &search);
     return search.has_text;
+}
+
+static int path_contains(struct dl_phdr_info *library, size_t size, void *text) {
+    (void)size;
+    return strstr(library->dlpi_name, text) != NULL;
+}
+
+bool os_has_library_like(const char *text) {
+    return os_walk_libraries(path_contains, (void *)text);
 }
