@@ -35,10 +35,20 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     [CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
 };
 
+/* The middle of "domain:bus:device.function". The other parts are 0 on every card. */
+static int bus_of(CUdevice device) {
+    char bus_id[32];
+    sim_cuDeviceGetPCIBusId(bus_id, sizeof bus_id, device);
+    return (int)strtol(strchr(bus_id, ':') + 1, NULL, 16);
+}
+
 CUresult sim_cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     TRY(device_check(device));
     REQUIRE(value && attribute > 0);
-    *value = attribute < CU_DEVICE_ATTRIBUTE_MAX ? ATTRIBUTES[attribute] : 0;
+    if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
+        *value = bus_of(device);
+    else
+        *value = attribute < CU_DEVICE_ATTRIBUTE_MAX ? ATTRIBUTES[attribute] : 0;
     return CUDA_SUCCESS;
 }
 

@@ -34,6 +34,9 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *out, int device) {
         .sharedMemPerBlockOptin = (size_t)ATTRIBUTE(MaxSharedMemoryPerBlockOptin),
         .sharedMemPerMultiprocessor = (size_t)ATTRIBUTE(MaxSharedMemoryPerMultiprocessor),
         .l2CacheSize = ATTRIBUTE(L2CacheSize),
+        .pciDomainID = ATTRIBUTE(PciDomainId),
+        .pciBusID = ATTRIBUTE(PciBusId),
+        .pciDeviceID = ATTRIBUTE(PciDeviceId),
         .unifiedAddressing = ATTRIBUTE(UnifiedAddressing),
         .memoryPoolsSupported = ATTRIBUTE(MemoryPoolsSupported),
     };
