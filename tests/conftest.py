@@ -1,21 +1,26 @@
 """A preload and its settings are fixed when a process starts. So a test that is marked `bare`,
 `governed` or `bare_and_governed` runs in a child pytest, whose variables the marker gives.
-`library` in the marker chooses another build of vramgov."""
+`library` in the marker chooses another build of vramgov. A test that is marked `forked` has no
+preload, and so needs only a fork."""
 
+import ctypes
+import inspect
 import os
 import sys
 
 import pytest
 
-pytest.register_assert_rewrite("gpu", "launch")
+pytest.register_assert_rewrite("gpu", "launch", "measures")
 
-from launch import LIBRARY, ROOT, launch  # noqa: E402
+from forking import conclude, in_a_fork, outcome_of  # noqa: E402
+from launch import DRIVER, LIBRARY, ON_A_GPU, ROOT, environment, launch  # noqa: E402
+from results import Results  # noqa: E402
 
 IN_CHILD = "IN_TEST_CHILD"
 
 
 def marker_of(node):
-    names = "bare", "governed", "bare_and_governed"
+    names = "bare", "governed", "bare_and_governed", "forked"
     return next(filter(None, map(node.get_closest_marker, names)), None)
 
 
@@ -31,11 +36,45 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("is_governed", [False, True], ids=["bare", "governed"], indirect=True)
 
 
+def pytest_configure(config):
+    if "TEST_RESULTS" in os.environ:
+        config.pluginmanager.register(Results(os.environ["TEST_RESULTS"]))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if not ON_A_GPU:
+        return
+    risk = item.get_closest_marker("by_name")
+    if risk and item.originalname not in os.environ.get("TEST_BY_NAME", "").split():
+        pytest.skip(f"runs only by name, since it {risk.args[0]}")
+    if not item.get_closest_marker("on_gpu") and item.path.parent.name != "conformance":
+        pytest.skip("needs the simulator")
+
+
+def run_forked(item, variables):
+    def in_child():
+        variables_of_child = environment(preload=None, **variables)
+        os.environ.clear()
+        os.environ.update(variables_of_child)
+        if DRIVER:  # too late for LD_LIBRARY_PATH, but a library once loaded is found by its name
+            for name in "libcuda.so.1", "libnvidia-ml.so.1":
+                ctypes.CDLL(str(DRIVER / name))
+        arguments = {name: item.funcargs[name] for name in inspect.signature(item.obj).parameters}
+        return outcome_of(lambda: item.obj(**arguments)), item.user_properties
+
+    outcome, item.user_properties[:] = in_a_fork(in_child)
+    conclude(*outcome)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     marker = marker_of(pyfuncitem)
     if marker is None or IN_CHILD in os.environ:
         return None
+    if marker.name == "forked":
+        run_forked(pyfuncitem, marker.kwargs)
+        return True
     variables = {IN_CHILD: 1, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, **marker.kwargs}
     library = variables.pop("library", LIBRARY)
     preload = library if pyfuncitem.funcargs["is_governed"] else None
@@ -50,6 +89,8 @@ def pytest_terminal_summary(terminalreporter):
     lines = [text for each in reports for name, text in each.user_properties if name == "figures"]
     if lines:
         terminalreporter.section(
-            "MiB and driver allocations, from the simulator's books or the kernel's"
+            "figures"
+            if ON_A_GPU
+            else "MiB and driver allocations, from the simulator's books or the kernel's"
         )
         terminalreporter.line("\n".join(lines))

@@ -19,6 +19,7 @@ def ask(size_mib):
 
 
 @retry
+@pytest.mark.on_gpu
 def test_retry_refuses_once_for_each_ceiling_of_growth():
     gpu.use_primary_context()
     refused = [index for index in range(14) if ask(16) == gpu.OUT_OF_MEMORY]
@@ -26,6 +27,7 @@ def test_retry_refuses_once_for_each_ceiling_of_growth():
 
 
 @retry
+@pytest.mark.on_gpu
 def test_retry_is_owed_to_the_thread_that_was_refused():
     gpu.use_primary_context()
     allocate(MIB)
@@ -37,6 +39,7 @@ def test_retry_is_owed_to_the_thread_that_was_refused():
 
 
 @retry
+@pytest.mark.on_gpu
 def test_retry_never_refuses_in_a_capture_or_by_another_route():
     gpu.use_primary_context()
     allocate(MIB)
@@ -49,6 +52,7 @@ def test_retry_never_refuses_in_a_capture_or_by_another_route():
 
 
 @retry
+@pytest.mark.on_gpu
 def test_retry_gives_the_programs_frees_to_the_driver():
     gpu.use_primary_context()
     allocate_and_free(8)
@@ -56,6 +60,7 @@ def test_retry_gives_the_programs_frees_to_the_driver():
 
 
 @pytest.mark.governed(VRAMGOV_CACHE_LIMIT="1M")
+@pytest.mark.on_gpu
 def test_auto_refuses_nothing():
     gpu.use_primary_context()
     assert {ask(16) for _ in range(50)} == {0}

@@ -51,6 +51,7 @@ def test_the_least_recently_used_block_goes_first():
 
 
 @governed(VRAMGOV_CACHE_LIMIT="32M")
+@pytest.mark.on_gpu
 def test_the_ceiling_counts_whole_pages():
     gpu.use_primary_context()
     for block in [allocate(MIB + 4096) for _ in range(100)]:
@@ -59,6 +60,7 @@ def test_the_ceiling_counts_whole_pages():
 
 
 @governed(VRAMGOV_CACHE_LIMIT="64M")
+@pytest.mark.on_gpu
 def test_slack_counts_against_the_ceiling():
     gpu.use_primary_context()
     for _ in range(100):
@@ -68,6 +70,7 @@ def test_slack_counts_against_the_ceiling():
 
 
 @governed(VRAMGOV_CACHE_LIMIT="32M")
+@pytest.mark.on_gpu
 def test_a_block_above_the_ceiling_displaces_nothing():
     gpu.use_primary_context()
     allocate_and_free(8, 34)
@@ -97,6 +100,7 @@ def test_off_means_no_ceiling_and_no_idle_trim():
 
 @bare_and_governed()
 @pytest.mark.parametrize("from_another_context", [False, True])
+@pytest.mark.on_gpu
 def test_a_free_waits_for_the_owners_queued_work(from_another_context):
     gpu.use_primary_context()
     block = allocate(MIB)
@@ -151,6 +155,7 @@ def test_of_two_racing_frees_one_succeeds():
 
 
 @bare_and_governed()
+@pytest.mark.on_gpu
 def test_bad_calls_get_the_drivers_answer():
     assert attempt("cuMemAlloc_v2", out(), MIB) == gpu.NOT_INITIALIZED
     gpu.use_primary_context()
@@ -167,6 +172,7 @@ def test_bad_calls_get_the_drivers_answer():
 
 
 @bare_and_governed()
+@pytest.mark.on_gpu
 def test_a_reused_block_has_the_size_that_was_asked_for():
     gpu.use_primary_context()
     (address,) = allocate_and_free(9)
@@ -189,6 +195,7 @@ def test_cached_memory_is_reported_as_free():
 
 
 @governed()
+@pytest.mark.on_gpu
 def test_an_exported_block_is_never_reused():
     exports = [
         lambda at: call("cuIpcGetMemHandle", gpu.ints(), at),
@@ -217,6 +224,7 @@ def test_peer_access_ends_reuse(capfd):
 
 
 @governed()
+@pytest.mark.on_gpu
 def test_an_rdma_library_ends_reuse(capfd):
     gpu.use_primary_context()
     allocate_and_free(8)
@@ -262,6 +270,7 @@ def test_out_of_memory_waits_for_an_eviction_under_way():
 
 
 @governed(VRAMGOV_IDLE_TRIM="50ms")
+@pytest.mark.on_gpu
 def test_idle_empties_the_cache_each_time():
     gpu.use_primary_context()
     live = allocate(4 * MIB)
@@ -297,6 +306,7 @@ def test_a_failed_wait_leaves_the_block_to_the_driver():
 
 
 @bare_and_governed()
+@pytest.mark.on_gpu
 def test_a_block_freed_in_a_stream_goes_to_the_driver():
     gpu.use_primary_context()
     call("cuMemFreeAsync", allocate(8 * MIB), 0)

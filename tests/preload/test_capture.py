@@ -20,6 +20,7 @@ def is_governed_again():
 
 
 @pytest.mark.parametrize("suffix", ["", "_v2", "_ptsz", "_v2_ptsz"])
+@pytest.mark.on_gpu
 def test_timers_fall_due_during_a_capture(suffix):
     gpu.use_primary_context()
     per_thread = suffix.endswith("_ptsz")
@@ -36,6 +37,7 @@ def test_timers_fall_due_during_a_capture(suffix):
 
 
 @pytest.mark.bare_and_governed(CUDASIM_MEMORY="64M")
+@pytest.mark.on_gpu
 def test_a_relaxed_capture_may_allocate_the_whole_card_and_free():
     gpu.use_primary_context()
     stream = gpu.stream()
@@ -59,6 +61,7 @@ def test_calls_made_while_a_capture_empties_the_cache_see_it_empty():
 
 
 @pytest.mark.bare_and_governed()
+@pytest.mark.on_gpu
 def test_a_free_that_the_capture_forbids_fails_and_can_be_repeated():
     gpu.use_primary_context()
     block, stream = allocate(MIB), gpu.stream()

@@ -1,6 +1,7 @@
 """Every route to a driver function reaches the hook, and every other lookup is left alone."""
 
 import ctypes
+import itertools
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from ctypes import byref
 
 import gpu
 import pytest
+import unhooked
 from launch import BUILD, DEPS, LIBRARY, ROOT, launch, program
 from simulator import MIB, calls, driver, eventually, mib
 
@@ -93,23 +95,31 @@ def look_up(function, name, version, flags=0):
     return found.value and place_of(found.value)
 
 
-def unhooked_lookup():
-    """The driver's own cuGetProcAddress, through the C library's own dlsym."""
-    dlvsym = ctypes.CDLL(None).dlvsym
-    dlvsym.restype = ctypes.c_void_p
-    real_dlsym = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)(
-        dlvsym(None, b"dlsym", b"GLIBC_2.2.5") or dlvsym(None, b"dlsym", b"GLIBC_2.17")
-    )
-    return ctypes.CFUNCTYPE(ctypes.c_int)(
-        real_dlsym(driver.library._handle, b"cuGetProcAddress_v2")
-    )
+@pytest.mark.governed(VRAMGOV_IDLE_TRIM="off")
+@pytest.mark.on_gpu
+def test_looked_up_functions_reach_the_cache_on_any_driver():
+    def through(lookup, name, flags=0):
+        found = ctypes.c_void_p()
+        assert lookup(name, byref(found), 12000, ctypes.c_uint64(flags), None) == 0
+        return ctypes.CFUNCTYPE(ctypes.c_int)(found.value)
+
+    gpu.use_primary_context()
+    lookups = [driver.cuGetProcAddress, driver.cuGetProcAddress_v2]
+    lookups.append(through(driver.cuGetProcAddress_v2, b"cuGetProcAddress"))
+    block, cached = ctypes.c_uint64(), 0
+    for index, (lookup, flags) in enumerate(itertools.product(lookups, [0, 2])):
+        size = 8 << index
+        assert through(lookup, b"cuMemAlloc", flags)(byref(block), ctypes.c_size_t(size * MIB)) == 0
+        assert through(lookup, b"cuMemFree", flags)(block) == 0
+        cached += size
+        assert mib("used") == cached
 
 
 @pytest.mark.governed()
 def test_every_request_gets_the_hook_of_the_variant_that_the_driver_chose():
     typedefs = (DEPS / "cuda/include/cudaTypedefs.h").read_text()
     variants = {(name, int(since)) for name, since in re.findall(r"PFN_(cu\w+?)_v(\d+)", typedefs)}
-    bare = unhooked_lookup()
+    bare = unhooked.function("cuGetProcAddress_v2")
     newest = gpu.new("cuDriverGetVersion")
     for name, since in variants:
         for request in [

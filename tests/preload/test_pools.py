@@ -18,6 +18,7 @@ def use_and_free(pool, size_mib):
 
 
 @pytest.mark.parametrize("suffix", ["", "_ptsz"])
+@pytest.mark.on_gpu
 def test_the_default_pool_comes_down_to_the_ceiling(suffix):
     gpu.use_primary_context()
     pool = gpu.retaining_pool(default=True)
@@ -48,6 +49,7 @@ def test_a_pool_under_the_ceiling_is_left_alone():
     assert (stat("allocations"), calls("cuMemPoolTrimTo"), calls("cuCtxSynchronize")) == (1, 0, 0)
 
 
+@pytest.mark.on_gpu
 def test_the_least_recently_used_pool_is_trimmed_first():
     gpu.use_primary_context()
     pools = [gpu.retaining_pool() for _ in range(3)]
@@ -58,6 +60,7 @@ def test_the_least_recently_used_pool_is_trimmed_first():
     assert [gpu.reserved_mib(pool) for pool in pools] == [128, 0, 128]
 
 
+@pytest.mark.on_gpu
 def test_one_ceiling_covers_all_caches_and_the_own_cache_yields_first():
     gpu.use_primary_context()
     pool = gpu.retaining_pool()

@@ -1,8 +1,11 @@
-"""The driver API through ctypes, for tests that run on the simulator."""
+"""The driver API through ctypes."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_uint64
 
+import real_books
+from launch import ON_A_GPU
 from simulator import MIB, driver
 
 INVALID_VALUE = 1
@@ -23,8 +26,11 @@ CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED = range(3)
 NON_BLOCKING = 1
 PER_THREAD_STREAM = 2
 SYNC_MEMOPS, BUFFER_ID, RANGE_START, RANGE_SIZE = 6, 7, 11, 12
-POOL_RELEASE_THRESHOLD, POOL_RESERVED = 4, 5
+MEMORY_TYPE, DEVICE_ORDINAL, POOL_HANDLE = 2, 9, 17
+HOST_MEMORY = 1
+POOL_RELEASE_THRESHOLD, POOL_RESERVED, POOL_USED = 4, 5, 7
 ON_DEVICE_0 = (1, 0)
+ON_HOST_NODE_0 = (3, 0)
 
 
 def attempt(symbol, *arguments):
@@ -58,10 +64,29 @@ def ints(*values, count=32):
     return (ctypes.c_int * count)(*values)
 
 
+def address_of(symbol):
+    return ctypes.cast(getattr(driver, symbol), ctypes.c_void_p).value
+
+
+def look_up(name, version, flags=0):
+    """Returns the result, the function's address and the status."""
+    function, status = ctypes.c_void_p(), ctypes.c_int()
+    result = attempt("cuGetProcAddress_v2", name, byref(function), version, flags, byref(status))
+    return result, function.value, status.value
+
+
+def on_another_thread(function, *arguments):
+    """The thread starts with no context."""
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def use_primary_context(device=0):
     call("cuInit", 0)
     context = new("cuDevicePrimaryCtxRetain", device)
     call("cuCtxSetCurrent", context)
+    if ON_A_GPU:
+        real_books.start_counting(device)
     return context
 
 
@@ -96,6 +121,8 @@ def queue_late_write(address):
     pinned = new("cuMemHostAlloc", 4, 0)
     ctypes.memset(pinned, 0, 4)
     side_stream = stream()
+    if ON_A_GPU:  # which would otherwise run it at once
+        attempt("cuLaunchHostFunc", side_stream, ctypes.CDLL(None).usleep, 500_000)
     call("cuMemsetD8Async", address, 7, 4, side_stream)
     call("cuMemcpyDtoHAsync_v2", pinned, address, 4, side_stream)
     return lambda: ctypes.string_at(pinned, 4) == b"\7\7\7\7"

@@ -7,17 +7,26 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILD", "build")
-DEPS = ROOT / "build/deps"
+DEPS = ROOT / os.environ.get("DEPS", "build/deps")
 ON_A_MAC = sys.platform == "darwin"
 LIBRARY = BUILD / ("libvramgov.dylib" if ON_A_MAC else "libvramgov.so")
 PRELOAD = "DYLD_INSERT_LIBRARIES" if ON_A_MAC else "LD_PRELOAD"
 
+# `make test-gpu` sets this. The driver is then whichever the machine's loader finds.
+ON_A_GPU = os.environ.get("TEST_DRIVER") == "real"
+DRIVER = None if ON_A_GPU else BUILD / "sim"
+
 # Whatever the developer's shell has set must not decide a test.
-NOT_INHERITED = ("VRAMGOV_", "CUDASIM_", "METALSIM_", "MTL_", "PYTORCH_", PRELOAD)
+NOT_INHERITED = ("VRAMGOV_", "METALSIM_", "MTL_", "PYTORCH_", "TEST_RESULTS", PRELOAD)
+# On a GPU, a test takes the cards as they are: it inherits these, and cannot set the first.
+CARD_SETTINGS = ("CUDASIM_", "CUDA_VISIBLE_DEVICES")
 
 
-def environment(preload=LIBRARY, driver=BUILD / "sim", **variables):
-    env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
+def environment(preload=LIBRARY, driver=DRIVER, **variables):
+    dropped = NOT_INHERITED if ON_A_GPU else NOT_INHERITED + CARD_SETTINGS
+    env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    if ON_A_GPU:
+        variables = {n: value for n, value in variables.items() if not n.startswith("CUDASIM_")}
     if preload:
         env[PRELOAD] = str(preload)
     if driver:

@@ -1,4 +1,5 @@
-"""The simulator's books and controls, for code that runs on it."""
+"""The simulator's books and controls, for code that runs on it. On a GPU, of all these only
+`mib("used")` works."""
 
 import ctypes
 import functools
@@ -9,6 +10,9 @@ import sys
 import time
 from pathlib import Path
 
+import real_books
+from launch import ON_A_GPU
+
 MIB = 2**20
 
 
@@ -18,12 +22,16 @@ class Driver:
     @functools.cached_property
     def library(self):
         library = ctypes.CDLL("libcuda.so.1", use_errno=True)
-        library.cudasim_stat.restype = library.cudasim_calls.restype = ctypes.c_uint64
+        for name in "cudasim_stat", "cudasim_calls", "cudasim_total_calls":
+            if hasattr(library, name):
+                getattr(library, name).restype = ctypes.c_uint64
         return library
 
     def __getattr__(self, symbol):
         if not symbol.startswith("cu"):
             raise AttributeError(symbol)
+        if ON_A_GPU and symbol.startswith("cudasim_"):
+            raise AttributeError(f"a test that is marked on_gpu cannot use {symbol}")
         return getattr(self.library, symbol)
 
 
@@ -35,6 +43,8 @@ def stat(name, device=0):
 
 
 def mib(name, device=0):
+    if ON_A_GPU and name == "used":
+        return real_books.used_mib(device)
     return stat(name, device) / MIB
 
 
@@ -46,11 +56,15 @@ def fail(symbol, error, skip=0, count=1):
     driver.cudasim_fail(symbol.encode(), skip, count, error)
 
 
+def fail_any(error, skip=0):
+    driver.cudasim_fail_any(ctypes.c_uint64(skip), error)
+
+
 def delay(symbol, milliseconds):
     driver.cudasim_delay(symbol.encode(), milliseconds)
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=5 if ON_A_GPU else 20):
     """Polls without touching the GPU. The limit only ends a test that has already failed."""
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:

@@ -178,13 +178,13 @@ CUresult sim_cuMipmappedArrayGetMemoryRequirements(CUDA_ARRAY_MEMORY_REQUIREMENT
 /* `backing` is NULL for an unmap. */
 static CUresult read_map_request(const CUarrayMapInfo *request, struct array **array,
                                  struct backing **backing) {
+    *backing = NULL;
     bool is_mipmapped = request->resourceType == CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
     REQUIRE(is_mipmapped || request->resourceType == CU_RESOURCE_TYPE_ARRAY);
     TRY(find(request->resource.array, is_mipmapped, array));
     if ((*array)->flags & CUDA_ARRAY3D_SPARSE)
         return unsupported("mapping a sparse array");
     REQUIRE((*array)->flags & CUDA_ARRAY3D_DEFERRED_MAPPING && request->flags == 0);
-    *backing = NULL;
     if (request->memOperationType == CU_MEM_OPERATION_TYPE_UNMAP)
         return CUDA_SUCCESS;
     REQUIRE(request->memOperationType == CU_MEM_OPERATION_TYPE_MAP);
@@ -203,7 +203,7 @@ static bool run_release(const struct work *work) {
 /* What was mapped before is let go in stream order. */
 CUresult sim_cuMemMapArrayAsync(CUarrayMapInfo *requests, unsigned count, CUstream stream) {
     struct array *array;
-    struct backing *backing;
+    struct backing *backing = NULL;
     TRY(stream_resolve(stream, &stream));
     REQUIRE(requests && count > 0);
     TRY(capture_allows_use_of(stream));

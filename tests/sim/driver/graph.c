@@ -62,7 +62,7 @@ bool graph_has_memory_nodes(CUgraph graph) {
 CUgraph graph_copy(CUgraph graph) {
     CUgraph copy = graph_create(), from = graph, to = copy;
     FOR_EACH_NODE(graph, node) {
-        for (; from != node->graph; from = from->parent->graph)
+        for (; from != node->graph && to->parent; from = from->parent->graph)
             to = to->parent->graph;
         CUgraphNode twin = append(to, node->type);
         twin->work = node->work;

@@ -1,0 +1,106 @@
+"""Turns the results of a run into its report."""
+
+import platform
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Part:
+    """One run of pytest. `results` has the lines that tests/conftest.py wrote, by test."""
+
+    title: str
+    results: dict = field(default_factory=dict)
+    trouble: str = "not reached"  # why it is incomplete; empty if it is not
+
+    def having(self, outcome):
+        return {name: each for name, each in self.results.items() if each["outcome"] == outcome}
+
+    @property
+    def has_passed(self):
+        return not self.trouble and not self.having("failed")
+
+
+def answers_in(result):
+    return dict(value for kind, value in result["properties"] if kind == "observed")
+
+
+def differences(simulated, real):
+    for name, result in real.results.items():
+        expected = simulated.results.get(name)
+        if not expected or "skipped" in (result["outcome"], expected["outcome"]):
+            continue
+        if result["outcome"] != expected["outcome"]:
+            yield name, "outcome", expected["outcome"], result["outcome"]
+        answers = answers_in(expected)
+        for question, answer in answers_in(result).items():
+            if answer != answers.get(question):
+                yield name, question, answers.get(question), answer
+
+
+def table(heads, rows):
+    def line(cells):
+        return "| " + " | ".join(str(cell).replace("|", "\\|") for cell in cells) + " |"
+
+    return [line(heads), "|---" * len(heads) + "|", *map(line, rows)] if rows else ["None."]
+
+
+def has_passed(parts):
+    """The first part is the simulator's, which proves nothing about the card."""
+    return all(part.has_passed for part in parts) and any(p.having("passed") for p in parts[1:])
+
+
+def verdict(card, parts):
+    outcome = "passed" if has_passed(parts) else "FAILED"
+    count = len(list(differences(*parts[:2])))
+    where = "REHEARSAL on the simulator, not a GPU" if card["is_simulator"] else "real hardware"
+    return f"{card['name']} ({where}): {outcome}. Differences from the simulator: {count}"
+
+
+def summary(card, parts):
+    facts = [
+        f"- Card: {card['name']}, {card['mib']} MiB; device 0 of {card['count']}",
+        f"- Driver: {card['driver']}, CUDA {card['cuda']}",
+        f"- In use before the run: {card['used_mib']} MiB",
+        f"- Host: {platform.platform()}, Python {platform.python_version()}",
+        f"- Date: {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime())}",
+    ]
+    outcomes = "passed", "failed", "skipped"
+    counts = [(p.title, *(len(p.having(each)) for each in outcomes), p.trouble) for p in parts]
+    return [*facts, "", *table(["Part", "Passed", "Failed", "Skipped", "Incomplete"], counts)]
+
+
+def failures(parts):
+    return [
+        line
+        for part in parts
+        for name, result in part.having("failed").items()
+        for line in (f"### {part.title}: {name}", "", "```", result["reason"].strip(), "```", "")
+    ] or ["None."]
+
+
+def skips(parts):
+    """Tests that are skipped for one reason are counted, unless they are few."""
+    skipped = [(n, each["reason"]) for part in parts for n, each in part.having("skipped").items()]
+    counts = Counter(reason for _, reason in skipped)
+    rows = {(n if counts[why] < 10 else f"{counts[why]} tests", why): None for n, why in skipped}
+    return table(["Test", "Why"], list(rows))
+
+
+def render(card, parts):
+    simulated, real = parts[:2]
+    results = [result for part in parts[1:] for result in part.results.values()]
+    figures = [f"- {text}" for r in results for kind, text in r["properties"] if kind == "figures"]
+    observed = [(n, *each) for n, r in real.results.items() for each in answers_in(r).items()]
+    sections = {
+        f"# {verdict(card, parts)}": summary(card, parts),
+        "## Differences from the simulator": table(
+            ["Check", "What", "Simulator", "This driver"], list(differences(simulated, real))
+        ),
+        "## Failures": failures(parts),
+        "## Figures": figures or ["None."],
+        "## Not run": skips(parts[1:]),
+        "## Every observation": table(["Check", "What", "This driver"], observed),
+    }
+    return "\n".join(line for title, body in sections.items() for line in (title, "", *body, ""))

@@ -1,0 +1,53 @@
+"""What `make test-gpu` reports, with the simulator in the GPU's place."""
+
+import sys
+
+import pytest
+from launch import ROOT, launch
+
+
+@pytest.fixture
+def report(tmp_path):
+    return tmp_path / "report.md"
+
+
+def run(report, *options, **variables):
+    command = sys.executable, ROOT / "tests/conformance/gpu/run.py", "--report", report, *options
+    return launch(*command, preload=None, **variables)
+
+
+@pytest.mark.parametrize(
+    ("variables", "why"), [({"CUDASIM_DEVICES": 0}, "cuInit gave 100"), ({}, "is the simulator")]
+)
+def test_without_a_gpu_it_says_so_and_fails(report, variables, why):
+    report.write_text("an earlier run's")
+    said = run(report, status=1, **variables).stderr
+    assert "there is no GPU" in said
+    assert why in said
+    assert not report.exists()
+
+
+def test_a_misspelt_check_is_refused(report):
+    said = run(report, "--rehearse", "--by-name", "test_managed", status=1).stderr
+    assert "no check named test_managed" in said
+
+
+def test_each_difference_is_reported_and_risky_checks_wait_to_be_named(report):
+    chosen = "grows_by_at_most or under_queued_work or above_the_ceiling or slack_is_at_most"
+    options = "--rehearse", "-k", chosen, "--by-name", "test_free_under_queued_work"
+    another_card = {"POOL_STEP": "64M", "FREE_WAITS": 0, "CONTEXT_COST": "500M", "MEMORY": "80G"}
+    run(report, *options, status=1, **{f"CUDASIM_{n}": value for n, value in another_card.items()})
+    text = report.read_text()
+    for line in [
+        "# Simulated GPU (REHEARSAL on the simulator, not a GPU): FAILED.",
+        "Differences from the simulator: 3\n",
+        "- Card: Simulated GPU, 81920 MiB",
+        "- Driver: 580.00.00, CUDA 13.",
+        "rounded_up | outcome | passed | failed |",
+        "rounded_up | MiB reserved for the first MiB | 32.0 | 64.0 |",
+        "test_free_under_queued_work | the free waited | True | False |",
+        "test_unmap_under_queued_work | runs only by name",
+        "test_slack_is_at_most_an_eighth | needs the simulator",
+        "| Preload tests | 1 | 0 | 1 |",
+    ]:
+        assert line in text
