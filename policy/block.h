@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "policy/budget.h"
 #include "policy/hash.h"
 
 enum block_state {
@@ -13,7 +14,8 @@ enum block_state {
 };
 
 enum block_terms {
-    TERMS_NEAR_SIZE, /* the program freed it, and waited */
+    TERMS_NEAR_SIZE,  /* the program freed it, and waited */
+    TERMS_EXACT_SIZE, /* the same under a limit, where slack could get another request refused */
     /* A framework handed it over. Queued work may still use it, and slack would be memory that the
      * framework neither sees nor can release. */
     TERMS_EXACT_SIZE_AFTER_WAIT,
@@ -27,6 +29,8 @@ struct block {
     uint64_t requested; /* what the present holder asked for */
     uint64_t last_use;  /* while cached: a stamp that only grows */
     void *owner;        /* the back end's context; blocks never change owner */
+    int device;
+    enum use use;
     enum block_state state;
     enum block_terms terms; /* while cached */
     bool exported;          /* known outside the process by its identity, so never reused */

@@ -5,6 +5,7 @@
 static void count_in(struct ledger *ledger, const struct block *block) {
     if (block->state == BLOCK_CACHED) {
         ledger->cached_bytes += block->footprint;
+        ledger->cached_bytes_on[block->device] += block->footprint;
     } else {
         ledger->live_bytes += block->footprint;
         ledger->slack_bytes += block->size - block->requested;
@@ -14,6 +15,7 @@ static void count_in(struct ledger *ledger, const struct block *block) {
 static void count_out(struct ledger *ledger, const struct block *block) {
     if (block->state == BLOCK_CACHED) {
         ledger->cached_bytes -= block->footprint;
+        ledger->cached_bytes_on[block->device] -= block->footprint;
     } else {
         ledger->live_bytes -= block->footprint;
         ledger->slack_bytes -= block->size - block->requested;
@@ -88,13 +90,9 @@ struct block *ledger_reuse(struct ledger *ledger, const void *owner, uint64_t si
     return block;
 }
 
-struct block *ledger_oldest(const struct ledger *ledger) {
-    return ledger->cache.oldest;
-}
-
-uint64_t ledger_cached_bytes_of(const struct ledger *ledger, const void *owner) {
-    uint64_t bytes = 0;
-    for (const struct block *block = ledger_oldest(ledger); block; block = block->newer)
-        bytes += block->owner == owner ? block->footprint : 0;
-    return bytes;
+struct block *ledger_oldest(const struct ledger *ledger, int device) {
+    struct block *block = ledger->cache.oldest;
+    while (block && device != ANY_DEVICE && block->device != device)
+        block = block->newer;
+    return block;
 }

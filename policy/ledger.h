@@ -11,6 +11,7 @@ struct ledger {
     /* These two are footprints. To the driver, a framework's own cache is live. */
     uint64_t live_bytes;
     uint64_t cached_bytes;
+    uint64_t cached_bytes_on[MOST_DEVICES];
     uint64_t slack_bytes; /* in live blocks, beyond what their holders asked for */
 };
 
@@ -28,8 +29,5 @@ bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
 /* Cached to live: a block of near size from the same owner, or NULL. */
 struct block *ledger_reuse(struct ledger *ledger, const void *owner, uint64_t size);
 
-/* The next cached block to evict, or NULL. */
-struct block *ledger_oldest(const struct ledger *ledger);
-
-/* Walks the cache. */
-uint64_t ledger_cached_bytes_of(const struct ledger *ledger, const void *owner);
+/* The next cached block to evict from a device or from ANY_DEVICE, or NULL. */
+struct block *ledger_oldest(const struct ledger *ledger, int device);

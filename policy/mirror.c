@@ -8,10 +8,6 @@
 #define SOONEST_SECOND_ASKING_NS SECOND
 #define LATEST_SECOND_ASKING_NS (16 * SECOND)
 
-static uint64_t minus(uint64_t a, uint64_t b) {
-    return a > b ? a - b : 0;
-}
-
 static uint64_t *total_for(struct mirror *mirror, const struct segment *segment) {
     return segment->withheld ? &mirror->withheld_bytes : &mirror->idle_bytes;
 }
@@ -60,6 +56,7 @@ void mirror_add(struct mirror *mirror, uint64_t base, uint64_t size) {
 
 void mirror_remove(struct mirror *mirror, struct segment *segment) {
     mirror->segment_bytes -= segment->size;
+    mirror->unused_bytes = units_minus(mirror->unused_bytes, segment->size);
     count_out(mirror, segment);
     size_t index = (size_t)(segment - mirror->segments);
     memmove(segment, segment + 1, (--mirror->count - index) * sizeof *segment);
@@ -73,7 +70,7 @@ static void note_in_segment(struct mirror *mirror, struct segment *segment,
         mirror->tensor_bytes += (uint64_t)report.change;
     } else if (segment->tensors > 0) {
         segment->tensors--;
-        mirror->tensor_bytes = minus(mirror->tensor_bytes, (uint64_t)-report.change);
+        mirror->tensor_bytes = units_minus(mirror->tensor_bytes, (uint64_t)-report.change);
     }
     segment->last_use = report.stamp;
     count_in(mirror, segment);
@@ -81,10 +78,11 @@ static void note_in_segment(struct mirror *mirror, struct segment *segment,
 
 static bool note_loose_totals(struct mirror *mirror, struct tensor_report report,
                               uint64_t just_freed_bytes) {
-    uint64_t reserved = minus(report.reserved_bytes, mirror->segment_bytes);
-    uint64_t free_bytes = minus(reserved, minus(report.allocated_bytes, mirror->tensor_bytes));
+    uint64_t reserved = units_minus(report.reserved_bytes, mirror->segment_bytes);
+    uint64_t free_bytes =
+        units_minus(reserved, units_minus(report.allocated_bytes, mirror->tensor_bytes));
     if (mirror->just_released)
-        mirror->loose_withheld_bytes = minus(free_bytes, just_freed_bytes);
+        mirror->loose_withheld_bytes = units_minus(free_bytes, just_freed_bytes);
     else if (free_bytes < mirror->loose_withheld_bytes)
         mirror->loose_withheld_bytes = free_bytes;
 
@@ -99,6 +97,7 @@ bool mirror_note(struct mirror *mirror, struct segment *segment, struct tensor_r
     if (segment)
         note_in_segment(mirror, segment, report);
     mirror->in_use = true;
+    mirror->unused_bytes = units_minus(report.reserved_bytes, report.allocated_bytes);
     bool freed_loose = !segment && report.change < 0;
     return note_loose_totals(mirror, report, freed_loose ? (uint64_t)-report.change : 0);
 }

@@ -26,6 +26,7 @@ struct mirror {
     uint64_t tensor_bytes;   /* inside segments */
     uint64_t idle_bytes;     /* in segments that could be released */
     uint64_t withheld_bytes; /* in the other segments that hold no tensor */
+    uint64_t unused_bytes;   /* all that holds no tensor, gaps between tensors included */
 
     uint64_t ask_again_at_ns, ask_again_after_ns;
     uint64_t withheld_when_asked;

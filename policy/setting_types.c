@@ -8,6 +8,7 @@
 
 const char *const LOG_LEVEL_NAMES[] = {"off", "error", "warn", "info", "debug", "trace", NULL};
 static const char *const LOG_FORMAT_NAMES[] = {"text", "json", NULL};
+static const char *const MODE_NAMES[] = {"enforce", "observe", "off", NULL};
 /* In the order of the bits of enum adapter_flag. */
 static const char *const ADAPTER_NAMES[] = {"pytorch", "mlx", "retry", NULL};
 
@@ -71,6 +72,43 @@ const struct setting_type SETTING_SHARE = {
     .accepted = "a size such as 512M, 1.5G or 4GiB, a percentage up to 100%, or off",
     .doubt = doubt_share,
     .show = show_share,
+};
+
+static bool parse_limits(const char *text, void *field) {
+    return limit_list_parse(text, field);
+}
+
+static const char *doubt_limits(const char *text, const void *field) {
+    const struct limit_list *list = field;
+    if (list->count == 0)
+        return doubt_share(text, &list->others);
+    for (size_t i = 0; i <= list->count; i++) {
+        struct share share = i < list->count ? list->named[i].share : list->others;
+        if (share.bytes > 0 && share.bytes < MIB)
+            return "gives a device less than 1MiB; add a unit such as M or G";
+    }
+    return NULL;
+}
+
+static void show_limits(const void *field, char *buffer, size_t capacity) {
+    limit_list_show(field, buffer, capacity);
+}
+
+const struct setting_type SETTING_LIMITS = {
+    .parse = parse_limits,
+    .accepted = "a size such as 512M or 1.5G, a percentage up to 100%, off, or a list such as "
+                "0=8G,1=50% or 8G,GPU-5c2f=4G that names up to 16 devices, each once",
+    .doubt = doubt_limits,
+    .show = show_limits,
+};
+
+static bool parse_mode(const char *text, void *field) {
+    return find_word(MODE_NAMES, text, strlen(text), field);
+}
+
+const struct setting_type SETTING_MODE = {
+    .parse = parse_mode,
+    .accepted = "enforce, observe or off",
 };
 
 static bool parse_duration(const char *text, void *field) {

@@ -14,10 +14,11 @@ const struct setting SETTINGS[] = {
     {PREFIX "IDLE_TRIM", "5s", &SETTING_DURATION, FIELD(idle_trim_ns), true},
     {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse), true, FEATURE_REUSE},
     {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters), true},
-    {PREFIX "LIMIT", "off", &SETTING_SHARE, FIELD(limit), true, FEATURE_LIMIT},
+    {PREFIX "LIMIT", "off", &SETTING_LIMITS, FIELD(limits), true, FEATURE_LIMIT},
     {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns), true, FEATURE_RESIDENCY},
     {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), true, FEATURE_RESIDENCY},
     {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire), true, FEATURE_RESIDENCY},
+    {PREFIX "MODE", "enforce", &SETTING_MODE, FIELD(mode), false},
     {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level), false},
     {PREFIX "LOG_FORMAT", "text", &SETTING_LOG_FORMAT, FIELD(log_format), false},
     {PREFIX "LOG_FILE", "stderr", &SETTING_LOG_PATH, FIELD(log_file), false},
@@ -33,29 +34,16 @@ enum {
     MOST_TYPING_SLIPS = 3,
 };
 
-struct span {
-    const char *start;
-    size_t length;
-};
-
 static int quotable_length(struct span span) {
     return span.length < LONGEST_QUOTATION ? (int)span.length : LONGEST_QUOTATION;
 }
 
-static struct span without_spaces(struct span span) {
-    while (span.length > 0 && text_is_space(span.start[0]))
-        span = (struct span){span.start + 1, span.length - 1};
-    while (span.length > 0 && text_is_space(span.start[span.length - 1]))
-        span.length--;
-    return span;
-}
-
 /* `docker --env-file` passes on the quotes and the carriage return that a shell would drop. */
 static struct span unwrapped(const char *value) {
-    struct span span = without_spaces((struct span){value, strlen(value)});
+    struct span span = text_without_spaces((struct span){value, strlen(value)});
     while (span.length >= 2 && (span.start[0] == '"' || span.start[0] == '\'') &&
            span.start[span.length - 1] == span.start[0])
-        span = without_spaces((struct span){span.start + 1, span.length - 2});
+        span = text_without_spaces((struct span){span.start + 1, span.length - 2});
     return span;
 }
 
@@ -171,7 +159,7 @@ static const char *why_in_vain(const struct settings *settings, const struct set
     if (missing == FEATURE_REUSE)
         return "vramgov keeps blocks of its own only on CUDA";
     if (missing == FEATURE_LIMIT)
-        return "vramgov holds a hard limit only on Metal";
+        return "vramgov holds a hard limit only on a GPU";
     if (missing == FEATURE_RESIDENCY)
         return "only Metal unwires the memory of an idle program";
     if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "policy/limit_list.h"
 #include "policy/units.h"
 
 enum log_level {
@@ -19,6 +20,12 @@ enum log_level {
 enum log_format {
     LOG_TEXT,
     LOG_JSON,
+};
+
+enum mode {
+    MODE_ENFORCE,
+    MODE_OBSERVE,
+    MODE_OFF,
 };
 
 enum adapter_flag {
@@ -39,7 +46,7 @@ enum feature {
 enum {
     SETTINGS_NAME_CAPACITY = 64,
     SETTINGS_PATH_CAPACITY = 1024,
-    SETTINGS_COMPLAINT_CAPACITY = 320,
+    SETTINGS_COMPLAINT_CAPACITY = 384,
 };
 
 struct settings {
@@ -47,10 +54,11 @@ struct settings {
     uint64_t idle_trim_ns;      /* or NEVER */
     bool reuse;
     unsigned adapters; /* enum adapter_flag */
-    struct share limit;
+    struct limit_list limits;
     uint64_t keep_alive_ns;                /* 0 is off, and NEVER is for ever */
     uint64_t heartbeat_ns;                 /* or NEVER */
     struct share wire;                     /* UNLIMITED is off */
+    unsigned mode;                         /* enum mode */
     unsigned log_level;                    /* enum log_level */
     unsigned log_format;                   /* enum log_format */
     char log_file[SETTINGS_PATH_CAPACITY]; /* empty for stderr */

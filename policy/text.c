@@ -71,3 +71,31 @@ void text_append(char *buffer, size_t capacity, const char *format, ...) {
     vsnprintf(buffer + used, capacity - used, format, arguments);
     va_end(arguments);
 }
+
+struct span text_without_spaces(struct span span) {
+    while (span.length > 0 && text_is_space(span.start[0]))
+        span = (struct span){span.start + 1, span.length - 1};
+    while (span.length > 0 && text_is_space(span.start[span.length - 1]))
+        span.length--;
+    return span;
+}
+
+struct span text_next_item(const char **rest) {
+    struct span item = {*rest, strcspn(*rest, ",")};
+    *rest = item.start[item.length] == ',' ? item.start + item.length + 1 : NULL;
+    return text_without_spaces(item);
+}
+
+bool text_parse_index(struct span span, int count, int *index) {
+    int value = 0;
+    for (size_t i = 0; i < span.length; i++) {
+        if (!text_is_digit(span.start[i]))
+            return false;
+        value = 10 * value + span.start[i] - '0';
+        if (value >= count)
+            return false;
+    }
+    if (span.length > 0)
+        *index = value;
+    return span.length > 0;
+}

@@ -9,6 +9,19 @@ bool text_is_letter(char c);
 bool text_is_space(char c);
 const char *text_skip_spaces(const char *text);
 
+struct span {
+    const char *start;
+    size_t length;
+};
+
+struct span text_without_spaces(struct span span);
+
+/* The next item of a comma-separated list. `*rest` becomes NULL after the last. */
+struct span text_next_item(const char **rest);
+
+/* Digits alone, for a number below `count`. */
+bool text_parse_index(struct span span, int count, int *index);
+
 /* These ignore case. `span` need not be terminated. */
 bool text_equals(const char *text, const char *word);
 bool text_span_equals(const char *span, size_t length, const char *word);

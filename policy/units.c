@@ -91,7 +91,7 @@ uint64_t units_share_of(struct share share, uint64_t whole_bytes) {
 }
 
 uint64_t units_later(uint64_t now_ns, uint64_t delay_ns) {
-    return delay_ns > NEVER - now_ns ? NEVER : now_ns + delay_ns;
+    return units_plus(now_ns, delay_ns);
 }
 
 bool units_parse_size(const char *text, uint64_t *bytes) {

@@ -19,6 +19,28 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Arithmetic that stops at 0 and at UNLIMITED, since a program may ask for any size. */
+
+static inline uint64_t units_least(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t units_minus(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
+static inline uint64_t units_plus(uint64_t a, uint64_t b) {
+    return b > UNLIMITED - a ? UNLIMITED : a + b;
+}
+
+static inline uint64_t units_times(uint64_t a, uint64_t b) {
+    return __builtin_mul_overflow(a, b, &a) ? UNLIMITED : a;
+}
+
+static inline uint64_t units_round_up(uint64_t size, uint64_t step) {
+    return units_plus(size, (step - size % step) % step);
+}
+
 /* A size, or a part of some whole that is known only later. */
 struct share {
     uint64_t bytes;      /* or UNLIMITED */

@@ -67,24 +67,24 @@ void adapters_describe(char *buffer, size_t capacity) {
         text_append(buffer, capacity, "none");
 }
 
-static uint64_t cached_bytes(void) {
+static uint64_t cached_bytes(int device) {
     const struct adapter *adapter;
     uint64_t total = 0;
     FOR_EACH_ATTACHED(adapter) {
         if (adapter->cache.cached_bytes)
-            total += adapter->cache.cached_bytes();
+            total += adapter->cache.cached_bytes(device);
     }
     return total;
 }
 
-static void release(uint64_t bytes) {
+static void release(int device, uint64_t bytes) {
     const struct adapter *adapter;
     FOR_EACH_ATTACHED(adapter) {
         if (!adapter->cache.release)
             continue;
-        uint64_t before = adapter->cache.cached_bytes();
-        adapter->cache.release(bytes);
-        uint64_t after = adapter->cache.cached_bytes();
+        uint64_t before = adapter->cache.cached_bytes(device);
+        adapter->cache.release(device, bytes);
+        uint64_t after = adapter->cache.cached_bytes(device);
         uint64_t released = bytes != UNLIMITED && after < before ? before - after : 0;
         if (released >= bytes)
             return;
@@ -102,6 +102,36 @@ uint64_t adapters_doubtful_bytes(void) {
             total += adapter->doubtful_bytes();
     }
     return total;
+}
+
+uint64_t adapters_unused_bytes(int device) {
+    const struct adapter *adapter;
+    uint64_t total = 0;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->unused_bytes)
+            total += adapter->unused_bytes(device);
+        else if (adapter->cache.cached_bytes)
+            total += adapter->cache.cached_bytes(device);
+    }
+    return total;
+}
+
+bool adapters_is_asking(void) {
+    const struct adapter *adapter;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->is_asking && adapter->is_asking())
+            return true;
+    }
+    return false;
+}
+
+bool adapters_note_refusal(void) {
+    const struct adapter *adapter;
+    bool will_retry = false;
+    FOR_EACH_ATTACHED(adapter) {
+        will_retry |= adapter->note_refusal && adapter->note_refusal();
+    }
+    return will_retry;
 }
 
 bool adapters_refuse(uint64_t size) {

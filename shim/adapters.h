@@ -45,6 +45,12 @@ struct adapter {
     struct foreign_cache cache;
     /* Not counted as cached, since the framework once kept it, but now worth asking for again. */
     uint64_t (*doubtful_bytes)(void);
+    /* All that holds no tensor, where that is more than can be released. */
+    uint64_t (*unused_bytes)(int device);
+    /* Whether the allocation that this thread is making comes from the framework. */
+    bool (*is_asking)(void);
+    /* The limit refuses this thread. True if the program will empty its cache and ask again. */
+    bool (*note_refusal)(void);
     /* Whether to answer an allocation with out-of-memory. */
     bool (*refuses)(uint64_t size);
     /* Whether the code at `caller` would use a refused no-copy buffer without checking it. */
@@ -72,6 +78,9 @@ void adapters_describe(char *buffer, size_t capacity);
 extern const struct foreign_cache FRAMEWORK_CACHES;
 
 uint64_t adapters_doubtful_bytes(void);
+uint64_t adapters_unused_bytes(int device);
+bool adapters_is_asking(void);
+bool adapters_note_refusal(void);
 bool adapters_refuse(uint64_t size);
 bool adapters_need_view(const void *caller);
 enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use);

@@ -1,16 +1,17 @@
 /* What the core needs from a back end. A back end's hooks call shim/governor.h in return.
  *
- * The core holds no lock that a hook could want when it calls these. Except for residency, it
- * calls them only from inside the gate. */
+ * The core holds no lock that a hook could want when it calls these. Except for residency and
+ * measurements, it calls them only from inside the gate. */
 #pragma once
 
+#include "policy/budget.h"
 #include "policy/settings.h"
 
-/* Cached memory that someone else holds, and a way to get it back. */
+/* Cached memory that someone else holds, and a way to get it back. Both take ANY_DEVICE too. */
 struct foreign_cache {
-    uint64_t (*cached_bytes)(void);
+    uint64_t (*cached_bytes)(int device);
     /* Best effort; may release more. UNLIMITED asks for everything. */
-    void (*release)(uint64_t bytes);
+    void (*release)(int device, uint64_t bytes);
 };
 
 enum resident {
@@ -35,23 +36,24 @@ struct backend {
 
     /* The rest is optional. */
 
-    /* What a block of this size costs the device. */
-    uint64_t (*footprint)(uint64_t size);
-
     /* Makes the worker thread fit to make GPU calls. False if that cannot be done now. */
     bool (*bind_thread)(void);
     void (*unbind_thread)(void);
 
     struct foreign_cache pools;
+    /* Brings the device's account up to date with what the driver has given back unasked. */
+    void (*recount)(int device);
 
     /* Told that libraries have been loaded, once the adapters have looked at them. */
     void (*note_libraries)(void);
 
     /* With FEATURE_REUSE. */
 
+    /* Code that goes round the hooks may have freed the block, and been given its address anew. */
+    bool (*is_as_recorded)(void *owner, uint64_t address, uint64_t size);
     /* Waits until no queued work of `owner` can still use a freed block. */
     bool (*wait_for_work)(void *owner);
-    /* Gives a block back to the driver. */
+    /* Gives a block back to the driver. False if the driver still holds it. */
     bool (*release)(void *owner, uint64_t address);
     /* Why the libraries now loaded make reuse unsafe, or NULL. */
     const char *(*reuse_hazard)(void);

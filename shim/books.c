@@ -5,6 +5,7 @@
 
 #include "policy/ledger.h"
 #include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/tally.h"
@@ -34,8 +35,9 @@ static void unlock(void) {
 static struct block_facts facts_of(const struct block *block) {
     if (!block)
         return (struct block_facts){0};
-    return (struct block_facts){block->owner,     block->address, block->size,  block->footprint,
-                                block->requested, block->state,   block->terms, block->exported};
+    return (struct block_facts){block->owner,     block->address, block->size, block->footprint,
+                                block->requested, block->device,  block->use,  block->state,
+                                block->terms,     block->exported};
 }
 
 uint64_t books_live_bytes(void) {
@@ -46,13 +48,11 @@ uint64_t books_slack_bytes(void) {
     return slack_bytes;
 }
 
-uint64_t books_cached_bytes(void) {
-    return cached_bytes;
-}
-
-uint64_t books_cached_bytes_of(const void *owner) {
+uint64_t books_cached_bytes(int device) {
+    if (device == ANY_DEVICE)
+        return cached_bytes;
     lock();
-    uint64_t bytes = ledger_cached_bytes_of(&ledger, owner);
+    uint64_t bytes = ledger.cached_bytes_on[device];
     unlock();
     return bytes;
 }
@@ -62,14 +62,32 @@ uint64_t books_stamp(void) {
     return ++stamp;
 }
 
-void books_add(struct block_facts facts) {
-    lock();
+static void write_off(struct block *block) {
+    if (block) {
+        accounts_refund(block->device, block->use, block->footprint);
+        ledger_remove(&ledger, block);
+    }
+}
+
+static struct block *add(struct block_facts facts) {
+    write_off(ledger_find(&ledger, facts.address)); /* it left by an unhooked route */
     struct block *block = ledger_add(
         &ledger, (struct block){facts.address, facts.size, facts.footprint, facts.requested,
-                                .owner = facts.owner, .exported = facts.exported});
-    unlock();
+                                .owner = facts.owner, .device = facts.device, .use = facts.use,
+                                .exported = facts.exported});
     if (!block)
-        LOG_ONCE(LOG_WARN, "fault", "out of host memory: some blocks are not governed");
+        accounts_refund(facts.device, facts.use, facts.footprint);
+    return block;
+}
+
+bool books_add(struct block_facts facts) {
+    lock();
+    bool added = add(facts);
+    unlock();
+    if (!added)
+        LOG_ONCE(LOG_WARN, "fault",
+                 "out of host memory: a block could not be entered in the books");
+    return added;
 }
 
 struct block_facts books_look_up(uint64_t address) {
@@ -95,8 +113,17 @@ void books_forget(uint64_t address) {
     unlock();
 }
 
-void books_forget_owner(const void *owner) {
+void books_write_off(uint64_t address) {
     lock();
+    write_off(ledger_find(&ledger, address));
+    unlock();
+}
+
+void books_write_off_owner(const void *owner) {
+    lock();
+    for (const struct block *block = ledger.blocks; block; block = block->hh.next)
+        if (block->owner == owner)
+            accounts_refund(block->device, block->use, block->footprint);
     ledger_forget_owner(&ledger, owner);
     unlock();
 }
@@ -127,40 +154,61 @@ struct block_facts books_reuse(const void *owner, uint64_t size) {
     return facts;
 }
 
-/* Entered with both locks, and drops the ledger's. Returns the footprint, or 0 with nothing to
- * evict. */
+/* It is first in line at the next eviction. */
+static void keep_for_another_try(struct block_facts facts) {
+    lock();
+    struct block *block = add(facts);
+    if (block)
+        ledger_cache(&ledger, block, 0, TERMS_EVICT_ONLY);
+    unlock();
+}
+
+/* Entered with both locks, and drops the ledger's. Returns the bytes that were released. */
 static uint64_t evict_and_unlock(struct block *block) {
-    struct block_facts victim = facts_of(block && block->state == BLOCK_CACHED ? block : NULL);
-    if (victim.size > 0)
+    struct block_facts victim = facts_of(block);
+    if (block)
         ledger_remove(&ledger, block);
     unlock();
     if (victim.size == 0)
         return 0;
     LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
         victim.address);
-    if (lifecycle_backend()->release(victim.owner, victim.address))
-        tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
+    if (!lifecycle_backend()->release(victim.owner, victim.address)) {
+        keep_for_another_try(victim);
+        return 0;
+    }
+    accounts_refund(victim.device, victim.use, victim.footprint);
+    tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
     return victim.footprint;
 }
 
-void books_evict(uint64_t bytes) {
+void books_evict(int device, uint64_t bytes) {
     pthread_mutex_lock(&eviction_lock);
     /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
-    uint64_t wanted = bytes < cached_bytes ? bytes : cached_bytes;
+    uint64_t wanted = units_least(bytes, books_cached_bytes(device));
     for (uint64_t evicted = 0, last = 1; last > 0; evicted += last) {
         lock();
-        struct block *oldest = ledger_oldest(&ledger);
+        struct block *oldest = ledger_oldest(&ledger, device);
         bool must_go = oldest && (evicted < wanted || oldest->terms == TERMS_EVICT_ONLY);
         last = evict_and_unlock(must_go ? oldest : NULL);
     }
     pthread_mutex_unlock(&eviction_lock);
 }
 
-void books_evict_at(uint64_t address) {
+static void evict_if(enum block_state state, uint64_t address) {
     pthread_mutex_lock(&eviction_lock);
     lock();
-    evict_and_unlock(ledger_find(&ledger, address));
+    struct block *block = ledger_find(&ledger, address);
+    evict_and_unlock(block && block->state == state ? block : NULL);
     pthread_mutex_unlock(&eviction_lock);
+}
+
+void books_evict_at(uint64_t address) {
+    evict_if(BLOCK_CACHED, address);
+}
+
+void books_discard(uint64_t address) {
+    evict_if(BLOCK_LIVE, address);
 }
 
 bool books_await_evictions(void) {

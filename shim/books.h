@@ -1,5 +1,8 @@
 /* The process's ledger behind its lock, with the eviction that goes with it.
- * Every function is one step that other threads see whole. */
+ * Every function is one step that other threads see whole.
+ *
+ * A block is charged to its device's account by whoever enters it. It is refunded here when it is
+ * evicted, written off or found to be stale. */
 #pragma once
 
 #include "policy/block.h"
@@ -11,6 +14,8 @@ struct block_facts {
     uint64_t size; /* 0 if there is no record */
     uint64_t footprint;
     uint64_t requested;
+    int device;
+    enum use use;
     enum block_state state;
     enum block_terms terms;
     bool exported;
@@ -18,18 +23,22 @@ struct block_facts {
 
 uint64_t books_live_bytes(void);
 uint64_t books_slack_bytes(void);
-uint64_t books_cached_bytes(void);
-uint64_t books_cached_bytes_of(const void *owner);
+uint64_t books_cached_bytes(int device); /* or ANY_DEVICE */
 
 /* Orders uses of memory: later calls give larger numbers. */
 uint64_t books_stamp(void);
 
-/* Enters a live block. Without host memory it stays unknown, and its free passes through. */
-void books_add(struct block_facts facts);
+/* Enters a live block. False if there is no host memory: it is then refunded and stays unknown. */
+bool books_add(struct block_facts facts);
 struct block_facts books_look_up(uint64_t address);
 void books_mark_exported(uint64_t address);
+
+/* Drops the record of a block that is about to be freed, and leaves it charged. */
 void books_forget(uint64_t address);
-void books_forget_owner(const void *owner);
+
+/* For blocks that the driver has already freed. */
+void books_write_off(uint64_t address);
+void books_write_off_owner(const void *owner);
 
 /* A free takes two steps with a wait between them. The first marks a live block as settling, and
  * returns the facts from before. The second caches it; false if it could not. */
@@ -41,8 +50,11 @@ struct block_facts books_reuse(const void *owner, uint64_t size);
 
 /* These free cached blocks at the driver: oldest first until `bytes` and all that are not to be
  * kept are gone, or the one at `address`. Call them inside the gate, or after closing it. */
-void books_evict(uint64_t bytes);
+void books_evict(int device, uint64_t bytes);
 void books_evict_at(uint64_t address);
+
+/* Takes back a block that books_reuse has handed out but that cannot be used after all. */
+void books_discard(uint64_t address);
 
 /* Waits for an eviction that is under way. True if nothing is cached after it. */
 bool books_await_evictions(void);

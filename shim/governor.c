@@ -3,10 +3,12 @@
 #include <inttypes.h>
 
 #include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/adapters.h"
 #include "shim/config.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
+#include "shim/observer.h"
 #include "shim/os/os.h"
 #include "shim/reclaim.h"
 #include "shim/tally.h"
@@ -33,13 +35,25 @@ static bool enter(void) {
 static bool empty_if_open(enum rung deepest, const char *why) {
     if (!enter())
         return false;
-    reclaim(0, deepest, why);
+    reclaim_bytes(ANY_DEVICE, UNLIMITED, deepest, why);
     gate_leave();
     return true;
 }
 
+static bool is_observing(void) {
+    return config()->mode == MODE_OBSERVE;
+}
+
+static void observe(int device, bool is_request) {
+    if (is_observing() && device < MOST_DEVICES && accounts_is_open(device)) {
+        observer_note_allocation(device, is_request);
+        worker_start();
+    }
+}
+
 static bool reuse_is_on(void) {
-    return lifecycle_backend()->features & FEATURE_REUSE && config()->reuse && !reuse_stopped;
+    return lifecycle_backend()->features & FEATURE_REUSE && config()->reuse && !reuse_stopped &&
+           !is_observing();
 }
 
 void governor_note_work(const struct backend *backend) {
@@ -61,14 +75,13 @@ void governor_note_call(struct gpu_call call) {
     if (gate_is_inside() || !enter())
         return;
     adapters_at_call(call);
+    observe(0, false); /* MLX does not say when it serves a request from its cache */
     gate_leave();
 }
 
 /* Only a newly loaded library can bring a framework or a hazard. */
-void governor_note_growth(void) {
+static void examine_libraries(void) {
     static _Atomic uint64_t examined_generation;
-    if (!governor_is_active())
-        return;
     uint64_t generation = os_library_generation();
     if (atomic_exchange(&examined_generation, generation) == generation)
         return;
@@ -80,13 +93,24 @@ void governor_note_growth(void) {
         governor_stop_reuse(hazard);
 }
 
+void governor_note_growth(int device) {
+    if (!governor_is_active())
+        return;
+    examine_libraries();
+    observe(device, !adapters_is_asking());
+}
+
+void governor_note_tensor(int device) {
+    if (governor_is_active())
+        observe(device, true);
+}
+
 static bool reuse(void *owner, uint64_t size, uint64_t *address) {
     struct block_facts block = books_reuse(owner, size);
     if (block.size == 0)
         return false;
     if (block.terms == TERMS_EXACT_SIZE_AFTER_WAIT && !lifecycle_backend()->wait_for_work(owner)) {
-        books_forget(block.address);
-        lifecycle_backend()->release(owner, block.address);
+        books_discard(block.address);
         return false;
     }
     tally.reuses++;
@@ -102,7 +126,7 @@ enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address) {
     enum grant grant = GRANT_ASK_DRIVER;
     if (reuse_is_on() && reuse(owner, size, address)) {
         grant = GRANT_REUSED;
-    } else if (adapters_refuse(size)) {
+    } else if (!is_observing() && adapters_refuse(size)) {
         tally.refusals++;
         grant = GRANT_REFUSED;
     }
@@ -110,28 +134,30 @@ enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address) {
     return grant;
 }
 
-void governor_allocated(void *owner, uint64_t size, uint64_t address) {
+bool governor_allocated(struct block_facts block) {
     if (!governor_is_active())
-        return;
+        return true;
     tally.driver_allocations++;
-    const struct backend *backend = lifecycle_backend();
-    uint64_t footprint = backend->footprint ? backend->footprint(size) : size;
-    books_add((struct block_facts){owner, address, size, footprint, .requested = size});
-    LOG(LOG_TRACE, "allocate", "allocated %s at %#" PRIx64, units_size(size).text, address);
-    governor_note_growth();
+    block.requested = block.size;
+    accounts_charge(block.device, block.use, block.footprint);
+    LOG(LOG_TRACE, "allocate", "allocated %s at %#" PRIx64, units_size(block.size).text,
+        block.address);
+    return books_add(block);
 }
 
 /* A block above the ceiling would push out every other one, and then go itself. */
 static bool is_worth_keeping(struct block_facts block) {
     return reuse_is_on() && threads_short_of_memory == 0 && !block.exported &&
-           block.footprint <= config()->cache_limit_bytes;
+           block.use == USE_PLAIN && block.footprint <= config()->cache_limit_bytes;
 }
 
 /* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,
  * the real free reports that. */
 static bool keep_freed(struct block_facts block) {
-    if (!lifecycle_backend()->wait_for_work(block.owner) ||
-        !books_finish_free(block.address, books_stamp(), TERMS_NEAR_SIZE))
+    enum block_terms terms = accounts_is_limited(block.device) ? TERMS_EXACT_SIZE : TERMS_NEAR_SIZE;
+    if (!lifecycle_backend()->is_as_recorded(block.owner, block.address, block.size) ||
+        !lifecycle_backend()->wait_for_work(block.owner) ||
+        !books_finish_free(block.address, books_stamp(), terms))
         return false;
     reclaim_to_ceiling(RUNG_OWN_CACHE);
     return true;
@@ -159,7 +185,7 @@ static bool keep(struct block_facts block, enum free_reason reason, uint64_t las
 static enum free_verdict free_live(struct block_facts block, bool may_keep) {
     uint64_t last_use = 0;
     enum free_reason reason = adapters_explain_free(block.address, &last_use);
-    if (reason == FREE_MEANT_FOR_GOOD && books_cached_bytes() > 0)
+    if (reason == FREE_MEANT_FOR_GOOD && books_cached_bytes(ANY_DEVICE) > 0)
         empty_if_open(RUNG_OWN_CACHE, "the program is emptying its cache");
 
     bool kept = may_keep && reason != FREE_MEANT_FOR_GOOD && keep(block, reason, last_use);
@@ -198,7 +224,7 @@ bool governor_drop_if_cached(uint64_t address) {
 }
 
 void governor_stop_reuse(const char *why) {
-    if (atomic_exchange(&reuse_stopped, true) || !config()->reuse)
+    if (atomic_exchange(&reuse_stopped, true) || !config()->reuse || is_observing())
         return;
     LOG(LOG_WARN, "reuse", "not reusing freed blocks, because %s. The ceiling still holds", why);
     empty_if_open(RUNG_OWN_CACHE, "reuse has stopped");
@@ -251,7 +277,7 @@ void governor_hold_ceiling(enum rung deepest) {
 void governor_make_room(uint64_t bytes) {
     if (!enter())
         return;
-    reclaim_bytes(bytes, RUNG_FRAMEWORK, "at the limit");
+    reclaim_bytes(ANY_DEVICE, bytes, RUNG_FRAMEWORK, "at the limit");
     gate_leave();
 }
 
@@ -260,7 +286,7 @@ void governor_suspend(enum gate_closure closure) {
         LOG_ONCE(LOG_WARN, "fault", "a trim has waited %s for the GPU; the program goes ahead",
                  units_duration(PATIENCE_NS).text);
     if (closure == GATE_INDEFINITELY && governor_is_active())
-        books_evict(UNLIMITED);
+        books_evict(ANY_DEVICE, UNLIMITED);
 }
 
 void governor_resume(enum gate_closure closure) {

@@ -20,8 +20,11 @@ void governor_note_submission(void);
 void governor_note_client(struct client client);
 void governor_note_call(struct gpu_call call);
 
-/* The driver has handed out memory, by any route. */
-void governor_note_growth(void);
+/* The driver has handed out memory, by any route, and it has been charged. */
+void governor_note_growth(int device);
+
+/* A framework or a pool has served a request, perhaps from its cache. */
+void governor_note_tensor(int device);
 
 /* Blocks. */
 
@@ -32,10 +35,12 @@ enum grant {
 };
 
 enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address);
-void governor_allocated(void *owner, uint64_t size, uint64_t address);
+
+/* Charges a new block and enters it in the books. False if there is no host memory for that. */
+bool governor_allocated(struct block_facts block);
 
 enum free_verdict {
-    FREE_AT_DRIVER, /* should that fail, pass `facts` to governor_free_failed */
+    FREE_AT_DRIVER, /* then refund `facts`, or pass them to governor_free_failed */
     FREE_KEPT,
     FREE_INVALID, /* a second free, which the driver would take for the first */
 };

@@ -13,7 +13,7 @@ static bool wire_is_on(void) {
 }
 
 bool keep_alive_is_wanted(void) {
-    return lifecycle_backend()->features & FEATURE_RESIDENCY &&
+    return lifecycle_backend()->features & FEATURE_RESIDENCY && config()->mode == MODE_ENFORCE &&
            (config()->keep_alive_ns > 0 || wire_is_on());
 }
 

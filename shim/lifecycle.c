@@ -7,6 +7,7 @@
 #include "shim/config.h"
 #include "shim/gate.h"
 #include "shim/log.h"
+#include "shim/log_line.h"
 #include "shim/os/os.h"
 #include "shim/tally.h"
 
@@ -29,7 +30,7 @@ static void report_regardless(enum log_level level, const char *message) {
 }
 
 __attribute__((constructor)) static void on_load(void) {
-    if (!config()->strict || !config_has_errors())
+    if (config()->mode == MODE_OFF || !config()->strict || !config_has_errors())
         return;
     config_report(report_regardless);
     report_regardless(LOG_ERROR, "VRAMGOV_STRICT is on, so the process ends here");
@@ -44,9 +45,10 @@ static void stop_in_child(void) {
 }
 
 static void announce(const struct backend *backend) {
-    char settings[256] = "";
+    char settings[LOG_MESSAGE_CAPACITY] = "";
     settings_describe(config(), backend->features, settings, sizeof settings);
-    LOG(LOG_INFO, "start", "governing %s memory: %s", backend->name, settings);
+    LOG(LOG_INFO, "start", "%s %s memory: %s",
+        config()->mode == MODE_OBSERVE ? "only observing" : "governing", backend->name, settings);
 }
 
 static void start(void) {
@@ -62,12 +64,13 @@ static void start(void) {
 }
 
 enum phase lifecycle_phase(void) {
-    return phase;
+    enum phase current = phase;
+    return current == PHASE_WAITING && config()->mode == MODE_OFF ? PHASE_STOPPED : current;
 }
 
 void lifecycle_start(const struct backend *backend) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (phase == PHASE_WAITING) {
+    if (lifecycle_phase() == PHASE_WAITING) {
         const struct backend *none = NULL;
         atomic_compare_exchange_strong(&started_by, &none, backend);
         pthread_once(&once, start);

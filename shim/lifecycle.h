@@ -6,7 +6,8 @@
 enum phase {
     PHASE_WAITING,
     PHASE_GOVERNING,
-    PHASE_STOPPED, /* in a forked child, or at exit: every hook passes its call through */
+    PHASE_STOPPED, /* when off, in a forked child, and at exit: every hook passes its call through
+                    */
 };
 
 enum phase lifecycle_phase(void);

@@ -88,7 +88,7 @@ static bool within_rate(enum log_level level, unsigned *dropped) {
 }
 
 bool log_wants(enum log_level level) {
-    return !silenced && level <= config()->log_level;
+    return !silenced && config()->mode != MODE_OFF && level <= config()->log_level;
 }
 
 void log_write(enum log_level level, const char *event, const char *format, ...) {

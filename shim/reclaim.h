@@ -1,14 +1,13 @@
 /* Walks the ladder: measures the caches, and asks each for what the policy says.
- * Call these inside the gate. */
+ * Call these inside the gate. When vramgov only observes, they release nothing. */
 #pragma once
 
+#include "policy/budget.h"
 #include "policy/ladder.h"
 
 bool reclaim_is_over_ceiling(void);
-
-/* Releases until all caches together hold at most `keep_bytes`. `why` goes in the log. */
-void reclaim(uint64_t keep_bytes, enum rung deepest, const char *why);
 void reclaim_to_ceiling(enum rung deepest);
+void reclaim_when_idle(void);
 
-/* Releases this much, or all that there is. */
-void reclaim_bytes(uint64_t bytes, enum rung deepest, const char *why);
+/* Releases this much from a device or from ANY_DEVICE, or all that there is. `why` is logged. */
+void reclaim_bytes(int device, uint64_t bytes, enum rung deepest, const char *why);

@@ -2,13 +2,52 @@
 
 #include <inttypes.h>
 
-#include "policy/units.h"
+#include "policy/text.h"
+#include "shim/accounts.h"
 #include "shim/adapters.h"
+#include "shim/config.h"
 #include "shim/log.h"
+#include "shim/log_line.h"
+#include "shim/observer.h"
 
 struct tally tally;
 
-void tally_log_summary(void) {
+static const char *const USE_NAMES[USE_COUNT] = {
+    "plain", "pitched", "managed", "in pools", "virtual", "in arrays", "in graphs", "being freed"};
+
+static void log_device(int device) {
+    struct account account = accounts_read(device);
+    const struct holding_by_use *peak = &account.budget.peak;
+    if (peak->total_bytes == 0 && tally.refusals_at_limit[device] == 0)
+        return;
+    char text[LOG_MESSAGE_CAPACITY] = "";
+    for (enum use use = 0; use < USE_COUNT; use++)
+        if (peak->bytes[use] > 0)
+            text_append(text, sizeof text, "%s%s %s", text[0] ? ", " : " (",
+                        units_size(peak->bytes[use]).text, USE_NAMES[use]);
+    text_append(text, sizeof text, "%s", text[0] ? ")" : "");
+    if (account.budget.limit_bytes != UNLIMITED)
+        text_append(text, sizeof text, "; %" PRIu64 " refused at the limit of %s",
+                    (uint64_t)tally.refusals_at_limit[device],
+                    units_size(account.limit_bytes).text);
+    if (account.outside_bytes > 0)
+        text_append(text, sizeof text, "; another %s was unattributed or other processes'",
+                    units_size(account.outside_bytes).text);
+    LOG(LOG_INFO, "peak", "device %d: held at most %s%s", device,
+        units_size(peak->total_bytes).text, text);
+}
+
+static void log_peaks(void) {
+    for (int device = 0; device < MOST_DEVICES; device++)
+        log_device(device);
+    uint64_t pinned = accounts_read(ACCOUNT_PINNED).budget.peak.total_bytes;
+    uint64_t imported = accounts_read(ACCOUNT_IMPORTED).budget.peak.total_bytes;
+    if (pinned > 0 || imported > 0)
+        LOG(LOG_INFO, "peak", "outside the limit: at most %s of pinned host memory and %s imported",
+            units_size(pinned).text, units_size(imported).text);
+}
+
+static void log_counts(void) {
     char adapters[64] = "";
     adapters_describe(adapters, sizeof adapters);
     LOG(LOG_INFO, "exit",
@@ -19,4 +58,11 @@ void tally_log_summary(void) {
         units_size(tally.released_bytes[RUNG_OWN_CACHE]).text,
         units_size(tally.released_bytes[RUNG_DRIVER_POOLS]).text,
         units_size(tally.released_bytes[RUNG_FRAMEWORK]).text, adapters);
+}
+
+void tally_log_summary(void) {
+    log_peaks();
+    log_counts();
+    if (config()->mode == MODE_OBSERVE)
+        observer_report();
 }

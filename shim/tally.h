@@ -4,12 +4,14 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "policy/budget.h"
 #include "policy/ladder.h"
 
 struct tally {
     _Atomic uint64_t driver_allocations;
     _Atomic uint64_t reuses;
-    _Atomic uint64_t refusals;
+    _Atomic uint64_t refusals; /* that the program answers by trying again */
+    _Atomic uint64_t refusals_at_limit[MOST_DEVICES];
     _Atomic uint64_t released_bytes[RUNG_COUNT];
 };
 

@@ -11,21 +11,46 @@
 #include "shim/os/os.h"
 #include "shim/reclaim.h"
 
+#define ERRAND_PATIENCE_NS (2 * SECOND)
+
 static atomic_bool started, worked, grew, submitted;
 /* Set while the worker will look again within a tick, so that hooks need not wake it. */
 static atomic_bool ticking;
 static struct os_bell bell;
 static _Thread_local bool is_worker, is_bound;
 
+static _Atomic uint64_t wanted_bytes[MOST_DEVICES], errands_asked, errands_done;
+
+static void bind_thread(void) {
+    is_bound = lifecycle_backend()->bind_thread && lifecycle_backend()->bind_thread();
+}
+
+static void unbind_thread(void) {
+    if (is_bound)
+        lifecycle_backend()->unbind_thread();
+}
+
 static void act(enum timers_action action) {
-    const struct backend *backend = lifecycle_backend();
-    is_bound = backend->bind_thread && backend->bind_thread();
+    bind_thread();
     if (action == TIMERS_EMPTY_CACHES)
-        reclaim(0, RUNG_FRAMEWORK, "idle");
+        reclaim_when_idle();
     else
         reclaim_to_ceiling(RUNG_FRAMEWORK);
-    if (is_bound)
-        backend->unbind_thread();
+    unbind_thread();
+}
+
+static void run_errands(void) {
+    uint64_t asked = errands_asked;
+    for (int device = 0; asked != errands_done && device < MOST_DEVICES; device++) {
+        uint64_t bytes = atomic_exchange(&wanted_bytes[device], 0);
+        if (bytes == 0 || !gate_enter())
+            continue;
+        bind_thread();
+        reclaim_bytes(device, bytes, RUNG_FRAMEWORK, "at the limit");
+        unbind_thread();
+        gate_leave();
+    }
+    errands_done = asked;
 }
 
 /* What falls due behind a closed gate is skipped: reopening counts as work and restarts timers. */
@@ -53,6 +78,7 @@ static void *run(void *unused) {
     os_name_this_thread("vramgov");
     struct timers timers = timers_start(config()->idle_trim_ns);
     while (lifecycle_phase() == PHASE_GOVERNING) {
+        run_errands();
         uint64_t look_ns = tend_caches(&timers);
         /* After `worked` was read: a submission that is missed here is work at the next look. */
         uint64_t beat_ns = keep_alive_tend(atomic_exchange(&submitted, false));
@@ -92,6 +118,15 @@ void worker_note_growth(void) {
     worker_start();
     grew = true;
     os_bell_ring(&bell);
+}
+
+void worker_make_room(int device, uint64_t bytes) {
+    worker_start();
+    wanted_bytes[device] = bytes;
+    uint64_t errand = ++errands_asked, deadline_ns = os_now_ns() + ERRAND_PATIENCE_NS;
+    os_bell_ring(&bell);
+    while (errands_done < errand && os_now_ns() < deadline_ns)
+        os_sleep(100 * MICROSECOND);
 }
 
 bool worker_is_this_thread(void) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Call when there is something that could be trimmed. Only the first call starts the thread. */
 void worker_start(void);
@@ -14,6 +15,10 @@ void worker_note_submission(void);
 
 /* A cache has just grown; have the ceiling checked now. */
 void worker_note_growth(void);
+
+/* Has the worker go down the whole ladder for this much. The wait for it is bounded, because the
+ * framework may need a lock that this thread holds. */
+void worker_make_room(int device, uint64_t bytes);
 
 bool worker_is_this_thread(void);
 

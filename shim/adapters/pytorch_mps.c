@@ -10,6 +10,7 @@
 
 #include "shim/adapters.h"
 #include "shim/config.h"
+#include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
 
@@ -28,6 +29,8 @@ static bool set_low_watermark(uint64_t bytes, uint64_t working_set_bytes) {
 }
 
 static const char *apply_ceiling(uint64_t ceiling_bytes, uint64_t working_set_bytes) {
+    if (config()->mode == MODE_OBSERVE)
+        return "VRAMGOV_MODE is observe";
     if (getenv(LOW) || getenv(HIGH))
         return "a PYTORCH_MPS watermark is already set";
     if (ceiling_bytes >= working_set_bytes)
@@ -49,7 +52,7 @@ static enum detection recognise(struct client client) {
             NO_CEILING ". With " LOW
                        "=%s it releases idle memory before it grows, once it holds %s in all",
             getenv(LOW), units_size(ceiling_bytes).text);
-    if (config()->limit.bytes != UNLIMITED)
+    if (limit_is_enforced())
         LOG(LOG_WARN, "adapter",
             "at VRAMGOV_LIMIT, PyTorch acts as if the machine were out of memory, which it does "
             "not always survive. Leave it room");

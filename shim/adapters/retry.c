@@ -13,20 +13,26 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct growth growth;
 
 /* Each thread gets its own retry: another thread's allocation must not use it up. */
-static _Thread_local bool was_refused;
+static _Thread_local bool was_refused, is_retrying;
 
 static enum detection detect(void) {
     return FRAMEWORK_ATTACHED; /* the operator's word is all there is to go by */
 }
 
 static bool refuses(uint64_t size) {
-    struct growth_request request = {books_live_bytes(), size, was_refused};
+    is_retrying = was_refused;
+    struct growth_request request = {books_live_bytes(), size, is_retrying};
     pthread_mutex_lock(&lock);
     was_refused = growth_refuses(&growth, request, config()->cache_limit_bytes);
     pthread_mutex_unlock(&lock);
     if (was_refused)
         LOG(LOG_DEBUG, "refuse", "refusing %s once, so that the program trims the %s it holds",
             units_size(size).text, units_size(request.held_bytes).text);
+    return was_refused;
+}
+
+static bool note_refusal(void) {
+    was_refused = is_retrying = !is_retrying;
     return was_refused;
 }
 
@@ -39,6 +45,7 @@ const struct adapter RETRY_ADAPTER = {
     .name = "retry",
     .flag = ADAPTER_RETRY,
     .detect = detect,
+    .note_refusal = note_refusal,
     .refuses = refuses,
     .explain_free = explain_free,
 };

@@ -1,17 +1,48 @@
 #include "shim/cuda/backend.h"
 
-#include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/cuda/advice.h"
+#include "shim/cuda/card.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/graph_memory.h"
+#include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
+#include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
 
 /* An estimate: small blocks share the driver's 2 MiB pages, and larger ones take whole pages. */
-static uint64_t footprint(uint64_t size) {
-    uint64_t step = size > MIB ? 2 * MIB : 512;
-    return (size + step - 1) / step * step;
+uint64_t backend_footprint(uint64_t size) {
+    return units_round_up(size, size > MIB ? 2 * MIB : 512);
+}
+
+bool backend_admit(int account, uint64_t bytes) {
+    governor_note_work(&CUDA_BACKEND);
+    return limit_admit(account, bytes);
+}
+
+CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes) {
+    accounts_unreserve(account, reserved_bytes);
+    if (result == CUDA_SUCCESS)
+        backend_note_growth(account);
+    return result;
+}
+
+void backend_note_growth(int account) {
+    contexts_note_use(contexts_current());
+    governor_note_growth(account);
+    card_look_once(account);
+}
+
+static bool is_as_recorded(void *owner, uint64_t address, uint64_t size) {
+    CUcontext context = NULL;
+    size_t real_size = 0;
+    CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *out[] = {&context, &real_size};
+    return DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, address) ==
+               CUDA_SUCCESS &&
+           context == owner && real_size >= size && real_size <= backend_footprint(size);
 }
 
 static bool wait_for_work(void *owner) {
@@ -27,7 +58,8 @@ static bool release(void *owner, uint64_t address) {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
         LOG_ONCE(LOG_WARN, "fault", "the driver would not take back a cached block: CUDA error %d",
                  (int)result);
-    return result == CUDA_SUCCESS;
+    /* "Invalid value" says that the block has gone by a route that is not hooked. */
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Left without a context, the CUDA runtime would create one on device 0 for this thread. */
@@ -43,15 +75,41 @@ static const char *reuse_hazard(void) {
     return NULL;
 }
 
+static uint64_t cached_in_driver(int device) {
+    return pools_cached_bytes(device) + graph_memory_cached_bytes(device) +
+           in_flight_leaving_bytes(device);
+}
+
+/* Returns how much is still wanted. */
+static uint64_t trim_driver(int device, uint64_t bytes) {
+    bytes = pools_trim(device, bytes);
+    return bytes > 0 ? graph_memory_trim(device, bytes) : 0;
+}
+
+/* The driver may hold on to freed memory until the host has seen the free complete. */
+static void release_from_driver(int device, uint64_t bytes) {
+    bytes = trim_driver(device, bytes);
+    if (bytes == 0 || (cached_in_driver(device) == 0 && !graph_memory_is_held(device)))
+        return;
+    in_flight_await();
+    trim_driver(device, bytes);
+}
+
+static void recount(int device) {
+    pools_recount(device);
+    graph_memory_recount(device);
+}
+
 const struct backend CUDA_BACKEND = {
     .name = "CUDA",
-    .features = FEATURE_REUSE,
-    .footprint = footprint,
+    .features = FEATURE_REUSE | FEATURE_LIMIT,
+    .is_as_recorded = is_as_recorded,
     .wait_for_work = wait_for_work,
     .release = release,
     .bind_thread = bind_thread,
     .unbind_thread = contexts_pop,
     .reuse_hazard = reuse_hazard,
+    .pools = {cached_in_driver, release_from_driver},
+    .recount = recount,
     .note_libraries = advice_give,
-    .pools = {pools_cached_bytes, pools_release},
 };

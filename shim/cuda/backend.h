@@ -1,10 +1,24 @@
-/* The CUDA back end as the core sees it, and the call that most hooks share. */
+/* The CUDA back end as the core sees it, and the steps that the allocating hooks share. */
 #pragma once
 
 #include "shim/cuda/api.h"
 #include "shim/governor.h"
 
 extern const struct backend CUDA_BACKEND;
+
+/* Pools and graph memory grow and shrink in pieces of this size. */
+#define POOL_STEP (32 * MIB)
+
+/* What an allocation of this size costs the device. */
+uint64_t backend_footprint(uint64_t size);
+
+/* Starts vramgov if need be, and reserves the bytes. False if the limit refuses them. */
+bool backend_admit(int account, uint64_t bytes);
+
+/* Ends the reservation, once what the allocation did cost has been charged. */
+CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes);
+
+void backend_note_growth(int account);
 
 /* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
  * vramgov can give memory back. A success counts as work. */

@@ -7,7 +7,6 @@
 #include "shim/cuda/backend.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
-#include "shim/lifecycle.h"
 #include "shim/log.h"
 
 /* Each holds the gate closed once. */
@@ -21,7 +20,7 @@ struct capture {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct capture *captures;
 
-static CUstream explicit_handle(CUstream stream, bool per_thread) {
+CUstream captures_explicit_handle(CUstream stream, bool per_thread) {
     return !stream && per_thread ? CU_STREAM_PER_THREAD : stream;
 }
 
@@ -57,11 +56,23 @@ bool captures_any_open(void) {
     return any;
 }
 
-bool captures_before_begin(void) {
-    if (lifecycle_phase() == PHASE_STOPPED)
-        return false;
-    governor_suspend(GATE_INDEFINITELY);
-    return true;
+bool captures_is_recording(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return captures_any_open() &&
+           DRIVER_CALL(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+struct excuse captures_excuse_thread(bool is_wanted) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool is_in_force = is_wanted && captures_any_open() &&
+                       DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &mode) == CUDA_SUCCESS;
+    return (struct excuse){is_in_force, mode};
+}
+
+void captures_end_excuse(struct excuse excuse) {
+    if (excuse.is_in_force)
+        DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &excuse.previous_mode);
 }
 
 void captures_after_begin(CUstream stream, bool per_thread, CUresult result) {
@@ -75,7 +86,7 @@ void captures_after_begin(CUstream stream, bool per_thread, CUresult result) {
         LOG_ONCE(LOG_WARN, "fault", "out of host memory: no cache will be trimmed any more");
         return;
     }
-    *capture = (struct capture){explicit_handle(stream, per_thread), pthread_self(),
+    *capture = (struct capture){captures_explicit_handle(stream, per_thread), pthread_self(),
                                 contexts_current(), NULL};
     pthread_mutex_lock(&lock);
     LL_APPEND(captures, capture);
@@ -90,7 +101,7 @@ static bool has_stopped_capturing(CUstream stream) {
 
 /* A failed end may or may not have closed the capture. */
 void captures_after_end(CUstream stream, bool per_thread, CUresult result) {
-    stream = explicit_handle(stream, per_thread);
+    stream = captures_explicit_handle(stream, per_thread);
     if (governor_is_active() && (result == CUDA_SUCCESS || has_stopped_capturing(stream)))
         close_one(began_on, stream);
 }

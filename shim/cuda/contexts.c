@@ -1,13 +1,18 @@
 #include "shim/cuda/contexts.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "shim/cuda/captures.h"
 #include "shim/cuda/driver.h"
-#include "shim/cuda/pools.h"
+#include "shim/cuda/holdings.h"
+#include "shim/cuda/in_flight.h"
 #include "shim/governor.h"
 
-static _Atomic(CUcontext) last_used;
+static _Atomic(CUcontext) last_used, primaries[MOST_DEVICES];
+
+/* Written while a context dies. Its handle must not come back to life until it is forgotten. */
+static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
 
 CUcontext contexts_current(void) {
     CUcontext context = NULL;
@@ -43,28 +48,48 @@ CUresult contexts_synchronize(CUcontext context) {
     return result;
 }
 
+void contexts_begin_birth(void) {
+    pthread_rwlock_rdlock(&lifetimes);
+}
+
+CUresult contexts_end_birth(CUresult result) {
+    pthread_rwlock_unlock(&lifetimes);
+    return result;
+}
+
+static void begin_death(void) {
+    governor_suspend(GATE_BRIEFLY);
+    pthread_rwlock_wrlock(&lifetimes);
+}
+
+static void end_death(void) {
+    pthread_rwlock_unlock(&lifetimes);
+    governor_resume(GATE_BRIEFLY);
+}
+
 /* The driver has freed the blocks, and may give their addresses, and the handle, to others. */
 static void forget(CUcontext context) {
     CUcontext expected = context;
     atomic_compare_exchange_strong(&last_used, &expected, NULL);
-    books_forget_owner(context);
-    pools_forget_context(context);
+    books_write_off_owner(context);
+    holdings_forget_context(context);
+    in_flight_forget(context);
     captures_forget_context(context);
 }
 
 CUresult contexts_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context) {
     if (!governor_is_active())
         return real(context);
-    governor_suspend(GATE_BRIEFLY);
+    begin_death();
     CUresult result = real(context);
     if (result == CUDA_SUCCESS)
         forget(context);
-    governor_resume(GATE_BRIEFLY);
+    end_death();
     return result;
 }
 
-/* Nothing tells whether this destroys the context. With the cache empty, forgetting is right
- * either way: a live block that vramgov does not know is simply freed by the driver. */
+/* Nothing tells whether this destroys the context. It does unless the program has used the long
+ * deprecated cuCtxAttach, and with the cache empty a wrong guess only leaves blocks uncharged. */
 CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
     if (!governor_is_active())
         return real(context);
@@ -74,32 +99,49 @@ CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
     return result;
 }
 
+static bool is_valid(CUdevice device) {
+    return device >= 0 && device < MOST_DEVICES;
+}
+
+CUresult contexts_retain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *out, CUdevice device) {
+    contexts_begin_birth();
+    CUresult result = real(out, device);
+    if (result == CUDA_SUCCESS && out && is_valid(device))
+        primaries[device] = *out;
+    return contexts_end_birth(result);
+}
+
+/* Asks twice before it gives up, since a wrong "no" would write off live blocks. */
 static bool primary_is_active(CUdevice device) {
     unsigned flags;
     int active = 0;
-    return DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &flags, &active) == CUDA_SUCCESS &&
-           active;
+    for (int tries = 0; tries < 2; tries++)
+        if (DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &flags, &active) == CUDA_SUCCESS)
+            return active;
+    return false;
 }
 
-/* Asked of the driver, since the CUDA runtime need not retain it through a public function. */
+/* The CUDA runtime need not retain it through a public function. */
 CUcontext contexts_active_primary(CUdevice device) {
-    CUcontext context = NULL;
-    if (!primary_is_active(device) ||
-        DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device) != CUDA_SUCCESS)
+    if (!is_valid(device) || !primary_is_active(device))
         return NULL;
-    DRIVER_CALL(cuDevicePrimaryCtxRelease, device);
+    CUcontext context = primaries[device];
+    if (!context && DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device) == CUDA_SUCCESS)
+        DRIVER_CALL(cuDevicePrimaryCtxRelease, device);
     return context;
 }
 
 static CUresult end_primary(CUresult (*real)(CUdevice), CUdevice device, bool always_dies) {
     if (!governor_is_active())
         return real(device);
-    governor_suspend(GATE_BRIEFLY);
+    begin_death();
     CUcontext context = contexts_active_primary(device);
     CUresult result = real(device);
-    if (context && ((always_dies && result == CUDA_SUCCESS) || !primary_is_active(device)))
+    if (context && ((always_dies && result == CUDA_SUCCESS) || !primary_is_active(device))) {
+        primaries[device] = NULL;
         forget(context);
-    governor_resume(GATE_BRIEFLY);
+    }
+    end_death();
     return result;
 }
 

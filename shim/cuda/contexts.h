@@ -17,6 +17,11 @@ CUresult contexts_push(CUcontext context);
 void contexts_pop(void);
 CUresult contexts_synchronize(CUcontext context);
 
+/* Around a driver call that can bring a context to life. The second passes on its result. */
+void contexts_begin_birth(void);
+CUresult contexts_end_birth(CUresult result);
+
+CUresult contexts_retain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *out, CUdevice device);
 CUresult contexts_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context);
 CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context);
 CUresult contexts_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device);

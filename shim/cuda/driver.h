@@ -7,6 +7,19 @@
 
 /* Called, but not hooked. */
 #define DRIVER_HELPERS(HELPER)                                                                     \
+    HELPER(cuDeviceGetCount, PFN_cuDeviceGetCount_v2000)                                           \
+    HELPER(cuDeviceGetUuid, PFN_cuDeviceGetUuid_v9020)                                             \
+    HELPER(cuDeviceGetUuid_v2, PFN_cuDeviceGetUuid_v11040)                                         \
+    HELPER(cuCtxGetDevice, PFN_cuCtxGetDevice_v2000)                                               \
+    HELPER(cuStreamGetCtx, PFN_cuStreamGetCtx_v9020)                                               \
+    HELPER(cuArrayGetMemoryRequirements, PFN_cuArrayGetMemoryRequirements_v11060)                  \
+    HELPER(cuMipmappedArrayGetMemoryRequirements,                                                  \
+           PFN_cuMipmappedArrayGetMemoryRequirements_v11060)                                       \
+    HELPER(cuGraphGetNodes, PFN_cuGraphGetNodes_v10000)                                            \
+    HELPER(cuGraphNodeGetType, PFN_cuGraphNodeGetType_v10000)                                      \
+    HELPER(cuGraphChildGraphNodeGetGraph, PFN_cuGraphChildGraphNodeGetGraph_v10000)                \
+    HELPER(cuGraphMemAllocNodeGetParams, PFN_cuGraphMemAllocNodeGetParams_v11040)                  \
+    HELPER(cuDeviceGetGraphMemAttribute, PFN_cuDeviceGetGraphMemAttribute_v11040)                  \
     HELPER(cuCtxGetCurrent, PFN_cuCtxGetCurrent_v4000)                                             \
     HELPER(cuCtxPushCurrent_v2, PFN_cuCtxPushCurrent_v4000)                                        \
     HELPER(cuCtxPopCurrent_v2, PFN_cuCtxPopCurrent_v4000)                                          \
@@ -35,3 +48,10 @@ CUresult driver_missing(void);
 
 #define DRIVER_CALL(symbol, ...)                                                                   \
     (driver()->symbol ? driver()->symbol(__VA_ARGS__) : driver_missing())
+
+#define RETURN_IF_FAILED(call)                                                                     \
+    do {                                                                                           \
+        CUresult failure = (call);                                                                 \
+        if (failure != CUDA_SUCCESS)                                                               \
+            return failure;                                                                        \
+    } while (0)

@@ -4,17 +4,28 @@
  * may use the row's parameters by name, and `per_thread`. */
 #include "shim/cuda/hooks.h"
 
+#include "shim/cuda/arrays.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/captures.h"
+#include "shim/cuda/card.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/graph_memory.h"
+#include "shim/cuda/graphs.h"
+#include "shim/cuda/holdings.h"
 #include "shim/cuda/lookup.h"
 #include "shim/cuda/memory.h"
 #include "shim/cuda/pointers.h"
+#include "shim/cuda/pooled.h"
 #include "shim/cuda/pools.h"
+#include "shim/cuda/virtual.h"
+#include "shim/lifecycle.h"
 
 /* The hook is a function of its own, which takes the real one first. */
 #define VIA(function) return function
+#define ON_STREAM(function)                                                                        \
+    stream = captures_explicit_handle(stream, per_thread);                                         \
+    return function
 
 #define WORK_AND_THEN(on_success, real, ...)                                                       \
     CUresult result;                                                                               \
@@ -24,11 +35,39 @@
     return result
 
 #define WORK(...) WORK_AND_THEN((void)0, __VA_ARGS__)
-#define ALLOCATE_OTHER(...) WORK_AND_THEN(memory_note_other(*out), __VA_ARGS__)
-#define ALLOCATE_PHYSICAL(...) WORK_AND_THEN(memory_note_growth(), __VA_ARGS__)
-#define ALLOCATE_POOLED(...) WORK_AND_THEN(pools_note_allocation(*out), __VA_ARGS__)
+#define RETAIN_CONTEXT(...) WORK(contexts_retain, __VA_ARGS__)
+#define CREATE_CONTEXT(real, ...)                                                                  \
+    CUresult result;                                                                               \
+    CALL_WITH_RELIEF(result, (contexts_begin_birth(), contexts_end_birth(real(__VA_ARGS__))));     \
+    return result
 #define SHARE_MEMORY(...)                                                                          \
     WORK_AND_THEN(governor_stop_reuse("one context can reach another's memory"), __VA_ARGS__)
+
+#define PIN(...) WORK_AND_THEN(holdings_note_pinned(*out, size), __VA_ARGS__)
+#define PIN_IN_PLACE(...) WORK_AND_THEN(holdings_note_pinned(address, size), __VA_ARGS__)
+#define OPEN_IPC(...) WORK_AND_THEN(holdings_note_ipc(*out), __VA_ARGS__)
+#define IMPORT(...) WORK_AND_THEN(holdings_note_external(*out, source->size), __VA_ARGS__)
+#define END_HOLDING(kind, real, handle)                                                            \
+    uint64_t stamp = books_stamp();                                                                \
+    RETURN_IF_FAILED(real(handle));                                                                \
+    holdings_remove(kind, (uintptr_t)(handle), stamp);                                             \
+    return CUDA_SUCCESS
+#define UNPIN(...) END_HOLDING(HOLDING_PINNED, __VA_ARGS__)
+#define CLOSE_IPC(...) END_HOLDING(HOLDING_IPC, __VA_ARGS__)
+#define END_IMPORT(...) END_HOLDING(HOLDING_EXTERNAL, __VA_ARGS__)
+#define DESTROY_ARRAY(...) END_HOLDING(HOLDING_ARRAY, __VA_ARGS__)
+
+#define POOL_OF_DEVICE(real, ...) return pools_learn_of_device(real(__VA_ARGS__), out, device)
+#define POOL_OF_PLACE(real, ...) return pools_learn(real(__VA_ARGS__), out, location, type)
+
+#define FROM_GRAPH(made, real, ...)                                                                \
+    struct graph_record *record;                                                                   \
+    RETURN_IF_FAILED(graphs_survey(graph, &record));                                               \
+    CUresult result;                                                                               \
+    CALL_WITH_RELIEF(result, real(__VA_ARGS__));                                                   \
+    return graphs_file(result, record, made)
+#define INSTANTIATE_GRAPH(...) FROM_GRAPH(out, __VA_ARGS__)
+#define UPDATE_GRAPH(...) FROM_GRAPH(&executable, __VA_ARGS__)
 
 #define READ(...)                                                                                  \
     pointers_before_use(from);                                                                     \
@@ -45,10 +84,9 @@
     return real(__VA_ARGS__)
 
 #define BEGIN_CAPTURE(real, ...)                                                                   \
-    bool suspended = captures_before_begin();                                                      \
+    governor_suspend(GATE_INDEFINITELY);                                                           \
     CUresult result = real(__VA_ARGS__);                                                           \
-    if (suspended)                                                                                 \
-        captures_after_begin(stream, per_thread, result);                                          \
+    captures_after_begin(stream, per_thread, result);                                              \
     return result
 #define END_CAPTURE(real, ...)                                                                     \
     CUresult result = real(__VA_ARGS__);                                                           \
@@ -65,6 +103,8 @@
         type real = driver()->symbol;                                                              \
         if (!real)                                                                                 \
             return driver_missing();                                                               \
+        if (lifecycle_phase() == PHASE_STOPPED)                                                    \
+            return real arguments;                                                                 \
         RUN(body, real, UNPACK arguments);                                                         \
     }
 #include "shim/cuda/symbols.def"

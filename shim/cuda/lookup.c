@@ -5,10 +5,13 @@
 
 #include "policy/text.h"
 #include "policy/units.h"
+#include "shim/config.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/hooks.h"
+#include "shim/cuda/nvml.h"
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
+#include "shim/limit.h"
 #include "shim/log.h"
 
 /* symbols.def has every variant of its functions up to this release. */
@@ -58,8 +61,9 @@ static void note_unknown_variant(const struct row *row) {
         return;
     LOG(LOG_WARN, "lookup",
         "this driver has a newer %s than vramgov knows. It is passed through, so coverage is "
-        "incomplete%s",
-        row->name, row->if_unknown == GIVE_UP_TRIMMING ? ", and no cache will be trimmed" : "");
+        "incomplete%s%s",
+        row->name, row->if_unknown == GIVE_UP_TRIMMING ? ", and no cache will be trimmed" : "",
+        limit_is_enforced() ? ". VRAMGOV_LIMIT does not see what it allocates or frees" : "");
     if (row->if_unknown == GIVE_UP_REUSE)
         governor_stop_reuse("the driver has a function that vramgov does not know");
     if (row->if_unknown == GIVE_UP_TRIMMING)
@@ -87,21 +91,30 @@ static const struct row *row_of_other_variant(const char *symbol) {
     return NULL;
 }
 
-/* The program must not find a function that only vramgov's export would supply. */
+static struct interception interception_of(const char *symbol) {
+    const struct row *row = row_of_symbol(symbol);
+    return row ? (struct interception){row->hook, real_function(row)} : nvml_interception(symbol);
+}
+
+/* What the program would find if vramgov exported nothing. The exported dlsym jumps here, so the
+ * return address is the program's. */
 static void *look_past_exports(void *handle, const char *symbol) {
-    (void)handle;
+    void *hidden =
+        handle == RTLD_DEFAULT ? os_shadowed_symbol(symbol, __builtin_return_address(0)) : NULL;
     void *volatile found = os_dlsym()(RTLD_NEXT, symbol); /* volatile: not a tail call */
-    return found;
+    if (!found && hidden)
+        dlerror();
+    return found ? found : hidden;
 }
 
 /* The real lookup comes last in both of these, so that dlerror reports on it alone. */
 static void *look_up_hooked(void *handle, const char *symbol) {
-    const struct row *row = row_of_symbol(symbol);
-    void *real = real_function(row);
+    struct interception known = interception_of(symbol);
+    bool is_off = config()->mode == MODE_OFF;
     void *found = os_dlsym()(handle, symbol);
-    if (found == row->hook && !real)
-        return look_past_exports(handle, symbol);
-    return found && found == real ? row->hook : found;
+    if (found == known.hook && (!known.real || is_off))
+        return look_past_exports(RTLD_NEXT, symbol);
+    return found && found == known.real && !is_off ? known.hook : found;
 }
 
 static void *look_up_other_variant(void *handle, const char *symbol) {
@@ -111,18 +124,25 @@ static void *look_up_other_variant(void *handle, const char *symbol) {
     return os_dlsym()(handle, symbol);
 }
 
-static bool only_vramgov_has(const struct row *row, const void *caller) {
-    return !real_function(row) && os_symbol(RTLD_DEFAULT, row->symbol) == row->hook &&
-           !os_shadowed_symbol(row->symbol, caller);
+/* The program must not find a function that only vramgov's export would supply, nor any export
+ * when vramgov is off. */
+static bool must_hide(void *handle, const char *name, struct interception known,
+                      const void *caller) {
+    bool is_off = config()->mode == MODE_OFF;
+    if ((known.real && !is_off) || os_symbol(os_loaded_library(NULL), name) != known.hook)
+        return false;
+    return is_off ? handle == RTLD_DEFAULT || os_loaded_earlier(caller, known.hook)
+                  : !os_shadowed_symbol(name, caller);
 }
 
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
-    if (!name || name[0] != 'c' || name[1] != 'u')
+    if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
         return os_dlsym();
-    const struct row *row = row_of_symbol(name);
+    struct interception known = interception_of(name);
     if (handle == RTLD_DEFAULT || handle == RTLD_NEXT) /* these find the exports without help */
-        return row && only_vramgov_has(row, caller) ? look_past_exports : os_dlsym();
-    if (row)
+        return known.hook && must_hide(handle, name, known, caller) ? look_past_exports
+                                                                    : os_dlsym();
+    if (known.hook)
         return look_up_hooked;
     return row_of_other_variant(name) ? look_up_other_variant : os_dlsym();
 }

@@ -4,6 +4,11 @@
 #include "shim/cuda/api.h"
 #include "shim/os/linux.h"
 
+struct interception {
+    void *hook;
+    void *real; /* NULL while no library has it */
+};
+
 /* For the exported dlsym: the function that should answer. It may run before any constructor,
  * and for a name that is not the driver's it neither allocates nor logs. */
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller);

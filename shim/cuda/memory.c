@@ -1,103 +1,143 @@
 #include "shim/cuda/memory.h"
 
+#include "shim/accounts.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/captures.h"
-#include "shim/cuda/contexts.h"
+#include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/in_flight.h"
+#include "shim/cuda/pools.h"
+
+enum {
+    USUAL_PITCH_ALIGNMENT = 512
+};
+
+/* Enters a block that the driver has just given. Under a limit, one that cannot be entered or that
+ * came out too large goes back. */
+static CUresult enter(struct place place, enum use use, CUdeviceptr address, uint64_t size,
+                      uint64_t reserved_bytes) {
+    struct block_facts block = {place.context,          address,   size, backend_footprint(size),
+                                .device = place.device, .use = use};
+    uint64_t extra_bytes = units_minus(block.footprint, reserved_bytes);
+    bool fits = extra_bytes == 0 || limit_admit(place.device, extra_bytes);
+    bool is_entered = fits && governor_allocated(block);
+    if (fits && extra_bytes > 0)
+        accounts_unreserve(place.device, extra_bytes);
+    if (is_entered || !accounts_is_limited(place.device))
+        return CUDA_SUCCESS;
+    DRIVER_CALL(cuMemFree_v2, address);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
 
 /* A capture in global mode forbids every thread to allocate. If a trim is why this one has to, it
  * is excused, as a framework excuses itself for what it allocates inside its own capture. */
 static CUresult ask_driver(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    bool excused = governor_has_drained_framework() && governor_is_active() &&
-                   captures_any_open() &&
-                   DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &mode) == CUDA_SUCCESS;
+    struct excuse excuse = captures_excuse_thread(governor_has_drained_framework());
     CUresult result = real(out, size);
-    if (excused)
-        DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &mode);
+    captures_end_excuse(excuse);
     return result;
 }
 
 CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
-    CUcontext context = contexts_current();
-    if (!context || !out || size == 0)
+    if (!out || size == 0)
         return real(out, size); /* for the driver's own error */
+    struct place place;
+    CUresult result = devices_of_thread(&place);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, real(out, size));
 
-    uint64_t address;
-    enum grant grant = governor_allocate(context, size, &address);
-    if (grant == GRANT_REFUSED)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t address, bytes = backend_footprint(size);
+    enum grant grant = governor_allocate(place.context, size, &address);
     if (grant == GRANT_REUSED) {
         governor_note_work(&CUDA_BACKEND);
         *out = address;
         return CUDA_SUCCESS;
     }
-    CUresult result;
+    if (grant == GRANT_REFUSED || !backend_admit(place.device, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     CALL_WITH_RELIEF(result, ask_driver(real, out, size));
-    if (result == CUDA_SUCCESS) {
-        contexts_note_use(context);
-        governor_allocated(context, size, *out);
-    }
-    return result;
+    if (result == CUDA_SUCCESS)
+        result = enter(place, USE_PLAIN, *out, size, bytes);
+    return backend_conclude(result, place.device, bytes);
+}
+
+CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *out, size_t *pitch,
+                                 size_t width, size_t height, unsigned element) {
+    struct place place;
+    CUresult result = devices_of_thread(&place);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, real(out, pitch, width, height, element));
+    uint64_t bytes =
+        backend_footprint(units_times(units_round_up(width, USUAL_PITCH_ALIGNMENT), height));
+    if (!backend_admit(place.device, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CALL_WITH_RELIEF(result, real(out, pitch, width, height, element));
+    if (result == CUDA_SUCCESS && bytes > 0)
+        result = enter(place, USE_PITCHED, *out, *pitch * height, bytes);
+    return backend_conclude(result, place.device, bytes);
+}
+
+/* Charged in full, since any of it may become resident without a call. */
+CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *out, size_t size,
+                                 unsigned flags) {
+    struct place place;
+    CUresult result = devices_of_thread(&place);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, real(out, size, flags));
+    uint64_t bytes = backend_footprint(size);
+    if (!backend_admit(place.device, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CALL_WITH_RELIEF(result, real(out, size, flags));
+    if (result == CUDA_SUCCESS && bytes > 0)
+        result = enter(place, USE_MANAGED, *out, size, bytes);
+    return backend_conclude(result, place.device, bytes);
 }
 
 /* "Invalid value" says that there is no such block. After any other error it is still live. */
-static CUresult conclude_free(CUresult result, struct block_facts facts) {
+static CUresult conclude_free(CUresult result, struct block_facts block,
+                              void (*refund)(int, enum use, uint64_t)) {
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE)
+        governor_free_failed(block);
+    else if (block.size > 0)
+        refund(block.device, block.use, block.footprint);
     if (result == CUDA_SUCCESS && governor_is_active())
         governor_note_work(&CUDA_BACKEND);
-    else if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE)
-        governor_free_failed(facts);
     return result;
 }
 
 CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
-    struct block_facts facts;
-    enum free_verdict verdict = governor_free(address, true, &facts);
+    struct block_facts block;
+    enum free_verdict verdict = governor_free(address, true, &block);
     if (verdict == FREE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
-    return conclude_free(verdict == FREE_KEPT ? CUDA_SUCCESS : real(address), facts);
+    if (verdict == FREE_KEPT) {
+        governor_note_work(&CUDA_BACKEND);
+        return CUDA_SUCCESS;
+    }
+    uint64_t stamp = books_stamp();
+    CUresult result = real(address);
+    if (result == CUDA_SUCCESS && block.size == 0)
+        pools_note_free(address, stamp);
+    return conclude_free(result, block, accounts_refund);
 }
 
 CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, CUstream stream) {
-    struct block_facts facts;
-    if (governor_free(address, false, &facts) == FREE_INVALID)
+    struct place place;
+    CUresult result = devices_of_stream(stream, &place);
+    if (result == CUDA_SUCCESS)
+        in_flight_note(place.context);
+    else if (limit_is_enforced())
+        return result;
+
+    struct block_facts block;
+    if (governor_free(address, false, &block) == FREE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
-    return conclude_free(real(address, stream), facts);
-}
-
-/* Unmapping does not wait for queued work. Before PyTorch unmaps, some releases wait on the default
- * stream of the current device, which in a trim need not be the device of the memory. */
-CUresult memory_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t size) {
-    int device = 0;
-    if (gate_is_inside() &&
-        DRIVER_CALL(cuPointerGetAttribute, &device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address) ==
-            CUDA_SUCCESS) {
-        CUcontext owner = contexts_active_primary(device);
-        if (owner && owner != contexts_current())
-            contexts_synchronize(owner);
-    }
-    return real(address, size);
-}
-
-/* The program has freed what the own cache holds, and gets it back on asking. A server that sizes
- * itself from free memory must not come out smaller under vramgov. */
-CUresult memory_get_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes, size_t *total_bytes) {
-    CUresult result = real(free_bytes, total_bytes);
-    if (result == CUDA_SUCCESS && free_bytes && governor_is_active()) {
-        *free_bytes += books_cached_bytes_of(contexts_current());
-        if (total_bytes && *free_bytes > *total_bytes)
-            *free_bytes = *total_bytes;
-    }
+    uint64_t stamp = books_stamp();
+    result = real(address, stream);
+    if (result == CUDA_SUCCESS && block.size == 0)
+        pools_note_free(address, stamp);
+    if (result != CUDA_ERROR_INVALID_VALUE)
+        return conclude_free(result, block, accounts_refund_later);
+    governor_free_failed(block); /* a capture gives this error for a block that is fine */
     return result;
-}
-
-void memory_note_other(CUdeviceptr address) {
-    if (governor_is_active())
-        books_forget(address); /* any record is of an earlier block, freed by an unhooked route */
-    memory_note_growth();
-}
-
-void memory_note_growth(void) {
-    contexts_note_use(contexts_current());
-    governor_note_growth();
 }

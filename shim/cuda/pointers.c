@@ -27,7 +27,7 @@ static bool gives_identity(CUpointer_attribute attribute) {
 }
 
 void pointers_before_use(CUdeviceptr address) {
-    if (governor_is_active() && books_cached_bytes() > 0)
+    if (governor_is_active() && books_cached_bytes(ANY_DEVICE) > 0)
         governor_drop_if_cached(base_of(address));
 }
 

@@ -5,169 +5,234 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "policy/units.h"
-#include "shim/cuda/contexts.h"
+#include "policy/mappings.h"
+#include "shim/accounts.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
-#include "shim/governor.h"
-#include "shim/worker.h"
 
-/* A trim never goes below what it is told to keep, and pools give memory back in pieces of about
- * this size. Aiming between two pieces would leave the pool over the ceiling. */
-#define TRIM_STEP (32 * MIB)
-
-struct pool {
-    CUmemoryPool handle;
-    CUcontext context; /* where it was last used; NULL once that has died */
-    uint64_t reserved_bytes;
-    bool awaited; /* by the release in progress */
-    struct pool *prev, *next;
+enum {
+    ALIGNMENT = 512
 };
 
-/* Held across calls on a pool, so that it cannot be destroyed meanwhile. None of them waits. */
+/* Held across calls on a pool, none of which waits. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pool *pools; /* least recently used first */
-static atomic_bool any_seen;
+static atomic_bool any_used;
 
-static uint64_t attribute(const struct pool *pool, CUmemPool_attribute which) {
+/* The allocations from pools that can be destroyed. Such a pool's memory stays until the last of
+ * them goes, and the driver can no longer be asked about it. */
+static struct mappings tenants;
+
+static bool holds_memory_of(const struct pool *pool, int device) {
+    return pool->handle && pool->reserved_bytes > 0 &&
+           (device == ANY_DEVICE ? pool->account < MOST_DEVICES : pool->account == device);
+}
+
+#define FOR_EACH_POOL_OF(device, pool)                                                             \
+    for (struct pool *pool = pools; pool; pool = pool->next)                                       \
+        if (holds_memory_of(pool, device))
+
+static uint64_t attribute(const struct pool *pool, CUmemPool_attribute which, uint64_t fallback) {
     cuuint64_t value = 0;
-    return DRIVER_CALL(cuMemPoolGetAttribute, pool->handle, which, &value) == CUDA_SUCCESS ? value
-                                                                                           : 0;
+    CUresult result = DRIVER_CALL(cuMemPoolGetAttribute, pool->handle, which, &value);
+    return result == CUDA_SUCCESS ? value : fallback;
 }
 
-/* Also brings `reserved_bytes` up to date. */
+static void recount(struct pool *pool, uint64_t most_growth_bytes) {
+    uint64_t most_bytes = pool->reserved_bytes + most_growth_bytes;
+    accounts_restate(pool->account, USE_POOLS, &pool->reserved_bytes,
+                     attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, most_bytes));
+}
+
+static uint64_t used_bytes(const struct pool *pool) {
+    return attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, pool->reserved_bytes);
+}
+
 static uint64_t idle_bytes(struct pool *pool) {
-    pool->reserved_bytes = attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
-    uint64_t used = attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-    return pool->reserved_bytes > used ? pool->reserved_bytes - used : 0;
+    recount(pool, 0);
+    return units_minus(pool->reserved_bytes, used_bytes(pool));
 }
 
-static struct pool *take_out(CUmemoryPool handle) {
+/* A pool's life. */
+
+static struct pool *find(CUmemoryPool handle) {
     struct pool *pool;
     DL_SEARCH_SCALAR(pools, pool, handle, handle);
-    if (pool)
-        DL_DELETE(pools, pool);
+    return handle ? pool : NULL;
+}
+
+struct pool *pools_lock(CUmemoryPool handle) {
+    pthread_mutex_lock(&lock);
+    struct pool *pool = find(handle);
+    if (!pool && (pool = malloc(sizeof *pool))) {
+        *pool = (struct pool){handle, ANY_DEVICE};
+        DL_APPEND(pools, pool);
+    }
+    if (!pool)
+        pools_unlock();
     return pool;
 }
 
-/* NULL for a pool of host memory. */
-static CUmemoryPool device_pool_of(CUdeviceptr address) {
-    CUmemoryPool handle = NULL;
-    unsigned type = 0;
-    CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
-                                   CU_POINTER_ATTRIBUTE_MEMORY_TYPE};
-    void *out[] = {&handle, &type};
-    CUresult result = DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, address);
-    return result == CUDA_SUCCESS && type != CU_MEMORYTYPE_HOST ? handle : NULL;
-}
-
-/* True if the pool has grown. */
-static bool note_use(CUmemoryPool handle) {
-    struct pool *pool = take_out(handle);
-    if (!pool && !(pool = calloc(1, sizeof *pool)))
-        return false;
-    DL_APPEND(pools, pool);
-    any_seen = true;
-    pool->handle = handle;
-    pool->context = contexts_current();
-    uint64_t before = pool->reserved_bytes;
-    pool->reserved_bytes = attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
-    return pool->reserved_bytes > before;
-}
-
-/* Behind a closed gate this may be a captured allocation, which belongs to the graph. */
-void pools_note_allocation(CUdeviceptr address) {
-    if (!governor_is_active() || !gate_enter())
-        return;
-    contexts_note_use(contexts_current());
-    CUmemoryPool handle = device_pool_of(address);
-    pthread_mutex_lock(&lock);
-    bool grew = handle && note_use(handle);
+void pools_unlock(void) {
     pthread_mutex_unlock(&lock);
-    gate_leave();
-    if (grew) {
-        governor_note_growth();
-        worker_start();
-        /* Here, not on the worker: a program that never waits would outrun it. */
-        governor_hold_ceiling(RUNG_DRIVER_POOLS);
-    }
 }
 
-CUresult pools_destroy(PFN_cuMemPoolDestroy_v11020 real, CUmemoryPool handle) {
-    if (!governor_is_active())
-        return real(handle);
-    pthread_mutex_lock(&lock);
-    CUresult result = real(handle);
-    if (result == CUDA_SUCCESS)
-        free(take_out(handle));
-    pthread_mutex_unlock(&lock);
+static CUresult learn(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type,
+                      bool was_created) {
+    int account = ANY_DEVICE;
+    RETURN_IF_FAILED(devices_of_location(location, &account));
+    struct pool *pool = pools_lock(handle);
+    if (!pool)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    /* Managed memory that prefers the host can still move to a device. */
+    bool is_tied = account != ACCOUNT_PINNED || type == CU_MEM_ALLOCATION_TYPE_PINNED;
+    if (pool->account == ANY_DEVICE && is_tied)
+        pool->account = account;
+    pool->can_be_destroyed |= was_created;
+    pools_unlock();
+    return CUDA_SUCCESS;
+}
+
+CUresult pools_learn(CUresult result, const CUmemoryPool *handle, const CUmemLocation *location,
+                     CUmemAllocationType type) {
+    RETURN_IF_FAILED(result);
+    result = learn(*handle, *location, type, false);
+    return WITHOUT_BOOKS(result, CUDA_SUCCESS);
+}
+
+CUresult pools_learn_of_device(CUresult result, const CUmemoryPool *handle, CUdevice device) {
+    CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
+    return pools_learn(result, handle, &location, CU_MEM_ALLOCATION_TYPE_PINNED);
+}
+
+CUresult pools_create(PFN_cuMemPoolCreate_v11020 real, CUmemoryPool *out,
+                      const CUmemPoolProps *properties) {
+    RETURN_IF_FAILED(real(out, properties));
+    CUresult result = learn(*out, properties->location, properties->allocType, true);
+    if (result == CUDA_SUCCESS || !limit_is_enforced())
+        return CUDA_SUCCESS;
+    DRIVER_CALL(cuMemPoolDestroy, *out);
     return result;
 }
 
-void pools_forget_context(CUcontext context) {
-    struct pool *pool;
-    pthread_mutex_lock(&lock);
-    DL_FOREACH(pools, pool) {
-        if (pool->context == context)
-            pool->context = NULL;
-    }
-    pthread_mutex_unlock(&lock);
+static void forget_if_abandoned(struct pool *pool) {
+    if (pool->handle || pool->tenant_count > 0)
+        return;
+    if (pool->reserved_bytes > 0)
+        accounts_refund_later(pool->account, USE_POOLS, pool->reserved_bytes);
+    DL_DELETE(pools, pool);
+    free(pool);
 }
 
-uint64_t pools_cached_bytes(void) {
-    if (!any_seen)
+CUresult pools_destroy(PFN_cuMemPoolDestroy_v11020 real, CUmemoryPool handle) {
+    pthread_mutex_lock(&lock);
+    struct pool *pool = find(handle);
+    if (pool && pool->reserved_bytes > 0)
+        recount(pool, 0);
+    CUresult result = real(handle);
+    if (pool && result == CUDA_SUCCESS) {
+        pool->handle = NULL;
+        forget_if_abandoned(pool);
+    }
+    pools_unlock();
+    return result;
+}
+
+/* Allocations. */
+
+void pools_drop_tenant(CUdeviceptr address, uint64_t stamp) {
+    struct mapping tenant;
+    if (mappings_take(&tenants, (struct range){address, address + 1}, stamp, &tenant)) {
+        struct pool *pool = (struct pool *)tenant.handle;
+        pool->tenant_count--;
+        forget_if_abandoned(pool);
+    }
+}
+
+static bool add_tenant(struct pool *pool, CUdeviceptr address) {
+    struct mapping tenant = {{address, address + 1}, (uintptr_t)pool, books_stamp()};
+    pools_drop_tenant(address, tenant.stamp); /* the thread that freed it has yet to say so */
+    bool added = mappings_add(&tenants, tenant);
+    pool->tenant_count += added;
+    return added;
+}
+
+bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
+                           uint64_t most_growth_bytes) {
+    any_used = true;
+    DL_DELETE(pools, pool);
+    DL_APPEND(pools, pool);
+    pool->busy_bytes += units_round_up(size, ALIGNMENT);
+    pool->busy_after_wait_bytes += units_round_up(size, ALIGNMENT);
+    recount(pool, most_growth_bytes);
+    return !pool->can_be_destroyed || add_tenant(pool, address);
+}
+
+void pools_note_free(CUdeviceptr address, uint64_t stamp) {
+    if (!any_used)
+        return;
+    pthread_mutex_lock(&lock);
+    pools_drop_tenant(address, stamp);
+    pools_unlock();
+}
+
+/* Measuring and trimming. */
+
+void pools_recount(int device) {
+    if (!any_used)
+        return;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        recount(pool, 0);
+    }
+    pools_unlock();
+}
+
+uint64_t pools_cached_bytes(int device) {
+    if (!any_used)
         return 0;
     uint64_t total = 0;
-    struct pool *pool;
     pthread_mutex_lock(&lock);
-    DL_FOREACH(pools, pool) {
+    FOR_EACH_POOL_OF(device, pool) {
         total += idle_bytes(pool);
     }
-    pthread_mutex_unlock(&lock);
+    pools_unlock();
     return total;
 }
 
-/* Returns how much the pool gave back. */
+/* Returns how much the pool gave back. A trim never goes below what it is told to keep, so aiming
+ * between two steps would release too little. */
 static uint64_t trim(struct pool *pool, uint64_t bytes) {
-    if (idle_bytes(pool) == 0)
-        return 0;
     uint64_t before = pool->reserved_bytes;
-    uint64_t keep = bytes < before ? (before - bytes) / TRIM_STEP * TRIM_STEP : 0;
-    DRIVER_CALL(cuMemPoolTrimTo, pool->handle, keep);
-    pool->reserved_bytes = attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
-    return before > pool->reserved_bytes ? before - pool->reserved_bytes : 0;
+    if (idle_bytes(pool) > 0) {
+        size_t keep = units_minus(before, bytes) / POOL_STEP * POOL_STEP;
+        DRIVER_CALL(cuMemPoolTrimTo, pool->handle, keep);
+        recount(pool, 0);
+    }
+    return units_minus(before, pool->reserved_bytes);
 }
 
-/* Returns how much is still wanted. */
-static uint64_t trim_all(uint64_t bytes) {
-    struct pool *pool;
+uint64_t pools_trim(int device, uint64_t bytes) {
     pthread_mutex_lock(&lock);
-    DL_FOREACH(pools, pool) {
-        uint64_t released = bytes > 0 ? trim(pool, bytes) : 0;
-        bytes -= released < bytes ? released : bytes;
-        pool->awaited = false;
+    FOR_EACH_POOL_OF(device, pool) {
+        bytes = units_minus(bytes, bytes > 0 ? trim(pool, bytes) : 0);
     }
-    pthread_mutex_unlock(&lock);
+    pools_unlock();
     return bytes;
 }
 
-static CUcontext next_context_to_await(void) {
-    CUcontext context = NULL;
-    struct pool *pool;
+void pools_before_wait(void) {
     pthread_mutex_lock(&lock);
-    DL_FOREACH(pools, pool) {
-        if (!context && !pool->awaited && idle_bytes(pool) > 0)
-            context = pool->context;
-        pool->awaited |= pool->context == context;
+    FOR_EACH_POOL_OF(ANY_DEVICE, pool) {
+        pool->busy_after_wait_bytes = used_bytes(pool);
     }
-    pthread_mutex_unlock(&lock);
-    return context;
+    pools_unlock();
 }
 
-/* The driver may hold on to a freed allocation until the host has seen the free complete. */
-void pools_release(uint64_t bytes) {
-    if (!any_seen || (bytes = trim_all(bytes)) == 0)
-        return;
-    for (CUcontext context; (context = next_context_to_await());)
-        contexts_synchronize(context);
-    trim_all(bytes);
+void pools_after_wait(void) {
+    pthread_mutex_lock(&lock);
+    for (struct pool *pool = pools; pool; pool = pool->next)
+        pool->busy_bytes = pool->busy_after_wait_bytes;
+    pools_unlock();
 }

@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 
-#include "shim/config.h"
+#include "policy/units.h"
+#include "shim/accounts.h"
+#include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/metal/patch.h"
 
@@ -18,18 +20,25 @@ static struct device *known(id object) {
     return NULL;
 }
 
+static void add(id object, uint64_t working_set) {
+    static const struct uuid NONE[COUNT_OF(devices)]; /* Metal has no UUIDs */
+    int index = (int)device_count;
+    if (index == 0)
+        limit_check_names(NONE, COUNT_OF(NONE));
+    accounts_open(index, NONE, working_set);
+    uint64_t limit = accounts_read(index).budget.limit_bytes;
+    devices[index] = (struct device){object, index, limit, units_least(limit, working_set)};
+    device_count++;
+}
+
 struct device *devices_find(id object) {
     struct device *device = known(object);
     if (device)
         return device;
     uint64_t working_set = patch_send_unhooked(object, "recommendedMaxWorkingSetSize");
-    uint64_t limit = units_share_of(config()->limit, working_set);
     pthread_mutex_lock(&lock);
-    if (!known(object) && device_count < COUNT_OF(devices)) {
-        devices[device_count] =
-            (struct device){object, limit, limit < working_set ? limit : working_set};
-        device_count++;
-    }
+    if (!known(object) && device_count < COUNT_OF(devices))
+        add(object, working_set);
     pthread_mutex_unlock(&lock);
     device = known(object);
     if (!device)
@@ -43,23 +52,4 @@ uint64_t devices_smallest_working_set(void) {
         if (devices[i].working_set_bytes < bytes)
             bytes = devices[i].working_set_bytes;
     return bytes;
-}
-
-uint64_t devices_try_charge(struct device *device, uint64_t bytes) {
-    uint64_t before = device->charged_bytes, after;
-    do {
-        if (__builtin_add_overflow(before, bytes, &after))
-            return bytes;
-        if (bytes > 0 && after > device->limit_bytes)
-            return after - device->limit_bytes;
-    } while (!atomic_compare_exchange_weak(&device->charged_bytes, &before, after));
-    return 0;
-}
-
-void devices_charge(struct device *device, uint64_t bytes) {
-    device->charged_bytes += bytes;
-}
-
-void devices_refund(struct device *device, uint64_t bytes) {
-    device->charged_bytes -= bytes;
 }

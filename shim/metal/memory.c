@@ -2,14 +2,13 @@
 
 #include <unistd.h>
 
+#include "shim/accounts.h"
 #include "shim/config.h"
+#include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/metal/backend.h"
 #include "shim/metal/devices.h"
 #include "shim/metal/views.h"
-#include "shim/os/os.h"
-
-#define REFUSAL_LINE_INTERVAL_NS SECOND
 
 /* Before the real dealloc, after which another object may be given the same address. Nothing is
  * ever retained: PyTorch acts on retain counts. */
@@ -17,7 +16,7 @@ static uintptr_t deallocate(const struct call *call) {
     struct block_facts block;
     governor_free((uintptr_t)call->self, false, &block);
     if (block.size > 0)
-        devices_refund(block.owner, block.footprint);
+        accounts_refund(block.device, block.use, block.footprint);
     else if (governor_is_active())
         views_end(call->self);
     return patch_call_original(call);
@@ -38,39 +37,22 @@ static bool can_be_refused(const struct call *call) {
     return !gate_is_inside() && !metal_is_system_code(call->caller);
 }
 
-static void log_refusal(const struct device *device, uint64_t bytes) {
-    static _Atomic uint64_t next_line_ns;
-    uint64_t now_ns = os_now_ns();
-    enum log_level level = now_ns >= next_line_ns ? LOG_WARN : LOG_DEBUG;
-    if (level == LOG_WARN)
-        next_line_ns = now_ns + REFUSAL_LINE_INTERVAL_NS;
-    LOG(level, "limit", "refusing %s: the program holds %s, and VRAMGOV_LIMIT is %s",
-        units_size(bytes).text, units_size(device->charged_bytes).text,
-        units_size(device->limit_bytes).text);
-}
-
-/* Charges the bytes, or returns false. `caller` is NULL where no framework may be called. */
-static bool admit(const struct call *call, struct device *device, uint64_t bytes,
-                  const void *caller) {
+/* False if the request is refused. Otherwise `*reserved` is `bytes`, or 0 for a request that does
+ * not fit and cannot be refused. `caller` is NULL where no framework may be called. */
+static bool admit(const struct call *call, int account, uint64_t bytes, const void *caller,
+                  uint64_t *reserved) {
     governor_note_work(&METAL_BACKEND);
     governor_note_call((struct gpu_call){caller, .allocates = true});
-    uint64_t shortfall = devices_try_charge(device, bytes);
-    if (shortfall == 0)
-        return true;
-    governor_note_call((struct gpu_call){caller, .allocates = true, shortfall});
-    if (devices_try_charge(device, bytes) == 0)
-        return true;
-    if (device->limit_bytes != UNLIMITED && can_be_refused(call)) {
-        log_refusal(device, bytes);
-        return false;
+    uint64_t shortfall = accounts_try_reserve(account, bytes);
+    if (shortfall > 0) {
+        governor_note_call((struct gpu_call){caller, .allocates = true, shortfall});
+        shortfall = accounts_try_reserve(account, bytes);
     }
-    devices_charge(device, bytes);
-    return true;
-}
-
-static uint64_t in_whole_pages(uint64_t size) {
-    uint64_t page = (uint64_t)getpagesize();
-    return size > UNLIMITED - page ? size : (size + page - 1) / page * page;
+    *reserved = shortfall == 0 ? bytes : 0;
+    if (shortfall == 0 || !can_be_refused(call))
+        return true;
+    limit_note_refusal(account, bytes);
+    return false;
 }
 
 struct request {
@@ -84,16 +66,19 @@ static uintptr_t allocate(const struct call *call, struct request request) {
     struct device *device = devices_find(call->self);
     if (!device)
         return patch_call_original(call);
-    uint64_t estimate = in_whole_pages(request.size);
-    if (!admit(call, device, estimate, request.safe_caller))
+    uint64_t estimate = units_round_up(request.size, (uint64_t)getpagesize()), reserved;
+    if (!admit(call, device->account, estimate, request.safe_caller, &reserved))
         return 0;
 
     id object = (id)patch_call_original(call);
     bool is_tracked = object && patch_class_of(object, request.hooks);
     uint64_t bytes = is_tracked ? send_to(object, request.size_selector) : 0;
-    devices_charge(device, bytes - estimate); /* one step, whichever is larger */
     if (bytes > 0)
-        governor_allocated(device, bytes, (uintptr_t)object);
+        governor_allocated((struct block_facts){device, (uintptr_t)object, bytes, bytes,
+                                                .device = device->account});
+    accounts_unreserve(device->account, reserved);
+    if (bytes > 0)
+        governor_note_growth(device->account);
     return (uintptr_t)object;
 }
 
@@ -139,12 +124,12 @@ uintptr_t memory_new_view(const struct call *call) {
     if (!view)
         return patch_call_original(call);
 
-    bool is_needed = adapters_need_view(call->caller);
-    bool is_admitted = !is_needed && admit(call, device, bytes, NULL);
-    if (!is_admitted)
-        devices_charge(device, bytes); /* whatever becomes of the view, it refunds this */
-    id buffer = is_needed || is_admitted ? (id)patch_call_original(call) : nil;
+    uint64_t reserved = 0;
+    bool is_admitted =
+        adapters_need_view(call->caller) || admit(call, device->account, bytes, NULL, &reserved);
+    id buffer = is_admitted ? (id)patch_call_original(call) : nil;
     views_finish(view, buffer && patch_class_of(buffer, BUFFER_HOOKS) ? buffer : nil);
+    accounts_unreserve(device->account, reserved);
     return (uintptr_t)buffer;
 }
 

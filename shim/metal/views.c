@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "policy/hash.h"
+#include "shim/accounts.h"
 
 struct view {
     id buffer;
     struct device *device;
     struct range range;
+    uint64_t new_bytes;
     UT_hash_handle hh;
 };
 
@@ -24,12 +26,14 @@ struct view *views_begin(struct device *device, struct range range, uint64_t *ne
         free(view);
         return NULL;
     }
-    *view = (struct view){.device = device, .range = range};
+    *view = (struct view){.device = device, .range = range, .new_bytes = *new_bytes};
     return view;
 }
 
-static void discard(struct view *view) {
-    devices_refund(view->device, ranges_remove(&view->device->viewed, view->range));
+/* `uncharged_bytes` is what the view was still to be charged. */
+static void discard(struct view *view, uint64_t uncharged_bytes) {
+    uint64_t uncovered_bytes = ranges_remove(&view->device->viewed, view->range);
+    accounts_restate(view->device->account, USE_PLAIN, &uncovered_bytes, uncharged_bytes);
     free(view);
 }
 
@@ -38,8 +42,10 @@ void views_finish(struct view *view, id buffer) {
     pthread_mutex_lock(&lock);
     if (buffer)
         HASH_ADD_PTR(views, buffer, view);
-    if (!view->hh.tbl)
-        discard(view);
+    if (view->hh.tbl)
+        accounts_charge(view->device->account, USE_PLAIN, view->new_bytes);
+    else
+        discard(view, view->new_bytes);
     pthread_mutex_unlock(&lock);
 }
 
@@ -49,7 +55,7 @@ void views_end(id buffer) {
     HASH_FIND_PTR(views, &buffer, view);
     if (view) {
         HASH_DEL(views, view);
-        discard(view);
+        discard(view, 0);
     }
     pthread_mutex_unlock(&lock);
 }

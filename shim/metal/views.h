@@ -6,9 +6,10 @@
 
 struct view;
 
-/* Sets the bytes that no other view covers, for the caller to charge. NULL without host memory. */
+/* Sets the bytes that no other view covers, for the caller to reserve. NULL without host memory. */
 struct view *views_begin(struct device *device, struct range range, uint64_t *new_bytes);
 
-/* With a nil buffer the view ends at once. An ending view refunds what only it covered. */
+/* Charges the view; with a nil buffer it ends at once. An ending view refunds what only it covered.
+ */
 void views_finish(struct view *view, id buffer);
 void views_end(id buffer);

@@ -26,3 +26,6 @@ os_dlsym_fn *os_dlsym_in_line(os_dlsym_fn *chosen);
 
 /* The path of a library whose dlsym stands before vramgov's and has passed nothing on, or NULL. */
 const char *os_dlsym_hidden_by(void);
+
+/* Whether the library or executable around `a` was loaded before the one around `b`. */
+bool os_loaded_earlier(const void *a, const void *b);

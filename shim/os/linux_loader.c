@@ -78,6 +78,19 @@ bool os_has_library(const char *file_name) {
     return os_walk_libraries(has_file_name, (void *)file_name);
 }
 
+static const struct link_map *link_map_at(const void *address) {
+    Dl_info place;
+    struct link_map *map = NULL;
+    return dladdr1(address, &place, (void **)&map, RTLD_DL_LINKMAP) ? map : NULL;
+}
+
+bool os_loaded_earlier(const void *a, const void *b) {
+    const struct link_map *first = link_map_at(a), *map = link_map_at(b);
+    while (map && (map = map->l_prev) && map != first)
+        continue;
+    return map != NULL;
+}
+
 static int read_load_count(struct dl_phdr_info *library, size_t size, void *count) {
     (void)size;
     *(uint64_t *)count = library->dlpi_adds;

@@ -12,7 +12,9 @@ SUPPORT = {"PYTHONPATH": ROOT / "tests/support"}
 with_and_without = pytest.mark.parametrize("preload", [None, LIBRARY], ids=["bare", "governed"])
 
 # Each way to give a program 64 MiB.
-with_64_mib = pytest.mark.parametrize("bound", [{"CUDASIM_MEMORY": "64M"}], ids="".join)
+with_64_mib = pytest.mark.parametrize(
+    "bound", [{"CUDASIM_MEMORY": "64M"}, {"VRAMGOV_LIMIT": "64M"}], ids="".join
+)
 
 
 def scenarios(kind):

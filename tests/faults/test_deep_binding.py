@@ -1,12 +1,6 @@
 """A plug-in that is loaded with RTLD_DEEPBIND allocates and frees where no preload sees it."""
 
-import pytest
 from hosts import outcome, with_64_mib, with_and_without
-from launch import LIBRARY
-
-trusts_a_stale_record = pytest.mark.xfail(
-    strict=True, reason="vramgov caches the small block under the size of the large one"
-)
 
 
 @with_and_without
@@ -19,8 +13,6 @@ def test_a_block_freed_unseen_is_forgotten_when_its_address_returns(bound):
     assert outcome("free_unseen_many_times", kind="deep", **bound) == 64
 
 
-@pytest.mark.parametrize(
-    "preload", [None, pytest.param(LIBRARY, marks=trusts_a_stale_record)], ids=["bare", "governed"]
-)
+@with_and_without
 def test_the_plugins_block_is_not_taken_for_an_earlier_one_at_its_address(preload):
     assert outcome("free_a_smaller_block_at_a_known_address", kind="deep", preload=preload) == 0

@@ -77,7 +77,7 @@ def test_each_kind_is_refused_past_the_limit_and_costs_nothing_then(layer, capfd
     assert not buffer(device, 2**64 - 1)
     assert room_mib(device) == 4
     log = capfd.readouterr().err
-    assert "warn: refusing 4.0MiB: the program holds 60MiB, and VRAMGOV_LIMIT is 64MiB" in log
+    assert "warn: refusing 4.0MiB on device 0: 60MiB is live and 0B is cached, and the limit" in log
 
 
 @governed(**LIMIT)

@@ -20,12 +20,13 @@ def messages(text):
     return [re.fullmatch(r"vramgov\[.*?:\d+\] (.*)", line)[1] for line in text.splitlines()]
 
 
-def test_info_is_one_line_at_first_use_and_one_at_exit():
+def test_info_is_a_line_at_first_use_and_a_summary_at_exit():
     done = launch(*WORKLOAD, VRAMGOV_CACHE_LIMIT=' "1.5 GiB"\r', VRAMGOV_IDLE_TRIM="90")
     assert done.stderr.startswith("vramgov[routes:")
     assert messages(done.stderr) == [
         "info: governing CUDA memory: CACHE_LIMIT=1.5GiB IDLE_TRIM=1m30s REUSE=on "
-        "ADAPTERS=pytorch,mlx",
+        "ADAPTERS=pytorch,mlx LIMIT=off",
+        "info: device 0: held at most 1MiB (1MiB plain)",
         "info: exit: 1 blocks from the driver, 99 reused, 0 refused once; released 0B from own "
         "cache, 0B from pools, 0B from the framework; adapter: none",
     ]
@@ -42,7 +43,7 @@ def test_levels_filter_the_log_and_never_touch_stdout(level, shown):
 
 
 def test_a_bad_value_is_named_and_the_default_is_used():
-    bad, start, _ = messages(launch(*WORKLOAD, VRAMGOV_CACHE_LIMIT="1,5G").stderr)
+    bad, start, *_ = messages(launch(*WORKLOAD, VRAMGOV_CACHE_LIMIT="1,5G").stderr)
     assert bad == (
         'error: VRAMGOV_CACHE_LIMIT="1,5G" is not valid: expected a size such as 512M, 1.5G, 4GiB '
         "or plain bytes, or off. The default is 2G"
@@ -52,8 +53,7 @@ def test_a_bad_value_is_named_and_the_default_is_used():
 
 def test_a_setting_for_metal_says_why_it_has_no_effect():
     settings = {"VRAMGOV_LIMIT": "50%", "VRAMGOV_KEEP_ALIVE": "on", "VRAMGOV_WIRE": "off"}
-    assert messages(launch(*WORKLOAD, **settings).stderr)[:-2] == [
-        "warn: VRAMGOV_LIMIT=50% has no effect here: vramgov holds a hard limit only on Metal",
+    assert messages(launch(*WORKLOAD, **settings).stderr)[:-3] == [
         "warn: VRAMGOV_KEEP_ALIVE=3m has no effect here: only Metal unwires the memory of an idle "
         "program",
     ]
@@ -73,7 +73,7 @@ def test_strict_lets_a_mere_warning_pass():
 
 def test_a_flood_of_bad_variables_is_cut_short():
     lines = messages(launch(*WORKLOAD, **{f"VRAMGOV_X{n}": 1 for n in range(100)}).stderr)
-    assert len(lines) == 16 + 2
+    assert len(lines) == 16 + 3
     assert "more VRAMGOV_ variables are wrong" in lines[15]
 
 
@@ -85,7 +85,7 @@ def test_json_is_one_valid_object_a_line():
         *WORKLOAD, VRAMGOV_LOG_FORMAT="json", VRAMGOV_NAME=AWKWARD_NAME, VRAMGOV_REUSE="?"
     )
     lines = [json.loads(line) for line in done.stderr.splitlines()]
-    assert [line["event"] for line in lines] == ["setting", "start", "exit"]
+    assert [line["event"] for line in lines] == ["setting", "start", "peak", "exit"]
     assert list(lines[0]) == ["time", "level", "name", "pid", "event", "message"]
     assert lines[0]["name"] == AWKWARD_NAME.replace("\udcff", "\xff")
     assert abs(lines[0]["time"] - time.time()) < 600
@@ -101,13 +101,13 @@ def test_the_log_file_expands_its_marks(tmp_path):
     (log,) = tmp_path.iterdir()
     pid = re.search(r":(\d+)\]", log.read_text())[1]
     assert log.name == f"{socket.gethostname()}-{pid}-100%.log"
-    assert (len(messages(log.read_text())), done.stderr) == (2, "")
+    assert (len(messages(log.read_text())), done.stderr) == (3, "")
 
 
 def test_an_unwritable_log_file_loses_no_line():
     lines = messages(launch(*WORKLOAD, VRAMGOV_LOG_FILE="/nonexistent/log").stderr)
     assert "cannot write VRAMGOV_LOG_FILE /nonexistent/log: No such file" in lines[0]
-    assert len(lines) == 3
+    assert len(lines) == 4
 
 
 @pytest.mark.governed(VRAMGOV_LOG="trace")

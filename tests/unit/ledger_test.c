@@ -5,7 +5,8 @@
 static char owners[2];
 
 static struct block *add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner) {
-    return ledger_add(ledger, (struct block){address, size, size, size, .owner = owner});
+    return ledger_add(ledger, (struct block){address, size, size, size, .owner = owner,
+                                             .device = owner == &owners[1]});
 }
 
 static void cache_new(struct ledger *ledger, uint64_t address, uint64_t size, uint64_t last_use) {
@@ -27,10 +28,21 @@ TEST(eviction_follows_last_use_not_arrival) {
     for (size_t i = 0; i < COUNT_OF(LAST_USES); i++)
         cache_new(&ledger, LAST_USES[i], MIB << i, LAST_USES[i]);
     for (uint64_t expected = 1; expected <= COUNT_OF(LAST_USES); expected++) {
-        assert_int_equal(ledger_oldest(&ledger)->address, expected);
-        ledger_remove(&ledger, ledger_oldest(&ledger));
+        assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->address, expected);
+        ledger_remove(&ledger, ledger_oldest(&ledger, ANY_DEVICE));
     }
-    assert_null(ledger_oldest(&ledger));
+    assert_null(ledger_oldest(&ledger, ANY_DEVICE));
+    clear(&ledger);
+}
+
+TEST(one_device_is_evicted_from_without_touching_another) {
+    struct ledger ledger = {0};
+    cache_new(&ledger, 1, MIB, 1);
+    assert_null(ledger_oldest(&ledger, 1));
+    assert_true(ledger_cache(&ledger, add(&ledger, 2, MIB, &owners[1]), 2, TERMS_EXACT_SIZE));
+    assert_int_equal(ledger_oldest(&ledger, 1)->address, 2);
+    assert_null(ledger_reuse(&ledger, &owners[1], MIB - 1));
+    assert_non_null(ledger_reuse(&ledger, &owners[1], MIB));
     clear(&ledger);
 }
 
@@ -52,7 +64,7 @@ TEST(handed_over_blocks_keep_their_terms) {
     struct ledger ledger = {0};
     ledger_cache(&ledger, add(&ledger, 1, 100, owners), 1, TERMS_EXACT_SIZE_AFTER_WAIT);
     ledger_cache(&ledger, add(&ledger, 2, 200, owners), 2, TERMS_EVICT_ONLY);
-    assert_int_equal(ledger_oldest(&ledger)->address, 2);
+    assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->address, 2);
     assert_null(ledger_reuse(&ledger, owners, 200));
     assert_null(ledger_reuse(&ledger, owners, 99));
     assert_non_null(ledger_reuse(&ledger, owners, 100));
@@ -65,7 +77,7 @@ TEST(a_reissued_address_replaces_its_record) {
     add(&ledger, 1, 7, owners);
     assert_int_equal(ledger.live_bytes, 7);
     assert_int_equal(ledger.cached_bytes, 0);
-    assert_null(ledger_oldest(&ledger));
+    assert_null(ledger_oldest(&ledger, ANY_DEVICE));
     clear(&ledger);
 }
 
@@ -127,8 +139,8 @@ static void step_free(struct ledger *ledger, uint64_t address, uint64_t last_use
     model[address].cached = true;
     model[address].last_use = last_use;
     while (model_bytes(true, NULL) > CEILING) {
-        assert_int_equal(ledger_oldest(ledger)->address, model_oldest());
-        ledger_remove(ledger, ledger_oldest(ledger));
+        assert_int_equal(ledger_oldest(ledger, ANY_DEVICE)->address, model_oldest());
+        ledger_remove(ledger, ledger_oldest(ledger, ANY_DEVICE));
         model[model_oldest()] = (struct slot){0};
     }
 }
@@ -154,7 +166,7 @@ static void step(struct ledger *ledger, uint64_t *seed, uint64_t now) {
 
     assert_int_equal(ledger->live_bytes, model_bytes(false, NULL));
     assert_int_equal(ledger->cached_bytes, model_bytes(true, NULL));
-    assert_int_equal(ledger_cached_bytes_of(ledger, owner), model_bytes(true, owner));
+    assert_int_equal(ledger->cached_bytes_on[owner == &owners[1]], model_bytes(true, owner));
     assert_int_equal(ledger_find(ledger, address) != NULL, model[address].size != 0);
 }
 
@@ -170,6 +182,7 @@ TEST(seeded_operations_agree_with_a_naive_model) {
 }
 
 MAIN(cmocka_unit_test(eviction_follows_last_use_not_arrival),
+     cmocka_unit_test(one_device_is_evicted_from_without_touching_another),
      cmocka_unit_test(slack_ends_at_an_eighth_or_32_mib),
      cmocka_unit_test(handed_over_blocks_keep_their_terms),
      cmocka_unit_test(a_reissued_address_replaces_its_record),

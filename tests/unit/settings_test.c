@@ -56,7 +56,7 @@ TEST(defaults) {
     assert_int_equal(settings.idle_trim_ns, 5 * SECOND);
     assert_true(settings.reuse);
     assert_int_equal(settings.adapters, ADAPTER_PYTORCH | ADAPTER_MLX);
-    assert_int_equal(settings.limit.bytes, UNLIMITED);
+    assert_int_equal(settings.limits.others.bytes, UNLIMITED);
     assert_int_equal(settings.keep_alive_ns, 0);
     assert_int_equal(settings.heartbeat_ns, 500 * MILLISECOND);
     assert_int_equal(settings.wire.bytes, UNLIMITED);
@@ -64,6 +64,7 @@ TEST(defaults) {
     assert_int_equal(settings.log_format, LOG_TEXT);
     assert_string_equal(settings.log_file, "");
     assert_string_equal(settings.name, "");
+    assert_int_equal(settings.mode, MODE_ENFORCE);
     assert_false(settings.strict);
 }
 
@@ -149,13 +150,55 @@ TEST(shares) {
         {"100%", 80 * GIB}, {"off", UNLIMITED}, {"'25%'\r", 20 * GIB},
     };
     for (size_t i = 0; i < COUNT_OF(OF_80G); i++)
-        assert_int_equal(units_share_of(accepted("VRAMGOV_LIMIT", OF_80G[i].text).limit, 80 * GIB),
-                         OF_80G[i].value);
+        assert_int_equal(
+            units_share_of(accepted("VRAMGOV_LIMIT", OF_80G[i].text).limits.others, 80 * GIB),
+            OF_80G[i].value);
     static const char *const BAD[] = {"0%", "101%", "%", "-5%", "50%%", "5G%", "0.5", "0=8G", "on"};
     for (size_t i = 0; i < COUNT_OF(BAD); i++)
         assert_rejected("VRAMGOV_WIRE", BAD[i], "a percentage up to 100%");
-    struct units_text shown = units_share(accepted("VRAMGOV_LIMIT", "12.05%").limit);
+    struct units_text shown = units_share(accepted("VRAMGOV_LIMIT", "12.05%").limits.others);
     assert_string_equal(shown.text, "12.05%");
+}
+
+#define CARD "GPU-5c2f01d4-77aa-4b1e-9c03-0a1b2c3d4e5f"
+
+/* What device 1 of 80 GiB gets, if it is CARD. */
+static uint64_t limit_of_card(const char *text) {
+    struct uuid uuid;
+    assert_true(uuid_parse(CARD, strlen(CARD), &uuid));
+    struct settings settings = accepted("VRAMGOV_LIMIT", text);
+    return units_share_of(limit_list_share(&settings.limits, 1, &uuid), 80 * GIB);
+}
+
+TEST(limits_by_device) {
+    static const struct spelling LISTS[] = {
+        {"0=8G,1=50%", 40 * GIB},
+        {" 0 = 8G , 1 = 4 GiB\r", 4 * GIB},
+        {"0=8G", UNLIMITED},
+        {"2G,0=8G", 2 * GIB},
+        {"2G,1=off", UNLIMITED},
+        {CARD "=3G", 3 * GIB},
+        {"5C2F01D4-77AA-4B1E-9C03-0A1B2C3D4E5F=3G", 3 * GIB},
+        {"MIG-5c2f=3G", 3 * GIB},
+        {"GPU-5c2e=3G", UNLIMITED},
+        {"gpu-5c2f=3G,GPU-5=2G,1=1G", 3 * GIB},
+    };
+    for (size_t i = 0; i < COUNT_OF(LISTS); i++)
+        assert_int_equal(limit_of_card(LISTS[i].text), LISTS[i].value);
+    static const char *const BAD[] = {
+        "1,5G",   "0=1,5G",    "0=8G,0=4G",      "0=8G,",     "0=",      "=8G",       "-1=8G",
+        "64=8G",  "0:8G",      "0=8G 1=4G",      "0=8G;1=4G", "GPU-=1G", "GPU-xy=1G", "5c2f=1G",
+        "0=101%", "cuda:0=1G", "99999999999=1G", CARD "0=1G"};
+    for (size_t i = 0; i < COUNT_OF(BAD); i++)
+        assert_rejected("VRAMGOV_LIMIT", BAD[i], "a list such as 0=8G,1=50%");
+    parse("VRAMGOV_LIMIT", "0=8G,1=8");
+    assert_complaint_has("add a unit");
+}
+
+TEST(modes) {
+    assert_int_equal(accepted("VRAMGOV_MODE", "Observe").mode, MODE_OBSERVE);
+    assert_int_equal(accepted("VRAMGOV_MODE", "off\r").mode, MODE_OFF);
+    assert_rejected("VRAMGOV_MODE", "dry-run", "enforce, observe or off");
 }
 
 TEST(keep_alive_and_heartbeat) {
@@ -259,9 +302,9 @@ TEST(a_doubtful_value_is_used_with_a_warning) {
                         "VRAMGOV_CACHE_LIMIT=8 is read as bytes; add a unit such as M or G");
     assert_int_equal(parse("VRAMGOV_IDLE_TRIM", "0").idle_trim_ns, 0);
     assert_complaint_has("write off to disable it");
-    assert_int_equal(parse("VRAMGOV_LIMIT", "8").limit.bytes, 8);
+    assert_int_equal(parse("VRAMGOV_LIMIT", "8").limits.others.bytes, 8);
     assert_complaint_has("is read as bytes");
-    assert_int_equal(parse("VRAMGOV_LIMIT", "0").limit.bytes, 0);
+    assert_int_equal(parse("VRAMGOV_LIMIT", "0").limits.others.bytes, 0);
     assert_complaint_has("allows nothing");
     assert_int_equal(parse("VRAMGOV_KEEP_ALIVE", "1").keep_alive_ns, SECOND);
     assert_complaint_has("write on for 3m");
@@ -297,6 +340,7 @@ TEST(amounts_are_shown_as_they_can_be_written) {
 
 MAIN(cmocka_unit_test(defaults), cmocka_unit_test(sizes), cmocka_unit_test(bad_sizes),
      cmocka_unit_test(durations), cmocka_unit_test(bad_durations), cmocka_unit_test(shares),
+     cmocka_unit_test(limits_by_device), cmocka_unit_test(modes),
      cmocka_unit_test(keep_alive_and_heartbeat),
      cmocka_unit_test(a_setting_without_effect_says_why), cmocka_unit_test(switches),
      cmocka_unit_test(adapters), cmocka_unit_test(log_settings),

@@ -10,6 +10,7 @@
 #include "shim/adapters/visit.h"
 #include "shim/config.h"
 #include "shim/governor.h"
+#include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/worker.h"
 
@@ -93,7 +94,10 @@ static void visit_from_worker(void (*errand)(void *), uint64_t bytes) {
 }
 
 static void take_charge(void *unused) {
-    relax(unused);
+    if (config()->mode == MODE_ENFORCE)
+        relax(unused);
+    else
+        mlx.get_cache_memory(); /* constructs the allocator, here where that is safe */
     if (state == UNTOUCHED && visit_guard()) {
         state = GOVERNED;
         worker_start();
@@ -102,10 +106,10 @@ static void take_charge(void *unused) {
 
 /* The adapter. */
 
-/* On the CPU even this takes MLX's lock. */
-static uint64_t cached_bytes(void) {
+/* On the CPU even this takes MLX's lock. MLX has one figure, which is put down to device 0. */
+static uint64_t cached_bytes(int device) {
     bool is_worker = worker_is_this_thread();
-    if (state != GOVERNED || (is_worker && !visit_begin()))
+    if (device > 0 || state != GOVERNED || (is_worker && !visit_begin()))
         return 0;
     uint64_t bytes = mlx.get_cache_memory();
     if (is_worker)
@@ -113,7 +117,9 @@ static uint64_t cached_bytes(void) {
     return bytes;
 }
 
-static void release(uint64_t bytes) {
+static void release(int device, uint64_t bytes) {
+    if (device > 0)
+        return;
     if (worker_is_this_thread())
         visit_from_worker(trim, bytes);
     else if (safe_call)
@@ -144,7 +150,7 @@ static enum detection recognise(struct client client) {
     enum mlx_finding finding = mlx_abi_examine(client.code, &mlx);
     if (finding == MLX_ABSENT)
         return FRAMEWORK_ABSENT;
-    bool is_limited = config()->limit.bytes != UNLIMITED && client.working_set_bytes > 0;
+    bool is_limited = limit_is_enforced() && client.working_set_bytes > 0;
     if (is_limited)
         LOG(LOG_INFO, "adapter",
             "MLX sees a working set of %s. It trims its cache at 95%% of that, and set_wired_limit "

@@ -25,20 +25,30 @@ static int mirror_count; /* one more than the highest device seen */
 static atomic_uint devices_in_use, allocating_threads;
 static _Thread_local bool this_thread_allocates, this_thread_is_releasing;
 
+/* PyTorch goes to the driver only between a cache miss and its next report. */
+static _Thread_local enum {
+    NOT_ASKING,
+    ASKING,
+    ASKING_AGAIN, /* after a refusal */
+} this_thread;
+
 /* Held while one of the program's threads is emptying PyTorch's cache. */
 static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
 
 /* What is cached, and releasing it. */
 
 struct totals {
-    uint64_t cached_bytes, doubtful_bytes, idle_segment_bytes, withheld_bytes;
+    uint64_t cached_bytes, doubtful_bytes, idle_segment_bytes, withheld_bytes, unused_bytes;
 };
 
-static struct totals over_all_devices(void) {
+static struct totals totals_of(int device) {
     struct totals totals = {0};
     uint64_t now_ns = os_now_ns();
     pthread_mutex_lock(&mirror_lock);
     for (const struct mirror *mirror = mirrors; mirror < mirrors + mirror_count; mirror++) {
+        if (device != ANY_DEVICE && mirror != &mirrors[device])
+            continue;
+        totals.unused_bytes += mirror->unused_bytes;
         totals.cached_bytes += mirror_cached_bytes(mirror);
         totals.doubtful_bytes += mirror_doubtful_bytes(mirror, now_ns);
         totals.idle_segment_bytes += mirror->idle_bytes;
@@ -48,12 +58,16 @@ static struct totals over_all_devices(void) {
     return totals;
 }
 
-static uint64_t cached_bytes(void) {
-    return over_all_devices().cached_bytes;
+static uint64_t cached_bytes(int device) {
+    return totals_of(device).cached_bytes;
+}
+
+static uint64_t unused_bytes(int device) {
+    return totals_of(device).unused_bytes;
 }
 
 static uint64_t doubtful_bytes(void) {
-    return over_all_devices().doubtful_bytes;
+    return totals_of(ANY_DEVICE).doubtful_bytes;
 }
 
 static void note_release(uint64_t stamp) {
@@ -63,7 +77,7 @@ static void note_release(uint64_t stamp) {
         mirror_note_release(&mirrors[device], stamp, now_ns);
     pthread_mutex_unlock(&mirror_lock);
 
-    uint64_t withheld = over_all_devices().withheld_bytes;
+    uint64_t withheld = totals_of(ANY_DEVICE).withheld_bytes;
     if (withheld > config()->cache_limit_bytes)
         LOG_ONCE(
             LOG_WARN, "adapter",
@@ -88,8 +102,8 @@ static void empty_cache(void) {
 
 /* Never waits for its turn: this thread may hold the PyTorch lock that the other one needs. Any
  * other thread than these two kinds is here for another framework, and may have no context. */
-static void release(uint64_t bytes) {
-    (void)bytes;
+static void release(int device, uint64_t bytes) {
+    (void)device, (void)bytes;
     if (devices_in_use == 0)
         return;
     if (worker_is_bound() && visit_begin()) {
@@ -114,6 +128,20 @@ static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
     }
     pthread_mutex_unlock(&mirror_lock);
     return reason;
+}
+
+static bool is_asking(void) {
+    return this_thread != NOT_ASKING;
+}
+
+/* It does not retry during a capture, which is when the gate is closed. */
+static bool note_refusal(void) {
+    bool will_retry = this_thread == ASKING && gate_enter();
+    if (will_retry) {
+        gate_leave();
+        this_thread = ASKING_AGAIN;
+    }
+    return will_retry;
 }
 
 /* PyTorch's events. */
@@ -159,6 +187,7 @@ static struct segment *segment_of(struct mirror *mirror, struct tensor_report re
 }
 
 void pytorch_on_report(int device, struct tensor_report report) {
+    this_thread = NOT_ASKING;
     if (!is_listening())
         return;
     if (report.change > 0)
@@ -177,6 +206,8 @@ void pytorch_on_report(int device, struct tensor_report report) {
 
     worker_start();
     worker_note_work();
+    if (report.change > 0)
+        governor_note_tensor(device);
     if (giant_is_idle)
         hold_ceiling();
     else if (loose_memory_grew)
@@ -186,11 +217,12 @@ void pytorch_on_report(int device, struct tensor_report report) {
 /* Expandable segments grow by extending their free end, so releasing that first would gain
  * nothing. They are checked after they have grown. */
 void pytorch_on_miss(void) {
-    if (!is_listening())
-        return;
-    note_allocating_thread();
-    if (over_all_devices().idle_segment_bytes > 0)
-        hold_ceiling();
+    if (is_listening()) {
+        note_allocating_thread();
+        if (totals_of(ANY_DEVICE).idle_segment_bytes > 0)
+            hold_ceiling();
+    }
+    this_thread = ASKING;
 }
 
 static enum detection detect(void) {
@@ -218,5 +250,8 @@ const struct adapter PYTORCH_ADAPTER = {
     .detect = detect,
     .cache = {cached_bytes, release},
     .doubtful_bytes = doubtful_bytes,
+    .unused_bytes = unused_bytes,
+    .is_asking = is_asking,
+    .note_refusal = note_refusal,
     .explain_free = explain_free,
 };

@@ -1,0 +1,52 @@
+#include "policy/budget.h"
+
+#include "policy/units.h"
+
+/* With PyTorch's allocator, 10% failed one request in ten on random shapes, and 30% none. */
+#define HEADROOM_PERCENT 30
+#define SUGGESTION_STEP (64 * MIB)
+
+static uint64_t committed_bytes(const struct budget *budget) {
+    return budget->held.total_bytes + budget->reserved_bytes;
+}
+
+uint64_t budget_shortfall(const struct budget *budget, uint64_t bytes) {
+    return units_minus(units_plus(committed_bytes(budget), bytes), budget->limit_bytes);
+}
+
+uint64_t budget_try_reserve(struct budget *budget, uint64_t bytes) {
+    uint64_t shortfall = bytes > 0 ? budget_shortfall(budget, bytes) : 0;
+    if (shortfall == 0)
+        budget->reserved_bytes += bytes;
+    return shortfall;
+}
+
+void budget_unreserve(struct budget *budget, uint64_t bytes) {
+    budget->reserved_bytes -= bytes;
+}
+
+void budget_charge(struct budget *budget, enum use use, uint64_t bytes) {
+    budget->held.bytes[use] += bytes;
+    budget->held.total_bytes += bytes;
+    if (budget->held.total_bytes > budget->peak.total_bytes)
+        budget->peak = budget->held;
+}
+
+void budget_refund(struct budget *budget, enum use use, uint64_t bytes) {
+    budget->held.bytes[use] -= bytes;
+    budget->held.total_bytes -= bytes;
+}
+
+struct card budget_view(const struct budget *budget, struct card real, uint64_t own_cache_bytes) {
+    uint64_t total = units_least(real.total_bytes, budget->limit_bytes);
+    uint64_t freed = own_cache_bytes + budget->held.bytes[USE_LEAVING];
+    uint64_t allowed = budget->limit_bytes == UNLIMITED
+                           ? total
+                           : units_minus(total, units_minus(committed_bytes(budget), freed));
+    return (struct card){total, units_least(allowed, real.free_bytes + own_cache_bytes)};
+}
+
+uint64_t budget_suggested_limit(uint64_t live_peak_bytes) {
+    return units_round_up(live_peak_bytes + live_peak_bytes * HEADROOM_PERCENT / 100,
+                          SUGGESTION_STEP);
+}

@@ -1,0 +1,30 @@
+/* The value of VRAMGOV_LIMIT: "8G", "0=8G,1=50%" or "8G,GPU-5c2f=off". */
+#pragma once
+
+#include "policy/units.h"
+#include "policy/uuid.h"
+
+struct named_limit {
+    int index; /* -1 if named by UUID */
+    struct uuid uuid;
+    struct share share;
+};
+
+struct limit_list {
+    struct share others;
+    size_t count;
+    struct named_limit named[16];
+};
+
+/* Takes the whole text or returns false and leaves the list alone. */
+bool limit_list_parse(const char *text, struct limit_list *list);
+
+/* Appends to a terminated buffer. */
+void limit_list_show(const struct limit_list *list, char *buffer, size_t capacity);
+void limit_list_show_name(const struct named_limit *limit, char *buffer, size_t capacity);
+
+bool limit_list_limits_any(const struct limit_list *list);
+bool limit_list_names(const struct named_limit *limit, int index, const struct uuid *uuid);
+
+/* The longest UUID that matches comes first, then the index, then the limit for all others. */
+struct share limit_list_share(const struct limit_list *list, int index, const struct uuid *uuid);

@@ -1,0 +1,101 @@
+#include "shim/accounts.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "shim/config.h"
+
+/* Nothing is called while it is held. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct account accounts[ACCOUNT_COUNT] = {
+    [ACCOUNT_PINNED].budget.limit_bytes = UNLIMITED,
+    [ACCOUNT_IMPORTED].budget.limit_bytes = UNLIMITED,
+};
+static atomic_bool is_open[MOST_DEVICES];
+
+static struct budget *locked(int account) {
+    pthread_mutex_lock(&lock);
+    return &accounts[account].budget;
+}
+
+static void unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+bool accounts_open(int device, const struct uuid *uuid, uint64_t capacity_bytes) {
+    struct share share = limit_list_share(&config()->limits, device, uuid);
+    uint64_t limit_bytes = units_share_of(share, capacity_bytes);
+    uint64_t enforced_bytes = config()->mode == MODE_ENFORCE ? limit_bytes : UNLIMITED;
+    locked(device);
+    bool is_new = !is_open[device];
+    if (is_new)
+        accounts[device] = (struct account){{enforced_bytes}, limit_bytes};
+    is_open[device] = true;
+    unlock();
+    return is_new;
+}
+
+bool accounts_is_open(int device) {
+    return is_open[device];
+}
+
+/* A limit never changes once its account is open. */
+bool accounts_is_limited(int account) {
+    return accounts[account].budget.limit_bytes != UNLIMITED;
+}
+
+struct account accounts_read(int account) {
+    locked(account);
+    struct account copy = accounts[account];
+    unlock();
+    return copy;
+}
+
+uint64_t accounts_shortfall(int account, uint64_t bytes) {
+    uint64_t shortfall = budget_shortfall(locked(account), bytes);
+    unlock();
+    return shortfall;
+}
+
+uint64_t accounts_try_reserve(int account, uint64_t bytes) {
+    uint64_t shortfall = budget_try_reserve(locked(account), bytes);
+    unlock();
+    return shortfall;
+}
+
+void accounts_unreserve(int account, uint64_t bytes) {
+    budget_unreserve(locked(account), bytes);
+    unlock();
+}
+
+void accounts_charge(int account, enum use use, uint64_t bytes) {
+    budget_charge(locked(account), use, bytes);
+    unlock();
+}
+
+void accounts_refund(int account, enum use use, uint64_t bytes) {
+    budget_refund(locked(account), use, bytes);
+    unlock();
+}
+
+void accounts_restate(int account, enum use use, uint64_t *charged_bytes, uint64_t now_bytes) {
+    if (now_bytes > *charged_bytes)
+        accounts_charge(account, use, now_bytes - *charged_bytes);
+    else if (now_bytes < *charged_bytes)
+        accounts_refund(account, use, *charged_bytes - now_bytes);
+    *charged_bytes = now_bytes;
+}
+
+void accounts_refund_later(int account, enum use use, uint64_t bytes) {
+    struct budget *budget = locked(account);
+    budget_refund(budget, use, bytes);
+    if (budget->limit_bytes != UNLIMITED)
+        budget_charge(budget, USE_LEAVING, bytes);
+    unlock();
+}
+
+void accounts_note_card(int device, struct card real) {
+    uint64_t held_bytes = locked(device)->held.total_bytes;
+    accounts[device].outside_bytes = units_minus(real.total_bytes, real.free_bytes + held_bytes);
+    unlock();
+}

@@ -1,0 +1,43 @@
+/* One budget for each device, behind a lock. A device is known by its index in this process.
+ *
+ * Memory is refunded only after the driver has it back, so the driver never holds more than is
+ * charged or reserved here. */
+#pragma once
+
+#include "policy/budget.h"
+#include "policy/uuid.h"
+
+/* Reported apart, and never limited. They need no opening. */
+enum {
+    ACCOUNT_PINNED = MOST_DEVICES, /* host memory */
+    ACCOUNT_IMPORTED,              /* another process's or API's */
+    ACCOUNT_COUNT,
+};
+
+struct account {
+    struct budget budget;   /* has no limit unless vramgov enforces one */
+    uint64_t limit_bytes;   /* what VRAMGOV_LIMIT says, in any mode */
+    uint64_t outside_bytes; /* in use on the card and not in the books, when last seen */
+};
+
+/* A percentage is of `capacity_bytes`. False if the account was open already. */
+bool accounts_open(int device, const struct uuid *uuid, uint64_t capacity_bytes);
+bool accounts_is_open(int device);
+bool accounts_is_limited(int account);
+
+struct account accounts_read(int account);
+
+/* As in policy/budget.h. */
+uint64_t accounts_shortfall(int account, uint64_t bytes);
+uint64_t accounts_try_reserve(int account, uint64_t bytes);
+void accounts_unreserve(int account, uint64_t bytes);
+void accounts_charge(int account, enum use use, uint64_t bytes);
+void accounts_refund(int account, enum use use, uint64_t bytes);
+
+/* For a total that the driver reports: charges or refunds the difference, and keeps the new one. */
+void accounts_restate(int account, enum use use, uint64_t *charged_bytes, uint64_t now_bytes);
+
+/* For memory that the driver takes back later. Under a limit it stays charged, as USE_LEAVING. */
+void accounts_refund_later(int account, enum use use, uint64_t bytes);
+
+void accounts_note_card(int device, struct card real);

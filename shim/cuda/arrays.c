@@ -1,0 +1,142 @@
+#include "shim/cuda/arrays.h"
+
+#include "shim/accounts.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/captures.h"
+#include "shim/cuda/devices.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/holdings.h"
+
+/* A generous guess at the tile that an array is padded to. */
+enum {
+    TILE_WIDTH_BYTES = 512,
+    TILE_ROWS = 256,
+    TILE_SLICES = 32,
+    LARGEST_CHANNEL_BYTES = 4,
+};
+
+struct request {
+    PFN_cuArrayCreate_v3020 create_2d; /* one of these three */
+    PFN_cuArray3DCreate_v3020 create_3d;
+    PFN_cuMipmappedArrayCreate_v5000 create_mipmapped;
+    void *out;
+    CUDA_ARRAY3D_DESCRIPTOR shape;
+    unsigned levels;
+};
+
+static CUresult call(const struct request *request) {
+    const CUDA_ARRAY3D_DESCRIPTOR *shape = &request->shape;
+    if (request->create_mipmapped)
+        return request->create_mipmapped(request->out, shape, request->levels);
+    if (request->create_3d)
+        return request->create_3d(request->out, shape);
+    return request->create_2d(
+        request->out,
+        &(CUDA_ARRAY_DESCRIPTOR){shape->Width, shape->Height, shape->Format, shape->NumChannels});
+}
+
+/* These two give 0 if the driver will not say. */
+
+static uint64_t measure(const CUDA_ARRAY3D_DESCRIPTOR *deferred, CUdevice device) {
+    CUarray twin;
+    CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
+    if (DRIVER_CALL(cuArray3DCreate_v2, &twin, deferred) != CUDA_SUCCESS)
+        return 0;
+    CUresult result = DRIVER_CALL(cuArrayGetMemoryRequirements, &needs, twin, device);
+    DRIVER_CALL(cuArrayDestroy, twin);
+    return result == CUDA_SUCCESS ? needs.size : 0;
+}
+
+static uint64_t measure_mipmapped(const CUDA_ARRAY3D_DESCRIPTOR *deferred, unsigned levels,
+                                  CUdevice device) {
+    CUmipmappedArray twin;
+    CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
+    if (DRIVER_CALL(cuMipmappedArrayCreate, &twin, deferred, levels) != CUDA_SUCCESS)
+        return 0;
+    CUresult result = DRIVER_CALL(cuMipmappedArrayGetMemoryRequirements, &needs, twin, device);
+    DRIVER_CALL(cuMipmappedArrayDestroy, twin);
+    return result == CUDA_SUCCESS ? needs.size : 0;
+}
+
+static uint64_t channel_bytes(CUarray_format format) {
+    if (format == CU_AD_FORMAT_UNSIGNED_INT8 || format == CU_AD_FORMAT_SIGNED_INT8)
+        return 1;
+    bool is_short = format == CU_AD_FORMAT_UNSIGNED_INT16 || format == CU_AD_FORMAT_SIGNED_INT16 ||
+                    format == CU_AD_FORMAT_HALF;
+    return is_short ? 2 : LARGEST_CHANNEL_BYTES;
+}
+
+/* An extent that is smaller than a tile gets a smaller tile. */
+static uint64_t padded(uint64_t extent, uint64_t tile) {
+    while (tile > 1 && tile / 2 >= extent)
+        tile /= 2;
+    return extent ? units_round_up(extent, tile) : 1;
+}
+
+/* Errs on the large side. Each level of a mipmap is at most half of the one before. */
+static uint64_t estimate(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
+    uint64_t row = units_times(shape->Width, channel_bytes(shape->Format) * shape->NumChannels);
+    uint64_t slice =
+        units_times(units_round_up(row, TILE_WIDTH_BYTES), padded(shape->Height, TILE_ROWS));
+    return units_times(units_times(slice, padded(shape->Depth, TILE_SLICES)), levels > 1 ? 2 : 1);
+}
+
+static uint64_t cost_of(const struct request *request, CUdevice device) {
+    CUDA_ARRAY3D_DESCRIPTOR deferred = request->shape;
+    if (deferred.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
+        return 0;
+    deferred.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
+    struct excuse excuse = captures_excuse_thread(true);
+    uint64_t size = request->create_mipmapped
+                        ? measure_mipmapped(&deferred, request->levels, device)
+                        : measure(&deferred, device);
+    captures_end_excuse(excuse);
+    return backend_footprint(size > 0 ? size : estimate(&request->shape, request->levels));
+}
+
+static CUresult enter(const struct request *request, struct place place, uint64_t bytes) {
+    void *array = *(void **)request->out;
+    if (holdings_add(HOLDING_ARRAY, (uintptr_t)array, place.device, bytes, place.context) ||
+        !accounts_is_limited(place.device))
+        return CUDA_SUCCESS;
+    if (request->create_mipmapped)
+        DRIVER_CALL(cuMipmappedArrayDestroy, array);
+    else
+        DRIVER_CALL(cuArrayDestroy, array);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult create(struct request request) {
+    struct place place;
+    CUresult result = devices_of_thread(&place);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, call(&request));
+    uint64_t bytes = cost_of(&request, place.device);
+    if (!backend_admit(place.device, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CALL_WITH_RELIEF(result, call(&request));
+    if (result == CUDA_SUCCESS)
+        result = enter(&request, place, bytes);
+    return backend_conclude(result, place.device, bytes);
+}
+
+CUresult arrays_create_2d(PFN_cuArrayCreate_v3020 real, CUarray *out,
+                          const CUDA_ARRAY_DESCRIPTOR *shape) {
+    if (!shape)
+        return real(out, shape);
+    CUDA_ARRAY3D_DESCRIPTOR flat = {shape->Width, shape->Height, 0, shape->Format,
+                                    shape->NumChannels};
+    return create((struct request){.create_2d = real, .out = out, flat});
+}
+
+CUresult arrays_create_3d(PFN_cuArray3DCreate_v3020 real, CUarray *out,
+                          const CUDA_ARRAY3D_DESCRIPTOR *shape) {
+    return shape ? create((struct request){.create_3d = real, .out = out, *shape})
+                 : real(out, shape);
+}
+
+CUresult arrays_create_mipmapped(PFN_cuMipmappedArrayCreate_v5000 real, CUmipmappedArray *out,
+                                 const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
+    return shape ? create((struct request){.create_mipmapped = real, out, *shape, levels})
+                 : real(out, shape, levels);
+}

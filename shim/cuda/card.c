@@ -1,0 +1,58 @@
+#include "shim/cuda/card.h"
+
+#include <stdatomic.h>
+
+#include "shim/accounts.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/devices.h"
+#include "shim/cuda/driver.h"
+
+/* The program has freed what the own cache holds, and gets it back on asking. A server that sizes
+ * itself from free memory must not come out smaller under vramgov. */
+struct card card_view(int device, struct card real) {
+    CUDA_BACKEND.recount(device);
+    accounts_note_card(device, real);
+    struct budget budget = accounts_read(device).budget;
+    return budget_view(&budget, real, books_cached_bytes(device));
+}
+
+/* The driver first judges the program's own arguments, either of which may be NULL. */
+CUresult card_get_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes, size_t *total_bytes) {
+    RETURN_IF_FAILED(real(free_bytes, total_bytes));
+    size_t real_free = free_bytes ? *free_bytes : 0, real_total = total_bytes ? *total_bytes : 0;
+    struct place place;
+    CUresult result = devices_of_thread(&place);
+    if (result == CUDA_SUCCESS && !(free_bytes && total_bytes))
+        result = real(&real_free, &real_total);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, CUDA_SUCCESS);
+
+    struct card view = card_view(place.device, (struct card){real_total, real_free});
+    if (free_bytes)
+        *free_bytes = view.free_bytes;
+    if (total_bytes)
+        *total_bytes = view.total_bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult card_get_total(PFN_cuDeviceTotalMem_v3020 real, size_t *bytes, CUdevice device) {
+    RETURN_IF_FAILED(real(bytes, device));
+    if (!bytes || !limit_is_enforced())
+        return CUDA_SUCCESS;
+    RETURN_IF_FAILED(devices_open(device));
+    *bytes = units_least(*bytes, accounts_read(device).budget.limit_bytes);
+    return CUDA_SUCCESS;
+}
+
+void card_look_once(int account) {
+    static atomic_bool has_looked[ACCOUNT_COUNT];
+    struct place place;
+    if (has_looked[account] || !governor_is_active() || !gate_enter())
+        return;
+    size_t free_bytes = 0, total_bytes = 0;
+    has_looked[account] = true;
+    if (devices_of_thread(&place) == CUDA_SUCCESS && place.device == account &&
+        DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total_bytes) == CUDA_SUCCESS)
+        accounts_note_card(account, (struct card){total_bytes, free_bytes});
+    gate_leave();
+}

@@ -1,0 +1,91 @@
+#include "shim/cuda/devices.h"
+
+#include "shim/accounts.h"
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/driver.h"
+#include "shim/log.h"
+
+enum {
+    LOCATION_LOCALITY_DOMAIN = 6 /* part of a device; later headers have it */
+};
+
+static CUresult read_uuid(CUdevice device, struct uuid *out) {
+    CUuuid uuid;
+    /* Only the second variant tells the instances of a MIG card apart. */
+    RETURN_IF_FAILED(driver()->cuDeviceGetUuid_v2 ? driver()->cuDeviceGetUuid_v2(&uuid, device)
+                                                  : DRIVER_CALL(cuDeviceGetUuid, &uuid, device));
+    *out = uuid_of_bytes(uuid.bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult devices_list(struct uuid *uuids, int *count) {
+    RETURN_IF_FAILED(DRIVER_CALL(cuDeviceGetCount, count));
+    if (*count > MOST_DEVICES)
+        *count = MOST_DEVICES;
+    for (int device = 0; device < *count; device++)
+        RETURN_IF_FAILED(read_uuid(device, &uuids[device]));
+    return CUDA_SUCCESS;
+}
+
+static void check_limit(int device, uint64_t capacity_bytes) {
+    static atomic_flag names_are_checked = ATOMIC_FLAG_INIT;
+    struct uuid uuids[MOST_DEVICES];
+    int count = 0;
+    if (!atomic_flag_test_and_set(&names_are_checked) &&
+        devices_list(uuids, &count) == CUDA_SUCCESS)
+        limit_check_names(uuids, count);
+    uint64_t limit_bytes = accounts_read(device).limit_bytes;
+    if (limit_bytes != UNLIMITED && limit_bytes > capacity_bytes)
+        LOG(LOG_WARN, "setting", "VRAMGOV_LIMIT gives device %d %s, but the card has only %s",
+            device, units_size(limit_bytes).text, units_size(capacity_bytes).text);
+}
+
+CUresult devices_open(CUdevice device) {
+    if (device < 0 || device >= MOST_DEVICES)
+        return CUDA_ERROR_INVALID_DEVICE;
+    if (accounts_is_open(device))
+        return CUDA_SUCCESS;
+    size_t capacity_bytes = 0;
+    struct uuid uuid;
+    RETURN_IF_FAILED(DRIVER_CALL(cuDeviceTotalMem_v2, &capacity_bytes, device));
+    RETURN_IF_FAILED(read_uuid(device, &uuid));
+    if (accounts_open(device, &uuid, capacity_bytes))
+        check_limit(device, capacity_bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult devices_of_thread(struct place *place) {
+    RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetCurrent, &place->context));
+    RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &place->device));
+    return devices_open(place->device);
+}
+
+CUresult devices_of_stream(CUstream stream, struct place *place) {
+    CUcontext context = NULL;
+    bool is_default = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+    if (!is_default)
+        RETURN_IF_FAILED(DRIVER_CALL(cuStreamGetCtx, stream, &context));
+    if (is_default || context == contexts_current())
+        return devices_of_thread(place);
+    RETURN_IF_FAILED(contexts_push(context));
+    CUresult result = devices_of_thread(place);
+    contexts_pop();
+    return result;
+}
+
+CUresult devices_of_location(CUmemLocation location, int *account) {
+    switch ((int)location.type) {
+    case CU_MEM_LOCATION_TYPE_DEVICE:
+        return devices_open(*account = location.id);
+    case LOCATION_LOCALITY_DOMAIN:
+        return devices_open(*account = location.id & 0xff);
+    case CU_MEM_LOCATION_TYPE_HOST:
+    case CU_MEM_LOCATION_TYPE_HOST_NUMA:
+    case CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT:
+        *account = ACCOUNT_PINNED;
+        return CUDA_SUCCESS;
+    default:
+        *account = ANY_DEVICE;
+        return CUDA_SUCCESS;
+    }
+}

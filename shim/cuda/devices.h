@@ -1,0 +1,26 @@
+/* Which device, and so which account, a call is about. Each function that gives an account has
+ * opened it. Their errors are the driver's. */
+#pragma once
+
+#include "policy/uuid.h"
+#include "shim/cuda/api.h"
+#include "shim/limit.h"
+
+struct place {
+    CUcontext context;
+    int device;
+};
+
+CUresult devices_open(CUdevice device);
+CUresult devices_of_thread(struct place *place);
+CUresult devices_of_stream(CUstream stream, struct place *place);
+
+/* ACCOUNT_PINNED for the host, and ANY_DEVICE for a location that says nothing. */
+CUresult devices_of_location(CUmemLocation location, int *account);
+
+/* Fills `uuids`, which has room for MOST_DEVICES. Fails until the program has called cuInit. */
+CUresult devices_list(struct uuid *uuids, int *count);
+
+/* What a hook returns if it cannot keep the books. Usually the call is bad, and would fail in the
+ * same way. If it is not, it must still not get past a limit. */
+#define WITHOUT_BOOKS(error, call) (limit_is_enforced() ? (error) : (call))

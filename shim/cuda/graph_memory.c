@@ -1,0 +1,176 @@
+#include "shim/cuda/graph_memory.h"
+
+#include <pthread.h>
+
+#include "shim/accounts.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/captures.h"
+#include "shim/cuda/devices.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/in_flight.h"
+#include "shim/log.h"
+#include "shim/worker.h"
+
+/* Held across each call that changes graph memory, none of which waits. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool any_used;
+
+static struct {
+    uint64_t reserved_bytes; /* as charged */
+    /* The last graph to use the device since a trim. It still has its memory. */
+    uint64_t identity;
+    CUstream stream;
+} devices[MOST_DEVICES];
+
+#define FOR_EACH_NEEDED(needs, device)                                                             \
+    for (int device = 0; device < MOST_DEVICES; device++)                                          \
+        if ((needs)->bytes[device] > 0)
+
+#define FOR_EACH_HOLDING(wanted, device)                                                           \
+    for (int device = 0; device < MOST_DEVICES; device++)                                          \
+        if (devices[device].reserved_bytes > 0 && ((wanted) == ANY_DEVICE || (wanted) == device))
+
+static uint64_t attribute(int device, CUgraphMem_attribute which, uint64_t fallback) {
+    cuuint64_t value = 0;
+    struct excuse excuse = captures_excuse_thread(true);
+    CUresult result = DRIVER_CALL(cuDeviceGetGraphMemAttribute, device, which, &value);
+    captures_end_excuse(excuse);
+    return result == CUDA_SUCCESS ? value : fallback;
+}
+
+static void recount(int device, uint64_t most_growth_bytes) {
+    uint64_t before = devices[device].reserved_bytes;
+    uint64_t now =
+        attribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, before + most_growth_bytes);
+    accounts_restate(device, USE_GRAPHS, &devices[device].reserved_bytes, now);
+    if (now < before)
+        devices[device].identity = 0;
+    if (now > before + most_growth_bytes && accounts_shortfall(device, 0) > 0)
+        LOG_ONCE(LOG_WARN, "fault",
+                 "a graph took %s more than its nodes showed, and device %d is over its limit",
+                 units_size(now - before - most_growth_bytes).text, device);
+}
+
+/* Launching. */
+
+/* False, with no call made, unless the graph has all its memory already. */
+static bool relaunch(const struct graph_use *use, const struct graph_needs *needs,
+                     uint64_t identity, CUresult *result) {
+    bool is_mapped = true;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_NEEDED(needs, device) {
+        is_mapped &= devices[device].identity == identity && devices[device].stream == use->stream;
+    }
+    if (is_mapped)
+        *result = use->call(use);
+    pthread_mutex_unlock(&lock);
+    return is_mapped;
+}
+
+static CUresult map(const struct graph_use *use, const struct graph_needs *needs,
+                    uint64_t identity) {
+    any_used = true;
+    pthread_mutex_lock(&lock);
+    CUresult result = use->call(use);
+    FOR_EACH_NEEDED(needs, device) {
+        recount(device, result == CUDA_SUCCESS ? needs->bytes[device] : 0);
+        devices[device].identity = result == CUDA_SUCCESS ? identity : 0;
+        devices[device].stream = use->stream;
+    }
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static CUresult map_within_limit(const struct graph_use *use, const struct graph_needs *needs,
+                                 uint64_t identity) {
+    int admitted = 0;
+    while (admitted < MOST_DEVICES &&
+           (needs->bytes[admitted] == 0 || backend_admit(admitted, needs->bytes[admitted])))
+        admitted++;
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (admitted == MOST_DEVICES)
+        CALL_WITH_RELIEF(result, map(use, needs, identity));
+    FOR_EACH_NEEDED(needs, device) {
+        if (device < admitted)
+            backend_conclude(result, device, needs->bytes[device]);
+    }
+    worker_start();
+    return result;
+}
+
+CUresult graph_memory_use(const struct graph_use *use, const struct graph_needs *needs,
+                          uint64_t identity) {
+    struct place place;
+    CUresult result = devices_of_stream(use->stream, &place);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, use->call(use));
+    in_flight_note(place.context);
+    if (!relaunch(use, needs, identity, &result) || result == CUDA_ERROR_OUT_OF_MEMORY)
+        return map_within_limit(use, needs, identity);
+    governor_note_work(&CUDA_BACKEND);
+    return result;
+}
+
+/* Measuring and trimming. */
+
+void graph_memory_recount(int wanted) {
+    if (!any_used)
+        return;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_HOLDING(wanted, device) {
+        recount(device, 0);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t graph_memory_cached_bytes(int wanted) {
+    if (!any_used)
+        return 0;
+    uint64_t total = 0;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_HOLDING(wanted, device) {
+        uint64_t reserved = devices[device].reserved_bytes;
+        total +=
+            units_minus(reserved, attribute(device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, reserved));
+    }
+    pthread_mutex_unlock(&lock);
+    return total;
+}
+
+bool graph_memory_is_held(int wanted) {
+    bool is_held = false;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_HOLDING(wanted, device) {
+        is_held = true;
+    }
+    pthread_mutex_unlock(&lock);
+    return is_held;
+}
+
+static CUresult trim(PFN_cuDeviceGraphMemTrim_v11040 real, int device) {
+    CUresult result = real(device);
+    if (device >= 0 && device < MOST_DEVICES && devices[device].reserved_bytes > 0) {
+        devices[device].identity = 0;
+        recount(device, 0);
+    }
+    return result;
+}
+
+uint64_t graph_memory_trim(int wanted, uint64_t bytes) {
+    pthread_mutex_lock(&lock);
+    FOR_EACH_HOLDING(wanted, device) {
+        uint64_t before = devices[device].reserved_bytes;
+        if (bytes > 0)
+            trim(driver()->cuDeviceGraphMemTrim, device);
+        bytes = units_minus(bytes, units_minus(before, devices[device].reserved_bytes));
+    }
+    pthread_mutex_unlock(&lock);
+    return bytes;
+}
+
+CUresult graph_memory_trim_for_program(PFN_cuDeviceGraphMemTrim_v11040 real, CUdevice device) {
+    pthread_mutex_lock(&lock);
+    CUresult result = trim(real, device);
+    pthread_mutex_unlock(&lock);
+    return result;
+}

@@ -1,0 +1,127 @@
+#include "shim/cuda/graphs.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "shim/cuda/backend.h"
+#include "shim/cuda/devices.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/graph_memory.h"
+
+struct graph_record {
+    CUgraphExec executable;
+    uint64_t stamp;
+    struct graph_needs needs;
+    struct graph_record *next;
+};
+
+/* Never held across a driver call. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct graph_record *records;
+static atomic_bool any_filed;
+
+static struct graph_record *find(CUgraphExec executable) {
+    struct graph_record *record;
+    LL_SEARCH_SCALAR(records, record, executable, executable);
+    return record;
+}
+
+static void forget(CUgraphExec executable, uint64_t filed_before) {
+    if (!any_filed)
+        return;
+    pthread_mutex_lock(&lock);
+    struct graph_record *record = find(executable);
+    if (record && record->stamp < filed_before) {
+        LL_DELETE(records, record);
+        free(record);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult graphs_survey(CUgraph graph, struct graph_record **record) {
+    struct graph_needs needs;
+    *record = NULL;
+    CUresult result = graph_needs_of(graph, &needs);
+    if (result != CUDA_SUCCESS || !needs.any)
+        return WITHOUT_BOOKS(result, CUDA_SUCCESS);
+    if (!(*record = malloc(sizeof **record)))
+        return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS);
+    **record = (struct graph_record){.needs = needs};
+    return CUDA_SUCCESS;
+}
+
+CUresult graphs_file(CUresult result, struct graph_record *record, const CUgraphExec *executable) {
+    if (result == CUDA_SUCCESS)
+        forget(*executable, NEVER);
+    if (result != CUDA_SUCCESS || !record) {
+        free(record);
+        return result;
+    }
+    record->executable = *executable;
+    record->stamp = books_stamp();
+    pthread_mutex_lock(&lock);
+    LL_PREPEND(records, record);
+    pthread_mutex_unlock(&lock);
+    any_filed = true;
+    return CUDA_SUCCESS;
+}
+
+struct instantiation {
+    CUgraphExec *out;
+    CUgraph graph;
+    CUDA_GRAPH_INSTANTIATE_PARAMS *options;
+};
+
+static CUresult instantiate(const struct graph_use *use) {
+    const struct instantiation *with = use->arguments;
+    return ((PFN_cuGraphInstantiateWithParams_v12000)use->real)(with->out, with->graph,
+                                                                with->options);
+}
+
+CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
+                                         CUgraphExec *out, CUgraph graph,
+                                         CUDA_GRAPH_INSTANTIATE_PARAMS *options) {
+    struct graph_record *record;
+    RETURN_IF_FAILED(graphs_survey(graph, &record));
+    CUresult result;
+    if (record && options && options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) {
+        struct graph_use use = {instantiate, real, NULL, options->hUploadStream,
+                                &(struct instantiation){out, graph, options}};
+        result = graph_memory_use(&use, &record->needs, books_stamp());
+    } else {
+        CALL_WITH_RELIEF(result, real(out, graph, options));
+    }
+    return graphs_file(result, record, out);
+}
+
+static CUresult launch(const struct graph_use *use) {
+    return ((PFN_cuGraphLaunch_v10000)use->real)(use->executable, use->stream);
+}
+
+static bool look_up(CUgraphExec executable, struct graph_record *copy) {
+    pthread_mutex_lock(&lock);
+    const struct graph_record *record = find(executable);
+    if (record)
+        *copy = *record;
+    pthread_mutex_unlock(&lock);
+    return record != NULL;
+}
+
+CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream) {
+    struct graph_record record;
+    if (any_filed && look_up(executable, &record))
+        return graph_memory_use(&(struct graph_use){launch, real, executable, stream},
+                                &record.needs, record.stamp);
+    CUresult result;
+    CALL_WITH_RELIEF(result, real(executable, stream));
+    return result;
+}
+
+CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable) {
+    uint64_t stamp = books_stamp();
+    RETURN_IF_FAILED(real(executable));
+    forget(executable, stamp);
+    return CUDA_SUCCESS;
+}

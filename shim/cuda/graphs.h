@@ -1,0 +1,21 @@
+/* Knows which executable graphs have allocation nodes, and so need memory to be launched. */
+#pragma once
+
+#include "shim/cuda/api.h"
+
+struct graph_record;
+
+/* Before a graph is instantiated or used in an update. Sets NULL if it allocates nothing. An error
+ * is for the program, in place of the call. */
+CUresult graphs_survey(CUgraph graph, struct graph_record **record);
+
+/* After that call, whose result is passed on. */
+CUresult graphs_file(CUresult result, struct graph_record *record, const CUgraphExec *executable);
+
+CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
+                                         CUgraphExec *out, CUgraph graph,
+                                         CUDA_GRAPH_INSTANTIATE_PARAMS *options);
+
+/* For a launch or an upload. */
+CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream);
+CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable);

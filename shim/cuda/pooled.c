@@ -1,0 +1,138 @@
+#include "shim/cuda/pooled.h"
+
+#include "shim/accounts.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/captures.h"
+#include "shim/cuda/devices.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/in_flight.h"
+#include "shim/cuda/pools.h"
+#include "shim/worker.h"
+
+/* From an attempt that the limit has stopped. It never reaches the program. */
+#define OVER_THE_LIMIT ((CUresult)-1)
+
+struct request {
+    PFN_cuMemAllocAsync_v11020 from_current_pool; /* one of these two */
+    PFN_cuMemAllocFromPoolAsync_v11020 from_pool;
+    CUdeviceptr *out;
+    size_t size;
+    CUmemoryPool pool;
+    CUstream stream;
+
+    int account;
+    bool has_made_room, grew;
+    uint64_t expected_growth_bytes, seen_growth_bytes;
+};
+
+static CUresult call(const struct request *request) {
+    return request->from_pool
+               ? request->from_pool(request->out, request->size, request->pool, request->stream)
+               : request->from_current_pool(request->out, request->size, request->stream);
+}
+
+/* A pool may grow although it has idle memory. Only if there is no room for that, even after the
+ * ladder, is it trusted to use what is left. */
+static uint64_t expected_growth(const struct request *request, const struct pool *pool) {
+    uint64_t most = units_round_up(request->size, POOL_STEP);
+    uint64_t needed = units_round_up(units_plus(pool->busy_bytes, request->size), POOL_STEP);
+    uint64_t least = units_least(most, units_minus(needed, pool->reserved_bytes));
+    uint64_t expected = request->has_made_room ? least : most;
+    return expected > request->seen_growth_bytes ? expected : request->seen_growth_bytes;
+}
+
+static CUresult take_back(const struct request *request, CUresult result) {
+    if (DRIVER_CALL(cuMemFreeAsync, *request->out, request->stream) == CUDA_SUCCESS)
+        pools_drop_tenant(*request->out, books_stamp());
+    return result;
+}
+
+/* With the pools' lock and the reservation, which this ends. */
+static CUresult allocate_reserved(struct request *request, struct pool *pool) {
+    uint64_t before = pool->reserved_bytes, expected = request->expected_growth_bytes;
+    CUresult result = call(request);
+    bool is_entered = false;
+    if (result == CUDA_SUCCESS) {
+        pool->account = request->account;
+        is_entered = pools_note_allocation(pool, *request->out, request->size, expected);
+    }
+    accounts_unreserve(request->account, expected);
+    uint64_t growth = units_minus(pool->reserved_bytes, before);
+    request->grew = growth > 0;
+    if (result != CUDA_SUCCESS || !accounts_is_limited(request->account))
+        return result;
+    if (!is_entered)
+        return take_back(request, CUDA_ERROR_OUT_OF_MEMORY);
+    if (growth <= expected || accounts_shortfall(request->account, 0) == 0)
+        return CUDA_SUCCESS;
+    request->expected_growth_bytes = request->seen_growth_bytes = growth;
+    return take_back(request, OVER_THE_LIMIT);
+}
+
+static CUresult attempt(struct request *request) {
+    struct pool *pool = pools_lock(request->pool);
+    if (!pool)
+        return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, call(request));
+    if (pool->account != ANY_DEVICE)
+        request->account = pool->account;
+    request->expected_growth_bytes = expected_growth(request, pool);
+    bool fits = accounts_try_reserve(request->account, request->expected_growth_bytes) == 0;
+    CUresult result = fits ? allocate_reserved(request, pool) : OVER_THE_LIMIT;
+    pools_unlock();
+    return result;
+}
+
+static CUresult allocate_within_limit(struct request *request) {
+    for (int round = 0; round < LIMIT_MOST_ROUNDS; round++) {
+        CUresult result;
+        CALL_WITH_RELIEF(result, attempt(request));
+        if (result != OVER_THE_LIMIT)
+            return result;
+        if (!limit_make_room(request->account, request->expected_growth_bytes) &&
+            request->has_made_room)
+            break;
+        request->has_made_room = true;
+    }
+    limit_note_refusal(request->account, request->size);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult find_pool(struct request *request) {
+    struct place place;
+    RETURN_IF_FAILED(devices_of_stream(request->stream, &place));
+    in_flight_note(place.context);
+    request->account = place.device;
+    return request->from_pool ? CUDA_SUCCESS
+                              : DRIVER_CALL(cuDeviceGetMemPool, &request->pool, place.device);
+}
+
+/* A captured allocation belongs to the graph, and takes memory when that is launched. */
+static CUresult allocate(struct request request) {
+    if (!request.out || request.size == 0 || (request.from_pool && !request.pool) ||
+        captures_is_recording(request.stream))
+        return call(&request);
+    CUresult result = find_pool(&request);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, call(&request));
+    governor_note_work(&CUDA_BACKEND);
+    RETURN_IF_FAILED(allocate_within_limit(&request));
+    if (!request.grew) {
+        governor_note_tensor(request.account);
+        return CUDA_SUCCESS;
+    }
+    backend_note_growth(request.account);
+    worker_start();
+    /* Here, not on the worker: a program that never waits would outrun it. */
+    governor_hold_ceiling(RUNG_DRIVER_POOLS);
+    return CUDA_SUCCESS;
+}
+
+CUresult pooled_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
+                         CUstream stream) {
+    return allocate((struct request){.from_current_pool = real, .out = out, size, NULL, stream});
+}
+
+CUresult pooled_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out,
+                              size_t size, CUmemoryPool pool, CUstream stream) {
+    return allocate((struct request){.from_pool = real, out, size, pool, stream});
+}

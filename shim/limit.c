@@ -1,0 +1,112 @@
+#include "shim/limit.h"
+
+#include "shim/accounts.h"
+#include "shim/config.h"
+#include "shim/governor.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/os/os.h"
+#include "shim/reclaim.h"
+#include "shim/tally.h"
+#include "shim/usage.h"
+#include "shim/worker.h"
+
+#define WARNING_INTERVAL_NS SECOND
+#define RESERVATION_PATIENCE_NS SECOND
+
+bool limit_is_enforced(void) {
+    return config()->mode == MODE_ENFORCE && limit_list_limits_any(&config()->limits);
+}
+
+void limit_check_names(const struct uuid *devices, int count) {
+    const struct limit_list *list = &config()->limits;
+    for (size_t i = 0; i < list->count; i++) {
+        int device = 0;
+        while (device < count && !limit_list_names(&list->named[i], device, &devices[device]))
+            device++;
+        char name[16] = "";
+        limit_list_show_name(&list->named[i], name, sizeof name);
+        if (device == count)
+            LOG(LOG_WARN, "setting",
+                "VRAMGOV_LIMIT names device %s, which this process cannot see. An index counts "
+                "only the visible devices, from 0",
+                name);
+    }
+}
+
+static void recount(int device) {
+    if (governor_is_active() && lifecycle_backend()->recount)
+        lifecycle_backend()->recount(device);
+}
+
+/* A framework is asked on the worker, since this thread may be anywhere inside it. One that is
+ * itself the caller is not asked: it empties its cache on seeing the refusal. */
+static void go_down_ladder(int device, uint64_t bytes) {
+    if (gate_is_inside() || !governor_is_active() || !gate_enter())
+        return;
+    reclaim_bytes(device, accounts_shortfall(device, bytes), RUNG_DRIVER_POOLS, "at the limit");
+    gate_leave();
+    uint64_t shortfall = accounts_shortfall(device, bytes);
+    if (shortfall > 0 && !adapters_is_asking() && adapters_unused_bytes(device) > 0)
+        worker_make_room(device, shortfall);
+}
+
+/* Another thread's reservation may come to less, or to nothing. */
+static void await_other_threads(int device, uint64_t bytes) {
+    books_await_evictions();
+    uint64_t deadline_ns = os_now_ns() + RESERVATION_PATIENCE_NS;
+    for (;; os_sleep(100 * MICROSECOND)) {
+        struct budget budget = accounts_read(device).budget;
+        uint64_t shortfall = budget_shortfall(&budget, bytes);
+        if (shortfall == 0 || shortfall > budget.reserved_bytes || os_now_ns() > deadline_ns)
+            return;
+    }
+}
+
+bool limit_make_room(int device, uint64_t bytes) {
+    recount(device);
+    if (accounts_shortfall(device, bytes) > 0)
+        go_down_ladder(device, bytes);
+    await_other_threads(device, bytes);
+    /* Another thread may have freed a block into the own cache meanwhile. */
+    return accounts_shortfall(device, bytes) <= books_cached_bytes(device);
+}
+
+bool limit_admit(int device, uint64_t bytes) {
+    recount(device);
+    for (int round = 0; accounts_try_reserve(device, bytes) > 0; round++) {
+        if (round == LIMIT_MOST_ROUNDS || !limit_make_room(device, bytes)) {
+            limit_note_refusal(device, bytes);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool warning_is_due(void) {
+    static _Atomic uint64_t next_ns;
+    uint64_t now_ns = os_now_ns(), due_ns = next_ns;
+    return now_ns >= due_ns &&
+           atomic_compare_exchange_strong(&next_ns, &due_ns, now_ns + WARNING_INTERVAL_NS);
+}
+
+void limit_note_refusal(int device, uint64_t bytes) {
+    if (!governor_is_active())
+        return;
+    bool will_retry = adapters_note_refusal();
+    if (will_retry)
+        tally.refusals++;
+    else
+        tally.refusals_at_limit[device]++;
+    enum log_level level = !will_retry && warning_is_due() ? LOG_WARN : LOG_DEBUG;
+    if (!log_wants(level))
+        return;
+    struct usage usage = usage_of(device);
+    log_write(level, "limit",
+              "refusing %s on device %d: %s is live and %s is cached, and the limit is %s. %s",
+              bytes == UNLIMITED ? "an impossible size" : units_size(bytes).text, device,
+              units_size(usage.live_bytes).text, units_size(usage.cached_bytes).text,
+              units_size(accounts_read(device).limit_bytes).text,
+              will_retry ? "The program will empty its cache and ask again"
+                         : "To allow it, raise VRAMGOV_LIMIT");
+}

@@ -1,0 +1,26 @@
+/* VRAMGOV_LIMIT: making room for an allocation, or refusing it. Hold no lock when calling these. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "policy/uuid.h"
+
+enum {
+    /* Ends the retries even if other threads keep taking the room that was made. */
+    LIMIT_MOST_ROUNDS = 8
+};
+
+/* Whether any device has a limit, and vramgov is to hold it. */
+bool limit_is_enforced(void);
+
+/* Warns of each limit that names none of these devices. */
+void limit_check_names(const struct uuid *devices, int count);
+
+/* Reserves `bytes`, going down the ladder if need be. On false the refusal has been logged. */
+bool limit_admit(int device, uint64_t bytes);
+
+/* The parts of limit_admit, for a caller that reserves by itself. The first says whether another
+ * attempt is worth making. */
+bool limit_make_room(int device, uint64_t bytes);
+void limit_note_refusal(int device, uint64_t bytes);

@@ -1,0 +1,105 @@
+#include "shim/observer.h"
+
+#include <inttypes.h>
+
+#include "policy/text.h"
+#include "shim/accounts.h"
+#include "shim/config.h"
+#include "shim/log.h"
+#include "shim/log_line.h"
+#include "shim/usage.h"
+
+static struct { _Atomic uint64_t live_peak_bytes, requests_over_limit; } devices[MOST_DEVICES];
+
+static _Atomic uint64_t cached_peak_bytes, idle_peak_bytes, idle_spells;
+
+static void raise_to(_Atomic uint64_t *peak, uint64_t bytes) {
+    uint64_t seen = *peak;
+    while (seen < bytes && !atomic_compare_exchange_weak(peak, &seen, bytes))
+        continue;
+}
+
+/* Only live memory is held against the limit, since the ladder would have released the rest. */
+void observer_note_allocation(int device, bool is_request) {
+    uint64_t live_bytes = usage_of(device).live_bytes, cached_bytes[RUNG_COUNT];
+    raise_to(&devices[device].live_peak_bytes, live_bytes);
+    if (is_request && live_bytes > accounts_read(device).limit_bytes)
+        devices[device].requests_over_limit++;
+    usage_by_rung(ANY_DEVICE, cached_bytes);
+    observer_note_cached(ladder_total(cached_bytes));
+}
+
+void observer_note_cached(uint64_t bytes) {
+    raise_to(&cached_peak_bytes, bytes);
+}
+
+static uint64_t suggestion_for(int device) {
+    return budget_suggested_limit(devices[device].live_peak_bytes);
+}
+
+/* Names the devices only if that is needed. Empty if none was used. */
+static void write_suggestion(char *text, size_t capacity) {
+    int used = 0;
+    for (int device = 0; device < MOST_DEVICES; device++)
+        used += suggestion_for(device) > 0;
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        if (suggestion_for(device) == 0)
+            continue;
+        if (used > 1)
+            text_append(text, capacity, "%s%d=", text[0] ? "," : "", device);
+        text_append(text, capacity, "%" PRIu64 "M", suggestion_for(device) / MIB);
+    }
+}
+
+static void suggest(const char *when) {
+    char limits[LOG_MESSAGE_CAPACITY] = "";
+    write_suggestion(limits, sizeof limits);
+    if (limits[0])
+        LOG(LOG_INFO, "observe", "suggested%s, with headroom over the live peak: VRAMGOV_LIMIT=%s",
+            when, limits);
+}
+
+static void report_trims(const char *when) {
+    uint64_t excess = units_minus(cached_peak_bytes, config()->cache_limit_bytes);
+    LOG(LOG_INFO, "observe",
+        "the cached peak%s was %s. The ceiling would have trimmed up to %s, and %" PRIu64
+        " idle trims up to %s each",
+        when, units_size(cached_peak_bytes).text, units_size(excess).text, (uint64_t)idle_spells,
+        units_size(idle_peak_bytes).text);
+}
+
+static void report_device(int device, const char *when) {
+    uint64_t limit_bytes = accounts_read(device).limit_bytes;
+    char refusals[96] = "";
+    if (limit_bytes != UNLIMITED)
+        text_append(refusals, sizeof refusals,
+                    ". A limit of %s would have refused about %" PRIu64 " allocations",
+                    units_size(limit_bytes).text, (uint64_t)devices[device].requests_over_limit);
+    LOG(LOG_INFO, "observe", "device %d: the live peak%s was %s%s", device, when,
+        units_size(devices[device].live_peak_bytes).text, refusals);
+}
+
+static void report(const char *when) {
+    report_trims(when);
+    for (int device = 0; device < MOST_DEVICES; device++)
+        if (devices[device].live_peak_bytes > 0)
+            report_device(device, when);
+    suggest(when);
+}
+
+/* A server is usually ended by a signal, and then runs no exit handler. */
+void observer_note_idle(uint64_t cached_bytes) {
+    static uint64_t reported;
+    idle_spells += cached_bytes > 0;
+    raise_to(&idle_peak_bytes, cached_bytes);
+    uint64_t figures = budget_suggested_limit(cached_peak_bytes);
+    for (int device = 0; device < MOST_DEVICES; device++)
+        figures += suggestion_for(device);
+    if (figures > reported)
+        report(" so far");
+    reported = figures;
+}
+
+void observer_report(void) {
+    report("");
+}

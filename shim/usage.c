@@ -1,0 +1,26 @@
+#include "shim/usage.h"
+
+#include "shim/accounts.h"
+#include "shim/adapters.h"
+#include "shim/books.h"
+#include "shim/lifecycle.h"
+
+static uint64_t in_pools(int device) {
+    const struct foreign_cache *pools = &lifecycle_backend()->pools;
+    return pools->cached_bytes ? pools->cached_bytes(device) : 0;
+}
+
+/* Slack cannot be released, but it is memory that only reuse is holding. Under a limit, where one
+ * device is asked about, there is none. */
+void usage_by_rung(int device, uint64_t cached_bytes[RUNG_COUNT]) {
+    cached_bytes[RUNG_OWN_CACHE] =
+        books_cached_bytes(device) + (device == ANY_DEVICE ? books_slack_bytes() : 0);
+    cached_bytes[RUNG_DRIVER_POOLS] = in_pools(device);
+    cached_bytes[RUNG_FRAMEWORK] = FRAMEWORK_CACHES.cached_bytes(device);
+}
+
+struct usage usage_of(int device) {
+    uint64_t cached = books_cached_bytes(device) + in_pools(device) + adapters_unused_bytes(device);
+    uint64_t held = accounts_read(device).budget.held.total_bytes;
+    return (struct usage){units_minus(held, cached), units_least(held, cached)};
+}

@@ -1,0 +1,15 @@
+/* Measures how much is live and how much is cached. `device` may be ANY_DEVICE where it says so. */
+#pragma once
+
+#include "policy/ladder.h"
+
+/* What each rung of the ladder could release, on a device or on ANY_DEVICE. */
+void usage_by_rung(int device, uint64_t cached_bytes[RUNG_COUNT]);
+
+/* The two add up to what the device's account holds. Here the gaps between a framework's tensors
+ * count as cached, although no trim can release them. */
+struct usage {
+    uint64_t live_bytes, cached_bytes;
+};
+
+struct usage usage_of(int device);
