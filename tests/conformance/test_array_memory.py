@@ -49,6 +49,14 @@ def test_a_deferred_twin_costs_nothing_and_tells_the_size(kind, create, levels, 
     assert taken() == about(0)
 
 
+def test_the_twin_of_a_two_dimensional_array_is_made_with_no_depth():
+    taken = start()
+    twin = new("cuArray3DCreate_v2", shape := array_shape(4097, 4097, flags=DEFERRED))
+    width, height, _, element, _ = shape
+    new("cuArrayCreate_v2", (c_uint64 * 3)(width, height, element))
+    assert taken() == about(required_bytes("Array", twin) / MIB)
+
+
 def change_mapping(array, operation, handle):
     of_an_array, on_device_0 = 0, 1
     request = struct.pack(

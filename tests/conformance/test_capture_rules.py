@@ -91,7 +91,7 @@ def test_queries_do_not_ruin_a_capture():
         ("cuCtxGetDevice", out()),
         ("cuCtxGetId", context, out()),
         ("cuDeviceTotalMem_v2", out(), 0),
-        ("cuDeviceGetUuid_v2", gpu.ints(), 0),
+        ("cuDeviceGetUuid", gpu.ints(), 0),
     ]
     results = {
         (query[0], elsewhere): disturb(stream, gpu.CAPTURE_GLOBAL, query, elsewhere=elsewhere)

@@ -188,15 +188,12 @@ def test_a_node_reuses_addresses_only_if_it_depends_on_their_free():
 
 @pytest.mark.forked(CUDASIM_CONTEXT_COST="300M")
 def test_contexts_and_pinned_and_imported_memory_are_counted_apart():
-    class IpcHandle(ctypes.Structure):
-        _fields_ = [("bytes", ctypes.c_char * 64)]
-
     def export():
         gpu.use_primary_context()
-        call("cuIpcGetMemHandle", byref(handle := IpcHandle()), allocate(8 * MIB))
+        call("cuIpcGetMemHandle", byref(handle := gpu.IpcHandle()), allocate(8 * MIB))
         return bytes(handle)
 
-    handle = IpcHandle.from_buffer_copy(in_a_fork(export))
+    handle = gpu.IpcHandle.from_buffer_copy(in_a_fork(export))
     gpu.use_primary_context()
     call("cuMemHostRegister_v2", buffer := ctypes.create_string_buffer(MIB), MIB, 0)
     assert attempt("cuMemFreeHost", buffer) == gpu.INVALID_VALUE

@@ -33,6 +33,10 @@ ON_DEVICE_0 = (1, 0)
 ON_HOST_NODE_0 = (3, 0)
 
 
+class IpcHandle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_char * 64)]
+
+
 def attempt(symbol, *arguments):
     """Returns the driver's result. Integers travel as 64 bits."""
     words = [c_uint64(each) if isinstance(each, int) else each for each in arguments]

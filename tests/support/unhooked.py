@@ -36,7 +36,7 @@ def text(symbol, *before, after=()):
 def uuid_of(device):
     """CUDA's, in NVML's spelling."""
     raw = ctypes.create_string_buffer(16)
-    call("cuDeviceGetUuid_v2", raw, device)
+    call("cuDeviceGetUuid", raw, device)
     return f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
 
