@@ -17,6 +17,7 @@ static struct ledger ledger;
 /* Held from taking a block out of the ledger until the driver has it back. A thread that ran out
  * of memory, or is about to begin a capture, thereby waits for an eviction that is under way. */
 static pthread_mutex_t eviction_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uint64_t address_being_evicted;
 
 /* Copies of the ledger's totals that can be read without the lock. */
 static _Atomic uint64_t live_bytes, cached_bytes, slack_bytes;
@@ -97,6 +98,15 @@ struct block_facts books_look_up(uint64_t address) {
     return facts;
 }
 
+bool books_is_cached(uint64_t address) {
+    lock();
+    const struct block *block = ledger_find(&ledger, address);
+    bool is_cached =
+        block ? block->state == BLOCK_CACHED : address && address == address_being_evicted;
+    unlock();
+    return is_cached;
+}
+
 void books_mark_exported(uint64_t address) {
     lock();
     struct block *block = ledger_find(&ledger, address);
@@ -113,12 +123,6 @@ void books_forget(uint64_t address) {
     unlock();
 }
 
-void books_write_off(uint64_t address) {
-    lock();
-    write_off(ledger_find(&ledger, address));
-    unlock();
-}
-
 void books_write_off_owner(const void *owner) {
     lock();
     for (const struct block *block = ledger.blocks; block; block = block->hh.next)
@@ -130,6 +134,11 @@ void books_write_off_owner(const void *owner) {
 
 struct block_facts books_begin_free(uint64_t address) {
     lock();
+    if (address != 0 && address == address_being_evicted) { /* a second free must come second */
+        unlock();
+        books_await_evictions();
+        lock();
+    }
     struct block *block = ledger_find(&ledger, address);
     struct block_facts facts = facts_of(block);
     if (block && block->state == BLOCK_LIVE)
@@ -154,13 +163,21 @@ struct block_facts books_reuse(const void *owner, uint64_t size) {
     return facts;
 }
 
-/* It is first in line at the next eviction. */
-static void keep_for_another_try(struct block_facts facts) {
+/* One that the driver will not take is first in line at the next eviction. */
+static bool release(struct block_facts victim) {
+    LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
+        victim.address);
+    if (lifecycle_backend()->release(victim.owner, victim.address)) {
+        accounts_refund(victim.device, victim.use, victim.footprint);
+        tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
+        return true;
+    }
     lock();
-    struct block *block = add(facts);
+    struct block *block = add(victim);
     if (block)
         ledger_cache(&ledger, block, 0, TERMS_EVICT_ONLY);
     unlock();
+    return false;
 }
 
 /* Entered with both locks, and drops the ledger's. Returns the bytes that were released. */
@@ -168,18 +185,11 @@ static uint64_t evict_and_unlock(struct block *block) {
     struct block_facts victim = facts_of(block);
     if (block)
         ledger_remove(&ledger, block);
+    address_being_evicted = victim.address;
     unlock();
-    if (victim.size == 0)
-        return 0;
-    LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
-        victim.address);
-    if (!lifecycle_backend()->release(victim.owner, victim.address)) {
-        keep_for_another_try(victim);
-        return 0;
-    }
-    accounts_refund(victim.device, victim.use, victim.footprint);
-    tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
-    return victim.footprint;
+    bool is_released = victim.size > 0 && release(victim);
+    address_being_evicted = 0;
+    return is_released ? victim.footprint : 0;
 }
 
 void books_evict(int device, uint64_t bytes) {
@@ -195,16 +205,18 @@ void books_evict(int device, uint64_t bytes) {
     pthread_mutex_unlock(&eviction_lock);
 }
 
-static void evict_if(enum block_state state, uint64_t address) {
+static bool evict_if(enum block_state state, uint64_t address) {
     pthread_mutex_lock(&eviction_lock);
     lock();
     struct block *block = ledger_find(&ledger, address);
-    evict_and_unlock(block && block->state == state ? block : NULL);
+    bool is_there = block && block->state == state;
+    bool is_gone = evict_and_unlock(is_there ? block : NULL) > 0 || !is_there;
     pthread_mutex_unlock(&eviction_lock);
+    return is_gone;
 }
 
-void books_evict_at(uint64_t address) {
-    evict_if(BLOCK_CACHED, address);
+bool books_evict_at(uint64_t address) {
+    return evict_if(BLOCK_CACHED, address);
 }
 
 void books_discard(uint64_t address) {

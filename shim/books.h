@@ -31,13 +31,14 @@ uint64_t books_stamp(void);
 /* Enters a live block. False if there is no host memory: it is then refunded and stays unknown. */
 bool books_add(struct block_facts facts);
 struct block_facts books_look_up(uint64_t address);
+/* Whether the block is cached, or was and is on its way to the driver. */
+bool books_is_cached(uint64_t address);
 void books_mark_exported(uint64_t address);
 
 /* Drops the record of a block that is about to be freed, and leaves it charged. */
 void books_forget(uint64_t address);
 
 /* For blocks that the driver has already freed. */
-void books_write_off(uint64_t address);
 void books_write_off_owner(const void *owner);
 
 /* A free takes two steps with a wait between them. The first marks a live block as settling, and
@@ -51,7 +52,7 @@ struct block_facts books_reuse(const void *owner, uint64_t size);
 /* These free cached blocks at the driver: oldest first until `bytes` and all that are not to be
  * kept are gone, or the one at `address`. Call them inside the gate, or after closing it. */
 void books_evict(int device, uint64_t bytes);
-void books_evict_at(uint64_t address);
+bool books_evict_at(uint64_t address); /* false if it is still cached */
 
 /* Takes back a block that books_reuse has handed out but that cannot be used after all. */
 void books_discard(uint64_t address);

@@ -45,8 +45,9 @@ static bool is_observing(void) {
 }
 
 static void observe(int device, bool is_request) {
-    if (is_observing() && device < MOST_DEVICES && accounts_is_open(device)) {
-        observer_note_allocation(device, is_request);
+    if (is_observing() && governor_is_active() && device < MOST_DEVICES &&
+        accounts_is_open(device)) {
+        observer_sample(device, is_request);
         worker_start();
     }
 }
@@ -100,9 +101,12 @@ void governor_note_growth(int device) {
     observe(device, !adapters_is_asking());
 }
 
-void governor_note_tensor(int device) {
-    if (governor_is_active())
-        observe(device, true);
+void governor_note_served(int device) {
+    observe(device, true);
+}
+
+void governor_note_returned(int device) {
+    observe(device, false);
 }
 
 static bool reuse(void *owner, uint64_t size, uint64_t *address) {
@@ -217,10 +221,9 @@ void governor_free_failed(struct block_facts facts) {
 bool governor_drop_if_cached(uint64_t address) {
     if (!enter())
         return false;
-    if (books_look_up(address).state == BLOCK_CACHED)
-        books_evict_at(address);
+    bool is_gone = !books_is_cached(address) || books_evict_at(address);
     gate_leave();
-    return true;
+    return is_gone;
 }
 
 void governor_stop_reuse(const char *why) {

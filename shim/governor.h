@@ -23,8 +23,9 @@ void governor_note_call(struct gpu_call call);
 /* The driver has handed out memory, by any route, and it has been charged. */
 void governor_note_growth(int device);
 
-/* A framework or a pool has served a request, perhaps from its cache. */
-void governor_note_tensor(int device);
+/* A framework or a pool has served a request, perhaps from its cache, or has taken memory back. */
+void governor_note_served(int device);
+void governor_note_returned(int device);
 
 /* Blocks. */
 
@@ -50,8 +51,8 @@ enum free_verdict governor_free(uint64_t address, bool may_keep, struct block_fa
 void governor_free_failed(struct block_facts facts);
 
 /* The program is about to use the block at `address`. If it has freed that block, the block goes
- * back to the driver first, which then answers exactly as it would without vramgov. False if the
- * gate is closed. */
+ * back to the driver first, which then answers exactly as it would without vramgov. False if that
+ * cannot be done now. */
 bool governor_drop_if_cached(uint64_t address);
 
 /* `why` completes "not reusing freed blocks, because ...". */

@@ -20,7 +20,7 @@ static void raise_to(_Atomic uint64_t *peak, uint64_t bytes) {
 }
 
 /* Only live memory is held against the limit, since the ladder would have released the rest. */
-void observer_note_allocation(int device, bool is_request) {
+void observer_sample(int device, bool is_request) {
     uint64_t live_bytes = usage_of(device).live_bytes, cached_bytes[RUNG_COUNT];
     raise_to(&devices[device].live_peak_bytes, live_bytes);
     if (is_request && live_bytes > accounts_read(device).limit_bytes)

@@ -4,9 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The program has just been given memory, by the driver or from a cache. `is_request` is false if
- * the same request will be reported again by its framework. */
-void observer_note_allocation(int device, bool is_request);
+/* After anything that can raise a peak. `is_request` counts it as an allocation that a limit could
+ * refuse, and is true only once for each. */
+void observer_sample(int device, bool is_request);
 
 /* Both take all caches together. */
 void observer_note_cached(uint64_t bytes);

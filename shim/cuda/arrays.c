@@ -10,6 +10,7 @@
 /* A generous guess at the tile that an array is padded to. */
 enum {
     TILE_WIDTH_BYTES = 512,
+    FEWEST_ROWS = 8,
     TILE_ROWS = 256,
     TILE_SLICES = 32,
     LARGEST_CHANNEL_BYTES = 4,
@@ -76,8 +77,8 @@ static uint64_t padded(uint64_t extent, uint64_t tile) {
 /* Errs on the large side. Each level of a mipmap is at most half of the one before. */
 static uint64_t estimate(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
     uint64_t row = units_times(shape->Width, channel_bytes(shape->Format) * shape->NumChannels);
-    uint64_t slice =
-        units_times(units_round_up(row, TILE_WIDTH_BYTES), padded(shape->Height, TILE_ROWS));
+    uint64_t rows = units_round_up(padded(shape->Height, TILE_ROWS), FEWEST_ROWS);
+    uint64_t slice = units_times(units_round_up(row, TILE_WIDTH_BYTES), rows);
     return units_times(units_times(slice, padded(shape->Depth, TILE_SLICES)), levels > 1 ? 2 : 1);
 }
 

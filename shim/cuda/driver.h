@@ -11,6 +11,7 @@
     HELPER(cuDeviceGetUuid, PFN_cuDeviceGetUuid_v9020)                                             \
     HELPER(cuDeviceGetUuid_v2, PFN_cuDeviceGetUuid_v11040)                                         \
     HELPER(cuCtxGetDevice, PFN_cuCtxGetDevice_v2000)                                               \
+    HELPER(cuStreamGetId, PFN_cuStreamGetId_v12000)                                                \
     HELPER(cuStreamGetCtx, PFN_cuStreamGetCtx_v9020)                                               \
     HELPER(cuArrayGetMemoryRequirements, PFN_cuArrayGetMemoryRequirements_v11060)                  \
     HELPER(cuMipmappedArrayGetMemoryRequirements,                                                  \

@@ -15,11 +15,15 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool any_used;
 
+/* A graph in a stream. No stream's id is ever reused, unlike its handle. */
+struct tenancy {
+    uint64_t graph; /* 0 for none */
+    unsigned long long stream_id;
+};
+
 static struct {
     uint64_t reserved_bytes; /* as charged */
-    /* The last graph to use the device since a trim. It still has its memory. */
-    uint64_t identity;
-    CUstream stream;
+    struct tenancy last;     /* since the last trim, and so it still has its memory */
 } devices[MOST_DEVICES];
 
 #define FOR_EACH_NEEDED(needs, device)                                                             \
@@ -44,7 +48,7 @@ static void recount(int device, uint64_t most_growth_bytes) {
         attribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, before + most_growth_bytes);
     accounts_restate(device, USE_GRAPHS, &devices[device].reserved_bytes, now);
     if (now < before)
-        devices[device].identity = 0;
+        devices[device].last.graph = 0;
     if (now > before + most_growth_bytes && accounts_shortfall(device, 0) > 0)
         LOG_ONCE(LOG_WARN, "fault",
                  "a graph took %s more than its nodes showed, and device %d is over its limit",
@@ -55,11 +59,12 @@ static void recount(int device, uint64_t most_growth_bytes) {
 
 /* False, with no call made, unless the graph has all its memory already. */
 static bool relaunch(const struct graph_use *use, const struct graph_needs *needs,
-                     uint64_t identity, CUresult *result) {
-    bool is_mapped = true;
+                     struct tenancy tenancy, CUresult *result) {
+    bool is_mapped = tenancy.graph != 0;
     pthread_mutex_lock(&lock);
     FOR_EACH_NEEDED(needs, device) {
-        is_mapped &= devices[device].identity == identity && devices[device].stream == use->stream;
+        struct tenancy last = devices[device].last;
+        is_mapped &= last.graph == tenancy.graph && last.stream_id == tenancy.stream_id;
     }
     if (is_mapped)
         *result = use->call(use);
@@ -68,28 +73,27 @@ static bool relaunch(const struct graph_use *use, const struct graph_needs *need
 }
 
 static CUresult map(const struct graph_use *use, const struct graph_needs *needs,
-                    uint64_t identity) {
+                    struct tenancy tenancy) {
     any_used = true;
     pthread_mutex_lock(&lock);
     CUresult result = use->call(use);
     FOR_EACH_NEEDED(needs, device) {
         recount(device, result == CUDA_SUCCESS ? needs->bytes[device] : 0);
-        devices[device].identity = result == CUDA_SUCCESS ? identity : 0;
-        devices[device].stream = use->stream;
+        devices[device].last = result == CUDA_SUCCESS ? tenancy : (struct tenancy){0};
     }
     pthread_mutex_unlock(&lock);
     return result;
 }
 
 static CUresult map_within_limit(const struct graph_use *use, const struct graph_needs *needs,
-                                 uint64_t identity) {
+                                 struct tenancy tenancy) {
     int admitted = 0;
     while (admitted < MOST_DEVICES &&
            (needs->bytes[admitted] == 0 || backend_admit(admitted, needs->bytes[admitted])))
         admitted++;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     if (admitted == MOST_DEVICES)
-        CALL_WITH_RELIEF(result, map(use, needs, identity));
+        CALL_WITH_RELIEF(result, map(use, needs, tenancy));
     FOR_EACH_NEEDED(needs, device) {
         if (device < admitted)
             backend_conclude(result, device, needs->bytes[device]);
@@ -100,13 +104,18 @@ static CUresult map_within_limit(const struct graph_use *use, const struct graph
 
 CUresult graph_memory_use(const struct graph_use *use, const struct graph_needs *needs,
                           uint64_t identity) {
+    if (captures_is_recording(use->stream))
+        return use->call(use);
     struct place place;
     CUresult result = devices_of_stream(use->stream, &place);
     if (result != CUDA_SUCCESS)
         return WITHOUT_BOOKS(result, use->call(use));
     in_flight_note(place.context);
-    if (!relaunch(use, needs, identity, &result) || result == CUDA_ERROR_OUT_OF_MEMORY)
-        return map_within_limit(use, needs, identity);
+    struct tenancy tenancy = {identity};
+    if (DRIVER_CALL(cuStreamGetId, use->stream, &tenancy.stream_id) != CUDA_SUCCESS)
+        tenancy.graph = 0;
+    if (!relaunch(use, needs, tenancy, &result) || result == CUDA_ERROR_OUT_OF_MEMORY)
+        return map_within_limit(use, needs, tenancy);
     governor_note_work(&CUDA_BACKEND);
     return result;
 }
@@ -150,7 +159,7 @@ bool graph_memory_is_held(int wanted) {
 static CUresult trim(PFN_cuDeviceGraphMemTrim_v11040 real, int device) {
     CUresult result = real(device);
     if (device >= 0 && device < MOST_DEVICES && devices[device].reserved_bytes > 0) {
-        devices[device].identity = 0;
+        devices[device].last.graph = 0;
         recount(device, 0);
     }
     return result;

@@ -122,7 +122,7 @@ CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
 }
 
 CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, CUstream stream) {
-    struct place place;
+    struct place place = {0};
     CUresult result = devices_of_stream(stream, &place);
     if (result == CUDA_SUCCESS)
         in_flight_note(place.context);
@@ -134,8 +134,10 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
         return CUDA_ERROR_INVALID_VALUE;
     uint64_t stamp = books_stamp();
     result = real(address, stream);
-    if (result == CUDA_SUCCESS && block.size == 0)
+    if (result == CUDA_SUCCESS && block.size == 0) {
         pools_note_free(address, stamp);
+        governor_note_returned(place.device);
+    }
     if (result != CUDA_ERROR_INVALID_VALUE)
         return conclude_free(result, block, accounts_refund_later);
     governor_free_failed(block); /* a capture gives this error for a block that is fine */

@@ -117,7 +117,7 @@ static CUresult allocate(struct request request) {
     governor_note_work(&CUDA_BACKEND);
     RETURN_IF_FAILED(allocate_within_limit(&request));
     if (!request.grew) {
-        governor_note_tensor(request.account);
+        governor_note_served(request.account);
         return CUDA_SUCCESS;
     }
     backend_note_growth(request.account);

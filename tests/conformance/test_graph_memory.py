@@ -109,6 +109,19 @@ def test_a_launch_takes_at_most_the_union_of_the_addresses_and_a_relaunch_nothin
     assert graph_mib() == first
 
 
+def test_a_streams_id_is_its_own_for_good():
+    def id_of(stream):
+        gpu.use_primary_context()
+        return get("cuStreamGetId", stream)
+
+    first = start_stream()
+    ids = [id_of(first), id_of(0), id_of(gpu.PER_THREAD_STREAM)]
+    assert id_of(first) == ids[0]
+    call("cuStreamDestroy_v2", first)
+    ids += [id_of(gpu.stream()), gpu.on_another_thread(id_of, gpu.PER_THREAD_STREAM)]
+    assert len(set(ids)) == len(ids)
+
+
 def test_graphs_in_one_stream_share_memory(observe):
     stream = start_stream()
     first, second = (instantiate(scratch_graph(stream, [64 * MIB])) for _ in range(2))

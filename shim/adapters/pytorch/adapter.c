@@ -207,7 +207,9 @@ void pytorch_on_report(int device, struct tensor_report report) {
     worker_start();
     worker_note_work();
     if (report.change > 0)
-        governor_note_tensor(device);
+        governor_note_served(device);
+    else
+        governor_note_returned(device);
     if (giant_is_idle)
         hold_ceiling();
     else if (loose_memory_grew)

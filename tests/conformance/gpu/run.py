@@ -26,7 +26,7 @@ PARTS = [
     ("Conformance on the simulator", CHECKS, "simulated", 0.15),
     ("Conformance", CHECKS, "real", 0.55),
     ("PyTorch example", f"{CHECKS}/gpu/pytorch_example.py", "real", 0.75),
-    ("Preload tests", "tests/preload", "real", 1),
+    ("Preload tests", "tests/preload tests/ledger", "real", 1),
 ]
 
 
@@ -66,7 +66,7 @@ def run_part(part, tests, driver, deadline, options):
             "TEST_BY_NAME": " ".join(options.by_name),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
-        pytest = "-m", "pytest", "-q", "--tb=short", "-rN", "-k", options.only, tests
+        pytest = "-m", "pytest", "-q", "--tb=short", "-rN", "-k", options.only, *tests.split()
         with started(*pytest, variables=variables) as process:
             try:
                 status = process.wait(max(0, deadline - time.monotonic()))

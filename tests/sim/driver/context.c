@@ -139,6 +139,13 @@ CUresult sim_cuStreamGetCtx(CUstream stream, CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
+CUresult sim_cuStreamGetId(CUstream stream, unsigned long long *id) {
+    TRY(stream_resolve(stream, &stream));
+    REQUIRE(id);
+    *id = stream->id;
+    return CUDA_SUCCESS;
+}
+
 CUresult sim_cuStreamGetCtx_v2(CUstream stream, CUcontext *context, CUgreenCtx *green) {
     if (green)
         *green = NULL;
