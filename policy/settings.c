@@ -159,7 +159,7 @@ static const char *why_in_vain(const struct settings *settings, const struct set
     if (missing == FEATURE_REUSE)
         return "vramgov keeps blocks of its own only on CUDA";
     if (missing == FEATURE_LIMIT)
-        return "vramgov holds a hard limit only on a GPU";
+        return "it limits GPUs, and the program has not used one so far";
     if (missing == FEATURE_RESIDENCY)
         return "only Metal unwires the memory of an idle program";
     if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)

@@ -31,6 +31,8 @@ def case(ratio, words, **variables):
         case(0.7, "is already set", PYTORCH_MPS_LOW_WATERMARK_RATIO=0.7),
         case(DEFAULT, "is already set", PYTORCH_MPS_HIGH_WATERMARK_RATIO=0),
         case(DEFAULT, "not below the working set", VRAMGOV_CACHE_LIMIT="100G"),
+        case(DEFAULT, "VRAMGOV_MODE is observe", VRAMGOV_MODE="observe"),
+        case(DEFAULT, None, VRAMGOV_MODE="off"),
         case(DEFAULT, None, VRAMGOV_ADAPTERS="off"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import ctypes
 
+import gpu
 import pytest
 from launch import BUILD
 from mlx_standin import Mlx
@@ -53,6 +54,14 @@ def test_a_release_that_cannot_be_verified_is_still_bounded():
 def test_idle_empties_the_cache_and_then_the_pool_that_it_fell_into():
     CudaMlx().use(100, 200)
     assert eventually(lambda: mib("used") == 0)
+
+
+@pytest.mark.governed(VRAMGOV_LIMIT="512M", VRAMGOV_IDLE_TRIM="off")
+def test_its_oldest_buffers_make_way_for_another_library_at_the_limit():
+    mlx = CudaMlx()
+    mlx.use(100, 120)
+    gpu.allocate(380 * MIB)
+    assert (mlx.cached() // MIB, mib("peak") <= 512) == (120, True)
 
 
 @pytest.mark.governed()
