@@ -3,7 +3,7 @@
 # make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
 #
 # On Linux only:
-# make test-clients  real PyTorch, tinygrad and MLX (a large download, once)
+# make test-clients  real frameworks and servers (a large download, once)
 # make test-gpu      conformance checks and preload tests on a real GPU, with a report
 # make macos         build/macos/libvramgov.dylib, cross-built; make test-macos inspects it
 # make lint          format and static checks; make format applies the formats

@@ -8,10 +8,13 @@ from launch import BUILD, DEPS, LIBRARY, ROOT, launch
 
 @pytest.fixture
 def run_client():
-    """Runs a scenario of tests/clients/programs on the simulator. Returns its result and log."""
+    """Runs a scenario of tests/clients/programs on the simulator. Returns its result and log.
+
+    `packages` names one or more folders of build/deps, with spaces between."""
 
     def run(packages, script, *scenario, governed=True, **variables):
-        path = DEPS / packages / "packages", ROOT / "tests/support", ROOT / "examples"
+        path = [DEPS / name / "packages" for name in packages.split()]
+        path += ROOT / "tests/support", ROOT / "examples"
         defaults = {
             "VRAMGOV_CACHE_LIMIT": "256M",
             "CUDASIM_DIR": BUILD / "sim",

@@ -1,6 +1,16 @@
 # Real frameworks and servers on the simulator.
 
 .PHONY: test-clients
+
+$(TESTS)/libbooks.so: tests/clients/programs/books.c $(SIM_DRIVER)
+	$(call link_program,$(SHARED))
+
+$(TESTS)/random.gguf: tests/clients/programs/write_gguf.py | $(call need,gguf)
+	$(call step,write)
+	$(Q)$(call with,gguf) $(PYTHON) $< $@
+
 test-clients: $(LIBRARY) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
-              $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda)
+              $(TESTS)/libbooks.so $(TESTS)/random.gguf \
+              $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda) \
+              $(call need,llama-cpp onnxruntime jax numba transformers models nvml-py)
 	@$(PYTEST) tests/clients $(ARGS)

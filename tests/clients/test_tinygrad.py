@@ -1,15 +1,17 @@
-"""Real tinygrad, unmodified, on the simulator, with the retry adapter. Figures are MiB."""
+"""Real tinygrad, unmodified, on the simulator. Figures are MiB."""
 
 import pytest
+from verdicts import limited_to
 
 CEILING = 256
+# tinygrad's own PTX renderer needs no compiler from NVIDIA.
+RENDERER = {"DEV": "CUDA:PTX", "CACHELEVEL": 0}
 
 
 @pytest.fixture
 def bare_and_governed(run_client, record_property):
     def run(scenario):
-        # tinygrad's own PTX renderer needs no compiler from NVIDIA.
-        variables = {"DEV": "CUDA:PTX", "CACHELEVEL": 0, "VRAMGOV_ADAPTERS": "retry"}
+        variables = RENDERER | {"VRAMGOV_ADAPTERS": "retry"}
         bare, governed = (
             run_client("tinygrad", "tinygrad_scenarios.py", scenario, governed=each, **variables)[0]
             for each in (False, True)
@@ -28,3 +30,9 @@ def test_random_shapes_stay_bounded(bare_and_governed):
 def test_a_steady_workload_makes_no_extra_allocations(bare_and_governed):
     bare, governed = bare_and_governed("steady")
     assert governed == bare
+
+
+def test_at_the_limit_it_empties_its_cache_with_no_adapter(run_client):
+    variables = RENDERER | limited_to(256)
+    result, _ = run_client("tinygrad", "tinygrad_scenarios.py", "random_shapes", **variables)
+    assert result["live_peak"] <= result["peak"] <= 256

@@ -1,5 +1,4 @@
-/* For stand-ins of NVIDIA's libraries that compute nothing. Both cuBLAS and cuDNN succeed with 0.
- */
+/* For the stand-ins of cuBLAS and cuDNN, which compute nothing. Both succeed with 0. */
 #pragma once
 
 enum {

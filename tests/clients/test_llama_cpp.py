@@ -1,0 +1,96 @@
+"""llama-server from conda-forge's CUDA build, unmodified, on the simulator. Figures are MiB."""
+
+import signal
+
+import pytest
+from llama_server import LlamaServer
+from simulator import eventually
+from verdicts import TIGHT_CEILING, advice, limited_to
+
+TRAINED_CONTEXT = 2**15
+LONG_PROMPT = 3000  # needs the scratch pool
+NEW_TOKENS = 8
+FIT_MARGIN = 1024  # what it leaves free by default
+
+
+@pytest.fixture
+def start(tmp_path):
+    servers = []
+
+    def start(*options, **variables):
+        servers.append(LlamaServer(tmp_path / f"{len(servers)}.log", *options, **variables))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        with server.process:
+            server.process.kill()
+    assert not any("cudasim:" in server.log for server in servers)
+
+
+def complete(server, length):
+    request = {
+        "prompt": [3 + (length + index) % 256 for index in range(length)],
+        "n_predict": NEW_TOKENS,
+        "ignore_eos": True,
+        # No kernel runs, so the logits are junk, and only this keeps the answer valid UTF-8.
+        "grammar": "root ::= [a-z]{100}",
+    }
+    assert len(server.ask("/completion", request)["content"]) == NEW_TOKENS
+
+
+def serve(server):
+    for length in 5, LONG_PROMPT, 200, 900:
+        complete(server, length)
+    context = server.ask("/props")["default_generation_settings"]["n_ctx"]
+    return server.books() | {"context": context}
+
+
+def test_the_ceiling_changes_nothing(start, record_property):
+    bare, server = serve(start(governed=False)), start(**TIGHT_CEILING)
+    record_property("figures", f"llama-server: bare {bare}")
+    assert serve(server) == bare
+    assert bare["context"] == TRAINED_CONTEXT
+    assert "--sleep-idle-seconds" in advice(server.log)
+
+
+def test_asleep_it_holds_nothing_and_it_wakes_for_a_request(start):
+    server = start("--ctx-size", "4096", "--sleep-idle-seconds", "1", VRAMGOV_IDLE_TRIM="50ms")
+    complete(server, LONG_PROMPT)
+    assert eventually(lambda: server.books()["held"] == 0)
+    complete(server, LONG_PROMPT)
+
+
+@pytest.mark.parametrize("limit", [FIT_MARGIN + 256, FIT_MARGIN + 512])
+def test_it_fits_its_context_as_to_a_card_of_that_size(start, limit, record_property):
+    limited = serve(start(**limited_to(limit)))
+    record_property("figures", f"llama-server: limit {limit} {limited}")
+    assert limited == serve(start(governed=False, CUDASIM_MEMORY=f"{limit}M"))
+    assert limited["context"] < TRAINED_CONTEXT
+    assert 0 < limited["peak"] <= limit
+
+
+# The crash is this release's own: it goes on to use the context that it could not create.
+@pytest.mark.parametrize(
+    ("limit", "status"), [(16, 1), (256, -signal.SIGSEGV)], ids=["weights", "context"]
+)
+def test_a_refused_buffer_ends_it_at_start_up_as_a_full_card_does(start, limit, status):
+    for variables in limited_to(limit), {"governed": False, "CUDASIM_MEMORY": f"{limit}M"}:
+        server = start("--fit", "off", **variables)
+        assert server.final_books()["peak"] <= limit
+        assert server.process.returncode == status
+        assert "cudaMalloc failed: out of memory" in server.log
+
+
+def test_a_refusal_in_its_scratch_pool_aborts_it(start):
+    options = "--fit", "off", "--ctx-size", "4096"
+    bare = start(*options, governed=False)
+    assert bare.address()
+    limit = bare.books()["peak"] + 1
+
+    server = start(*options, **limited_to(limit))
+    with pytest.raises(ConnectionError):
+        complete(server, LONG_PROMPT)
+    assert server.final_books()["peak"] <= limit
+    assert server.process.returncode == -signal.SIGABRT
+    assert "CUDA error: out of memory" in server.log and "cuMemCreate" in server.log
