@@ -30,7 +30,7 @@ CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes)
 }
 
 void backend_note_growth(int account) {
-    contexts_note_use(contexts_current());
+    contexts_note_use();
     governor_note_growth(account);
     card_look_once(account);
 }

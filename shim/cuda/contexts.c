@@ -5,6 +5,7 @@
 
 #include "shim/cuda/captures.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/green.h"
 #include "shim/cuda/holdings.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/governor.h"
@@ -23,7 +24,12 @@ CUcontext contexts_last_used(void) {
     return last_used;
 }
 
-void contexts_note_use(CUcontext context) {
+CUcontext contexts_current_owner(void) {
+    return green_owner_of(contexts_current());
+}
+
+void contexts_note_use(void) {
+    CUcontext context = contexts_current_owner();
     if (context && last_used != context)
         last_used = context;
 }
@@ -78,8 +84,6 @@ static void forget(CUcontext context) {
 }
 
 CUresult contexts_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context) {
-    if (!governor_is_active())
-        return real(context);
     begin_death();
     CUresult result = real(context);
     if (result == CUDA_SUCCESS)
@@ -91,8 +95,6 @@ CUresult contexts_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context) {
 /* Nothing tells whether this destroys the context. It does unless the program has used the long
  * deprecated cuCtxAttach, and with the cache empty a wrong guess only leaves blocks uncharged. */
 CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
-    if (!governor_is_active())
-        return real(context);
     governor_suspend(GATE_INDEFINITELY);
     CUresult result = contexts_destroy(real, context);
     governor_resume(GATE_INDEFINITELY);
@@ -131,24 +133,29 @@ CUcontext contexts_active_primary(CUdevice device) {
     return context;
 }
 
-static CUresult end_primary(CUresult (*real)(CUdevice), CUdevice device, bool always_dies) {
-    if (!governor_is_active())
-        return real(device);
+CUcontext contexts_begin_release(CUdevice device) {
     begin_death();
-    CUcontext context = contexts_active_primary(device);
-    CUresult result = real(device);
-    if (context && ((always_dies && result == CUDA_SUCCESS) || !primary_is_active(device))) {
+    return contexts_active_primary(device);
+}
+
+void contexts_end_release(CUdevice device, CUcontext primary, bool has_died) {
+    if (primary && (has_died || !primary_is_active(device))) {
         primaries[device] = NULL;
-        forget(context);
+        forget(primary);
     }
     end_death();
-    return result;
 }
 
 CUresult contexts_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device) {
-    return end_primary(real, device, false);
+    CUcontext primary = contexts_begin_release(device);
+    CUresult result = real(device);
+    contexts_end_release(device, primary, false);
+    return result;
 }
 
 CUresult contexts_reset(PFN_cuDevicePrimaryCtxReset_v11000 real, CUdevice device) {
-    return end_primary(real, device, true);
+    CUcontext primary = contexts_begin_release(device);
+    CUresult result = real(device);
+    contexts_end_release(device, primary, result == CUDA_SUCCESS);
+    return result;
 }

@@ -1,17 +1,18 @@
 /* Working in a context, and noticing when one dies and takes its blocks with it. */
 #pragma once
 
-#include <stdint.h>
+#include <stdbool.h>
 
 #include "shim/cuda/api.h"
 
 /* These give NULL if there is none. */
 CUcontext contexts_current(void);
+CUcontext contexts_current_owner(void); /* with which an allocation made now would die */
 CUcontext contexts_active_primary(CUdevice device);
 
 /* The context in which the program last took memory, or NULL if that one has died. */
 CUcontext contexts_last_used(void);
-void contexts_note_use(CUcontext context);
+void contexts_note_use(void);
 
 CUresult contexts_push(CUcontext context);
 void contexts_pop(void);
@@ -20,6 +21,10 @@ CUresult contexts_synchronize(CUcontext context);
 /* Around a driver call that can bring a context to life. The second passes on its result. */
 void contexts_begin_birth(void);
 CUresult contexts_end_birth(CUresult result);
+
+/* Around a driver call that can end a device's primary context, which the first returns. */
+CUcontext contexts_begin_release(CUdevice device);
+void contexts_end_release(CUdevice device, CUcontext primary, bool has_died);
 
 CUresult contexts_retain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *out, CUdevice device);
 CUresult contexts_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context);

@@ -3,6 +3,7 @@
 #include "shim/accounts.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/green.h"
 #include "shim/log.h"
 
 enum {
@@ -57,6 +58,7 @@ CUresult devices_open(CUdevice device) {
 CUresult devices_of_thread(struct place *place) {
     RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetCurrent, &place->context));
     RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &place->device));
+    place->context = green_owner_of(place->context);
     return devices_open(place->device);
 }
 

@@ -12,6 +12,7 @@
     HELPER(cuDeviceGetUuid_v2, PFN_cuDeviceGetUuid_v11040)                                         \
     HELPER(cuCtxGetDevice, PFN_cuCtxGetDevice_v2000)                                               \
     HELPER(cuStreamGetId, PFN_cuStreamGetId_v12000)                                                \
+    HELPER(cuCtxFromGreenCtx, PFN_cuCtxFromGreenCtx_v12040)                                        \
     HELPER(cuStreamGetCtx, PFN_cuStreamGetCtx_v9020)                                               \
     HELPER(cuArrayGetMemoryRequirements, PFN_cuArrayGetMemoryRequirements_v11060)                  \
     HELPER(cuMipmappedArrayGetMemoryRequirements,                                                  \

@@ -91,15 +91,17 @@ void holdings_forget_context(CUcontext context) {
 }
 
 void holdings_note_pinned(const void *address, uint64_t bytes) {
-    holdings_add(HOLDING_PINNED, (uintptr_t)address, ACCOUNT_PINNED, bytes, contexts_current());
+    holdings_add(HOLDING_PINNED, (uintptr_t)address, ACCOUNT_PINNED, bytes,
+                 contexts_current_owner());
 }
 
 void holdings_note_ipc(CUdeviceptr address) {
     size_t bytes = 0;
     DRIVER_CALL(cuMemGetAddressRange_v2, NULL, &bytes, address);
-    holdings_add(HOLDING_IPC, address, ACCOUNT_IMPORTED, bytes, contexts_current());
+    holdings_add(HOLDING_IPC, address, ACCOUNT_IMPORTED, bytes, contexts_current_owner());
 }
 
 void holdings_note_external(CUexternalMemory memory, uint64_t bytes) {
-    holdings_add(HOLDING_EXTERNAL, (uintptr_t)memory, ACCOUNT_IMPORTED, bytes, contexts_current());
+    holdings_add(HOLDING_EXTERNAL, (uintptr_t)memory, ACCOUNT_IMPORTED, bytes,
+                 contexts_current_owner());
 }

@@ -12,6 +12,7 @@
 #include "shim/cuda/driver.h"
 #include "shim/cuda/graph_memory.h"
 #include "shim/cuda/graphs.h"
+#include "shim/cuda/green.h"
 #include "shim/cuda/holdings.h"
 #include "shim/cuda/lookup.h"
 #include "shim/cuda/memory.h"

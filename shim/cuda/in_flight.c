@@ -45,7 +45,10 @@ static bool synchronize_all(void) {
     bool all_done = true;
     for (size_t i = 0; i < COUNT_OF(contexts); i++) {
         CUcontext context = contexts[i];
-        all_done &= !context || contexts_synchronize(context) == CUDA_SUCCESS;
+        CUresult result = context ? contexts_synchronize(context) : CUDA_SUCCESS;
+        bool has_died = /* by a route that is not hooked */
+            result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+        all_done &= result == CUDA_SUCCESS || has_died;
     }
     return all_done;
 }

@@ -170,6 +170,22 @@ def test_a_dying_context_settles_its_blocks_but_not_handles_or_pools(ending):
 
 
 @limited
+def test_what_a_green_context_takes_lives_and_dies_with_the_primary():
+    call("cuInit", 0)
+    first, second = (new("cuGreenCtxCreate", None, 0, 1) for _ in range(2))
+    call("cuCtxSetCurrent", new("cuCtxFromGreenCtx", first))
+    allocate(100 * MIB)
+    call("cuMemFreeAsync", allocate(100 * MIB), 0)
+    call("cuGreenCtxDestroy", first)
+    call("cuCtxSetCurrent", new("cuCtxFromGreenCtx", second))
+    allocate(156 * MIB)
+    assert (mib("peak"), room_mib()) == (256, 0)
+    call("cuGreenCtxDestroy", second)
+    gpu.use_primary_context()
+    assert (mib("used"), room_mib()) == (0, 256)
+
+
+@limited
 def test_a_failed_free_in_a_capture_leaves_the_block_charged():
     gpu.use_primary_context()
     block, stream = allocate(64 * MIB), gpu.stream()

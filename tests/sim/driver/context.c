@@ -8,6 +8,7 @@ enum {
 
 /* The first MOST_DEVICES are the primary contexts. */
 static struct CUctx_st contexts[MOST_CONTEXTS];
+static uint64_t last_id;
 
 /* With the id, so that a thread which kept a dead context does not get its successor. */
 static _Thread_local struct binding {
@@ -27,7 +28,6 @@ static CUresult check_handle(CUcontext context) {
 }
 
 static CUresult bring_to_life(CUcontext context, CUdevice device) {
-    static uint64_t last_id;
     context->cost = option("CUDASIM_CONTEXT_COST", 0);
     TRY(device_take_unattributed(device, context->cost));
     context->id = ++last_id;
@@ -57,7 +57,7 @@ CUresult context_current(CUcontext *context) {
     struct binding top = stack[depth - 1];
     if (!top.context->is_alive || (!is_primary(top.context) && top.context->id != top.id))
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    *context = top.context;
+    *context = top.context->primary ? top.context->primary : top.context;
     return queue_sticky_error();
 }
 
@@ -69,7 +69,7 @@ CUresult context_check(void) {
 int context_count(CUdevice device) {
     int count = 0;
     for (int i = 0; i < MOST_CONTEXTS; i++)
-        count += contexts[i].is_alive && contexts[i].device == device;
+        count += contexts[i].is_alive && !contexts[i].primary && contexts[i].device == device;
     return count;
 }
 
@@ -235,4 +235,34 @@ CUresult sim_cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *a
     *flags = 0;
     *active = contexts[device].is_alive;
     return CUDA_SUCCESS;
+}
+
+/* How a green context divides the card's processors is not modelled. */
+CUresult sim_cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice device,
+                              unsigned flags) {
+    (void)resources;
+    REQUIRE(out && flags == CU_GREEN_CTX_DEFAULT_STREAM);
+    CUcontext green = contexts + MOST_DEVICES, primary;
+    while (green->is_alive)
+        if (++green == contexts + MOST_CONTEXTS)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    TRY(sim_cuDevicePrimaryCtxRetain(&primary, device));
+    *green = (struct CUctx_st){primary, .id = ++last_id, .device = device, .is_alive = true};
+    *out = (CUgreenCtx)green;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuCtxFromGreenCtx(CUcontext *out, CUgreenCtx green) {
+    TRY(check_handle((CUcontext)green));
+    *out = (CUcontext)green;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuGreenCtxDestroy(CUgreenCtx handle) {
+    CUcontext green = (CUcontext)handle;
+    TRY(check_handle(green));
+    REQUIRE(green->primary);
+    green->is_alive = false;
+    green->primary = NULL;
+    return sim_cuDevicePrimaryCtxRelease_v2(green->device);
 }

@@ -97,6 +97,7 @@ void stream_destroy_all_of(CUcontext context);
 /* context.c */
 
 struct CUctx_st {
+    CUcontext primary; /* for a green context, which is only another name for that */
     uint64_t id;
     CUdevice device;
     bool is_alive;

@@ -1,0 +1,83 @@
+#include "shim/cuda/green.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "shim/cuda/backend.h"
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/driver.h"
+
+struct green {
+    CUgreenCtx handle;
+    CUcontext context, primary;
+    CUdevice device;
+    struct green *next;
+};
+
+/* Never held across a driver call. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct green *greens;
+static atomic_bool any_seen;
+
+static void enter(struct green *green) {
+    pthread_mutex_lock(&lock);
+    LL_PREPEND(greens, green);
+    pthread_mutex_unlock(&lock);
+    any_seen = true;
+}
+
+static struct green *take_out(CUgreenCtx handle) {
+    struct green *green;
+    pthread_mutex_lock(&lock);
+    LL_SEARCH_SCALAR(greens, green, handle, handle);
+    if (green)
+        LL_DELETE(greens, green);
+    pthread_mutex_unlock(&lock);
+    return green;
+}
+
+CUresult green_create(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *out,
+                      CUdevResourceDesc resources, CUdevice device, unsigned flags) {
+    struct green *green = malloc(sizeof *green);
+    if (!green)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result;
+    CALL_WITH_RELIEF(result, real(out, resources, device, flags));
+    if (result != CUDA_SUCCESS) {
+        free(green);
+        return result;
+    }
+    governor_stop_reuse("one context can reach another's memory");
+    *green = (struct green){*out, NULL, contexts_active_primary(device), device};
+    DRIVER_CALL(cuCtxFromGreenCtx, &green->context, *out);
+    enter(green);
+    return CUDA_SUCCESS;
+}
+
+/* It holds a reference to the primary context, which may be the last. */
+CUresult green_destroy(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx handle) {
+    struct green *green = take_out(handle);
+    if (!green)
+        return real(handle);
+    CUcontext primary = contexts_begin_release(green->device);
+    CUresult result = real(handle);
+    contexts_end_release(green->device, primary, false);
+    if (result == CUDA_SUCCESS)
+        free(green);
+    else
+        enter(green);
+    return result;
+}
+
+CUcontext green_owner_of(CUcontext context) {
+    if (!any_seen || !context)
+        return context;
+    struct green *green;
+    pthread_mutex_lock(&lock);
+    LL_SEARCH_SCALAR(greens, green, context, context);
+    CUcontext owner = green && green->primary ? green->primary : context;
+    pthread_mutex_unlock(&lock);
+    return owner;
+}
