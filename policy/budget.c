@@ -2,8 +2,9 @@
 
 #include "policy/units.h"
 
-/* With PyTorch's allocator, 10% failed one request in ten on random shapes, and 30% none. */
-#define HEADROOM_PERCENT 30
+/* Small tensors pin PyTorch's large segments. On random shapes, 30% failed up to 6% of requests,
+ * 50% hardly any, and 60% none. */
+#define HEADROOM_PERCENT 60
 #define SUGGESTION_STEP (64 * MIB)
 
 static uint64_t committed_bytes(const struct budget *budget) {

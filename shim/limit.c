@@ -103,9 +103,10 @@ void limit_note_refusal(int device, uint64_t bytes) {
         return;
     struct usage usage = usage_of(device);
     log_write(level, "limit",
-              "refusing %s on device %d: %s is live and %s is cached, and the limit is %s. %s",
+              "refusing %s on device %d: %s is live and %s is cached%s, and the limit is %s. %s",
               bytes == UNLIMITED ? "an impossible size" : units_size(bytes).text, device,
               units_size(usage.live_bytes).text, units_size(usage.cached_bytes).text,
+              usage.cached_bytes > 0 && !will_retry ? " but cannot be released now" : "",
               units_size(accounts_read(device).limit_bytes).text,
               will_retry ? "The program will empty its cache and ask again"
                          : "To allow it, raise VRAMGOV_LIMIT");

@@ -25,10 +25,18 @@ def test_nvml_and_pytorch_see_the_same_card(run):
 @every_mode
 @pytest.mark.parametrize("wheel", ["torch-new", "torch-old"])
 def test_only_what_cannot_fit_fails_and_it_recovers(run, wheel, mode):
-    result, _ = run("fill_and_recover", wheel, mode, **limited_to(1024))
+    result, log = run("fill_and_recover", wheel, mode, **limited_to(1024))
     assert 950 <= result["peak"] <= 1024
     assert result["failed"] == 1
     assert result["last_served"] and result["intact"]
+    assert log.count("warn: refusing") == 1
+
+
+@every_mode
+def test_its_cache_makes_way_for_another_library(run, mode):
+    result, log = run("another_library_asks", mode=mode, **limited_to(1024))
+    assert (result["result"], result["peak"] <= 1024) == (0, True)
+    assert "refusing" not in log
 
 
 @every_mode

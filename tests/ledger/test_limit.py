@@ -228,8 +228,8 @@ def test_a_refusal_says_what_to_change_at_a_limited_rate():
         attempt("cuMemAlloc_v2", out(), 100 * MIB)
     lines = re.findall("warn: (.*)", log())
     assert lines[0] == (
-        "refusing 100MiB on device 1: 208MiB is live and 24MiB is cached, and the limit is 256MiB. "
-        "To allow it, raise VRAMGOV_LIMIT"
+        "refusing 100MiB on device 1: 208MiB is live and 24MiB is cached but cannot be released "
+        "now, and the limit is 256MiB. To allow it, raise VRAMGOV_LIMIT"
     )
     assert len(lines) <= 1 + time.monotonic() - started
 

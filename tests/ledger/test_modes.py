@@ -58,8 +58,8 @@ def test_observing_ends_with_peaks_trims_refusals_and_a_limit_that_works():
     assert "device 0: held at most 420MiB (100MiB plain, 320MiB in pools)\n" in text
     assert "the cached peak was 320MiB. The ceiling would have trimmed up to 264MiB" in text
     assert "the live peak was 420MiB. A limit of 200MiB would have refused about 2 alloc" in text
-    assert text.endswith("with headroom over the live peak: VRAMGOV_LIMIT=576M\n")
-    assert "0 refused at the limit" in run(serve_three_requests, VRAMGOV_LIMIT="576M")
+    assert text.endswith("with headroom over the live peak: VRAMGOV_LIMIT=704M\n")
+    assert "0 refused at the limit" in run(serve_three_requests, VRAMGOV_LIMIT="704M")
 
 
 def use_two_devices():
@@ -71,14 +71,14 @@ def use_two_devices():
 def test_the_suggestion_names_each_device_and_can_be_pasted():
     text = run(use_two_devices, VRAMGOV_MODE="observe", CUDASIM_DEVICES=3)
     (limit,) = re.findall(r"VRAMGOV_LIMIT=(\S+)", text)
-    assert limit == "0=192M,2=1344M"
+    assert limit == "0=192M,2=1600M"
     run(use_two_devices, VRAMGOV_LIMIT=limit, VRAMGOV_STRICT="on", CUDASIM_DEVICES=3)
 
 
 @pytest.mark.governed(VRAMGOV_MODE="observe", VRAMGOV_IDLE_TRIM="50ms")
 def test_a_server_that_never_exits_gets_its_report_when_idle():
     serve_three_requests()
-    assert eventually(lambda: "VRAMGOV_LIMIT=576M" in log())
+    assert eventually(lambda: "VRAMGOV_LIMIT=704M" in log())
     assert re.search(r"so far was 320MiB.* idle trims up to 320MiB each", log())
     assert mib("used") == 420
 

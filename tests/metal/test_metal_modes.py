@@ -38,7 +38,7 @@ def test_nothing_is_refused_trimmed_or_kept_resident(mode):
         mlx.use(size)
     requests = stat("requests")
     if mode == "observe":
-        assert eventually(lambda: "VRAMGOV_LIMIT=320M" in log())
+        assert eventually(lambda: "VRAMGOV_LIMIT=384M" in log())
     time.sleep(0.2)
     assert (mlx.cached() // MIB, stat("requests")) == (100, requests)
     assert mode == "observe" or (log(), worker_status()) == ("", [])

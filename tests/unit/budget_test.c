@@ -50,8 +50,8 @@ TEST(the_view_promises_neither_more_than_the_limit_nor_than_the_card) {
     assert_view(GIB, 1, 0);
 }
 
-TEST(a_suggestion_has_three_tenths_of_headroom) {
-    assert_int_equal(budget_suggested_limit(1165 * MIB), 1536 * MIB);
+TEST(a_suggestion_has_six_tenths_of_headroom) {
+    assert_int_equal(budget_suggested_limit(1165 * MIB), 1920 * MIB);
     assert_int_equal(budget_suggested_limit(1), 64 * MIB);
     assert_int_equal(budget_suggested_limit(0), 0);
 }
@@ -59,4 +59,4 @@ TEST(a_suggestion_has_three_tenths_of_headroom) {
 MAIN(cmocka_unit_test(a_reservation_counts_until_it_ends), cmocka_unit_test(no_size_wraps_around),
      cmocka_unit_test(the_peak_keeps_its_parts),
      cmocka_unit_test(the_view_promises_neither_more_than_the_limit_nor_than_the_card),
-     cmocka_unit_test(a_suggestion_has_three_tenths_of_headroom))
+     cmocka_unit_test(a_suggestion_has_six_tenths_of_headroom))

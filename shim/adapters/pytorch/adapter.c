@@ -219,11 +219,11 @@ void pytorch_on_report(int device, struct tensor_report report) {
 /* Expandable segments grow by extending their free end, so releasing that first would gain
  * nothing. They are checked after they have grown. */
 void pytorch_on_miss(void) {
-    if (is_listening()) {
-        note_allocating_thread();
-        if (totals_of(ANY_DEVICE).idle_segment_bytes > 0)
-            hold_ceiling();
-    }
+    if (!is_listening())
+        return;
+    note_allocating_thread();
+    if (totals_of(ANY_DEVICE).idle_segment_bytes > 0)
+        hold_ceiling();
     this_thread = ASKING;
 }
 

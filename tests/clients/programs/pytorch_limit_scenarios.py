@@ -1,5 +1,6 @@
 """PyTorch programs that look at the card's size, or run into it."""
 
+import gpu
 import pynvml
 import pytorch_growth as server
 import torch
@@ -34,6 +35,13 @@ def sizing():
     return {"totals": totals, "with_weights": with_weights, "full": views_of_the_card()} | {
         "held": mib("used")
     }
+
+
+def another_library_asks():
+    """For a limit of 1 GiB, most of which is in PyTorch's cache."""
+    tensor(900)
+    result = gpu.attempt("cuMemAlloc_v2", gpu.out(), 800 * MIB)
+    return {"result": result, "peak": mib("peak")}
 
 
 def fill_and_recover():
