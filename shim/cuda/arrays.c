@@ -39,7 +39,7 @@ static CUresult call(const struct request *request) {
 /* These two give 0 if the driver will not say. */
 
 static uint64_t measure(const CUDA_ARRAY3D_DESCRIPTOR *deferred, CUdevice device) {
-    CUarray twin;
+    CUarray twin = NULL;
     CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
     if (DRIVER_CALL(cuArray3DCreate_v2, &twin, deferred) != CUDA_SUCCESS)
         return 0;
@@ -50,7 +50,7 @@ static uint64_t measure(const CUDA_ARRAY3D_DESCRIPTOR *deferred, CUdevice device
 
 static uint64_t measure_mipmapped(const CUDA_ARRAY3D_DESCRIPTOR *deferred, unsigned levels,
                                   CUdevice device) {
-    CUmipmappedArray twin;
+    CUmipmappedArray twin = NULL;
     CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
     if (DRIVER_CALL(cuMipmappedArrayCreate, &twin, deferred, levels) != CUDA_SUCCESS)
         return 0;

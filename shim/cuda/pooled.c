@@ -13,8 +13,8 @@
 #define OVER_THE_LIMIT ((CUresult)-1)
 
 struct request {
-    PFN_cuMemAllocAsync_v11020 from_current_pool; /* one of these two */
-    PFN_cuMemAllocFromPoolAsync_v11020 from_pool;
+    void *real;
+    bool names_pool; /* otherwise the stream's device has a current one */
     CUdeviceptr *out;
     size_t size;
     CUmemoryPool pool;
@@ -26,9 +26,11 @@ struct request {
 };
 
 static CUresult call(const struct request *request) {
-    return request->from_pool
-               ? request->from_pool(request->out, request->size, request->pool, request->stream)
-               : request->from_current_pool(request->out, request->size, request->stream);
+    PFN_cuMemAllocFromPoolAsync_v11020 from_pool = request->real;
+    PFN_cuMemAllocAsync_v11020 from_current_pool = request->real;
+    return request->names_pool
+               ? from_pool(request->out, request->size, request->pool, request->stream)
+               : from_current_pool(request->out, request->size, request->stream);
 }
 
 /* A pool may grow although it has idle memory. Only if there is no room for that, even after the
@@ -102,13 +104,13 @@ static CUresult find_pool(struct request *request) {
     RETURN_IF_FAILED(devices_of_stream(request->stream, &place));
     in_flight_note(place.context);
     request->account = place.device;
-    return request->from_pool ? CUDA_SUCCESS
-                              : DRIVER_CALL(cuDeviceGetMemPool, &request->pool, place.device);
+    return request->names_pool ? CUDA_SUCCESS
+                               : DRIVER_CALL(cuDeviceGetMemPool, &request->pool, place.device);
 }
 
 /* A captured allocation belongs to the graph, and takes memory when that is launched. */
 static CUresult allocate(struct request request) {
-    if (!request.out || request.size == 0 || (request.from_pool && !request.pool) ||
+    if (!request.out || request.size == 0 || (request.names_pool && !request.pool) ||
         captures_is_recording(request.stream))
         return call(&request);
     CUresult result = find_pool(&request);
@@ -129,10 +131,10 @@ static CUresult allocate(struct request request) {
 
 CUresult pooled_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
                          CUstream stream) {
-    return allocate((struct request){.from_current_pool = real, .out = out, size, NULL, stream});
+    return allocate((struct request){real, false, out, size, NULL, stream});
 }
 
 CUresult pooled_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out,
                               size_t size, CUmemoryPool pool, CUstream stream) {
-    return allocate((struct request){.from_pool = real, out, size, pool, stream});
+    return allocate((struct request){real, true, out, size, pool, stream});
 }

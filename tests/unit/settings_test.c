@@ -185,10 +185,24 @@ TEST(limits_by_device) {
     };
     for (size_t i = 0; i < COUNT_OF(LISTS); i++)
         assert_int_equal(limit_of_card(LISTS[i].text), LISTS[i].value);
-    static const char *const BAD[] = {
-        "1,5G",   "0=1,5G",    "0=8G,0=4G",      "0=8G,",     "0=",      "=8G",       "-1=8G",
-        "64=8G",  "0:8G",      "0=8G 1=4G",      "0=8G;1=4G", "GPU-=1G", "GPU-xy=1G", "5c2f=1G",
-        "0=101%", "cuda:0=1G", "99999999999=1G", CARD "0=1G"};
+    static const char *const BAD[] = {"1,5G",
+                                      "0=1,5G",
+                                      "0=8G,0=4G",
+                                      "0=8G,",
+                                      "0=",
+                                      "=8G",
+                                      "-1=8G",
+                                      "64=8G",
+                                      "0:8G",
+                                      "0=8G 1=4G",
+                                      "0=8G;1=4G",
+                                      "GPU-=1G",
+                                      "GPU-xy=1G",
+                                      "5c2f=1G",
+                                      "0=101%",
+                                      "cuda:0=1G",
+                                      "99999999999=1G",
+                                      "GPU-5c2f01d477aa4b1e9c030a1b2c3d4e5f0=1G"};
     for (size_t i = 0; i < COUNT_OF(BAD); i++)
         assert_rejected("VRAMGOV_LIMIT", BAD[i], "a list such as 0=8G,1=50%");
     parse("VRAMGOV_LIMIT", "0=8G,1=8");
