@@ -47,7 +47,8 @@ struct card budget_view(const struct budget *budget, struct card real, uint64_t 
     return (struct card){total, units_least(allowed, real.free_bytes + own_cache_bytes)};
 }
 
-uint64_t budget_suggested_limit(uint64_t live_peak_bytes) {
-    return units_round_up(live_peak_bytes + live_peak_bytes * HEADROOM_PERCENT / 100,
+uint64_t budget_suggested_limit(uint64_t live_peak_bytes, uint64_t overhead_bytes) {
+    uint64_t headroom = live_peak_bytes * HEADROOM_PERCENT / 100;
+    return units_round_up(live_peak_bytes + (headroom > overhead_bytes ? headroom : overhead_bytes),
                           SUGGESTION_STEP);
 }

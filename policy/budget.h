@@ -52,5 +52,6 @@ struct card {
  * real one can give. `own_cache_bytes` is what the program has freed and the driver has not. */
 struct card budget_view(const struct budget *budget, struct card real, uint64_t own_cache_bytes);
 
-/* A limit with the headroom that a caching allocator needs above its live peak. */
-uint64_t budget_suggested_limit(uint64_t live_peak_bytes);
+/* A limit with the headroom that a caching allocator needs above its live peak, and no less
+ * headroom than `overhead_bytes`. */
+uint64_t budget_suggested_limit(uint64_t live_peak_bytes, uint64_t overhead_bytes);

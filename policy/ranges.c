@@ -30,6 +30,14 @@ bool ranges_add(struct ranges *ranges, struct range range, uint64_t *new_bytes) 
     return true;
 }
 
+struct range ranges_largest_at(const struct ranges *ranges, uint64_t start) {
+    struct range largest = {start, start};
+    for (size_t i = 0; i < ranges->count && ranges->sorted[i].start <= start; i++)
+        if (ranges->sorted[i].start == start && ranges->sorted[i].end > largest.end)
+            largest = ranges->sorted[i];
+    return largest;
+}
+
 uint64_t ranges_remove(struct ranges *ranges, struct range range) {
     for (size_t i = 0; i < ranges->count; i++) {
         struct range *slot = &ranges->sorted[i];

@@ -18,5 +18,8 @@ struct ranges {
 /* Sets the bytes that no other range covers. False if there is no host memory. */
 bool ranges_add(struct ranges *ranges, struct range range, uint64_t *new_bytes);
 
+/* The longest range that starts exactly there, or an empty one. */
+struct range ranges_largest_at(const struct ranges *ranges, uint64_t start);
+
 /* Takes a range that was added. Returns the bytes that are no longer covered. */
 uint64_t ranges_remove(struct ranges *ranges, struct range range);

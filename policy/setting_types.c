@@ -96,14 +96,20 @@ static void show_limits(const void *field, char *buffer, size_t capacity) {
 
 const struct setting_type SETTING_LIMITS = {
     .parse = parse_limits,
-    .accepted = "a size such as 512M or 1.5G, a percentage up to 100%, off, or a list such as "
-                "0=8G,1=50% or 8G,GPU-5c2f=4G that names up to 16 devices, each once",
+    .accepted =
+        "a size such as 512M or 1.5G, a percentage above 0 and up to 100%, off, or a list such as "
+        "0=8G,1=50% or 8G,GPU-5c2f=4G that names up to 16 devices, each once",
     .doubt = doubt_limits,
     .show = show_limits,
 };
 
+/* YAML turns a bare off into false. */
 static bool parse_mode(const char *text, void *field) {
-    return find_word(MODE_NAMES, text, strlen(text), field);
+    bool on;
+    if (!units_parse_switch(text, &on))
+        return find_word(MODE_NAMES, text, strlen(text), field);
+    *(unsigned *)field = on ? MODE_ENFORCE : MODE_OFF;
+    return true;
 }
 
 const struct setting_type SETTING_MODE = {

@@ -55,6 +55,8 @@ static void reject_value(const struct setting *setting, struct span value,
                 value.length > LONGEST_QUOTATION ? "..." : "", setting->type->accepted);
     text_append(message, sizeof message, " is %s",
                 setting->fallback[0] ? setting->fallback : "the program's name");
+    if (setting->type == &SETTING_LIMITS)
+        text_append(message, sizeof message, ", so there is no limit");
     complain(LOG_ERROR, message);
 }
 

@@ -36,6 +36,9 @@ struct backend {
 
     /* The rest is optional. */
 
+    /* Blocks that are smaller than this share pages of this size. */
+    uint64_t shared_page_bytes;
+
     /* Makes the worker thread fit to make GPU calls. False if that cannot be done now. */
     bool (*bind_thread)(void);
     void (*unbind_thread)(void);
@@ -43,6 +46,8 @@ struct backend {
     struct foreign_cache pools;
     /* Brings the device's account up to date with what the driver has given back unasked. */
     void (*recount)(int device);
+    /* The most that the device's pools can hold beyond their use, even when trimmed. */
+    uint64_t (*pool_overhead_bytes)(int device);
 
     /* Told that libraries have been loaded, once the adapters have looked at them. */
     void (*note_libraries)(void);

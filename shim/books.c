@@ -5,7 +5,7 @@
 
 #include "policy/ledger.h"
 #include "policy/units.h"
-#include "shim/accounts.h"
+#include "shim/charges.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/tally.h"
@@ -65,7 +65,7 @@ uint64_t books_stamp(void) {
 
 static void write_off(struct block *block) {
     if (block) {
-        accounts_refund(block->device, block->use, block->footprint);
+        charges_refund(facts_of(block));
         ledger_remove(&ledger, block);
     }
 }
@@ -77,7 +77,7 @@ static struct block *add(struct block_facts facts) {
                                 .owner = facts.owner, .device = facts.device, .use = facts.use,
                                 .exported = facts.exported});
     if (!block)
-        accounts_refund(facts.device, facts.use, facts.footprint);
+        charges_refund(facts);
     return block;
 }
 
@@ -127,7 +127,7 @@ void books_write_off_owner(const void *owner) {
     lock();
     for (const struct block *block = ledger.blocks; block; block = block->hh.next)
         if (block->owner == owner)
-            accounts_refund(block->device, block->use, block->footprint);
+            charges_refund(facts_of(block));
     ledger_forget_owner(&ledger, owner);
     unlock();
 }
@@ -168,7 +168,7 @@ static bool release(struct block_facts victim) {
     LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
         victim.address);
     if (lifecycle_backend()->release(victim.owner, victim.address)) {
-        accounts_refund(victim.device, victim.use, victim.footprint);
+        charges_refund(victim);
         tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
         return true;
     }

@@ -5,6 +5,7 @@
 #include "policy/units.h"
 #include "shim/accounts.h"
 #include "shim/adapters.h"
+#include "shim/charges.h"
 #include "shim/config.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
@@ -143,14 +144,16 @@ bool governor_allocated(struct block_facts block) {
         return true;
     tally.driver_allocations++;
     block.requested = block.size;
-    accounts_charge(block.device, block.use, block.footprint);
     LOG(LOG_TRACE, "allocate", "allocated %s at %#" PRIx64, units_size(block.size).text,
         block.address);
-    return books_add(block);
+    return charges_add(block) && books_add(block);
 }
 
-/* A block above the ceiling would push out every other one, and then go itself. */
+/* A block above the ceiling would push out every other one, and then go itself. Under a limit,
+ * one that shares a page would make it unknown how much an eviction can release. */
 static bool is_worth_keeping(struct block_facts block) {
+    if (accounts_is_limited(block.device) && charges_shares_page(block))
+        return false;
     return reuse_is_on() && threads_short_of_memory == 0 && !block.exported &&
            block.use == USE_PLAIN && block.footprint <= config()->cache_limit_bytes;
 }

@@ -47,7 +47,8 @@ static void go_down_ladder(int device, uint64_t bytes) {
     reclaim_bytes(device, accounts_shortfall(device, bytes), RUNG_DRIVER_POOLS, "at the limit");
     gate_leave();
     uint64_t shortfall = accounts_shortfall(device, bytes);
-    if (shortfall > 0 && !adapters_is_asking() && adapters_unused_bytes(device) > 0)
+    if (shortfall > 0 && !adapters_is_asking() &&
+        FRAMEWORK_CACHES.cached_bytes(device) + adapters_doubtful_bytes() > 0)
         worker_make_room(device, shortfall);
 }
 
@@ -63,17 +64,21 @@ static void await_other_threads(int device, uint64_t bytes) {
     }
 }
 
+/* Other threads take the room that this one makes, and free blocks into the own cache. */
 bool limit_make_room(int device, uint64_t bytes) {
+    uint64_t released_bytes = tally_released_bytes();
     recount(device);
     if (accounts_shortfall(device, bytes) > 0)
         go_down_ladder(device, bytes);
     await_other_threads(device, bytes);
-    /* Another thread may have freed a block into the own cache meanwhile. */
-    return accounts_shortfall(device, bytes) <= books_cached_bytes(device);
+    uint64_t shortfall = accounts_shortfall(device, bytes);
+    return shortfall <= books_cached_bytes(device) ||
+           (tally_released_bytes() != released_bytes && shortfall <= usage_of(device).cached_bytes);
 }
 
 bool limit_admit(int device, uint64_t bytes) {
-    recount(device);
+    if (config()->mode == MODE_OBSERVE)
+        recount(device); /* or a pool that has shrunk unseen would add to the peak */
     for (int round = 0; accounts_try_reserve(device, bytes) > 0; round++) {
         if (round == LIMIT_MOST_ROUNDS || !limit_make_room(device, bytes)) {
             limit_note_refusal(device, bytes);

@@ -8,7 +8,7 @@
 
 enum {
     /* Ends the retries even if other threads keep taking the room that was made. */
-    LIMIT_MOST_ROUNDS = 8
+    LIMIT_MOST_ROUNDS = 64
 };
 
 /* Whether any device has a limit, and vramgov is to hold it. */

@@ -1,15 +1,19 @@
 #include "shim/observer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "policy/text.h"
 #include "shim/accounts.h"
 #include "shim/config.h"
+#include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/log_line.h"
 #include "shim/usage.h"
 
-static struct { _Atomic uint64_t live_peak_bytes, requests_over_limit; } devices[MOST_DEVICES];
+static struct {
+    _Atomic uint64_t live_peak_bytes, pool_overhead_bytes, requests_over_limit;
+} devices[MOST_DEVICES];
 
 static _Atomic uint64_t cached_peak_bytes, idle_peak_bytes, idle_spells;
 
@@ -23,6 +27,9 @@ static void raise_to(_Atomic uint64_t *peak, uint64_t bytes) {
 void observer_sample(int device, bool is_request) {
     uint64_t live_bytes = usage_of(device).live_bytes, cached_bytes[RUNG_COUNT];
     raise_to(&devices[device].live_peak_bytes, live_bytes);
+    if (lifecycle_backend()->pool_overhead_bytes)
+        raise_to(&devices[device].pool_overhead_bytes,
+                 lifecycle_backend()->pool_overhead_bytes(device));
     if (is_request && live_bytes > accounts_read(device).limit_bytes)
         devices[device].requests_over_limit++;
     usage_by_rung(ANY_DEVICE, cached_bytes);
@@ -34,7 +41,8 @@ void observer_note_cached(uint64_t bytes) {
 }
 
 static uint64_t suggestion_for(int device) {
-    return budget_suggested_limit(devices[device].live_peak_bytes);
+    return budget_suggested_limit(devices[device].live_peak_bytes,
+                                  devices[device].pool_overhead_bytes);
 }
 
 /* Names the devices only if that is needed. Empty if none was used. */
@@ -61,11 +69,15 @@ static void suggest(const char *when) {
 
 static void report_trims(const char *when) {
     uint64_t excess = units_minus(cached_peak_bytes, config()->cache_limit_bytes);
+    char ceiling[64] = "nothing", idle[96] = "nothing";
+    if (excess > 0)
+        snprintf(ceiling, sizeof ceiling, "up to %s", units_size(excess).text);
+    if (idle_spells > 0)
+        snprintf(idle, sizeof idle, "up to %s (idle spells: %" PRIu64 ")",
+                 units_size(idle_peak_bytes).text, (uint64_t)idle_spells);
     LOG(LOG_INFO, "observe",
-        "the cached peak%s was %s. The ceiling would have trimmed up to %s, and %" PRIu64
-        " idle trims up to %s each",
-        when, units_size(cached_peak_bytes).text, units_size(excess).text, (uint64_t)idle_spells,
-        units_size(idle_peak_bytes).text);
+        "the cached peak%s was %s. The ceiling would have trimmed %s, and the idle trim %s", when,
+        units_size(cached_peak_bytes).text, ceiling, idle);
 }
 
 static void report_device(int device, const char *when) {
@@ -73,7 +85,7 @@ static void report_device(int device, const char *when) {
     char refusals[96] = "";
     if (limit_bytes != UNLIMITED)
         text_append(refusals, sizeof refusals,
-                    ". A limit of %s would have refused about %" PRIu64 " allocations",
+                    ". A limit of %s would have refused about %" PRIu64 " of the allocations",
                     units_size(limit_bytes).text, (uint64_t)devices[device].requests_over_limit);
     LOG(LOG_INFO, "observe", "device %d: the live peak%s was %s%s", device, when,
         units_size(devices[device].live_peak_bytes).text, refusals);
@@ -92,7 +104,7 @@ void observer_note_idle(uint64_t cached_bytes) {
     static uint64_t reported;
     idle_spells += cached_bytes > 0;
     raise_to(&idle_peak_bytes, cached_bytes);
-    uint64_t figures = budget_suggested_limit(cached_peak_bytes);
+    uint64_t figures = budget_suggested_limit(cached_peak_bytes, 0);
     for (int device = 0; device < MOST_DEVICES; device++)
         figures += suggestion_for(device);
     if (figures > reported)

@@ -12,6 +12,13 @@
 
 struct tally tally;
 
+uint64_t tally_released_bytes(void) {
+    uint64_t total = 0;
+    for (enum rung rung = 0; rung < RUNG_COUNT; rung++)
+        total += tally.released_bytes[rung];
+    return total;
+}
+
 static const char *const USE_NAMES[USE_COUNT] = {
     "plain", "pitched", "managed", "in pools", "virtual", "in arrays", "in graphs", "being freed"};
 

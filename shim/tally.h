@@ -17,4 +17,5 @@ struct tally {
 
 extern struct tally tally;
 
+uint64_t tally_released_bytes(void);
 void tally_log_summary(void);

@@ -122,7 +122,7 @@ void worker_note_growth(void) {
 
 void worker_make_room(int device, uint64_t bytes) {
     worker_start();
-    wanted_bytes[device] = bytes;
+    wanted_bytes[device] += units_least(bytes, TIB); /* several threads may be asking */
     uint64_t errand = ++errands_asked, deadline_ns = os_now_ns() + ERRAND_PATIENCE_NS;
     os_bell_ring(&bell);
     while (errands_done < errand && os_now_ns() < deadline_ns)

@@ -2,7 +2,6 @@
 
 #include "shim/accounts.h"
 #include "shim/cuda/backend.h"
-#include "shim/cuda/captures.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/holdings.h"
@@ -17,9 +16,12 @@ enum {
 };
 
 struct request {
-    PFN_cuArrayCreate_v3020 create_2d; /* one of these three */
-    PFN_cuArray3DCreate_v3020 create_3d;
-    PFN_cuMipmappedArrayCreate_v5000 create_mipmapped;
+    enum {
+        FLAT,
+        DEEP,
+        MIPMAPPED,
+    } kind;
+    void *real;
     void *out;
     CUDA_ARRAY3D_DESCRIPTOR shape;
     unsigned levels;
@@ -27,13 +29,13 @@ struct request {
 
 static CUresult call(const struct request *request) {
     const CUDA_ARRAY3D_DESCRIPTOR *shape = &request->shape;
-    if (request->create_mipmapped)
-        return request->create_mipmapped(request->out, shape, request->levels);
-    if (request->create_3d)
-        return request->create_3d(request->out, shape);
-    return request->create_2d(
-        request->out,
-        &(CUDA_ARRAY_DESCRIPTOR){shape->Width, shape->Height, shape->Format, shape->NumChannels});
+    if (request->kind == MIPMAPPED)
+        return ((PFN_cuMipmappedArrayCreate_v5000)request->real)(request->out, shape,
+                                                                 request->levels);
+    if (request->kind == DEEP)
+        return ((PFN_cuArray3DCreate_v3020)request->real)(request->out, shape);
+    CUDA_ARRAY_DESCRIPTOR flat = {shape->Width, shape->Height, shape->Format, shape->NumChannels};
+    return ((PFN_cuArrayCreate_v3020)request->real)(request->out, &flat);
 }
 
 /* These two give 0 if the driver will not say. */
@@ -87,11 +89,12 @@ static uint64_t cost_of(const struct request *request, CUdevice device) {
     if (deferred.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0;
     deferred.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
-    struct excuse excuse = captures_excuse_thread(true);
-    uint64_t size = request->create_mipmapped
-                        ? measure_mipmapped(&deferred, request->levels, device)
-                        : measure(&deferred, device);
-    captures_end_excuse(excuse);
+    uint64_t size = 0;
+    if (gate_enter()) {
+        size = request->kind == MIPMAPPED ? measure_mipmapped(&deferred, request->levels, device)
+                                          : measure(&deferred, device);
+        gate_leave();
+    }
     return backend_footprint(size > 0 ? size : estimate(&request->shape, request->levels));
 }
 
@@ -100,7 +103,7 @@ static CUresult enter(const struct request *request, struct place place, uint64_
     if (holdings_add(HOLDING_ARRAY, (uintptr_t)array, place.device, bytes, place.context) ||
         !accounts_is_limited(place.device))
         return CUDA_SUCCESS;
-    if (request->create_mipmapped)
+    if (request->kind == MIPMAPPED)
         DRIVER_CALL(cuMipmappedArrayDestroy, array);
     else
         DRIVER_CALL(cuArrayDestroy, array);
@@ -127,17 +130,16 @@ CUresult arrays_create_2d(PFN_cuArrayCreate_v3020 real, CUarray *out,
         return real(out, shape);
     CUDA_ARRAY3D_DESCRIPTOR flat = {shape->Width, shape->Height, 0, shape->Format,
                                     shape->NumChannels};
-    return create((struct request){.create_2d = real, .out = out, flat});
+    return create((struct request){FLAT, real, out, flat});
 }
 
 CUresult arrays_create_3d(PFN_cuArray3DCreate_v3020 real, CUarray *out,
                           const CUDA_ARRAY3D_DESCRIPTOR *shape) {
-    return shape ? create((struct request){.create_3d = real, .out = out, *shape})
-                 : real(out, shape);
+    return shape ? create((struct request){DEEP, real, out, *shape}) : real(out, shape);
 }
 
 CUresult arrays_create_mipmapped(PFN_cuMipmappedArrayCreate_v5000 real, CUmipmappedArray *out,
                                  const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
-    return shape ? create((struct request){.create_mipmapped = real, out, *shape, levels})
+    return shape ? create((struct request){MIPMAPPED, real, out, *shape, levels})
                  : real(out, shape, levels);
 }

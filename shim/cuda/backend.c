@@ -12,9 +12,9 @@
 #include "shim/log.h"
 #include "shim/os/os.h"
 
-/* An estimate: small blocks share the driver's 2 MiB pages, and larger ones take whole pages. */
+/* Small blocks share pages, and larger ones take whole pages. */
 uint64_t backend_footprint(uint64_t size) {
-    return units_round_up(size, size > MIB ? 2 * MIB : 512);
+    return units_round_up(size, size > MIB ? DEVICE_PAGE : 512);
 }
 
 bool backend_admit(int account, uint64_t bytes) {
@@ -103,6 +103,7 @@ static void recount(int device) {
 const struct backend CUDA_BACKEND = {
     .name = "CUDA",
     .features = FEATURE_REUSE | FEATURE_LIMIT,
+    .shared_page_bytes = DEVICE_PAGE,
     .is_as_recorded = is_as_recorded,
     .wait_for_work = wait_for_work,
     .release = release,
@@ -111,5 +112,6 @@ const struct backend CUDA_BACKEND = {
     .reuse_hazard = reuse_hazard,
     .pools = {cached_in_driver, release_from_driver},
     .recount = recount,
+    .pool_overhead_bytes = pools_overhead_bytes,
     .note_libraries = advice_give,
 };

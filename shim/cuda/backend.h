@@ -9,7 +9,10 @@ extern const struct backend CUDA_BACKEND;
 /* Pools and graph memory grow and shrink in pieces of this size. */
 #define POOL_STEP (32 * MIB)
 
-/* What an allocation of this size costs the device. */
+/* Device memory comes in pages of this size. */
+#define DEVICE_PAGE (2 * MIB)
+
+/* What an allocation of this size takes up. */
 uint64_t backend_footprint(uint64_t size);
 
 /* Starts vramgov if need be, and reserves the bytes. False if the limit refuses them. */

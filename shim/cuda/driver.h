@@ -20,6 +20,7 @@
     HELPER(cuGraphGetNodes, PFN_cuGraphGetNodes_v10000)                                            \
     HELPER(cuGraphNodeGetType, PFN_cuGraphNodeGetType_v10000)                                      \
     HELPER(cuGraphChildGraphNodeGetGraph, PFN_cuGraphChildGraphNodeGetGraph_v10000)                \
+    HELPER(cuGraphMemFreeNodeGetParams, PFN_cuGraphMemFreeNodeGetParams_v11040)                    \
     HELPER(cuGraphMemAllocNodeGetParams, PFN_cuGraphMemAllocNodeGetParams_v11040)                  \
     HELPER(cuDeviceGetGraphMemAttribute, PFN_cuDeviceGetGraphMemAttribute_v11040)                  \
     HELPER(cuCtxGetCurrent, PFN_cuCtxGetCurrent_v4000)                                             \

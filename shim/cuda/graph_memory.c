@@ -11,15 +11,9 @@
 #include "shim/log.h"
 #include "shim/worker.h"
 
-/* Held across each call that changes graph memory, none of which waits. */
+/* Held across a trim, and across a launch under a limit. Neither is meant to wait for the GPU. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool any_used;
-
-/* A graph in a stream. No stream's id is ever reused, unlike its handle. */
-struct tenancy {
-    uint64_t graph; /* 0 for none */
-    unsigned long long stream_id;
-};
 
 static struct {
     uint64_t reserved_bytes; /* as charged */
@@ -57,14 +51,23 @@ static void recount(int device, uint64_t most_growth_bytes) {
 
 /* Launching. */
 
+struct tenancy graph_memory_tenancy(uint64_t graph, CUstream stream) {
+    struct tenancy tenancy = {graph};
+    bool is_known = !captures_is_recording(stream) &&
+                    DRIVER_CALL(cuStreamGetId, stream, &tenancy.stream_id) == CUDA_SUCCESS;
+    return is_known ? tenancy : (struct tenancy){0};
+}
+
+static uint64_t most_growth(const struct graph_use *use, int device) {
+    return units_round_up(units_minus(use->needs->bytes[device], use->held_bytes), POOL_STEP);
+}
+
 /* False, with no call made, unless the graph has all its memory already. */
-static bool relaunch(const struct graph_use *use, const struct graph_needs *needs,
-                     struct tenancy tenancy, CUresult *result) {
-    bool is_mapped = tenancy.graph != 0;
+static bool relaunch(const struct graph_use *use, CUresult *result) {
+    bool is_mapped = true;
     pthread_mutex_lock(&lock);
-    FOR_EACH_NEEDED(needs, device) {
-        struct tenancy last = devices[device].last;
-        is_mapped &= last.graph == tenancy.graph && last.stream_id == tenancy.stream_id;
+    FOR_EACH_NEEDED(use->needs, device) {
+        is_mapped &= graph_memory_is_same(devices[device].last, use->tenancy);
     }
     if (is_mapped)
         *result = use->call(use);
@@ -72,38 +75,41 @@ static bool relaunch(const struct graph_use *use, const struct graph_needs *need
     return is_mapped;
 }
 
-static CUresult map(const struct graph_use *use, const struct graph_needs *needs,
-                    struct tenancy tenancy) {
+/* With the lock. */
+static CUresult note_mapping(const struct graph_use *use, CUresult result) {
     any_used = true;
-    pthread_mutex_lock(&lock);
-    CUresult result = use->call(use);
-    FOR_EACH_NEEDED(needs, device) {
-        recount(device, result == CUDA_SUCCESS ? needs->bytes[device] : 0);
-        devices[device].last = result == CUDA_SUCCESS ? tenancy : (struct tenancy){0};
+    FOR_EACH_NEEDED(use->needs, device) {
+        recount(device, result == CUDA_SUCCESS ? most_growth(use, device) : 0);
+        devices[device].last = result == CUDA_SUCCESS ? use->tenancy : (struct tenancy){0};
     }
+    return result;
+}
+
+static CUresult map(const struct graph_use *use) {
+    CUresult result = limit_is_enforced() ? CUDA_SUCCESS : use->call(use);
+    pthread_mutex_lock(&lock);
+    result = note_mapping(use, limit_is_enforced() ? use->call(use) : result);
     pthread_mutex_unlock(&lock);
     return result;
 }
 
-static CUresult map_within_limit(const struct graph_use *use, const struct graph_needs *needs,
-                                 struct tenancy tenancy) {
+static CUresult map_within_limit(const struct graph_use *use) {
     int admitted = 0;
-    while (admitted < MOST_DEVICES &&
-           (needs->bytes[admitted] == 0 || backend_admit(admitted, needs->bytes[admitted])))
+    while (admitted < MOST_DEVICES && (use->needs->bytes[admitted] == 0 ||
+                                       backend_admit(admitted, most_growth(use, admitted))))
         admitted++;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     if (admitted == MOST_DEVICES)
-        CALL_WITH_RELIEF(result, map(use, needs, tenancy));
-    FOR_EACH_NEEDED(needs, device) {
+        CALL_WITH_RELIEF(result, map(use));
+    FOR_EACH_NEEDED(use->needs, device) {
         if (device < admitted)
-            backend_conclude(result, device, needs->bytes[device]);
+            backend_conclude(result, device, most_growth(use, device));
     }
     worker_start();
     return result;
 }
 
-CUresult graph_memory_use(const struct graph_use *use, const struct graph_needs *needs,
-                          uint64_t identity) {
+CUresult graph_memory_use(const struct graph_use *use) {
     if (captures_is_recording(use->stream))
         return use->call(use);
     struct place place;
@@ -111,11 +117,8 @@ CUresult graph_memory_use(const struct graph_use *use, const struct graph_needs 
     if (result != CUDA_SUCCESS)
         return WITHOUT_BOOKS(result, use->call(use));
     in_flight_note(place.context);
-    struct tenancy tenancy = {identity};
-    if (DRIVER_CALL(cuStreamGetId, use->stream, &tenancy.stream_id) != CUDA_SUCCESS)
-        tenancy.graph = 0;
-    if (!relaunch(use, needs, tenancy, &result) || result == CUDA_ERROR_OUT_OF_MEMORY)
-        return map_within_limit(use, needs, tenancy);
+    if (!limit_is_enforced() || !relaunch(use, &result) || result == CUDA_ERROR_OUT_OF_MEMORY)
+        return map_within_limit(use);
     governor_note_work(&CUDA_BACKEND);
     return result;
 }

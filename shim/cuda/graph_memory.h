@@ -4,18 +4,32 @@
 
 #include "shim/cuda/graph_needs.h"
 
+/* A graph in a stream. Neither number is ever reused, unlike their handles. */
+struct tenancy {
+    uint64_t graph; /* 0 for none */
+    unsigned long long stream_id;
+};
+
+/* Gives none if the driver is too old to say. */
+struct tenancy graph_memory_tenancy(uint64_t graph, CUstream stream);
+
+static inline bool graph_memory_is_same(struct tenancy a, struct tenancy b) {
+    return a.graph != 0 && a.graph == b.graph && a.stream_id == b.stream_id;
+}
+
 /* A call that maps a graph's memory. */
 struct graph_use {
     CUresult (*call)(const struct graph_use *use);
     void *real;
-    CUgraphExec executable; /* NULL while it is being instantiated */
+    void *subject; /* for `call` */
     CUstream stream;
-    void *arguments;
+    const struct graph_needs *needs;
+    struct tenancy tenancy;
+    uint64_t held_bytes; /* by the results of its last launch, which no trim can have taken */
 };
 
-/* Makes the call within the limit. `identity` is new whenever the executable is, or is updated. */
-CUresult graph_memory_use(const struct graph_use *use, const struct graph_needs *needs,
-                          uint64_t identity);
+/* Makes the call within the limit. */
+CUresult graph_memory_use(const struct graph_use *use);
 
 CUresult graph_memory_trim_for_program(PFN_cuDeviceGraphMemTrim_v11040 real, CUdevice device);
 

@@ -10,7 +10,8 @@ struct survey {
     struct graph_needs *needs;
     /* Allocations whose lives do not overlap are given the same addresses, and the same memory. */
     struct ranges addresses;
-    CUgraph *children; /* still to be visited */
+    struct ranges frees; /* one byte each */
+    CUgraph *children;   /* still to be visited */
     size_t child_count, child_capacity;
 };
 
@@ -31,6 +32,15 @@ static CUresult visit_allocation(struct survey *survey, CUgraphNode node) {
     return CUDA_SUCCESS;
 }
 
+static CUresult visit_free(struct survey *survey, CUgraphNode node) {
+    CUdeviceptr address = 0;
+    RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemFreeNodeGetParams, node, &address));
+    survey->needs->any = true;
+    return ranges_add(&survey->frees, (struct range){address, address + 1}, &(uint64_t){0})
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 static CUresult visit_child(struct survey *survey, CUgraphNode node) {
     CUgraph *children = array_with_room(survey->children, sizeof(CUgraph), survey->child_count,
                                         &survey->child_capacity);
@@ -45,6 +55,8 @@ static CUresult visit_node(struct survey *survey, CUgraphNode node) {
     RETURN_IF_FAILED(DRIVER_CALL(cuGraphNodeGetType, node, &type));
     if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         return visit_allocation(survey, node);
+    if (type == CU_GRAPH_NODE_TYPE_MEM_FREE)
+        return visit_free(survey, node);
     return type == CU_GRAPH_NODE_TYPE_GRAPH ? visit_child(survey, node) : CUDA_SUCCESS;
 }
 
@@ -63,15 +75,36 @@ static CUresult visit_graph(struct survey *survey, CUgraph graph) {
     return result;
 }
 
+/* Where allocations share a start, the largest is taken to be the one that is freed. */
+static void find_results(struct survey *survey) {
+    struct graph_needs *needs = survey->needs;
+    struct ranges *left = &survey->addresses;
+    int device_count = 0;
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        needs->result_bytes += needs->bytes[device];
+        device_count += needs->bytes[device] > 0;
+    }
+    for (size_t i = 0; i < survey->frees.count; i++) {
+        struct range freed = ranges_largest_at(left, survey->frees.sorted[i].start);
+        needs->frees_others |= freed.start == freed.end;
+        needs->result_bytes -= ranges_remove(left, freed);
+    }
+    if (left->count > 0)
+        needs->results =
+            (struct range){left->sorted[0].start, left->sorted[left->count - 1].start + 1};
+    if (device_count > 1)
+        needs->result_bytes = 0;
+}
+
 CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs) {
     *needs = (struct graph_needs){0};
     struct survey survey = {needs};
     CUresult result = visit_graph(&survey, graph);
     while (result == CUDA_SUCCESS && survey.child_count > 0)
         result = visit_graph(&survey, survey.children[--survey.child_count]);
+    find_results(&survey);
     free(survey.children);
+    free(survey.frees.sorted);
     free(survey.addresses.sorted);
-    for (int device = 0; device < MOST_DEVICES; device++)
-        needs->bytes[device] = units_round_up(needs->bytes[device], POOL_STEP);
     return result;
 }

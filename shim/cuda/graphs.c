@@ -14,6 +14,7 @@ struct graph_record {
     CUgraphExec executable;
     uint64_t stamp;
     struct graph_needs needs;
+    struct tenancy results; /* the launch whose results are all still allocated, if there is one */
     struct graph_record *next;
 };
 
@@ -75,7 +76,7 @@ struct instantiation {
 };
 
 static CUresult instantiate(const struct graph_use *use) {
-    const struct instantiation *with = use->arguments;
+    const struct instantiation *with = use->subject;
     return ((PFN_cuGraphInstantiateWithParams_v12000)use->real)(with->out, with->graph,
                                                                 with->options);
 }
@@ -87,9 +88,9 @@ CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000
     RETURN_IF_FAILED(graphs_survey(graph, &record));
     CUresult result;
     if (record && options && options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) {
-        struct graph_use use = {instantiate, real, NULL, options->hUploadStream,
-                                &(struct instantiation){out, graph, options}};
-        result = graph_memory_use(&use, &record->needs, books_stamp());
+        result = graph_memory_use(&(struct graph_use){instantiate, real,
+                                                      &(struct instantiation){out, graph, options},
+                                                      options->hUploadStream, &record->needs});
     } else {
         CALL_WITH_RELIEF(result, real(out, graph, options));
     }
@@ -97,7 +98,7 @@ CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000
 }
 
 static CUresult launch(const struct graph_use *use) {
-    return ((PFN_cuGraphLaunch_v10000)use->real)(use->executable, use->stream);
+    return ((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream);
 }
 
 static bool look_up(CUgraphExec executable, struct graph_record *copy) {
@@ -109,14 +110,55 @@ static bool look_up(CUgraphExec executable, struct graph_record *copy) {
     return record != NULL;
 }
 
-CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream) {
-    struct graph_record record;
-    if (any_filed && look_up(executable, &record))
-        return graph_memory_use(&(struct graph_use){launch, real, executable, stream},
-                                &record.needs, record.stamp);
+/* Of each graph that may have a result at `address`, or of all if that is 0. */
+static void lose_results(CUdeviceptr address) {
+    pthread_mutex_lock(&lock);
+    for (struct graph_record *record = records; record; record = record->next)
+        if (!address ||
+            (address >= record->needs.results.start && address < record->needs.results.end))
+            record->results.graph = 0;
+    pthread_mutex_unlock(&lock);
+}
+
+static void note_results(CUgraphExec executable, struct tenancy tenancy) {
+    pthread_mutex_lock(&lock);
+    struct graph_record *record = find(executable);
+    if (record)
+        record->results = tenancy;
+    pthread_mutex_unlock(&lock);
+}
+
+static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream,
+                       bool runs) {
     CUresult result;
-    CALL_WITH_RELIEF(result, real(executable, stream));
+    struct graph_record record;
+    if (!any_filed || !look_up(executable, &record)) {
+        CALL_WITH_RELIEF(result, real(executable, stream));
+        return result;
+    }
+    struct graph_use use = {launch, real,          executable,
+                            stream, &record.needs, graph_memory_tenancy(record.stamp, stream)};
+    if (graph_memory_is_same(record.results, use.tenancy))
+        use.held_bytes = record.needs.result_bytes;
+    if (record.needs.frees_others)
+        lose_results(0);
+    result = graph_memory_use(&use);
+    if (runs && result == CUDA_SUCCESS)
+        note_results(executable, use.tenancy);
     return result;
+}
+
+CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream) {
+    return submit(real, executable, stream, true);
+}
+
+CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CUstream stream) {
+    return submit(real, executable, stream, false);
+}
+
+void graphs_note_free(CUdeviceptr address) {
+    if (any_filed && address)
+        lose_results(address);
 }
 
 CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable) {

@@ -16,6 +16,9 @@ CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000
                                          CUgraphExec *out, CUgraph graph,
                                          CUDA_GRAPH_INSTANTIATE_PARAMS *options);
 
-/* For a launch or an upload. */
+CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CUstream stream);
 CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream);
 CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable);
+
+/* Before any free, since it may be of a graph's result. */
+void graphs_note_free(CUdeviceptr address);

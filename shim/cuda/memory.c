@@ -1,10 +1,12 @@
 #include "shim/cuda/memory.h"
 
 #include "shim/accounts.h"
+#include "shim/charges.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/captures.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/graphs.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
 
@@ -46,7 +48,7 @@ CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t siz
     if (result != CUDA_SUCCESS)
         return WITHOUT_BOOKS(result, real(out, size));
 
-    uint64_t address, bytes = backend_footprint(size);
+    uint64_t address, bytes = units_round_up(size, DEVICE_PAGE); /* it may need a new page */
     enum grant grant = governor_allocate(place.context, size, &address);
     if (grant == GRANT_REUSED) {
         governor_note_work(&CUDA_BACKEND);
@@ -67,8 +69,8 @@ CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *ou
     CUresult result = devices_of_thread(&place);
     if (result != CUDA_SUCCESS)
         return WITHOUT_BOOKS(result, real(out, pitch, width, height, element));
-    uint64_t bytes =
-        backend_footprint(units_times(units_round_up(width, USUAL_PITCH_ALIGNMENT), height));
+    uint64_t size = units_times(units_round_up(width, USUAL_PITCH_ALIGNMENT), height);
+    uint64_t bytes = units_round_up(size, DEVICE_PAGE);
     if (!backend_admit(place.device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CALL_WITH_RELIEF(result, real(out, pitch, width, height, element));
@@ -95,11 +97,11 @@ CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *
 
 /* "Invalid value" says that there is no such block. After any other error it is still live. */
 static CUresult conclude_free(CUresult result, struct block_facts block,
-                              void (*refund)(int, enum use, uint64_t)) {
+                              void (*refund)(struct block_facts)) {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE)
         governor_free_failed(block);
     else if (block.size > 0)
-        refund(block.device, block.use, block.footprint);
+        refund(block);
     if (result == CUDA_SUCCESS && governor_is_active())
         governor_note_work(&CUDA_BACKEND);
     return result;
@@ -114,11 +116,12 @@ CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
         governor_note_work(&CUDA_BACKEND);
         return CUDA_SUCCESS;
     }
+    graphs_note_free(address);
     uint64_t stamp = books_stamp();
     CUresult result = real(address);
     if (result == CUDA_SUCCESS && block.size == 0)
         pools_note_free(address, stamp);
-    return conclude_free(result, block, accounts_refund);
+    return conclude_free(result, block, charges_refund);
 }
 
 CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, CUstream stream) {
@@ -132,6 +135,7 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
     struct block_facts block;
     if (governor_free(address, false, &block) == FREE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
+    graphs_note_free(address);
     uint64_t stamp = books_stamp();
     result = real(address, stream);
     if (result == CUDA_SUCCESS && block.size == 0) {
@@ -139,7 +143,7 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
         governor_note_returned(place.device);
     }
     if (result != CUDA_ERROR_INVALID_VALUE)
-        return conclude_free(result, block, accounts_refund_later);
+        return conclude_free(result, block, charges_refund_later);
     governor_free_failed(block); /* a capture gives this error for a block that is fine */
     return result;
 }

@@ -72,9 +72,9 @@ static bool cut_before_init(const struct uuid *uuid, struct card *card) {
 static bool cut_to_limit(nvmlDevice_t handle, struct card *card) {
     struct uuid uuid, visible[MOST_DEVICES];
     int count = 0;
-    if (!limit_is_enforced() || lifecycle_phase() == PHASE_STOPPED || !read_uuid(handle, &uuid))
+    if (!limit_is_enforced() || !read_uuid(handle, &uuid))
         return false;
-    if (devices_list(visible, &count) != CUDA_SUCCESS)
+    if (lifecycle_phase() == PHASE_STOPPED || devices_list(visible, &count) != CUDA_SUCCESS)
         return cut_before_init(&uuid, card);
     int device = index_of(&uuid, visible, count);
     if (devices_open(device) != CUDA_SUCCESS || !accounts_is_limited(device))

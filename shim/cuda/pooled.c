@@ -21,8 +21,9 @@ struct request {
     CUstream stream;
 
     int account;
-    bool has_made_room, grew;
-    uint64_t expected_growth_bytes, seen_growth_bytes;
+    bool has_made_room;
+    uint64_t expected_growth_bytes, growth_bytes;
+    uint64_t seen_growth_bytes; /* at an attempt that had to be taken back */
 };
 
 static CUresult call(const struct request *request) {
@@ -33,13 +34,15 @@ static CUresult call(const struct request *request) {
                : from_current_pool(request->out, request->size, request->stream);
 }
 
-/* A pool may grow although it has idle memory. Only if there is no room for that, even after the
- * ladder, is it trusted to use what is left. */
+/* A pool may grow although it has idle memory. Only if there is no room for that is it trusted to
+ * use what it has, and one that has broken that trust only after the ladder. */
 static uint64_t expected_growth(const struct request *request, const struct pool *pool) {
     uint64_t most = units_round_up(request->size, POOL_STEP);
     uint64_t needed = units_round_up(units_plus(pool->busy_bytes, request->size), POOL_STEP);
     uint64_t least = units_least(most, units_minus(needed, pool->reserved_bytes));
-    uint64_t expected = request->has_made_room ? least : most;
+    bool is_trusted = (request->has_made_room || !pool->has_overgrown) &&
+                      accounts_shortfall(request->account, most) > 0;
+    uint64_t expected = is_trusted ? least : most;
     return expected > request->seen_growth_bytes ? expected : request->seen_growth_bytes;
 }
 
@@ -49,26 +52,42 @@ static CUresult take_back(const struct request *request, CUresult result) {
     return result;
 }
 
-/* With the pools' lock and the reservation, which this ends. */
-static CUresult allocate_reserved(struct request *request, struct pool *pool) {
-    uint64_t before = pool->reserved_bytes, expected = request->expected_growth_bytes;
+/* With the pools' lock. False if there is no host memory. */
+static bool enter(struct request *request, struct pool *pool) {
+    uint64_t before = pool->reserved_bytes;
+    pool->account = request->account;
+    bool is_entered =
+        pools_note_allocation(pool, *request->out, request->size, request->expected_growth_bytes);
+    request->growth_bytes = units_minus(pool->reserved_bytes, before);
+    return is_entered;
+}
+
+/* With the pools' lock, so that the pool grows by this request alone. */
+static CUresult attempt_limited(struct request *request, struct pool *pool) {
+    uint64_t expected = request->expected_growth_bytes = expected_growth(request, pool);
+    if (accounts_try_reserve(request->account, expected) > 0)
+        return OVER_THE_LIMIT;
     CUresult result = call(request);
-    bool is_entered = false;
-    if (result == CUDA_SUCCESS) {
-        pool->account = request->account;
-        is_entered = pools_note_allocation(pool, *request->out, request->size, expected);
-    }
+    bool is_entered = result == CUDA_SUCCESS && enter(request, pool);
     accounts_unreserve(request->account, expected);
-    uint64_t growth = units_minus(pool->reserved_bytes, before);
-    request->grew = growth > 0;
-    if (result != CUDA_SUCCESS || !accounts_is_limited(request->account))
-        return result;
+    RETURN_IF_FAILED(result);
     if (!is_entered)
         return take_back(request, CUDA_ERROR_OUT_OF_MEMORY);
-    if (growth <= expected || accounts_shortfall(request->account, 0) == 0)
+    pool->has_overgrown |= request->growth_bytes > expected;
+    if (request->growth_bytes <= expected || accounts_shortfall(request->account, 0) == 0)
         return CUDA_SUCCESS;
-    request->expected_growth_bytes = request->seen_growth_bytes = growth;
+    request->expected_growth_bytes = request->seen_growth_bytes = request->growth_bytes;
     return take_back(request, OVER_THE_LIMIT);
+}
+
+static CUresult attempt_unlimited(struct request *request) {
+    RETURN_IF_FAILED(call(request));
+    struct pool *pool = pools_lock(request->pool);
+    if (pool) {
+        enter(request, pool);
+        pools_unlock();
+    }
+    return CUDA_SUCCESS;
 }
 
 static CUresult attempt(struct request *request) {
@@ -77,11 +96,10 @@ static CUresult attempt(struct request *request) {
         return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, call(request));
     if (pool->account != ANY_DEVICE)
         request->account = pool->account;
-    request->expected_growth_bytes = expected_growth(request, pool);
-    bool fits = accounts_try_reserve(request->account, request->expected_growth_bytes) == 0;
-    CUresult result = fits ? allocate_reserved(request, pool) : OVER_THE_LIMIT;
+    bool is_limited = accounts_is_limited(request->account);
+    CUresult result = is_limited ? attempt_limited(request, pool) : CUDA_SUCCESS;
     pools_unlock();
-    return result;
+    return is_limited ? result : attempt_unlimited(request);
 }
 
 static CUresult allocate_within_limit(struct request *request) {
@@ -118,7 +136,7 @@ static CUresult allocate(struct request request) {
         return WITHOUT_BOOKS(result, call(&request));
     governor_note_work(&CUDA_BACKEND);
     RETURN_IF_FAILED(allocate_within_limit(&request));
-    if (!request.grew) {
+    if (request.growth_bytes == 0) {
         governor_note_served(request.account);
         return CUDA_SUCCESS;
     }

@@ -15,7 +15,7 @@ enum {
     ALIGNMENT = 512
 };
 
-/* Held across calls on a pool, none of which waits. */
+/* Held across calls on a pool. None of them is meant to wait for the GPU. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pool *pools; /* least recently used first */
 static atomic_bool any_used;
@@ -196,6 +196,16 @@ uint64_t pools_cached_bytes(int device) {
     pthread_mutex_lock(&lock);
     FOR_EACH_POOL_OF(device, pool) {
         total += idle_bytes(pool);
+    }
+    pools_unlock();
+    return total;
+}
+
+uint64_t pools_overhead_bytes(int device) {
+    uint64_t total = 0;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        total += POOL_STEP;
     }
     pools_unlock();
     return total;

@@ -11,6 +11,7 @@ struct pool {
     CUmemoryPool handle; /* NULL once destroyed */
     int account;         /* ANY_DEVICE until its first use, if it is tied to no place */
     bool can_be_destroyed;
+    bool has_overgrown;      /* it has once grown by more than was expected */
     uint64_t reserved_bytes; /* as charged */
     /* No less than what is in use together with the frees that may still be queued. */
     uint64_t busy_bytes, busy_after_wait_bytes;
@@ -27,8 +28,8 @@ CUresult pools_create(PFN_cuMemPoolCreate_v11020 real, CUmemoryPool *out,
                       const CUmemPoolProps *properties);
 CUresult pools_destroy(PFN_cuMemPoolDestroy_v11020 real, CUmemoryPool handle);
 
-/* Until pools_unlock, no pool grows or is destroyed but by this thread. NULL, and not locked, if
- * there is no host memory. */
+/* Until pools_unlock, no other thread trims or destroys a pool, or allocates under a limit. NULL,
+ * and not locked, if there is no host memory. */
 struct pool *pools_lock(CUmemoryPool handle);
 void pools_unlock(void);
 
@@ -44,6 +45,7 @@ void pools_note_free(CUdeviceptr address, uint64_t stamp);
 /* A pool also shrinks by itself, at any wait. */
 void pools_recount(int device);
 uint64_t pools_cached_bytes(int device);
+uint64_t pools_overhead_bytes(int device);
 
 /* Trims the least recently used pools first, and returns how much is still wanted. The program's
  * release threshold is never changed. */

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "shim/accounts.h"
+#include "shim/charges.h"
 #include "shim/config.h"
 #include "shim/limit.h"
 #include "shim/log.h"
@@ -16,7 +17,7 @@ static uintptr_t deallocate(const struct call *call) {
     struct block_facts block;
     governor_free((uintptr_t)call->self, false, &block);
     if (block.size > 0)
-        accounts_refund(block.device, block.use, block.footprint);
+        charges_refund(block);
     else if (governor_is_active())
         views_end(call->self);
     return patch_call_original(call);

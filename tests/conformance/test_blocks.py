@@ -8,7 +8,7 @@ from ctypes import byref, c_uint64
 import gpu
 import pytest
 from gpu import allocate, attempt, call, free, get, new, out
-from measures import SLACK_MIB, about, free_mib, is_allocated, round_up, start
+from measures import about, free_mib, is_allocated, round_up, start
 from simulator import MIB
 
 pytestmark = pytest.mark.forked()
@@ -36,14 +36,21 @@ def test_a_block_over_one_mebibyte_costs_whole_pages_of_two():
     assert taken() == about(0)
 
 
-def test_small_blocks_share_pages(observe):
-    taken = start()
+def test_small_blocks_cost_the_pages_that_their_addresses_are_in(observe):
+    def pages_mib():
+        return 2 * len({address // (2 * MIB) for address in blocks})
+
+    taken, blocks = start(), []
     for kib in 1, 64, 700, 1024:
         before = taken()
-        for _ in range(64):
-            allocate(kib << 10)
+        blocks += [allocate(kib << 10) for _ in range(64)]
+        assert all(address % (2 * MIB) + (kib << 10) <= 2 * MIB for address in blocks[-64:])
         observe(f"MiB for 64 blocks of {kib} KiB", taken() - before)
-    assert taken() <= 2 * 64 + 4 + SLACK_MIB
+    assert taken() == about(pages_mib())
+    for address in blocks[1::2] + blocks[-64::2]:
+        free(address)
+        blocks.remove(address)
+    assert taken() == about(pages_mib())
 
 
 def test_a_pitched_block_costs_its_pitch_times_its_height(observe):

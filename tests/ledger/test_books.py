@@ -74,6 +74,14 @@ def test_a_pool_is_charged_to_its_own_device_whatever_the_stream():
 
 
 @limited
+def test_a_managed_pool_that_prefers_the_host_is_charged_to_the_streams_device():
+    gpu.use_primary_context()
+    pool = new("cuMemPoolCreate", gpu.ints(2, 0, *gpu.ON_HOST_NODE_0))
+    new("cuMemAllocFromPoolAsync", 64 * MIB, pool, 0)
+    assert room_mib() == 192
+
+
+@limited
 def test_a_destroyed_pool_is_charged_until_its_last_allocation_goes():
     gpu.use_primary_context()
     pool = gpu.retaining_pool()

@@ -101,6 +101,11 @@ def test_either_figure_can_be_asked_for_alone():
     assert gpu.get("cuMemGetInfo_v2", None) == 256 * MIB
 
 
+@pytest.mark.governed(VRAMGOV_LIMIT="256M")
+def test_a_forked_child_is_shown_the_same_total():
+    assert agreed_mib() == in_a_fork(lambda: nvml_mib(nvml_card(0))) == (256, 256)
+
+
 @pytest.mark.governed(VRAMGOV_LIMIT="256M", CUDASIM_NVML_MEMORY=0)
 def test_a_card_whose_nvml_reports_no_memory_still_reports_none():
     assert nvml().nvmlDeviceGetMemoryInfo(nvml_card(0), byref(Memory())) == NVML_NOT_SUPPORTED

@@ -5,13 +5,14 @@ import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_uint64
 
 import gpu
 import pytest
 from forking import in_a_fork
 from gpu import OUT_OF_MEMORY, allocate, attempt, call, free, get, new, out
 from routes import ALLOCATION_ROUTES, LOOKUP_ROUTES, graph_of, look_up_by, room_mib, run
-from simulator import MIB, calls, delay, fail, log, mib, stat
+from simulator import MIB, calls, delay, eventually, fail, log, mib, stat
 
 LIMIT = {"VRAMGOV_LIMIT": "256M", "VRAMGOV_IDLE_TRIM": "off", "CUDASIM_DEVICES": 2}
 limited = pytest.mark.governed(**LIMIT)
@@ -97,6 +98,37 @@ def test_reuse_costs_the_program_none_of_its_limit():
 
 
 @limited
+@pytest.mark.on_gpu
+def test_small_blocks_are_charged_for_the_pages_that_they_pin():
+    gpu.use_primary_context()
+    blocks = []
+    while attempt("cuMemAlloc_v2", byref(block := c_uint64()), 700 << 10) == 0:
+        blocks.append(block.value)
+    assert mib("used") == 256
+    survivors = set({address // (2 * MIB): address for address in blocks}.values())
+    for addresses, used in (set(blocks) - survivors, 256), (survivors, 0):
+        for address in addresses:
+            free(address)
+        assert mib("used") == 256 - room_mib() == used
+
+
+@pytest.mark.governed(**LIMIT, CUDASIM_PITCH=4096)
+def test_a_pitch_that_is_larger_than_expected_is_charged_or_given_back():
+    gpu.use_primary_context()
+    results = [attempt("cuMemAllocPitch_v2", out(), out(), 1024, 40 << 10, 4) for _ in range(2)]
+    assert (results, mib("used"), room_mib()) == ([0, OUT_OF_MEMORY], 160, 96)
+
+
+@limited
+def test_a_pool_near_the_limit_seldom_waits():
+    gpu.use_primary_context()
+    new("cuMemAllocFromPoolAsync", 230 * MIB, gpu.retaining_pool(default=True), 0)
+    for _ in range(260):
+        call("cuMemFreeAsync", new("cuMemAllocAsync", MIB, 0), 0)
+    assert (calls("cuCtxSynchronize") <= 10, mib("peak")) == (True, 256)
+
+
+@limited
 def test_a_pool_at_the_limit_still_serves_what_it_has_room_for():
     gpu.use_primary_context()
     pool, streams = gpu.retaining_pool(), [gpu.stream(), gpu.stream()]
@@ -142,6 +174,26 @@ def test_a_graph_needs_memory_again_in_each_stream_that_shares_a_handle():
     for _ in range(3):
         gpu.on_another_thread(launch)
     assert mib("peak") == 160
+
+
+@limited
+@pytest.mark.parametrize("freed_by", ["nobody", "the program", "another graph"])
+def test_a_relaunch_is_not_charged_again_for_results_that_are_still_there(freed_by):
+    gpu.use_primary_context()
+    call("cuStreamBeginCapture_v2", stream := gpu.stream(), gpu.CAPTURE_GLOBAL)
+    result = new("cuMemAllocAsync", 160 * MIB, stream)
+    frees_on_launch = 1
+    large = new("cuGraphInstantiateWithFlags", get("cuStreamEndCapture", stream), frees_on_launch)
+    call("cuGraphLaunch", large, stream)
+    if freed_by == "the program":
+        call("cuMemFreeAsync", result, stream)
+    elif freed_by == "another graph":
+        new("cuGraphAddMemFreeNode", other := new("cuGraphCreate", 0), None, 0, result)
+        call("cuGraphLaunch", new("cuGraphInstantiateWithFlags", other, 0), stream)
+    is_gone = attempt("cuMemAlloc_v2", out(), 200 * MIB) == 0
+    assert is_gone == (freed_by != "nobody")
+    assert attempt("cuGraphLaunch", large, stream) == (OUT_OF_MEMORY if is_gone else 0)
+    assert mib("peak") <= 256
 
 
 @limited
@@ -200,6 +252,38 @@ def test_of_two_racing_requests_exactly_one_wins():
 def test_a_request_that_fails_anyway_does_not_cost_another_its_place():
     fail("cuMemAlloc_v2", 999)
     assert race("plain", "cuMemAlloc_v2") == [0, 999]
+
+
+@pytest.mark.governed(VRAMGOV_LIMIT="1G", VRAMGOV_IDLE_TRIM="off")
+def test_threads_that_take_each_others_room_go_on_trimming():
+    def contend(_):
+        gpu.use_primary_context()
+        return attempt("cuMemAlloc_v2", out(), 32 * MIB)
+
+    gpu.use_primary_context()
+    call("cuMemFreeAsync", new("cuMemAllocFromPoolAsync", 1024 * MIB, gpu.retaining_pool(), 0), 0)
+    call("cuCtxSynchronize")
+    delay("cuMemPoolTrimTo", 1)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(contend, range(32))) == [0] * 32
+    assert mib("peak") == 1024
+
+
+@pytest.mark.governed()
+@pytest.mark.parametrize(
+    ("route", "symbol"), [("default pool", "cuMemAllocAsync"), ("graph launch", "cuGraphLaunch")]
+)
+def test_with_no_limit_a_stalled_call_holds_up_no_other_thread(route, symbol):
+    def take():
+        gpu.use_primary_context()
+        ALLOCATION_ROUTES[route](MIB)
+
+    take()
+    delay(symbol, 3_600_000)
+    threading.Thread(target=take, daemon=True).start()
+    assert eventually(lambda: calls(symbol) == 2)
+    free(allocate(8 * MIB))
+    assert room_mib() > 0
 
 
 @limited

@@ -57,9 +57,20 @@ def test_observing_ends_with_peaks_trims_refusals_and_a_limit_that_works():
     assert "info: only observing CUDA memory" in text
     assert "device 0: held at most 420MiB (100MiB plain, 320MiB in pools)\n" in text
     assert "the cached peak was 320MiB. The ceiling would have trimmed up to 264MiB" in text
-    assert "the live peak was 420MiB. A limit of 200MiB would have refused about 2 alloc" in text
+    assert "the live peak was 420MiB. A limit of 200MiB would have refused about 2 of" in text
     assert text.endswith("with headroom over the live peak: VRAMGOV_LIMIT=704M\n")
     assert "0 refused at the limit" in run(serve_three_requests, VRAMGOV_LIMIT="704M")
+
+
+def use_four_pools():
+    gpu.use_primary_context()
+    for _ in range(4):
+        new("cuMemAllocFromPoolAsync", 4 * MIB, gpu.retaining_pool(), 0)
+
+
+def test_the_suggestion_allows_for_the_steps_of_pools():
+    (limit,) = re.findall(r"VRAMGOV_LIMIT=(\S+)", run(use_four_pools, VRAMGOV_MODE="observe"))
+    run(use_four_pools, VRAMGOV_LIMIT=limit)
 
 
 def use_two_devices():
@@ -79,7 +90,7 @@ def test_the_suggestion_names_each_device_and_can_be_pasted():
 def test_a_server_that_never_exits_gets_its_report_when_idle():
     serve_three_requests()
     assert eventually(lambda: "VRAMGOV_LIMIT=704M" in log())
-    assert re.search(r"so far was 320MiB.* idle trims up to 320MiB each", log())
+    assert re.search(r"so far was 320MiB.* the idle trim up to 320MiB", log())
     assert mib("used") == 420
 
 

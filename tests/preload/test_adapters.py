@@ -97,4 +97,4 @@ def test_the_demo_says_where_it_runs():
     chart = subprocess.check_output(command, env=environment(preload=None), text=True)
     assert "runs on the simulator" in chart
     assert "VRAMGOV_ADAPTERS=retry" in chart
-    assert "Peak: 3958 MiB without, 352 MiB with" in chart
+    assert "Peak: 3960 MiB without, 352 MiB with" in chart

@@ -238,8 +238,8 @@ def test_any_call_can_be_made_to_fail():
 
 def test_what_is_not_implemented_fails_loudly(capfd):
     gpu.use_primary_context()
-    assert attempt("cuGreenCtxDestroy", 0) == gpu.NOT_SUPPORTED
-    assert capfd.readouterr().err == "cudasim: cuGreenCtxDestroy is not implemented\n"
+    assert attempt("cuMulticastCreate", 0) == gpu.NOT_SUPPORTED
+    assert capfd.readouterr().err == "cudasim: cuMulticastCreate is not implemented\n"
 
 
 def test_processes_that_name_one_file_share_the_card(tmp_path):

@@ -51,9 +51,10 @@ TEST(the_view_promises_neither_more_than_the_limit_nor_than_the_card) {
 }
 
 TEST(a_suggestion_has_six_tenths_of_headroom) {
-    assert_int_equal(budget_suggested_limit(1165 * MIB), 1920 * MIB);
-    assert_int_equal(budget_suggested_limit(1), 64 * MIB);
-    assert_int_equal(budget_suggested_limit(0), 0);
+    assert_int_equal(budget_suggested_limit(1165 * MIB, 0), 1920 * MIB);
+    assert_int_equal(budget_suggested_limit(16 * MIB, 128 * MIB), 192 * MIB);
+    assert_int_equal(budget_suggested_limit(1, 0), 64 * MIB);
+    assert_int_equal(budget_suggested_limit(0, 0), 0);
 }
 
 MAIN(cmocka_unit_test(a_reservation_counts_until_it_ends), cmocka_unit_test(no_size_wraps_around),

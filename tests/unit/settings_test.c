@@ -205,6 +205,7 @@ TEST(limits_by_device) {
                                       "GPU-5c2f01d477aa4b1e9c030a1b2c3d4e5f0=1G"};
     for (size_t i = 0; i < COUNT_OF(BAD); i++)
         assert_rejected("VRAMGOV_LIMIT", BAD[i], "a list such as 0=8G,1=50%");
+    assert_complaint_has("The default is off, so there is no limit");
     parse("VRAMGOV_LIMIT", "0=8G,1=8");
     assert_complaint_has("add a unit");
 }
@@ -212,6 +213,7 @@ TEST(limits_by_device) {
 TEST(modes) {
     assert_int_equal(accepted("VRAMGOV_MODE", "Observe").mode, MODE_OBSERVE);
     assert_int_equal(accepted("VRAMGOV_MODE", "off\r").mode, MODE_OFF);
+    assert_int_equal(accepted("VRAMGOV_MODE", "false").mode, MODE_OFF);
     assert_rejected("VRAMGOV_MODE", "dry-run", "enforce, observe or off");
 }
 

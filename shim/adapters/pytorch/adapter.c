@@ -137,10 +137,9 @@ static bool is_asking(void) {
 /* It does not retry during a capture, which is when the gate is closed. */
 static bool note_refusal(void) {
     bool will_retry = this_thread == ASKING && gate_enter();
-    if (will_retry) {
+    if (will_retry)
         gate_leave();
-        this_thread = ASKING_AGAIN;
-    }
+    this_thread = will_retry ? ASKING_AGAIN : NOT_ASKING; /* a failure is not reported */
     return will_retry;
 }
 

@@ -1,5 +1,7 @@
 """PyTorch programs that look at the card's size, or run into it."""
 
+import contextlib
+
 import gpu
 import pynvml
 import pytorch_growth as server
@@ -38,8 +40,12 @@ def sizing():
 
 
 def another_library_asks():
-    """For a limit of 1 GiB, most of which is in PyTorch's cache."""
-    tensor(900)
+    """For a limit of 1 GiB, most of which is in PyTorch's cache. This thread's last word from
+    PyTorch is a failure."""
+    kept = [tensor(900)]
+    with contextlib.suppress(torch.OutOfMemoryError):
+        tensor(900)
+    gpu.on_another_thread(kept.clear)
     result = gpu.attempt("cuMemAlloc_v2", gpu.out(), 800 * MIB)
     return {"result": result, "peak": mib("peak")}
 

@@ -2,7 +2,6 @@
 #include "tests/sim/driver/sim.h"
 
 enum {
-    MOST_CONTEXTS = 64,
     DEEPEST_STACK = 32,
 };
 
@@ -64,6 +63,10 @@ CUresult context_current(CUcontext *context) {
 CUresult context_check(void) {
     CUcontext unused;
     return context_current(&unused);
+}
+
+int context_slot(CUcontext context) {
+    return (int)(context - contexts);
 }
 
 int context_count(CUdevice device) {

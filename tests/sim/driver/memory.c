@@ -5,13 +5,20 @@ enum {
     SMALL_ALIGNMENT = 512
 };
 
-/* Small allocations share pages; larger ones take whole ones. */
-static size_t alignment_for(size_t size) {
-    return size > MEBIBYTE ? LARGE_PAGE : SMALL_ALIGNMENT;
+size_t memory_cost(size_t size) {
+    return round_up(size, size > MEBIBYTE ? LARGE_PAGE : SMALL_ALIGNMENT);
 }
 
-size_t memory_cost(size_t size) {
-    return round_up(size, alignment_for(size));
+/* Small blocks share pages, and a page stays until its last block goes. Larger ones take whole
+ * pages of their own. */
+static CUresult back(struct region *region, CUdevice device) {
+    bool is_small = region->size <= MEBIBYTE;
+    size_t cost = region->page ? 0 : round_up(region->size, LARGE_PAGE);
+    TRY(device_take(device, cost));
+    if (is_small && !region->page)
+        region->page = backing_create(device, cost, cost);
+    region->backing = backing_create(device, region->size, is_small ? 0 : cost);
+    return CUDA_SUCCESS;
 }
 
 CUresult sim_cuMemAlloc_v2(CUdeviceptr *out, size_t size) {
@@ -19,14 +26,14 @@ CUresult sim_cuMemAlloc_v2(CUdeviceptr *out, size_t size) {
     TRY(context_current(&context));
     REQUIRE(out && size > 0);
     TRY(capture_allows_unsafe_call());
-    struct region *region = region_create(REGION_PLAIN, size, alignment_for(size));
+    struct region *region = size > MEBIBYTE ? region_create(REGION_PLAIN, size, LARGE_PAGE)
+                                            : region_create_small(context, size, SMALL_ALIGNMENT);
     if (!region)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (device_take(context->device, memory_cost(size)) != CUDA_SUCCESS) {
+    if (back(region, context->device) != CUDA_SUCCESS) {
         region_destroy(region);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    region->backing = backing_create(context->device, size, memory_cost(size));
     region->context = context;
     *out = region->base;
     return CUDA_SUCCESS;
@@ -35,7 +42,7 @@ CUresult sim_cuMemAlloc_v2(CUdeviceptr *out, size_t size) {
 CUresult sim_cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_t height,
                                 unsigned element_size) {
     REQUIRE(pitch && (element_size == 4 || element_size == 8 || element_size == 16));
-    size_t padded = round_up(width, SMALL_ALIGNMENT), size;
+    size_t padded = round_up(width, option("CUDASIM_PITCH", SMALL_ALIGNMENT)), size;
     if (__builtin_mul_overflow(padded, height, &size))
         return CUDA_ERROR_OUT_OF_MEMORY;
     TRY(sim_cuMemAlloc_v2(out, size));

@@ -8,6 +8,10 @@
 #define FIRST_ADDRESS ((CUdeviceptr)0x20 << 40)
 #define END_ADDRESS ((CUdeviceptr)0x30 << 40)
 
+/* The last addresses are for small blocks, with an arena for each context. */
+#define ARENA_SIZE ((CUdeviceptr)64 << 30)
+#define FIRST_ARENA (END_ADDRESS - MOST_CONTEXTS * ARENA_SIZE)
+
 /* Bytes are stored XORed with this, so that untouched pages read as junk and cost nothing. */
 #define JUNK 0xa5
 
@@ -59,15 +63,23 @@ static unsigned char *bytes_of(struct backing *backing) {
     return backing->bytes;
 }
 
-struct region *region_create(enum region_kind kind, size_t size, size_t alignment) {
+static CUdeviceptr placed(CUdeviceptr address, size_t size, size_t alignment) {
+    address = round_up(address, alignment);
+    bool crosses_page = address >= FIRST_ARENA && address % LARGE_PAGE + size > LARGE_PAGE;
+    return crosses_page ? round_up(address, LARGE_PAGE) : address;
+}
+
+static struct region *create_between(CUdeviceptr first, CUdeviceptr end, enum region_kind kind,
+                                     size_t size, size_t alignment) {
     static uint64_t last_buffer_id;
-    if (size > END_ADDRESS - FIRST_ADDRESS)
+    if (size > end - first)
         return NULL;
-    CUdeviceptr base = round_up(FIRST_ADDRESS, alignment);
+    CUdeviceptr base = round_up(first, alignment);
     struct region *above = regions;
     for (; above && base + size > above->base; above = above->next)
-        base = round_up(above->base + above->size, alignment);
-    if (base + size > END_ADDRESS)
+        if (above->base >= first)
+            base = placed(above->base + above->size, size, alignment);
+    if (base + size > end)
         return NULL;
     struct region *region = new_object(sizeof *region);
     *region = (struct region){kind, base, size, ++last_buffer_id, .is_accessible = true};
@@ -75,7 +87,28 @@ struct region *region_create(enum region_kind kind, size_t size, size_t alignmen
     return region;
 }
 
+struct region *region_create(enum region_kind kind, size_t size, size_t alignment) {
+    return create_between(FIRST_ADDRESS, FIRST_ARENA, kind, size, alignment);
+}
+
+struct region *region_create_small(CUcontext context, size_t size, size_t alignment) {
+    CUdeviceptr arena = FIRST_ARENA + (CUdeviceptr)context_slot(context) * ARENA_SIZE;
+    struct region *region =
+        create_between(arena, arena + ARENA_SIZE, REGION_PLAIN, size, alignment);
+    if (!region)
+        return NULL;
+    const struct region *neighbours[] = {region->prev, region->next};
+    for (int i = 0; i < 2 && !region->page; i++)
+        if (neighbours[i] && neighbours[i]->base / LARGE_PAGE == region->base / LARGE_PAGE)
+            region->page = neighbours[i]->page;
+    if (region->page)
+        region->page->references++;
+    return region;
+}
+
 void region_destroy(struct region *region) {
+    if (region->page)
+        backing_release(region->page);
     if (region->backing)
         backing_release(region->backing);
     DL_DELETE(regions, region);

@@ -96,6 +96,10 @@ void stream_destroy_all_of(CUcontext context);
 
 /* context.c */
 
+enum {
+    MOST_CONTEXTS = 64
+};
+
 struct CUctx_st {
     CUcontext primary; /* for a green context, which is only another name for that */
     uint64_t id;
@@ -109,6 +113,7 @@ struct CUctx_st {
 /* The calling thread's context, if it is fit for use. */
 CUresult context_current(CUcontext *context);
 CUresult context_check(void);
+int context_slot(CUcontext context);
 int context_count(CUdevice device);
 
 /* queue.c: work runs only when something waits for it. */
@@ -204,8 +209,9 @@ struct region {
     size_t size;
     uint64_t buffer_id;
     struct backing *backing;
-    CUcontext context; /* if it dies with one */
-    CUmemoryPool pool; /* pooled */
+    struct backing *page; /* pays for a small block, and for its neighbours */
+    CUcontext context;    /* if it dies with one */
+    CUmemoryPool pool;    /* pooled */
     bool free_is_queued;
     struct region *mappings; /* reservation */
     bool is_accessible;
@@ -218,6 +224,9 @@ void backing_release(struct backing *backing);
 
 /* At the lowest free address, so that addresses are reused at once. NULL if none is left. */
 struct region *region_create(enum region_kind kind, size_t size, size_t alignment);
+/* Inside one page, among pages that only this context's small blocks use. Sets `page` if another
+ * block is there already. */
+struct region *region_create_small(CUcontext context, size_t size, size_t alignment);
 void region_destroy(struct region *region);
 void region_destroy_all_of(CUcontext context);
 /* Lets the CPU use the region's addresses. */

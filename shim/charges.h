@@ -1,0 +1,14 @@
+/* What a block costs its device's account. Small blocks share the driver's pages, so a page is
+ * charged with its first block and refunded with its last. */
+#pragma once
+
+#include "shim/books.h"
+
+bool charges_shares_page(struct block_facts block);
+
+/* False, with nothing charged, if there is no host memory. */
+bool charges_add(struct block_facts block);
+
+/* As accounts_refund and accounts_refund_later. */
+void charges_refund(struct block_facts block);
+void charges_refund_later(struct block_facts block);
