@@ -127,7 +127,7 @@ void books_write_off_owner(const void *owner) {
     lock();
     for (const struct block *block = ledger.blocks; block; block = block->hh.next)
         if (block->owner == owner)
-            charges_refund(facts_of(block));
+            charges_write_off(facts_of(block));
     ledger_forget_owner(&ledger, owner);
     unlock();
 }

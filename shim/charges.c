@@ -9,6 +9,7 @@ struct page {
     uint64_t key;
     enum use use; /* of its first block */
     unsigned blocks;
+    bool may_linger; /* a free of one of them was queued, and may still be */
     UT_hash_handle hh;
 };
 
@@ -62,15 +63,27 @@ bool charges_add(struct block_facts block) {
     return page != NULL;
 }
 
-static void remove_by(void (*refund)(int, enum use, uint64_t), struct block_facts block) {
+enum ending {
+    FREED,
+    FREE_QUEUED,
+    DIED, /* with its context, and so with its page */
+};
+
+static void refund(int device, enum use use, uint64_t bytes, bool later) {
+    (later ? accounts_refund_later : accounts_refund)(device, use, bytes);
+}
+
+static void take_off(struct block_facts block, enum ending ending) {
     if (!charges_shares_page(block)) {
-        refund(block.device, block.use, block.footprint);
+        refund(block.device, block.use, block.footprint, ending == FREE_QUEUED);
         return;
     }
     pthread_mutex_lock(&lock);
     struct page *page = find(key_of(block));
+    if (page)
+        page->may_linger |= ending == FREE_QUEUED;
     if (page && --page->blocks == 0) {
-        refund(block.device, page->use, page_bytes());
+        refund(block.device, page->use, page_bytes(), page->may_linger && ending != DIED);
         HASH_DEL(pages, page);
         free(page);
     }
@@ -78,9 +91,13 @@ static void remove_by(void (*refund)(int, enum use, uint64_t), struct block_fact
 }
 
 void charges_refund(struct block_facts block) {
-    remove_by(accounts_refund, block);
+    take_off(block, FREED);
 }
 
 void charges_refund_later(struct block_facts block) {
-    remove_by(accounts_refund_later, block);
+    take_off(block, FREE_QUEUED);
+}
+
+void charges_write_off(struct block_facts block) {
+    take_off(block, DIED);
 }

@@ -12,3 +12,6 @@ bool charges_add(struct block_facts block);
 /* As accounts_refund and accounts_refund_later. */
 void charges_refund(struct block_facts block);
 void charges_refund_later(struct block_facts block);
+
+/* For a block that has died with its context. */
+void charges_write_off(struct block_facts block);

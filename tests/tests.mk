@@ -56,13 +56,14 @@ ifneq ($(shell command -v $(AARCH64_CC)),)
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/aarch64 CC=$(AARCH64_CC) interposition-programs
 endif
 
-# Two at a time, since many of these wait for a timer.
+# Two at a time, since many of these wait for a timer. Most start a Python of their own, which is
+# a fifth faster with its bytecode kept.
 test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest) \
       $(UNIT_TESTS) $(METAL_PROGRAMS) $(SIM)/libmlx-cuda.so \
       $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
       $(addprefix $(TESTS)/,libcaller.so libc10_cuda.so libibverbs.so.1) \
       $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(BUILD)/examples/growth
-	@$(PYTEST) --numprocesses=2 $(SUITES) $(ARGS)
+	@PYTHONDONTWRITEBYTECODE= $(PYTEST) --numprocesses=2 $(SUITES) $(ARGS)
 
 test-macos: macos $(call need,pytest mach-o mac-wheels mac-mlx-old)
 	@BUILD=$(BUILD) $(call with,pytest):$(abspath $(DEPS)/mach-o/packages) $(PYTHON) -m pytest -q \

@@ -112,6 +112,18 @@ def test_small_blocks_are_charged_for_the_pages_that_they_pin():
         assert mib("used") == 256 - room_mib() == used
 
 
+@limited
+def test_a_page_stays_charged_while_a_free_of_one_of_its_blocks_is_queued():
+    gpu.use_primary_context(1)
+    elsewhere = gpu.stream()
+    gpu.use_primary_context(0)
+    first, second = allocate(100), allocate(100)
+    call("cuMemFreeAsync", first, elsewhere)
+    free(second)
+    allocate(256 * MIB)
+    assert mib("peak") == 256
+
+
 @pytest.mark.governed(**LIMIT, CUDASIM_PITCH=4096)
 def test_a_pitch_that_is_larger_than_expected_is_charged_or_given_back():
     gpu.use_primary_context()
