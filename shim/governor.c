@@ -12,18 +12,13 @@
 #include "shim/observer.h"
 #include "shim/os/os.h"
 #include "shim/reclaim.h"
+#include "shim/relief.h"
 #include "shim/tally.h"
 #include "shim/worker.h"
 
 #define PATIENCE_NS (10 * SECOND)
 
-enum {
-    /* Ends the retries even if other threads keep refilling a pool. */
-    MOST_RELIEF_ROUNDS = 64
-};
-
 static atomic_bool reuse_stopped;
-static atomic_uint threads_short_of_memory;
 
 bool governor_is_active(void) {
     return lifecycle_phase() == PHASE_GOVERNING;
@@ -33,7 +28,7 @@ static bool enter(void) {
     return governor_is_active() && gate_enter();
 }
 
-static bool empty_if_open(enum rung deepest, const char *why) {
+bool governor_empty_caches(enum rung deepest, const char *why) {
     if (!enter())
         return false;
     reclaim_bytes(ANY_DEVICE, UNLIMITED, deepest, why);
@@ -154,8 +149,8 @@ bool governor_allocated(struct block_facts block) {
 static bool is_worth_keeping(struct block_facts block) {
     if (accounts_is_limited(block.device) && charges_shares_page(block))
         return false;
-    return reuse_is_on() && threads_short_of_memory == 0 && !block.exported &&
-           block.use == USE_PLAIN && block.footprint <= config()->cache_limit_bytes;
+    return reuse_is_on() && !relief_is_sought() && !block.exported && block.use == USE_PLAIN &&
+           block.footprint <= config()->cache_limit_bytes;
 }
 
 /* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,
@@ -193,7 +188,7 @@ static enum free_verdict free_live(struct block_facts block, bool may_keep) {
     uint64_t last_use = 0;
     enum free_reason reason = adapters_explain_free(block.address, &last_use);
     if (reason == FREE_MEANT_FOR_GOOD && books_cached_bytes(ANY_DEVICE) > 0)
-        empty_if_open(RUNG_OWN_CACHE, "the program is emptying its cache");
+        governor_empty_caches(RUNG_OWN_CACHE, "the program is emptying its cache");
 
     bool kept = may_keep && reason != FREE_MEANT_FOR_GOOD && keep(block, reason, last_use);
     /* Before the real free, after which another thread may be given the same address. */
@@ -233,40 +228,7 @@ void governor_stop_reuse(const char *why) {
     if (atomic_exchange(&reuse_stopped, true) || !config()->reuse || is_observing())
         return;
     LOG(LOG_WARN, "reuse", "not reusing freed blocks, because %s. The ceiling still holds", why);
-    empty_if_open(RUNG_OWN_CACHE, "reuse has stopped");
-}
-
-static uint64_t released_bytes(void) {
-    return tally.released_bytes[RUNG_OWN_CACHE] + tally.released_bytes[RUNG_DRIVER_POOLS];
-}
-
-/* Not the framework: it may be the caller, and then empties its own cache on seeing the error.
- * Whoever closes the gate for long empties the own cache, but may not have finished yet. */
-static void release_for_retry(void) {
-    uint64_t deadline_ns = os_now_ns() + PATIENCE_NS;
-    while (!empty_if_open(RUNG_DRIVER_POOLS, "out of memory") && !books_await_evictions() &&
-           os_now_ns() < deadline_ns)
-        os_sleep(100 * MICROSECOND);
-}
-
-struct relief governor_begin_relief(void) {
-    return (struct relief){.released_bytes = released_bytes()};
-}
-
-bool governor_relieve(struct relief *relief) {
-    if (!governor_is_active() || relief->rounds == MOST_RELIEF_ROUNDS)
-        return false;
-    if (relief->rounds++ == 0)
-        threads_short_of_memory++;
-    release_for_retry();
-    uint64_t previous = relief->released_bytes;
-    relief->released_bytes = released_bytes();
-    return relief->released_bytes != previous;
-}
-
-void governor_end_relief(struct relief relief) {
-    if (relief.rounds > 0)
-        threads_short_of_memory--;
+    governor_empty_caches(RUNG_OWN_CACHE, "reuse has stopped");
 }
 
 bool governor_has_drained_framework(void) {

@@ -60,21 +60,10 @@ void governor_stop_reuse(const char *why);
 
 /* Memory pressure. */
 
-/* Surrounds a call that can run out of memory. If it does, governor_relieve empties what it can,
- * and says whether memory has gone back since the call began, so that a retry may succeed. From
- * then until governor_end_relief, no thread's free is cached. */
-struct relief {
-    uint64_t released_bytes;
-    unsigned rounds;
-};
-
-struct relief governor_begin_relief(void);
-bool governor_relieve(struct relief *relief);
-void governor_end_relief(struct relief relief);
-
 /* These trim on this thread. Only an adapter knows when its framework's rung is safe. */
 void governor_hold_ceiling(enum rung deepest);
 void governor_make_room(uint64_t bytes);
+bool governor_empty_caches(enum rung deepest, const char *why); /* false if the gate is closed */
 
 /* Whether the program may now be asking the driver for memory that it would have had cached. */
 bool governor_has_drained_framework(void);

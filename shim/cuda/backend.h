@@ -3,6 +3,7 @@
 
 #include "shim/cuda/api.h"
 #include "shim/governor.h"
+#include "shim/relief.h"
 
 extern const struct backend CUDA_BACKEND;
 
@@ -27,11 +28,11 @@ void backend_note_growth(int account);
  * vramgov can give memory back. A success counts as work. */
 #define CALL_WITH_RELIEF(result, call)                                                             \
     do {                                                                                           \
-        struct relief relief = governor_begin_relief();                                            \
+        struct relief relief = relief_begin();                                                     \
         do                                                                                         \
             (result) = (call);                                                                     \
-        while ((result) == CUDA_ERROR_OUT_OF_MEMORY && governor_relieve(&relief));                 \
-        governor_end_relief(relief);                                                               \
+        while ((result) == CUDA_ERROR_OUT_OF_MEMORY && relief_seek(&relief));                      \
+        relief_end(relief);                                                                        \
         if ((result) == CUDA_SUCCESS)                                                              \
             governor_note_work(&CUDA_BACKEND);                                                     \
     } while (0)

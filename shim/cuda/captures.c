@@ -12,8 +12,8 @@
 /* Each holds the gate closed once. */
 struct capture {
     CUstream origin;
-    pthread_t thread; /* tells one thread's default stream from another's */
-    CUcontext context;
+    pthread_t thread;         /* tells one thread's default stream from another's */
+    CUcontext context, owner; /* these differ in a green context */
     struct capture *next;
 };
 
@@ -30,7 +30,7 @@ static bool began_on(const struct capture *capture, const void *stream) {
 }
 
 static bool belongs_to(const struct capture *capture, const void *context) {
-    return capture->context == context;
+    return capture->context == context || capture->owner == context;
 }
 
 /* Closes the oldest match only: the stream may already have begun its next capture. */
@@ -87,7 +87,7 @@ void captures_after_begin(CUstream stream, bool per_thread, CUresult result) {
         return;
     }
     *capture = (struct capture){captures_explicit_handle(stream, per_thread), pthread_self(),
-                                contexts_current(), NULL};
+                                contexts_current(), contexts_current_owner()};
     pthread_mutex_lock(&lock);
     LL_APPEND(captures, capture);
     pthread_mutex_unlock(&lock);

@@ -21,6 +21,7 @@ CUresult contexts_synchronize(CUcontext context);
 /* Around a driver call that can bring a context to life. The second passes on its result. */
 void contexts_begin_birth(void);
 CUresult contexts_end_birth(CUresult result);
+#define CONTEXT_BIRTH(call) (contexts_begin_birth(), contexts_end_birth(call))
 
 /* Around a driver call that can end a device's primary context, which the first returns. */
 CUcontext contexts_begin_release(CUdevice device);

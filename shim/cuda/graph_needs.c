@@ -8,10 +8,7 @@
 
 struct survey {
     struct graph_needs *needs;
-    /* Allocations whose lives do not overlap are given the same addresses, and the same memory. */
-    struct ranges addresses;
-    struct ranges frees; /* one byte each */
-    CUgraph *children;   /* still to be visited */
+    CUgraph *children; /* still to be visited */
     size_t child_count, child_capacity;
 };
 
@@ -24,8 +21,9 @@ static CUresult visit_allocation(struct survey *survey, CUgraphNode node) {
         return CUDA_SUCCESS;
     struct range range = {allocation.dptr,
                           allocation.dptr + backend_footprint(allocation.bytesize)};
+    /* Allocations whose lives do not overlap are given the same addresses, and the same memory. */
     uint64_t new_bytes = 0;
-    if (!ranges_add(&survey->addresses, range, &new_bytes))
+    if (!ranges_add(&survey->needs->results, range, &new_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     survey->needs->any = true;
     survey->needs->bytes[device] += new_bytes;
@@ -36,7 +34,8 @@ static CUresult visit_free(struct survey *survey, CUgraphNode node) {
     CUdeviceptr address = 0;
     RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemFreeNodeGetParams, node, &address));
     survey->needs->any = true;
-    return ranges_add(&survey->frees, (struct range){address, address + 1}, &(uint64_t){0})
+    return ranges_add(&survey->needs->foreign_frees, (struct range){address, address + 1},
+                      &(uint64_t){0})
                ? CUDA_SUCCESS
                : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -75,23 +74,22 @@ static CUresult visit_graph(struct survey *survey, CUgraph graph) {
     return result;
 }
 
-/* Where allocations share a start, the largest is taken to be the one that is freed. */
-static void find_results(struct survey *survey) {
-    struct graph_needs *needs = survey->needs;
-    struct ranges *left = &survey->addresses;
+/* Pairs the graph's own frees with their allocations, which leaves both lists true to their names.
+ * Where allocations share a start, the largest is taken to be the one that is freed. */
+static void pair_off(struct graph_needs *needs) {
     int device_count = 0;
     for (int device = 0; device < MOST_DEVICES; device++) {
         needs->result_bytes += needs->bytes[device];
         device_count += needs->bytes[device] > 0;
     }
-    for (size_t i = 0; i < survey->frees.count; i++) {
-        struct range freed = ranges_largest_at(left, survey->frees.sorted[i].start);
-        needs->frees_others |= freed.start == freed.end;
-        needs->result_bytes -= ranges_remove(left, freed);
+    for (size_t i = needs->foreign_frees.count; i-- > 0;) {
+        struct range node = needs->foreign_frees.sorted[i];
+        struct range freed = ranges_largest_at(&needs->results, node.start);
+        if (freed.start == freed.end)
+            continue;
+        needs->result_bytes -= ranges_remove(&needs->results, freed);
+        ranges_remove(&needs->foreign_frees, node);
     }
-    if (left->count > 0)
-        needs->results =
-            (struct range){left->sorted[0].start, left->sorted[left->count - 1].start + 1};
     if (device_count > 1)
         needs->result_bytes = 0;
 }
@@ -102,9 +100,12 @@ CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs) {
     CUresult result = visit_graph(&survey, graph);
     while (result == CUDA_SUCCESS && survey.child_count > 0)
         result = visit_graph(&survey, survey.children[--survey.child_count]);
-    find_results(&survey);
+    pair_off(needs);
     free(survey.children);
-    free(survey.frees.sorted);
-    free(survey.addresses.sorted);
     return result;
+}
+
+void graph_needs_end(struct graph_needs *needs) {
+    free(needs->results.sorted);
+    free(needs->foreign_frees.sorted);
 }

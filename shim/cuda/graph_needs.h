@@ -10,11 +10,11 @@
 struct graph_needs {
     bool any;
     uint64_t bytes[MOST_DEVICES];
-    /* What a launch leaves allocated, if all is on one device, and addresses that take that in. */
-    uint64_t result_bytes;
-    struct range results;
-    bool frees_others; /* it has a node that frees another graph's result */
+    struct ranges results;       /* what a launch leaves allocated */
+    uint64_t result_bytes;       /* their union, or 0 unless all is on one device */
+    struct ranges foreign_frees; /* where its nodes free other graphs' results */
 };
 
-/* Opens the accounts of the devices concerned. */
+/* Opens the accounts of the devices concerned. Whatever the result, graph_needs_end must follow. */
 CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs);
+void graph_needs_end(struct graph_needs *needs);

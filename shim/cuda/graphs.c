@@ -14,7 +14,8 @@ struct graph_record {
     CUgraphExec executable;
     uint64_t stamp;
     struct graph_needs needs;
-    struct tenancy results; /* the launch whose results are all still allocated, if there is one */
+    struct tenancy last_launch;
+    uint64_t held_bytes; /* by the results of that launch that are still allocated */
     struct graph_record *next;
 };
 
@@ -29,6 +30,12 @@ static struct graph_record *find(CUgraphExec executable) {
     return record;
 }
 
+static void discard(struct graph_record *record) {
+    if (record)
+        graph_needs_end(&record->needs);
+    free(record);
+}
+
 static void forget(CUgraphExec executable, uint64_t filed_before) {
     if (!any_filed)
         return;
@@ -36,7 +43,7 @@ static void forget(CUgraphExec executable, uint64_t filed_before) {
     struct graph_record *record = find(executable);
     if (record && record->stamp < filed_before) {
         LL_DELETE(records, record);
-        free(record);
+        discard(record);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -45,19 +52,20 @@ CUresult graphs_survey(CUgraph graph, struct graph_record **record) {
     struct graph_needs needs;
     *record = NULL;
     CUresult result = graph_needs_of(graph, &needs);
-    if (result != CUDA_SUCCESS || !needs.any)
-        return WITHOUT_BOOKS(result, CUDA_SUCCESS);
-    if (!(*record = malloc(sizeof **record)))
-        return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS);
-    **record = (struct graph_record){.needs = needs};
-    return CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS && needs.any && !(*record = malloc(sizeof **record)))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (*record)
+        **record = (struct graph_record){.needs = needs};
+    else
+        graph_needs_end(&needs);
+    return WITHOUT_BOOKS(result, CUDA_SUCCESS);
 }
 
 CUresult graphs_file(CUresult result, struct graph_record *record, const CUgraphExec *executable) {
     if (result == CUDA_SUCCESS)
         forget(*executable, NEVER);
     if (result != CUDA_SUCCESS || !record) {
-        free(record);
+        discard(record);
         return result;
     }
     record->executable = *executable;
@@ -101,30 +109,33 @@ static CUresult launch(const struct graph_use *use) {
     return ((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream);
 }
 
-static bool look_up(CUgraphExec executable, struct graph_record *copy) {
+/* With the lock. */
+static void lose_result(CUdeviceptr address) {
+    for (struct graph_record *record = records; record; record = record->next) {
+        struct range result = ranges_largest_at(&record->needs.results, address);
+        record->held_bytes = units_minus(record->held_bytes, result.end - result.start);
+    }
+}
+
+/* The copy's lists must not be read, since the lock is gone. */
+static bool prepare(CUgraphExec executable, bool runs, struct graph_record *copy) {
     pthread_mutex_lock(&lock);
     const struct graph_record *record = find(executable);
     if (record)
         *copy = *record;
+    for (size_t i = 0; record && runs && i < record->needs.foreign_frees.count; i++)
+        lose_result(record->needs.foreign_frees.sorted[i].start);
     pthread_mutex_unlock(&lock);
     return record != NULL;
 }
 
-/* Of each graph that may have a result at `address`, or of all if that is 0. */
-static void lose_results(CUdeviceptr address) {
-    pthread_mutex_lock(&lock);
-    for (struct graph_record *record = records; record; record = record->next)
-        if (!address ||
-            (address >= record->needs.results.start && address < record->needs.results.end))
-            record->results.graph = 0;
-    pthread_mutex_unlock(&lock);
-}
-
-static void note_results(CUgraphExec executable, struct tenancy tenancy) {
+static void note_launch(CUgraphExec executable, struct tenancy tenancy) {
     pthread_mutex_lock(&lock);
     struct graph_record *record = find(executable);
-    if (record)
-        record->results = tenancy;
+    if (record) {
+        record->last_launch = tenancy;
+        record->held_bytes = record->needs.result_bytes;
+    }
     pthread_mutex_unlock(&lock);
 }
 
@@ -132,19 +143,17 @@ static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CU
                        bool runs) {
     CUresult result;
     struct graph_record record;
-    if (!any_filed || !look_up(executable, &record)) {
+    if (!any_filed || !prepare(executable, runs, &record)) {
         CALL_WITH_RELIEF(result, real(executable, stream));
         return result;
     }
     struct graph_use use = {launch, real,          executable,
                             stream, &record.needs, graph_memory_tenancy(record.stamp, stream)};
-    if (graph_memory_is_same(record.results, use.tenancy))
-        use.held_bytes = record.needs.result_bytes;
-    if (record.needs.frees_others)
-        lose_results(0);
+    if (graph_memory_is_same(record.last_launch, use.tenancy))
+        use.held_bytes = record.held_bytes;
     result = graph_memory_use(&use);
     if (runs && result == CUDA_SUCCESS)
-        note_results(executable, use.tenancy);
+        note_launch(executable, use.tenancy);
     return result;
 }
 
@@ -157,8 +166,11 @@ CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CU
 }
 
 void graphs_note_free(CUdeviceptr address) {
-    if (any_filed && address)
-        lose_results(address);
+    if (!any_filed)
+        return;
+    pthread_mutex_lock(&lock);
+    lose_result(address);
+    pthread_mutex_unlock(&lock);
 }
 
 CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable) {

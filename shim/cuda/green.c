@@ -6,7 +6,9 @@
 #include <utlist.h>
 
 #include "shim/cuda/backend.h"
+#include "shim/cuda/captures.h"
 #include "shim/cuda/contexts.h"
+#include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 
 struct green {
@@ -40,16 +42,16 @@ static struct green *take_out(CUgreenCtx handle) {
 
 CUresult green_create(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *out,
                       CUdevResourceDesc resources, CUdevice device, unsigned flags) {
+    governor_stop_reuse("one context can reach another's memory");
     struct green *green = malloc(sizeof *green);
     if (!green)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, real(out, resources, device, flags));
     CUresult result;
-    CALL_WITH_RELIEF(result, real(out, resources, device, flags));
+    CALL_WITH_RELIEF(result, CONTEXT_BIRTH(real(out, resources, device, flags)));
     if (result != CUDA_SUCCESS) {
         free(green);
         return result;
     }
-    governor_stop_reuse("one context can reach another's memory");
     *green = (struct green){*out, NULL, contexts_active_primary(device), device};
     DRIVER_CALL(cuCtxFromGreenCtx, &green->context, *out);
     enter(green);
@@ -63,6 +65,8 @@ CUresult green_destroy(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx handle) {
         return real(handle);
     CUcontext primary = contexts_begin_release(green->device);
     CUresult result = real(handle);
+    if (result == CUDA_SUCCESS && green->context)
+        captures_forget_context(green->context);
     contexts_end_release(green->device, primary, false);
     if (result == CUDA_SUCCESS)
         free(green);

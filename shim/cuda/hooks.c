@@ -39,7 +39,7 @@
 #define RETAIN_CONTEXT(...) WORK(contexts_retain, __VA_ARGS__)
 #define CREATE_CONTEXT(real, ...)                                                                  \
     CUresult result;                                                                               \
-    CALL_WITH_RELIEF(result, (contexts_begin_birth(), contexts_end_birth(real(__VA_ARGS__))));     \
+    CALL_WITH_RELIEF(result, CONTEXT_BIRTH(real(__VA_ARGS__)));                                    \
     return result
 #define SHARE_MEMORY(...)                                                                          \
     WORK_AND_THEN(governor_stop_reuse("one context can reach another's memory"), __VA_ARGS__)

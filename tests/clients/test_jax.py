@@ -19,9 +19,12 @@ def run(run_client):
     return run
 
 
-def test_the_ceiling_leaves_it_its_share_of_the_card(run):
+def test_the_ceiling_leaves_it_its_share_of_the_card(run, record_property):
+    bare, _ = run(100, 700, 10, governed=False)
+    record_property("figures", figures("JAX", bare=bare))
     result, log = run(100, 700, 10, **TIGHT_CEILING)
     assert (result["failed"], result["peak"], result["allocations"]) == (0, SHARE * CARD, 1)
+    assert result == bare
     assert "XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async" in advice(log)
 
 
@@ -37,8 +40,9 @@ def test_the_advice_works(run, record_property):
     assert advice(log) is None
 
 
-def test_it_takes_its_share_of_the_limit_and_fails_only_what_exceeds_that(run):
+def test_it_takes_its_share_of_the_limit_and_fails_only_what_exceeds_that(run, record_property):
     result, _ = run(700, 900, 100, **limited_to(1024))
+    record_property("figures", figures("JAX, limit 1024", limited=result))
     assert result["peak"] == SHARE * 1024
     assert result["failed"] == 1 and "RESOURCE_EXHAUSTED" in result["error"]
     assert result["last_served"]

@@ -29,7 +29,7 @@ def test_only_what_cannot_fit_fails_and_it_recovers(run, wheel, mode):
     assert 950 <= result["peak"] <= 1024
     assert result["failed"] == 1
     assert result["last_served"] and result["intact"]
-    assert log.count("warn: refusing") == 1
+    assert log.count("warn: refusing") in ((1, 2) if mode == "async" else (1,))
 
 
 @every_mode

@@ -194,6 +194,19 @@ def test_what_a_green_context_takes_lives_and_dies_with_the_primary():
 
 
 @limited
+@pytest.mark.parametrize("ending", ["cuGreenCtxDestroy", "cuDevicePrimaryCtxReset_v2"])
+def test_a_capture_that_is_left_open_in_a_green_context_ends_with_it(ending):
+    call("cuInit", 0)
+    green = new("cuGreenCtxCreate", None, 0, 1)
+    call("cuCtxSetCurrent", new("cuCtxFromGreenCtx", green))
+    call("cuMemFreeAsync", new("cuMemAllocFromPoolAsync", 200 * MIB, gpu.retaining_pool(), 0), 0)
+    call("cuStreamBeginCapture_v2", gpu.stream(), gpu.CAPTURE_RELAXED)
+    call(ending, green if ending == "cuGreenCtxDestroy" else 0)
+    gpu.use_primary_context()
+    allocate(200 * MIB)
+
+
+@limited
 def test_a_failed_free_in_a_capture_leaves_the_block_charged():
     gpu.use_primary_context()
     block, stream = allocate(64 * MIB), gpu.stream()

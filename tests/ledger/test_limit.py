@@ -189,21 +189,22 @@ def test_a_graph_needs_memory_again_in_each_stream_that_shares_a_handle():
 
 
 @limited
-@pytest.mark.parametrize("freed_by", ["nobody", "the program", "another graph"])
-def test_a_relaunch_is_not_charged_again_for_results_that_are_still_there(freed_by):
+@pytest.mark.parametrize("freed_by", ["the program", "another graph"])
+@pytest.mark.parametrize("freed_mib", [2, 150])
+def test_a_relaunch_is_not_charged_again_for_results_that_are_still_there(freed_by, freed_mib):
     gpu.use_primary_context()
     call("cuStreamBeginCapture_v2", stream := gpu.stream(), gpu.CAPTURE_GLOBAL)
-    result = new("cuMemAllocAsync", 160 * MIB, stream)
+    results = {size: new("cuMemAllocAsync", size * MIB, stream) for size in (150, 2)}
     frees_on_launch = 1
     large = new("cuGraphInstantiateWithFlags", get("cuStreamEndCapture", stream), frees_on_launch)
     call("cuGraphLaunch", large, stream)
     if freed_by == "the program":
-        call("cuMemFreeAsync", result, stream)
-    elif freed_by == "another graph":
-        new("cuGraphAddMemFreeNode", other := new("cuGraphCreate", 0), None, 0, result)
+        call("cuMemFreeAsync", results[freed_mib], stream)
+    else:
+        new("cuGraphAddMemFreeNode", other := new("cuGraphCreate", 0), None, 0, results[freed_mib])
         call("cuGraphLaunch", new("cuGraphInstantiateWithFlags", other, 0), stream)
     is_gone = attempt("cuMemAlloc_v2", out(), 200 * MIB) == 0
-    assert is_gone == (freed_by != "nobody")
+    assert is_gone == (freed_mib == 150)
     assert attempt("cuGraphLaunch", large, stream) == (OUT_OF_MEMORY if is_gone else 0)
     assert mib("peak") <= 256
 

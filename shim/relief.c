@@ -1,0 +1,47 @@
+#include "shim/relief.h"
+
+#include "shim/governor.h"
+#include "shim/os/os.h"
+#include "shim/tally.h"
+
+#define PATIENCE_NS (10 * SECOND)
+
+enum {
+    /* Ends the retries even if other threads keep refilling a pool. */
+    MOST_ROUNDS = 64
+};
+
+static atomic_uint threads_short_of_memory;
+
+/* Not the framework: it may be the caller, and then empties its own cache on seeing the error.
+ * Whoever closes the gate for long empties the own cache, but may not have finished yet. */
+static void release_for_retry(void) {
+    uint64_t deadline_ns = os_now_ns() + PATIENCE_NS;
+    while (!governor_empty_caches(RUNG_DRIVER_POOLS, "out of memory") && !books_await_evictions() &&
+           os_now_ns() < deadline_ns)
+        os_sleep(100 * MICROSECOND);
+}
+
+struct relief relief_begin(void) {
+    return (struct relief){.released_bytes = tally_released_bytes()};
+}
+
+bool relief_seek(struct relief *relief) {
+    if (!governor_is_active() || relief->rounds == MOST_ROUNDS)
+        return false;
+    if (relief->rounds++ == 0)
+        threads_short_of_memory++;
+    release_for_retry();
+    uint64_t previous = relief->released_bytes;
+    relief->released_bytes = tally_released_bytes();
+    return relief->released_bytes != previous;
+}
+
+void relief_end(struct relief relief) {
+    if (relief.rounds > 0)
+        threads_short_of_memory--;
+}
+
+bool relief_is_sought(void) {
+    return threads_short_of_memory > 0;
+}

@@ -1,0 +1,20 @@
+/* Surrounds a call for which the card itself can run out of memory. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct relief {
+    uint64_t released_bytes;
+    unsigned rounds;
+};
+
+struct relief relief_begin(void);
+
+/* After the call has run out: empties what it can, and says whether memory has gone back since the
+ * call began, so that a retry may succeed. */
+bool relief_seek(struct relief *relief);
+void relief_end(struct relief relief);
+
+/* From any thread's relief_seek to its relief_end. No free is cached meanwhile. */
+bool relief_is_sought(void);
