@@ -13,4 +13,4 @@ test-clients: $(LIBRARY) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so
               $(TESTS)/libbooks.so $(TESTS)/random.gguf \
               $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda) \
               $(call need,llama-cpp onnxruntime jax numba transformers models nvml-py)
-	@$(PYTEST) tests/clients $(ARGS)
+	@$(PYTEST) --numprocesses=2 tests/clients $(ARGS)
