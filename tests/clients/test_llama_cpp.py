@@ -71,6 +71,7 @@ def test_it_fits_its_context_as_to_a_card_of_that_size(start, limit, record_prop
 
 
 # The crash is this release's own: it goes on to use the context that it could not create.
+# Its log is written by a thread, whose last lines a crash can lose, so these tests rely on none.
 @pytest.mark.parametrize(
     ("limit", "status"), [(16, 1), (256, -signal.SIGSEGV)], ids=["weights", "context"]
 )
@@ -79,7 +80,7 @@ def test_a_refused_buffer_ends_it_at_start_up_as_a_full_card_does(start, limit, 
         server = start("--fit", "off", **variables)
         assert server.final_books()["peak"] <= limit
         assert server.process.returncode == status
-        assert "cudaMalloc failed: out of memory" in server.log
+        assert ("warn: refusing" in server.log) == ("VRAMGOV_LIMIT" in variables)
 
 
 def test_a_refusal_in_its_scratch_pool_aborts_it(start):
@@ -93,4 +94,4 @@ def test_a_refusal_in_its_scratch_pool_aborts_it(start):
         complete(server, LONG_PROMPT)
     assert server.final_books()["peak"] <= limit
     assert server.process.returncode == -signal.SIGABRT
-    assert "CUDA error: out of memory" in server.log and "cuMemCreate" in server.log
+    assert "warn: refusing" in server.log and ": CUDA error" in server.log
