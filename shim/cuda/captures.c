@@ -49,7 +49,7 @@ static bool close_one(bool (*matches)(const struct capture *, const void *), con
     return true;
 }
 
-bool captures_any_open(void) {
+static bool any_open(void) {
     pthread_mutex_lock(&lock);
     bool any = captures != NULL;
     pthread_mutex_unlock(&lock);
@@ -58,14 +58,13 @@ bool captures_any_open(void) {
 
 bool captures_is_recording(CUstream stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return captures_any_open() &&
-           DRIVER_CALL(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
+    return any_open() && DRIVER_CALL(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 struct excuse captures_excuse_thread(bool is_wanted) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    bool is_in_force = is_wanted && captures_any_open() &&
+    bool is_in_force = is_wanted && any_open() &&
                        DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &mode) == CUDA_SUCCESS;
     return (struct excuse){is_in_force, mode};
 }
@@ -108,8 +107,7 @@ void captures_after_end(CUstream stream, bool per_thread, CUresult result) {
 
 CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream) {
     /* Asked first: afterwards the handle may already be another thread's, capturing. */
-    bool was_capturing =
-        governor_is_active() && captures_any_open() && !has_stopped_capturing(stream);
+    bool was_capturing = governor_is_active() && any_open() && !has_stopped_capturing(stream);
     CUresult result = real(stream);
     if (was_capturing && result == CUDA_SUCCESS)
         close_one(began_on, stream);

@@ -10,7 +10,6 @@
 void captures_after_begin(CUstream stream, bool per_thread, CUresult result);
 void captures_after_end(CUstream stream, bool per_thread, CUresult result);
 
-bool captures_any_open(void);
 bool captures_is_recording(CUstream stream);
 
 /* A name for the stream that means the same to both variants of a function. */

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "shim/cuda/captures.h"
+#include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/green.h"
 #include "shim/cuda/holdings.h"
@@ -101,14 +102,10 @@ CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
     return result;
 }
 
-static bool is_valid(CUdevice device) {
-    return device >= 0 && device < MOST_DEVICES;
-}
-
 CUresult contexts_retain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *out, CUdevice device) {
     contexts_begin_birth();
     CUresult result = real(out, device);
-    if (result == CUDA_SUCCESS && out && is_valid(device))
+    if (result == CUDA_SUCCESS && out && devices_in_range(device))
         primaries[device] = *out;
     return contexts_end_birth(result);
 }
@@ -125,7 +122,7 @@ static bool primary_is_active(CUdevice device) {
 
 /* The CUDA runtime need not retain it through a public function. */
 CUcontext contexts_active_primary(CUdevice device) {
-    if (!is_valid(device) || !primary_is_active(device))
+    if (!devices_in_range(device) || !primary_is_active(device))
         return NULL;
     CUcontext context = primaries[device];
     if (!context && DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device) == CUDA_SUCCESS)

@@ -1,6 +1,7 @@
 #include "shim/cuda/devices.h"
 
 #include "shim/accounts.h"
+#include "shim/config.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/green.h"
@@ -32,7 +33,7 @@ static void check_limit(int device, uint64_t capacity_bytes) {
     static atomic_flag names_are_checked = ATOMIC_FLAG_INIT;
     struct uuid uuids[MOST_DEVICES];
     int count = 0;
-    if (!atomic_flag_test_and_set(&names_are_checked) &&
+    if (config()->limits.count > 0 && !atomic_flag_test_and_set(&names_are_checked) &&
         devices_list(uuids, &count) == CUDA_SUCCESS)
         limit_check_names(uuids, count);
     uint64_t limit_bytes = accounts_read(device).limit_bytes;
@@ -42,7 +43,7 @@ static void check_limit(int device, uint64_t capacity_bytes) {
 }
 
 CUresult devices_open(CUdevice device) {
-    if (device < 0 || device >= MOST_DEVICES)
+    if (!devices_in_range(device))
         return CUDA_ERROR_INVALID_DEVICE;
     if (accounts_is_open(device))
         return CUDA_SUCCESS;

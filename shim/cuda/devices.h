@@ -2,6 +2,7 @@
  * opened it. Their errors are the driver's. */
 #pragma once
 
+#include "policy/budget.h"
 #include "policy/uuid.h"
 #include "shim/cuda/api.h"
 #include "shim/limit.h"
@@ -10,6 +11,10 @@ struct place {
     CUcontext context;
     int device;
 };
+
+static inline bool devices_in_range(CUdevice device) {
+    return device >= 0 && device < MOST_DEVICES;
+}
 
 CUresult devices_open(CUdevice device);
 CUresult devices_of_thread(struct place *place);

@@ -161,7 +161,7 @@ bool graph_memory_is_held(int wanted) {
 
 static CUresult trim(PFN_cuDeviceGraphMemTrim_v11040 real, int device) {
     CUresult result = real(device);
-    if (device >= 0 && device < MOST_DEVICES && devices[device].reserved_bytes > 0) {
+    if (devices_in_range(device) && devices[device].reserved_bytes > 0) {
         devices[device].last.graph = 0;
         recount(device, 0);
     }

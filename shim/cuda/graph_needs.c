@@ -17,7 +17,7 @@ static CUresult visit_allocation(struct survey *survey, CUgraphNode node) {
     int device = ANY_DEVICE;
     RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemAllocNodeGetParams, node, &allocation));
     RETURN_IF_FAILED(devices_of_location(allocation.poolProps.location, &device));
-    if (device == ANY_DEVICE || device >= MOST_DEVICES)
+    if (!devices_in_range(device))
         return CUDA_SUCCESS;
     struct range range = {allocation.dptr,
                           allocation.dptr + backend_footprint(allocation.bytesize)};

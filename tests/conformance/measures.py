@@ -1,10 +1,10 @@
-"""How the checks measure memory, and the objects that several of them make."""
+"""How the checks measure memory."""
 
-from ctypes import byref, c_size_t, c_uint64
+from ctypes import byref, c_size_t
 
 import gpu
 import pytest
-from gpu import call, get, new
+from gpu import call
 from simulator import MIB
 
 # Page tables and other small things that a real driver takes on the way.
@@ -40,21 +40,3 @@ def start():
 
 def is_allocated(address):
     return gpu.attempt("cuPointerGetAttribute", gpu.out(), gpu.RANGE_START, address) == 0
-
-
-def mapped(handle, size):
-    address = new("cuMemAddressReserve", size, 0, 0, 0)
-    call("cuMemMap", address, size, 0, handle, 0)
-    return address
-
-
-def array_shape(width, height, depth=0, flags=0):
-    """Of one float an element."""
-    return (c_uint64 * 5)(width, height, depth, 0x20 | 1 << 32, flags)
-
-
-def captured(stream, work):
-    """Returns the graph, and what `work` returned."""
-    call("cuStreamBeginCapture_v2", stream, gpu.CAPTURE_GLOBAL)
-    result = work()
-    return get("cuStreamEndCapture", stream), result

@@ -5,8 +5,8 @@ from ctypes import c_uint64
 
 import gpu
 import pytest
-from gpu import attempt, call, new
-from measures import about, array_shape, round_up, start
+from gpu import array_shape, attempt, call, new
+from measures import about, round_up, start
 from simulator import MIB
 
 pytestmark = pytest.mark.forked()

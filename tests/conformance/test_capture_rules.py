@@ -4,8 +4,7 @@ import ctypes
 
 import gpu
 import pytest
-from gpu import allocate, attempt, call, get, new, out
-from measures import captured
+from gpu import allocate, attempt, call, captured, get, new, out
 from simulator import MIB
 
 pytestmark = pytest.mark.forked()

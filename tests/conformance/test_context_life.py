@@ -2,8 +2,8 @@
 
 import gpu
 import pytest
-from gpu import allocate, attempt, call, get, new, out
-from measures import about, array_shape, is_allocated, meter, start
+from gpu import allocate, array_shape, attempt, call, get, new, out
+from measures import about, is_allocated, meter, start
 from simulator import MIB
 
 pytestmark = pytest.mark.forked()

@@ -4,8 +4,8 @@ from ctypes import byref, c_size_t, c_uint64
 
 import gpu
 import pytest
-from gpu import attempt, call, get, new, out
-from measures import STEP_MIB, about, captured, meter, round_up
+from gpu import attempt, call, captured, get, new, out
+from measures import STEP_MIB, about, meter, round_up
 from simulator import MIB
 
 pytestmark = pytest.mark.forked()

@@ -4,8 +4,8 @@ import os
 
 import gpu
 import pytest
-from gpu import attempt, call, new, out
-from measures import about, mapped, start
+from gpu import attempt, call, mapped, new, out
+from measures import about, start
 from simulator import MIB
 
 pytestmark = pytest.mark.forked()

@@ -7,7 +7,7 @@ import sys
 from ctypes import byref, c_uint64, c_void_p
 
 import gpu
-from gpu import attempt, call, get, new, out
+from gpu import array_shape, attempt, call, captured, mapped, new, out
 from launch import launch
 from simulator import MIB, driver
 
@@ -15,7 +15,7 @@ DEFERRED, UPLOAD = 0x80, 2
 
 
 def float_array(size, flags=0):
-    return (c_uint64 * 5)(4096, size // 16384, 0, 0x20 | 1 << 32, flags)
+    return array_shape(4096, size // 16384, flags=flags)
 
 
 def on_device(device=0):
@@ -24,17 +24,12 @@ def on_device(device=0):
 
 
 def graph_of(size, stream, frees=False):
-    call("cuStreamBeginCapture_v2", stream, gpu.CAPTURE_GLOBAL)
-    address = new("cuMemAllocAsync", size, stream)
-    if frees:
-        call("cuMemFreeAsync", address, stream)
-    return get("cuStreamEndCapture", stream)
+    def work():
+        address = new("cuMemAllocAsync", size, stream)
+        if frees:
+            call("cuMemFreeAsync", address, stream)
 
-
-def mapped(handle, size):
-    address = new("cuMemAddressReserve", size, 0, 0, 0)
-    call("cuMemMap", address, size, 0, handle, 0)
-    return address
+    return captured(stream, work)[0]
 
 
 def mapped_and_released(size):

@@ -8,9 +8,9 @@ from ctypes import byref
 import gpu
 import pytest
 from forking import in_a_fork
-from gpu import allocate, attempt, call, free, new, out
+from gpu import IpcHandle, allocate, array_shape, attempt, call, free, mapped, new, out
 from launch import launch, program
-from routes import DEFERRED, float_array, graph_of, mapped, on_device, room_mib, run
+from routes import DEFERRED, float_array, graph_of, on_device, room_mib, run
 from simulator import MIB, calls, eventually, fail, mib
 
 PROBED = {"preload": program("ledger/libvramgov.so"), "CUDASIM_DEVICES": 2, "VRAMGOV_LOG": "off"}
@@ -153,7 +153,7 @@ def test_an_array_that_cannot_be_measured_is_not_underestimated():
     gpu.use_primary_context()
     fail("cuArrayGetMemoryRequirements", gpu.NOT_SUPPORTED, count=99)
     for shape in (1001, 999, 0), (3, 700, 40), (257, 257, 57), (100_000, 0, 0):
-        array = new("cuArray3DCreate_v2", (ctypes.c_uint64 * 5)(*shape, 0x20 | 1 << 32))
+        array = new("cuArray3DCreate_v2", array_shape(*shape))
         assert 0 < mib("used") <= 256 - room_mib()
         call("cuArrayDestroy", array)
 
@@ -226,10 +226,6 @@ def test_an_idle_trim_reaches_graph_memory():
     call("cuGraphLaunch", executable, stream)
     assert eventually(lambda: (mib("peak"), mib("used")) == (64, 0))
     assert calls("cuDeviceGraphMemTrim") > 0
-
-
-class IpcHandle(ctypes.Structure):
-    _fields_ = [("bytes", ctypes.c_char * 64)]
 
 
 def export_a_block():

@@ -148,3 +148,21 @@ def retaining_pool(default=False):
 
 def reserved_mib(pool):
     return get("cuMemPoolGetAttribute", pool, POOL_RESERVED) / MIB
+
+
+def mapped(handle, size):
+    address = new("cuMemAddressReserve", size, 0, 0, 0)
+    call("cuMemMap", address, size, 0, handle, 0)
+    return address
+
+
+def array_shape(width, height, depth=0, flags=0):
+    """Of one float an element."""
+    return (c_uint64 * 5)(width, height, depth, 0x20 | 1 << 32, flags)
+
+
+def captured(stream, work):
+    """Returns the graph, and what `work` returned."""
+    call("cuStreamBeginCapture_v2", stream, CAPTURE_GLOBAL)
+    result = work()
+    return get("cuStreamEndCapture", stream), result

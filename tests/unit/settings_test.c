@@ -45,6 +45,12 @@ static void assert_rejected(const char *name, const char *value, const char *acc
     assert_memory_equal(&settings, &defaults, sizeof settings);
 }
 
+static void assert_each_rejected(const char *name, const char *const *values, size_t count,
+                                 const char *accepted_form) {
+    for (size_t i = 0; i < count; i++)
+        assert_rejected(name, values[i], accepted_form);
+}
+
 struct spelling {
     const char *text;
     uint64_t value;
@@ -114,8 +120,7 @@ TEST(bad_sizes) {
                                       ".",
                                       "18446744073709551615",
                                       "99999999999999999999999"};
-    for (size_t i = 0; i < COUNT_OF(BAD); i++)
-        assert_rejected("VRAMGOV_CACHE_LIMIT", BAD[i], "a size such as 512M");
+    assert_each_rejected("VRAMGOV_CACHE_LIMIT", BAD, COUNT_OF(BAD), "a size such as 512M");
 }
 
 TEST(durations) {
@@ -140,8 +145,7 @@ TEST(durations) {
 TEST(bad_durations) {
     static const char *const BAD[] = {"-5s", "1h30", "30m1h", "1s1s", "5 5",     "5d",
                                       "s",   "on",   "1:30",  "1,5s", "9999999h"};
-    for (size_t i = 0; i < COUNT_OF(BAD); i++)
-        assert_rejected("VRAMGOV_IDLE_TRIM", BAD[i], "a duration such as 500ms");
+    assert_each_rejected("VRAMGOV_IDLE_TRIM", BAD, COUNT_OF(BAD), "a duration such as 500ms");
 }
 
 TEST(shares) {
@@ -154,8 +158,7 @@ TEST(shares) {
             units_share_of(accepted("VRAMGOV_LIMIT", OF_80G[i].text).limits.others, 80 * GIB),
             OF_80G[i].value);
     static const char *const BAD[] = {"0%", "101%", "%", "-5%", "50%%", "5G%", "0.5", "0=8G", "on"};
-    for (size_t i = 0; i < COUNT_OF(BAD); i++)
-        assert_rejected("VRAMGOV_WIRE", BAD[i], "a percentage up to 100%");
+    assert_each_rejected("VRAMGOV_WIRE", BAD, COUNT_OF(BAD), "a percentage up to 100%");
     struct units_text shown = units_share(accepted("VRAMGOV_LIMIT", "12.05%").limits.others);
     assert_string_equal(shown.text, "12.05%");
 }
@@ -203,8 +206,7 @@ TEST(limits_by_device) {
                                       "cuda:0=1G",
                                       "99999999999=1G",
                                       "GPU-5c2f01d477aa4b1e9c030a1b2c3d4e5f0=1G"};
-    for (size_t i = 0; i < COUNT_OF(BAD); i++)
-        assert_rejected("VRAMGOV_LIMIT", BAD[i], "a list such as 0=8G,1=50%");
+    assert_each_rejected("VRAMGOV_LIMIT", BAD, COUNT_OF(BAD), "a list such as 0=8G,1=50%");
     assert_complaint_has("The default is off, so there is no limit");
     parse("VRAMGOV_LIMIT", "0=8G,1=8");
     assert_complaint_has("add a unit");
@@ -280,8 +282,7 @@ TEST(adapters) {
     for (size_t i = 0; i < COUNT_OF(LISTS); i++)
         assert_int_equal(accepted("VRAMGOV_ADAPTERS", LISTS[i].text).adapters, LISTS[i].value);
     static const char *const BAD[] = {"torch", "retry,off", "retry,jax", ","};
-    for (size_t i = 0; i < COUNT_OF(BAD); i++)
-        assert_rejected("VRAMGOV_ADAPTERS", BAD[i], "list of pytorch, mlx and retry");
+    assert_each_rejected("VRAMGOV_ADAPTERS", BAD, COUNT_OF(BAD), "list of pytorch, mlx and retry");
 }
 
 TEST(log_settings) {
