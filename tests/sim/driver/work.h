@@ -1,0 +1,58 @@
+/* Submitted work, and the captures that record it. Part of sim.h. */
+#pragma once
+
+/* queue.c: work runs only when something waits for it. */
+
+struct work {
+    /* NULL for work with no effect. Returns false on touching a bad address. */
+    bool (*run)(const struct work *work);
+    CUdeviceptr to, from;
+    size_t size;
+    uint32_t value;
+    unsigned value_size;
+    void *staged; /* a copy of pageable host memory, freed with the work */
+    struct mark {
+        uint64_t stream_id, sequence;
+    } after;      /* set to wait for another stream */
+    void *object; /* for `run` */
+
+    struct CUstream_st stream; /* as it was at submission */
+    uint64_t sequence;
+    struct work *prev, *next;
+};
+
+/* Queues a copy of `work`, or records it if the stream is capturing. */
+CUresult queue_submit(CUstream stream, struct work work);
+struct mark queue_mark(CUstream stream);
+bool queue_is_done(struct mark mark);
+/* The host waits. Each returns the sticky error, if work has faulted. */
+CUresult queue_wait_for_mark(struct mark mark);
+CUresult queue_wait_for_stream(CUstream stream);
+CUresult queue_wait_for_context(CUcontext context);
+CUresult queue_sticky_error(void);
+
+/* capture.c, and the graph files */
+
+struct capture {
+    uint64_t id;
+    CUstreamCaptureMode mode;
+    pthread_t thread;
+    CUstream origin;
+    bool is_ruined;
+    CUgraph graph;
+};
+
+/* These fail, and ruin the captures concerned, if a call of that kind is illegal now. */
+CUresult capture_allows_unsafe_call(void);
+CUresult capture_allows_context_wait(CUcontext context);
+CUresult capture_allows_use_of(CUstream stream);
+CUresult capture_ruin(struct capture *capture, CUresult error);
+void capture_abandon(CUstream stream);
+CUgraph graph_create(void);
+void graph_append(CUgraph graph, struct work work);
+CUresult graph_capture_allocation(CUstream stream, const CUmemPoolProps *properties, size_t size,
+                                  CUdeviceptr *out);
+/* Whether an allocation node has this address. */
+bool graph_owns(CUdeviceptr address);
+/* `stream` is NULL for cuMemFree. */
+CUresult graph_free(CUdeviceptr address, CUstream stream);
