@@ -8,6 +8,9 @@ struct work {
     bool (*run)(const struct work *work);
     CUdeviceptr to, from;
     size_t size;
+    struct shape {
+        size_t rows, layers, to_pitch, from_pitch, to_layer_pitch, from_layer_pitch;
+    } shape; /* all zero for one linear span */
     uint32_t value;
     unsigned value_size;
     void *staged; /* a copy of pageable host memory, freed with the work */
