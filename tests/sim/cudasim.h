@@ -4,16 +4,26 @@
 #include <stdint.h>
 
 /* This process's books on one device, which is a CUDA ordinal:
- *   used, peak    device bytes, of every kind
- *   unattributed  the part of `used` that contexts take
- *   allocations   how many times device memory was taken, by any route
- *   contexts      how many are alive
+ *   used, peak         device bytes, of every kind
+ *   unattributed       the part of `used` that contexts take
+ *   allocations        how many times device memory was taken, by any route
+ *   contexts           how many are alive
+ *   copied_to_host     bytes that copies have taken from its virtual memory to the host's
+ *   copied_to_device   the reverse; in both, each side has to be a mapping
+ *   prefetched         managed bytes that were asked to be prefetched to it
  * and, the same for every device:
- *   pinned        host bytes: allocated, registered, virtual, and reserved by pools
- *   imported      bytes that another process or API owns */
+ *   pinned             host bytes: allocated, registered, virtual, and reserved by pools
+ *   host_virtual       the part of `pinned` that cuMemCreate made
+ *   host_virtual_peak  the most that it has been
+ *   imported           bytes that another process or API owns */
 uint64_t cudasim_stat(int device, const char *name);
 /* `used`, by the card's place on the bus. NVML reads it. */
 uint64_t cudasim_used_on_card(int card);
+/* How many of these bytes are mapped to host memory now. */
+uint64_t cudasim_host_backed(uint64_t address, uint64_t size);
+/* The most times that any part of the range has changed between device and host backing since it
+ * was reserved. Being mapped back to the same side is no change. */
+uint64_t cudasim_remaps(uint64_t address, uint64_t size);
 
 /* Driver calls so far, of any name. */
 uint64_t cudasim_total_calls(void);

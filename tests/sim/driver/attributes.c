@@ -24,11 +24,13 @@ static const int ATTRIBUTES[CU_DEVICE_ATTRIBUTE_MAX] = {
     [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1410000,
     [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 1215000,
     [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120,
+    [CU_DEVICE_ATTRIBUTE_MAX_PITCH] = LARGEST_PITCH,
+    [CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = TEXTURE_ALIGNMENT,
+    [CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED] = 1,
     [CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING] = 1,
     [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
-    [CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS] = 1,
     [CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED] = 1,
-    [CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
+    [CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID] = -1,
     [CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED] = 1,
     [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
     [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
@@ -42,24 +44,31 @@ static int bus_of(CUdevice device) {
     return (int)strtol(strchr(bus_id, ':') + 1, NULL, 16);
 }
 
+static int value_of(CUdevice_attribute attribute, CUdevice device) {
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        return bus_of(device);
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+        return option("CUDASIM_INTEGRATED", false) != 0;
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+        return option("CUDASIM_CONCURRENT_MANAGED", true) != 0;
+    case CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+        return vmm_is_offered_at(CU_MEM_LOCATION_TYPE_HOST_NUMA);
+    case CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+        return vmm_is_offered_at(CU_MEM_LOCATION_TYPE_HOST);
+    default:
+        return attribute < CU_DEVICE_ATTRIBUTE_MAX ? ATTRIBUTES[attribute] : 0;
+    }
+}
+
 CUresult sim_cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     TRY(device_check(device));
     REQUIRE(value && attribute > 0);
-    if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
-        *value = bus_of(device);
-    else
-        *value = attribute < CU_DEVICE_ATTRIBUTE_MAX ? ATTRIBUTES[attribute] : 0;
+    *value = value_of(attribute, device);
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
     TRY(sim_cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
     return sim_cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-}
-
-CUresult sim_cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
-    TRY(device_check(device));
-    TRY(device_check(peer));
-    *can = device != peer;
-    return CUDA_SUCCESS;
 }

@@ -2,9 +2,12 @@
 #include "tests/sim/cudasim.h"
 #include "tests/sim/driver/entry.h"
 
-static struct { uint64_t used, peak, allocations, unattributed; } books[MOST_DEVICES];
+static struct {
+    uint64_t used, peak, allocations, unattributed;
+    uint64_t copied_to_host, copied_to_device, prefetched;
+} books[MOST_DEVICES];
 
-static uint64_t pinned, imported;
+static uint64_t pinned, imported, host_virtual, host_virtual_peak;
 
 /* Takes as much as fits, or nothing if that is less than `least`. Returns how much. */
 static size_t take_between(CUdevice device, size_t least, size_t most) {
@@ -57,6 +60,26 @@ void device_give_back_unattributed(CUdevice device, size_t bytes) {
     device_give_back(device, bytes);
 }
 
+void books_take_host_virtual(size_t bytes) {
+    host_virtual += bytes;
+    host_virtual_peak = larger(host_virtual_peak, host_virtual);
+}
+
+void books_give_back_host_virtual(size_t bytes) {
+    host_virtual -= bytes;
+}
+
+void books_note_copy(CUdevice to, CUdevice from, size_t bytes) {
+    if (to == ON_HOST && from != ON_HOST)
+        books[from].copied_to_host += bytes;
+    if (from == ON_HOST && to != ON_HOST)
+        books[to].copied_to_device += bytes;
+}
+
+void books_note_prefetch(CUdevice to, size_t bytes) {
+    books[to].prefetched += bytes;
+}
+
 static uint64_t stat_named(int device, const char *name) {
     const struct {
         const char *name;
@@ -67,7 +90,12 @@ static uint64_t stat_named(int device, const char *name) {
         {"allocations", books[device].allocations},
         {"unattributed", books[device].unattributed},
         {"contexts", (uint64_t)context_count(device)},
+        {"copied_to_host", books[device].copied_to_host},
+        {"copied_to_device", books[device].copied_to_device},
+        {"prefetched", books[device].prefetched},
         {"pinned", pinned},
+        {"host_virtual", host_virtual},
+        {"host_virtual_peak", host_virtual_peak},
         {"imported", imported},
     };
     for (size_t i = 0; i < sizeof stats / sizeof *stats; i++)

@@ -32,6 +32,7 @@ static CUresult bring_to_life(CUcontext context, CUdevice device) {
     context->id = ++last_id;
     context->device = device;
     context->is_alive = true;
+    memset(context->peer_ids, 0, sizeof context->peer_ids);
     context->legacy_stream = stream_create(context, 0);
     context->legacy_stream->is_legacy = true;
     return CUDA_SUCCESS;
@@ -63,6 +64,13 @@ CUresult context_current(CUcontext *context) {
 CUresult context_check(void) {
     CUcontext unused;
     return context_current(&unused);
+}
+
+CUresult context_wait_for_all(void) {
+    for (CUcontext context = contexts; context < contexts + MOST_CONTEXTS; context++)
+        if (context->is_alive && !context->primary)
+            TRY(queue_wait_for_context(context));
+    return CUDA_SUCCESS;
 }
 
 int context_slot(CUcontext context) {
@@ -113,8 +121,7 @@ CUresult sim_cuCtxGetDevice(CUdevice *device) {
     return CUDA_SUCCESS;
 }
 
-/* NULL means the current one. */
-static CUresult resolve(CUcontext *context) {
+CUresult context_resolve(CUcontext *context) {
     if (!*context)
         return context_current(context);
     TRY(check_handle(*context));
@@ -122,14 +129,14 @@ static CUresult resolve(CUcontext *context) {
 }
 
 CUresult sim_cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
-    TRY(resolve(&context));
+    TRY(context_resolve(&context));
     REQUIRE(device);
     *device = context->device;
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuCtxGetId(CUcontext context, unsigned long long *id) {
-    TRY(resolve(&context));
+    TRY(context_resolve(&context));
     REQUIRE(id);
     *id = context->id;
     return CUDA_SUCCESS;
@@ -191,21 +198,13 @@ CUresult sim_cuCtxDetach(CUcontext context) {
 }
 
 CUresult sim_cuCtxSynchronize_v2(CUcontext context) {
-    TRY(resolve(&context));
+    TRY(context_resolve(&context));
     TRY(capture_allows_context_wait(context));
     return queue_wait_for_context(context);
 }
 
 CUresult sim_cuCtxSynchronize(void) {
     return sim_cuCtxSynchronize_v2(NULL);
-}
-
-CUresult sim_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
-    CUcontext context;
-    TRY(context_current(&context));
-    TRY(check_handle(peer));
-    REQUIRE(flags == 0);
-    return peer->device != context->device ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
 }
 
 CUresult sim_cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {

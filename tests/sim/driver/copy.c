@@ -1,72 +1,42 @@
-/* Copies and fills. They are checked when submitted, and again when they run. */
-#include "tests/sim/driver/sim.h"
+/* Submitting linear copies. */
+#include "tests/sim/driver/copy.h"
 
-enum {
-    CHUNK = 16384
-};
-
-static size_t chunk_at(const struct work *work, size_t done) {
-    return work->size - done < CHUNK ? work->size - done : CHUNK;
-}
-
-static bool is_usable(CUdeviceptr address, size_t size) {
-    return region_is_device_address(address) ? region_is_accessible(address, size) : address != 0;
-}
-
-static bool is_pageable(CUdeviceptr address) {
-    return !region_is_device_address(address) && !host_is_pinned(address);
-}
-
-static bool run_copy(const struct work *work) {
-    if (!is_usable(work->to, work->size) || !is_usable(work->from, work->size))
-        return false;
-    unsigned char buffer[CHUNK];
-    for (size_t done = 0; done < work->size; done += CHUNK) {
-        region_read(work->from + done, buffer, chunk_at(work, done));
-        region_write(work->to + done, buffer, chunk_at(work, done));
-    }
-    return true;
-}
-
-static bool run_fill(const struct work *work) {
-    if (!is_usable(work->to, work->size))
-        return false;
-    unsigned char buffer[CHUNK];
-    for (size_t i = 0; i < chunk_at(work, 0); i += work->value_size)
-        memcpy(buffer + i, &work->value, work->value_size);
-    for (size_t done = 0; done < work->size; done += CHUNK)
-        region_write(work->to + done, buffer, chunk_at(work, done));
-    return true;
+static void stage_source(struct work *work) {
+    size_t size = transfer_source_extent(work);
+    work->staged = memcpy(new_object(size), (const void *)work->from, size);
+    work->from = (CUdeviceptr)work->staged;
 }
 
 /* Even a "synchronous" copy returns early, unless the host could tell. */
-static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream, bool async) {
-    TRY(stream_resolve(stream, &stream));
-    if (size == 0)
-        return CUDA_SUCCESS;
-    REQUIRE(is_usable(to, size) && is_usable(from, size));
-    bool must_wait =
-        is_pageable(to) || (!async && (!region_is_device_address(to) || host_is_pinned(from)));
-    if (!async || !stream->capture)
-        TRY(capture_allows_use_of(stream));
-
-    struct work work = {.run = run_copy, .to = to, .from = from, .size = size};
-    if (is_pageable(from) && !stream->capture) {
-        work.staged = memcpy(new_object(size), (const void *)from, size);
-        work.from = (CUdeviceptr)work.staged;
-    }
-    TRY(queue_submit(stream, work));
-    return must_wait && !stream->capture ? queue_wait_for_stream(stream) : CUDA_SUCCESS;
+static bool must_wait(const struct work *work, bool is_async) {
+    if (is_async)
+        return host_is_pageable(work->to);
+    return !region_is_device_address(work->to) || host_is_pinned(work->from) ||
+           pointer_is_synchronous(work->to) || pointer_is_synchronous(work->from);
 }
 
-static CUresult fill(CUdeviceptr to, uint32_t value, unsigned value_size, size_t count,
-                     CUstream stream) {
-    TRY(stream_resolve(stream, &stream));
-    if (count == 0)
+static CUresult submit_checked(struct work work, CUstream stream, bool is_async) {
+    if (transfer_is_empty(&work))
         return CUDA_SUCCESS;
-    REQUIRE(to % value_size == 0 && !is_pageable(to) && is_usable(to, count * value_size));
-    return queue_submit(stream, (struct work){run_fill, to, .size = count * value_size,
-                                              .value = value, .value_size = value_size});
+    if (!is_async || !stream->capture)
+        TRY(capture_allows_use_of(stream));
+    if (stream->capture)
+        return queue_submit(stream, work);
+    bool waits = must_wait(&work, is_async);
+    if (host_is_pageable(work.from))
+        stage_source(&work);
+    TRY(queue_submit(stream, work));
+    return waits ? queue_wait_for_stream(stream) : CUDA_SUCCESS;
+}
+
+CUresult copy_submit(struct work work, CUstream stream, bool is_async) {
+    TRY(stream_resolve(stream, &stream));
+    REQUIRE(transfer_is_possible(&work, stream->context, stream->context));
+    return submit_checked(work, stream, is_async);
+}
+
+static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream, bool async) {
+    return copy_submit(transfer_copy(to, from, size), stream, async);
 }
 
 CUresult sim_cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
@@ -101,18 +71,69 @@ CUresult sim_cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstr
     return copy((CUdeviceptr)to, from, size, stream, true);
 }
 
-CUresult sim_cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count) {
-    return fill(to, value, sizeof value, count, NULL);
+static CUresult copy_between(CUcontext writer, CUcontext reader, struct work work, CUstream stream,
+                             bool is_async) {
+    TRY(stream_resolve(stream, &stream));
+    TRY(context_resolve(&writer));
+    TRY(context_resolve(&reader));
+    REQUIRE(transfer_is_possible(&work, writer, reader));
+    return submit_checked(work, stream, is_async);
 }
 
-CUresult sim_cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
-    return fill(to, value, sizeof value, count, stream);
+CUresult sim_cuMemcpyPeer(CUdeviceptr to, CUcontext writer, CUdeviceptr from, CUcontext reader,
+                          size_t size) {
+    return copy_between(writer, reader, transfer_peer_copy(to, from, size), NULL, false);
 }
 
-CUresult sim_cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count) {
-    return fill(to, value, sizeof value, count, NULL);
+CUresult sim_cuMemcpyPeerAsync(CUdeviceptr to, CUcontext writer, CUdeviceptr from, CUcontext reader,
+                               size_t size, CUstream stream) {
+    return copy_between(writer, reader, transfer_peer_copy(to, from, size), stream, true);
 }
 
-CUresult sim_cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
-    return fill(to, value, sizeof value, count, stream);
+static CUresult check_batch_attributes(const CUmemcpyAttributes *attributes, const size_t *firsts,
+                                       size_t attribute_count, size_t count) {
+    REQUIRE(attributes && firsts && attribute_count > 0 && firsts[0] == 0);
+    for (size_t i = 0; i < attribute_count; i++) {
+        REQUIRE(firsts[i] < count && (i == 0 || firsts[i] > firsts[i - 1]));
+        REQUIRE(attributes[i].srcAccessOrder >= CU_MEMCPY_SRC_ACCESS_ORDER_STREAM &&
+                attributes[i].srcAccessOrder <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY);
+    }
+    return CUDA_SUCCESS;
+}
+
+/* A batch promises no order among its copies, so they run last to first. */
+CUresult sim_cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                                CUmemcpyAttributes *attributes, size_t *firsts,
+                                size_t attribute_count, size_t *failed, CUstream stream) {
+    REQUIRE(failed);
+    *failed = SIZE_MAX;
+    TRY(stream_resolve(stream, &stream));
+    REQUIRE(to && from && sizes && !stream->is_legacy);
+    TRY(check_batch_attributes(attributes, firsts, attribute_count, count));
+    for (size_t i = 0; i < count; i++) {
+        struct work work = transfer_copy(to[i], from[i], sizes[i]);
+        if (!transfer_is_possible(&work, stream->context, stream->context)) {
+            *failed = i;
+            return CUDA_ERROR_INVALID_VALUE;
+        }
+    }
+    if (!stream->capture)
+        TRY(capture_allows_use_of(stream));
+    for (size_t i = count, group = attribute_count - 1; i-- > 0;) {
+        group -= i < firsts[group];
+        struct work work = transfer_copy(to[i], from[i], sizes[i]);
+        if (attributes[group].srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL &&
+            !region_is_device_address(from[i]) && sizes[i] > 0 && !stream->capture)
+            stage_source(&work);
+        TRY(queue_submit(stream, work));
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                                   CUmemcpyAttributes *attributes, size_t *firsts,
+                                   size_t attribute_count, CUstream stream) {
+    size_t failed;
+    return sim_cuMemcpyBatchAsync(to, from, sizes, count, attributes, firsts, attribute_count,
+                                  &failed, stream);
 }

@@ -6,39 +6,47 @@ enum {
 };
 
 static struct pinned {
-    void *start;
-    size_t size;
-    CUcontext context;
+    struct region region;
     bool is_registered; /* the program owns the bytes */
     struct pinned *prev, *next;
 } * blocks;
 
-static void add(struct pinned description) {
+static void add(void *start, size_t size, CUcontext context, bool is_registered) {
     struct pinned *block = new_object(sizeof *block);
-    *block = description;
-    device_take(ON_HOST, block->size);
+    block->region = (struct region){REGION_PINNED, (CUdeviceptr)start, size, region_new_buffer_id(),
+                                    .context = context};
+    block->is_registered = is_registered;
+    device_take(ON_HOST, size);
     DL_APPEND(blocks, block);
 }
 
 static void destroy(struct pinned *block) {
     DL_DELETE(blocks, block);
-    device_give_back(ON_HOST, block->size);
+    device_give_back(ON_HOST, block->region.size);
     if (!block->is_registered)
-        free(block->start);
+        free((void *)block->region.base);
     free(block);
 }
 
-bool host_is_pinned(CUdeviceptr address) {
-    const struct pinned *block = blocks;
-    while (block && address - (CUdeviceptr)block->start >= block->size)
+struct region *host_block_around(CUdeviceptr address) {
+    struct pinned *block = blocks;
+    while (block && address - block->region.base >= block->region.size)
         block = block->next;
-    return block != NULL;
+    return block ? &block->region : NULL;
+}
+
+bool host_is_pinned(CUdeviceptr address) {
+    return !region_is_device_address(address) && host_block_around(address);
+}
+
+bool host_is_pageable(CUdeviceptr address) {
+    return !region_is_device_address(address) && !host_block_around(address);
 }
 
 void host_free_all_of(CUcontext context) {
     struct pinned *block, *next;
     DL_FOREACH_SAFE(blocks, block, next) {
-        if (block->context == context)
+        if (block->region.context == context)
             destroy(block);
     }
 }
@@ -51,7 +59,7 @@ CUresult sim_cuMemHostAlloc(void **out, size_t size, unsigned flags) {
     REQUIRE(out);
     if (posix_memalign(out, HOST_PAGE, size) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    add((struct pinned){*out, size, context});
+    add(*out, size, context, false);
     return CUDA_SUCCESS;
 }
 
@@ -63,9 +71,9 @@ CUresult sim_cuMemFreeHost(void *start) {
     TRY(context_check());
     TRY(capture_allows_unsafe_call());
     struct pinned *block;
-    DL_SEARCH_SCALAR(blocks, block, start, start);
+    DL_SEARCH_SCALAR(blocks, block, region.base, (CUdeviceptr)start);
     REQUIRE(block && !block->is_registered);
-    TRY(queue_wait_for_context(block->context));
+    TRY(queue_wait_for_context(block->region.context));
     destroy(block);
     return CUDA_SUCCESS;
 }
@@ -77,10 +85,10 @@ CUresult sim_cuMemHostRegister_v2(void *start, size_t size, unsigned flags) {
     TRY(capture_allows_unsafe_call());
     REQUIRE(start && size > 0);
     for (const struct pinned *block = blocks; block; block = block->next)
-        if ((uintptr_t)start - (uintptr_t)block->start < block->size ||
-            (uintptr_t)block->start - (uintptr_t)start < size)
+        if ((uintptr_t)start - block->region.base < block->region.size ||
+            block->region.base - (uintptr_t)start < size)
             return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-    add((struct pinned){start, size, context, .is_registered = true});
+    add(start, size, context, true);
     return CUDA_SUCCESS;
 }
 
@@ -88,10 +96,10 @@ CUresult sim_cuMemHostUnregister(void *start) {
     TRY(context_check());
     TRY(capture_allows_unsafe_call());
     struct pinned *block;
-    DL_SEARCH_SCALAR(blocks, block, start, start);
+    DL_SEARCH_SCALAR(blocks, block, region.base, (CUdeviceptr)start);
     if (!block || !block->is_registered)
         return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
-    TRY(queue_wait_for_context(block->context));
+    TRY(queue_wait_for_context(block->region.context));
     destroy(block);
     return CUDA_SUCCESS;
 }

@@ -16,7 +16,7 @@ CUresult sim_cuMemAllocManaged(CUdeviceptr *out, size_t size, unsigned flags) {
     size_t resident = device_take_what_fits(context->device, memory_cost(size));
     region->backing = backing_create(context->device, size, resident);
     region->context = context;
-    region_open_to_host(region);
+    backing_expose_at(region->backing, region->base);
     *out = region->base;
     return CUDA_SUCCESS;
 }

@@ -82,8 +82,10 @@ CUresult sim_cuMemFree_v2(CUdeviceptr address) {
     TRY(capture_allows_unsafe_call());
     if (region->pool)
         pool_note_free(NULL, region);
-    else if (option("CUDASIM_FREE_WAITS", true))
+    if (!region->pool && option("CUDASIM_FREE_WAITS", true)) {
         TRY(queue_wait_for_context(region->context));
+        TRY(find_freeable(address, &region)); /* other threads may act during a wait */
+    }
     release(region);
     return CUDA_SUCCESS;
 }

@@ -1,8 +1,5 @@
 /* Device addresses and the bytes behind them. The addresses are mapped to nothing in the host
  * process, so CPU code that touches one crashes, as it would on a real card. */
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "tests/sim/driver/sim.h"
 
 #define FIRST_ADDRESS ((CUdeviceptr)0x20 << 40)
@@ -12,55 +9,11 @@
 #define ARENA_SIZE ((CUdeviceptr)64 << 30)
 #define FIRST_ARENA (END_ADDRESS - MOST_CONTEXTS * ARENA_SIZE)
 
-/* Bytes are stored XORed with this, so that untouched pages read as junk and cost nothing. */
-#define JUNK 0xa5
+static struct region_set regions;
 
-static struct region *regions; /* by address */
-static struct recycler backings;
-
-struct backing *backing_create(CUdevice device, size_t size, size_t charged) {
-    struct backing *backing = recycler_take(&backings, sizeof *backing);
-    *backing =
-        (struct backing){device, size, charged, .references = 1, .descriptor = -1, .mask = JUNK};
-    return backing;
-}
-
-struct backing *backing_import(CUdevice device, size_t size) {
-    device_take(IMPORTED, size);
-    struct backing *backing = backing_create(device, size, size);
-    backing->is_imported = true;
-    return backing;
-}
-
-void backing_release(struct backing *backing) {
-    if (--backing->references > 0)
-        return;
-    if (backing->bytes)
-        munmap(backing->bytes, backing->size);
-    if (backing->descriptor >= 0)
-        close(backing->descriptor);
-    device_give_back(backing->is_imported ? IMPORTED : backing->device, backing->charged);
-    recycler_give(&backings, backing);
-}
-
-static void *map_near(CUdeviceptr address, size_t size) {
-    return mmap((void *)address, size, PROT_READ | PROT_WRITE,
-                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-}
-
-/* A sanitizer may keep these addresses for itself, and then only copies reach the bytes. */
-void region_open_to_host(struct region *region) {
-    void *bytes = map_near(region->base, region->size);
-    region->backing->bytes = bytes == MAP_FAILED ? NULL : bytes;
-    region->backing->mask = 0;
-}
-
-static unsigned char *bytes_of(struct backing *backing) {
-    if (!backing->bytes)
-        backing->bytes = map_near(0, backing->size);
-    if (backing->bytes == MAP_FAILED)
-        die("cannot back %zu bytes of device memory", backing->size);
-    return backing->bytes;
+uint64_t region_new_buffer_id(void) {
+    static uint64_t last_id;
+    return ++last_id;
 }
 
 static CUdeviceptr placed(CUdeviceptr address, size_t size, size_t alignment) {
@@ -71,19 +24,17 @@ static CUdeviceptr placed(CUdeviceptr address, size_t size, size_t alignment) {
 
 static struct region *create_between(CUdeviceptr first, CUdeviceptr end, enum region_kind kind,
                                      size_t size, size_t alignment) {
-    static uint64_t last_buffer_id;
     if (size > end - first)
         return NULL;
     CUdeviceptr base = round_up(first, alignment);
-    struct region *above = regions;
-    for (; above && base + size > above->base; above = above->next)
-        if (above->base >= first)
-            base = placed(above->base + above->size, size, alignment);
+    for (size_t i = region_set_index(&regions, base);
+         i < regions.count && base + size > regions.items[i]->base; i++)
+        base = placed(region_end(regions.items[i]), size, alignment);
     if (base + size > end)
         return NULL;
     struct region *region = new_object(sizeof *region);
-    *region = (struct region){kind, base, size, ++last_buffer_id, .is_accessible = true};
-    DL_PREPEND_ELEM(regions, above, region);
+    *region = (struct region){kind, base, size, region_new_buffer_id()};
+    region_set_add(&regions, region);
     return region;
 }
 
@@ -97,12 +48,14 @@ struct region *region_create_small(CUcontext context, size_t size, size_t alignm
         create_between(arena, arena + ARENA_SIZE, REGION_PLAIN, size, alignment);
     if (!region)
         return NULL;
-    const struct region *neighbours[] = {region->prev, region->next};
-    for (int i = 0; i < 2 && !region->page; i++)
-        if (neighbours[i] && neighbours[i]->base / LARGE_PAGE == region->base / LARGE_PAGE)
-            region->page = neighbours[i]->page;
-    if (region->page)
+    CUdeviceptr page = region->base / LARGE_PAGE * LARGE_PAGE;
+    const struct region *neighbour = region_set_first_in(&regions, page, region->base);
+    if (!neighbour)
+        neighbour = region_set_first_in(&regions, region_end(region), page + LARGE_PAGE);
+    if (neighbour) {
+        region->page = neighbour->page;
         region->page->references++;
+    }
     return region;
 }
 
@@ -111,89 +64,78 @@ void region_destroy(struct region *region) {
         backing_release(region->page);
     if (region->backing)
         backing_release(region->backing);
-    DL_DELETE(regions, region);
+    region_set_remove(&regions, region);
+    free(region->mappings.items);
+    free(region->placements);
+    free(region->managed_pages);
     free(region);
 }
 
 void region_destroy_all_of(CUcontext context) {
-    struct region *region, *next;
-    DL_FOREACH_SAFE(regions, region, next) {
-        if (region->context == context)
-            region_destroy(region);
-    }
+    for (size_t i = regions.count; i-- > 0;)
+        if (regions.items[i]->context == context)
+            region_destroy(regions.items[i]);
 }
 
-static struct region *find_in(struct region *list, CUdeviceptr address) {
-    while (list && address - list->base >= list->size)
-        list = list->next;
-    return list;
+struct region *region_first_in(CUdeviceptr start, CUdeviceptr end) {
+    return region_set_first_in(&regions, start, end);
 }
 
 struct region *region_around(CUdeviceptr address) {
-    return find_in(regions, address);
+    return region_first_in(address, address + 1);
 }
 
 struct region *region_backed_at(CUdeviceptr address) {
     struct region *region = region_around(address);
-    return region && region->kind == REGION_RESERVATION ? find_in(region->mappings, address)
-                                                        : region;
+    return region && region->kind == REGION_RESERVATION
+               ? region_set_first_in(&region->mappings, address, address + 1)
+               : region;
 }
 
 bool region_is_device_address(CUdeviceptr address) {
     return address >= FIRST_ADDRESS && address < END_ADDRESS;
 }
 
-/* Only neighbouring mappings may be crossed; separate allocations may not. */
-bool region_is_accessible(CUdeviceptr address, size_t size) {
-    const struct region *whole = region_around(address);
-    if (!whole || size > whole->base + whole->size - address)
-        return false;
-    for (CUdeviceptr end = address + size; address < end;) {
-        const struct region *part = region_backed_at(address);
-        if (!part || !part->is_accessible)
-            return false;
-        address = part->base + part->size;
-    }
-    return true;
-}
-
-static void copy_masked(unsigned char *to, const unsigned char *from, size_t size,
-                        unsigned char mask) {
-    for (size_t i = 0; i < size; i++)
-        to[i] = from[i] ^ mask;
-}
-
-/* The stored bytes at an accessible address. Cuts `size` down to what is contiguous. */
-static unsigned char *stored_at(CUdeviceptr address, size_t *size) {
-    struct region *part = region_backed_at(address);
-    size_t offset = address - part->base;
-    if (*size > part->size - offset)
-        *size = part->size - offset;
-    return bytes_of(part->backing) + offset;
-}
-
 void region_read(CUdeviceptr from, void *to, size_t size) {
     if (!region_is_device_address(from)) {
-        memcpy(to, (const void *)from, size);
+        memmove(to, (const void *)from, size);
         return;
     }
     for (size_t done = 0, step; done < size; done += step) {
-        step = size - done;
-        const unsigned char *stored = stored_at(from + done, &step);
-        copy_masked((unsigned char *)to + done, stored, step,
-                    region_backed_at(from + done)->backing->mask);
+        const struct region *part = region_backed_at(from + done);
+        step = smaller(size - done, region_end(part) - (from + done));
+        backing_read(part->backing, from + done - part->base, (char *)to + done, step);
     }
 }
 
 void region_write(CUdeviceptr to, const void *from, size_t size) {
     if (!region_is_device_address(to)) {
-        memcpy((void *)to, from, size);
+        memmove((void *)to, from, size);
         return;
     }
     for (size_t done = 0, step; done < size; done += step) {
-        step = size - done;
-        unsigned char *stored = stored_at(to + done, &step);
-        copy_masked(stored, (const unsigned char *)from + done, step,
-                    region_backed_at(to + done)->backing->mask);
+        const struct region *part = region_backed_at(to + done);
+        step = smaller(size - done, region_end(part) - (to + done));
+        backing_write(part->backing, to + done - part->base, (const char *)from + done, step);
     }
+}
+
+static void copy_between_regions(CUdeviceptr to, CUdeviceptr from, size_t size) {
+    for (size_t step; size > 0; to += step, from += step, size -= step) {
+        const struct region *target = region_backed_at(to), *origin = region_backed_at(from);
+        step = smaller(size, smaller(region_end(target) - to, region_end(origin) - from));
+        backing_copy(target->backing, to - target->base, origin->backing, from - origin->base,
+                     step);
+        if (target->kind == REGION_MAPPING && origin->kind == REGION_MAPPING)
+            books_note_copy(target->backing->device, origin->backing->device, step);
+    }
+}
+
+void region_copy(CUdeviceptr to, CUdeviceptr from, size_t size) {
+    if (!region_is_device_address(to))
+        region_read(from, (void *)to, size);
+    else if (!region_is_device_address(from))
+        region_write(to, (const void *)from, size);
+    else
+        copy_between_regions(to, from, size);
 }

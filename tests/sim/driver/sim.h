@@ -20,6 +20,8 @@
 #define SIM_EXPORT __attribute__((visibility("default")))
 #define MEBIBYTE ((size_t)1 << 20)
 #define LARGE_PAGE (2 * MEBIBYTE)
+#define LARGEST_PITCH INT32_MAX
+#define TEXTURE_ALIGNMENT 512
 
 #define TRY(call)                                                                                  \
     do {                                                                                           \
@@ -32,6 +34,14 @@
 
 static inline size_t round_up(size_t size, size_t multiple) {
     return (size + multiple - 1) / multiple * multiple;
+}
+
+static inline size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
 }
 
 /* support.c */
@@ -75,6 +85,11 @@ size_t device_take_what_fits(CUdevice device, size_t bytes);
 void device_give_back(CUdevice device, size_t bytes);
 CUresult device_take_unattributed(CUdevice device, size_t bytes);
 void device_give_back_unattributed(CUdevice device, size_t bytes);
+void books_take_host_virtual(size_t bytes);
+void books_give_back_host_virtual(size_t bytes);
+/* Of a copy between two mappings. */
+void books_note_copy(CUdevice to, CUdevice from, size_t bytes);
+void books_note_prefetch(CUdevice to, size_t bytes);
 
 /* stream.c */
 
@@ -108,17 +123,21 @@ struct CUctx_st {
     int retains; /* primary contexts only */
     size_t cost; /* device bytes */
     CUstream legacy_stream;
+    uint64_t peer_ids[MOST_CONTEXTS]; /* by slot: the contexts whose allocations it may use */
 };
 
 /* The calling thread's context, if it is fit for use. */
 CUresult context_current(CUcontext *context);
 CUresult context_check(void);
+/* Checks a handle. NULL becomes the current context. */
+CUresult context_resolve(CUcontext *context);
+CUresult context_wait_for_all(void);
 int context_slot(CUcontext context);
 int context_count(CUdevice device);
 
 #include "tests/sim/driver/work.h"
 
-/* region.c: the device's address space. */
+/* backing.c */
 
 /* Physical memory. It lives for as long as something refers to it. */
 struct backing {
@@ -127,15 +146,45 @@ struct backing {
     size_t charged; /* 0 if a pool or a graph pays for it */
     int references;
     bool is_imported;
-    int descriptor;       /* keeps the exporter's memory alive; -1 if none */
-    unsigned char *bytes; /* made on first touch */
-    unsigned char mask;   /* what the bytes are stored XORed with */
+    int descriptor; /* keeps the exporter's memory alive; -1 if none */
+    uint64_t id;
+    unsigned char *bytes; /* made at the first write */
+    bool *is_written;     /* for each grain of them */
+    bool is_unmasked;     /* stored as they are, for the CPU to use */
 
     /* For virtual memory, whose handle is this object's address. */
     CUmemAllocationProp properties;
     int handle_references;
+    bool is_host_virtual; /* and created by this process */
     struct backing *prev, *next;
 };
+
+struct backing *backing_create(CUdevice device, size_t size, size_t charged);
+struct backing *backing_import(CUdevice device, size_t size);
+void backing_release(struct backing *backing);
+/* Moves the bytes to where the CPU can use them, or with address 0 away from there. */
+void backing_expose_at(struct backing *backing, CUdeviceptr address);
+void backing_read(const struct backing *backing, size_t offset, void *to, size_t size);
+void backing_write(struct backing *backing, size_t offset, const void *from, size_t size);
+void backing_copy(struct backing *to, size_t to_offset, const struct backing *from,
+                  size_t from_offset, size_t size);
+
+/* region_set.c */
+
+struct region_set {
+    struct region **items;
+    size_t count, capacity;
+};
+
+/* Of the first region that ends after `address`. */
+size_t region_set_index(const struct region_set *set, CUdeviceptr address);
+/* The lowest region that overlaps the range, if any does. */
+struct region *region_set_first_in(const struct region_set *set, CUdeviceptr start,
+                                   CUdeviceptr end);
+void region_set_add(struct region_set *set, struct region *region);
+void region_set_remove(struct region_set *set, const struct region *region);
+
+/* region.c: the device's address space. */
 
 enum region_kind {
     REGION_PLAIN,
@@ -147,6 +196,7 @@ enum region_kind {
     REGION_GRAPH,  /* shared by allocations of one graph that take turns */
     REGION_RESERVATION,
     REGION_MAPPING,
+    REGION_PINNED, /* host addresses, which host.c keeps; it has no backing */
 };
 
 struct region {
@@ -159,15 +209,22 @@ struct region {
     CUcontext context;    /* if it dies with one */
     CUmemoryPool pool;    /* pooled */
     bool free_is_queued;
-    struct region *mappings; /* reservation */
-    bool is_accessible;
-    struct region *prev, *next;
+    bool is_synchronous; /* CU_POINTER_ATTRIBUTE_SYNC_MEMOPS */
+    struct managed_page *managed_pages;
+
+    /* For a reservation. */
+    struct region_set mappings;
+    struct placement *placements;
+
+    /* For a mapping: CUmemAccess_flags. */
+    unsigned char grants[MOST_DEVICES], host_grant;
 };
 
-struct backing *backing_create(CUdevice device, size_t size, size_t charged);
-struct backing *backing_import(CUdevice device, size_t size);
-void backing_release(struct backing *backing);
+static inline CUdeviceptr region_end(const struct region *region) {
+    return region->base + region->size;
+}
 
+uint64_t region_new_buffer_id(void);
 /* At the lowest free address, so that addresses are reused at once. NULL if none is left. */
 struct region *region_create(enum region_kind kind, size_t size, size_t alignment);
 /* Inside one page, among pages that only this context's small blocks use. Sets `page` if another
@@ -175,22 +232,40 @@ struct region *region_create(enum region_kind kind, size_t size, size_t alignmen
 struct region *region_create_small(CUcontext context, size_t size, size_t alignment);
 void region_destroy(struct region *region);
 void region_destroy_all_of(CUcontext context);
-/* Lets the CPU use the region's addresses. */
-void region_open_to_host(struct region *region);
+/* The lowest allocation or reservation that overlaps the range. */
+struct region *region_first_in(CUdeviceptr start, CUdeviceptr end);
 /* The allocation or reservation around `address`. */
 struct region *region_around(CUdeviceptr address);
 /* The same, but inside a reservation the mapping. */
 struct region *region_backed_at(CUdeviceptr address);
 bool region_is_device_address(CUdeviceptr address);
-bool region_is_accessible(CUdeviceptr address, size_t size);
-/* Both take host addresses too. */
+/* These take host addresses too. */
 void region_read(CUdeviceptr from, void *to, size_t size);
 void region_write(CUdeviceptr to, const void *from, size_t size);
+void region_copy(CUdeviceptr to, CUdeviceptr from, size_t size);
 
-/* memory.c, vmm.c, export.c, import.c, array.c */
+/* access.c. In each, a context of NULL stands for any. */
+
+/* What a kernel may do with an allocation or a mapping. */
+CUmemAccess_flags access_flags(CUcontext by, const struct region *part);
+/* Whether a kernel may read, or write, these bytes. Pinned host memory counts. */
+bool region_is_reachable(CUcontext by, CUdeviceptr address, size_t size);
+bool region_is_writable(CUcontext by, CUdeviceptr address, size_t size);
+/* For a copy or a fill, at a device address. */
+bool access_allows_transfer(CUcontext by, CUdeviceptr address, size_t size, CUmemAccess_flags need);
+
+/* memory.c, pointer.c, vmm.c, mapping.c, placement.c, export.c, import.c, array.c */
 
 /* The device bytes that an ordinary block takes. */
 size_t memory_cost(size_t size);
+bool pointer_is_synchronous(CUdeviceptr address);
+size_t vmm_granularity(CUdevice device);
+/* Whether the driver says that it has virtual memory at a host location of this type. */
+bool vmm_is_offered_at(CUmemLocationType type);
+CUresult vmm_capture_allows_growth(void);
+/* How many of the bytes come before a change between device and host backing. */
+size_t vmm_uniform_bytes(CUdeviceptr address, size_t size);
+void placement_note(struct region *reservation, const struct region *mapping);
 CUresult vmm_find(CUmemGenericAllocationHandle handle, struct backing **backing);
 /* Takes over one of the caller's references. */
 CUmemGenericAllocationHandle vmm_add_handle(struct backing *backing);
@@ -201,7 +276,9 @@ void array_destroy_all_of(CUcontext context);
 
 /* host.c, pool.c, pool_choice.c */
 
+struct region *host_block_around(CUdeviceptr address);
 bool host_is_pinned(CUdeviceptr address);
+bool host_is_pageable(CUdeviceptr address);
 void host_free_all_of(CUcontext context);
 
 /* The host has seen queued work complete. */

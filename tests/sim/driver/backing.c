@@ -1,0 +1,133 @@
+/* Physical memory and its bytes. Those that were never written take no host memory, even if they
+ * are copied, so a test can move more than the machine has. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/sim/driver/sim.h"
+
+enum {
+    /* Bytes are stored XORed with this, so that fresh pages read as junk. */
+    JUNK = 0xa5,
+    /* The unit in which writing is noted. */
+    GRAIN = 65536,
+};
+
+static struct recycler backings;
+
+struct backing *backing_create(CUdevice device, size_t size, size_t charged) {
+    static uint64_t last_id;
+    struct backing *backing = recycler_take(&backings, sizeof *backing);
+    *backing =
+        (struct backing){device, size, charged, .references = 1, .descriptor = -1, .id = ++last_id};
+    return backing;
+}
+
+struct backing *backing_import(CUdevice device, size_t size) {
+    device_take(IMPORTED, size);
+    struct backing *backing = backing_create(device, size, size);
+    backing->is_imported = true;
+    return backing;
+}
+
+static void drop_bytes(struct backing *backing) {
+    if (backing->bytes)
+        munmap(backing->bytes, backing->size);
+    free(backing->is_written);
+    backing->is_written = NULL;
+}
+
+void backing_release(struct backing *backing) {
+    if (--backing->references > 0)
+        return;
+    drop_bytes(backing);
+    if (backing->descriptor >= 0)
+        close(backing->descriptor);
+    if (backing->is_host_virtual)
+        books_give_back_host_virtual(backing->size);
+    device_give_back(backing->is_imported ? IMPORTED : backing->device, backing->charged);
+    recycler_give(&backings, backing);
+}
+
+static unsigned char *map_near(CUdeviceptr address, size_t size) {
+    void *bytes = mmap((void *)address, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (bytes == MAP_FAILED)
+        die("cannot back %zu bytes of device memory", size);
+    return bytes;
+}
+
+/* A sanitizer may keep these addresses for itself, and then only the device reaches the bytes. */
+void backing_expose_at(struct backing *backing, CUdeviceptr address) {
+    unsigned char *bytes = map_near(address, backing->size);
+    if (backing->bytes)
+        backing_read(backing, 0, bytes, backing->size);
+    drop_bytes(backing);
+    backing->bytes = bytes;
+    backing->is_unmasked = true;
+}
+
+static unsigned char mask_of(const struct backing *backing) {
+    return backing->is_unmasked ? 0 : JUNK;
+}
+
+static bool is_fresh(const struct backing *backing, size_t offset) {
+    return !backing->is_unmasked && !(backing->is_written && backing->is_written[offset / GRAIN]);
+}
+
+static size_t rest_of_grain(size_t offset) {
+    return GRAIN - offset % GRAIN;
+}
+
+static unsigned char *for_writing(struct backing *backing, size_t offset, size_t size) {
+    if (!backing->bytes) {
+        backing->bytes = map_near(0, backing->size);
+        backing->is_written = new_object(backing->size / GRAIN + 1);
+    }
+    for (size_t grain = offset / GRAIN; backing->is_written && grain * GRAIN < offset + size;)
+        backing->is_written[grain++] = true;
+    return backing->bytes + offset;
+}
+
+static void copy_masked(unsigned char *to, const unsigned char *from, size_t size,
+                        unsigned char mask) {
+    if (mask == 0) {
+        memmove(to, from, size);
+        return;
+    }
+    size_t done = 0;
+    for (uint64_t word; done + sizeof word <= size; done += sizeof word) {
+        memcpy(&word, from + done, sizeof word);
+        word ^= mask * (UINT64_MAX / UINT8_MAX);
+        memcpy(to + done, &word, sizeof word);
+    }
+    for (; done < size; done++)
+        to[done] = from[done] ^ mask;
+}
+
+void backing_read(const struct backing *backing, size_t offset, void *to, size_t size) {
+    for (size_t done = 0, step; done < size; done += step) {
+        step = smaller(size - done, rest_of_grain(offset + done));
+        unsigned char *target = (unsigned char *)to + done;
+        if (is_fresh(backing, offset + done))
+            memset(target, JUNK, step);
+        else
+            copy_masked(target, backing->bytes + offset + done, step, mask_of(backing));
+    }
+}
+
+void backing_write(struct backing *backing, size_t offset, const void *from, size_t size) {
+    copy_masked(for_writing(backing, offset, size), from, size, mask_of(backing));
+}
+
+void backing_copy(struct backing *to, size_t to_offset, const struct backing *from,
+                  size_t from_offset, size_t size) {
+    for (size_t done = 0, step; done < size; done += step) {
+        size_t target = to_offset + done, origin = from_offset + done;
+        step = smaller(size - done, smaller(rest_of_grain(target), rest_of_grain(origin)));
+        if (!is_fresh(from, origin))
+            copy_masked(for_writing(to, target, step), from->bytes + origin, step,
+                        mask_of(to) ^ mask_of(from));
+        else if (!is_fresh(to, target))
+            memset(for_writing(to, target, step), JUNK ^ mask_of(to), step);
+    }
+}
