@@ -1,17 +1,32 @@
-/* Host functions in a stream. They may not call CUDA, so they run under the lock, as work does. */
+/* Host functions in a stream. Each has a thread of its own, since a program may wait for its
+ * function without another CUDA call, and the function may wait for the program. */
 #include "tests/sim/driver/entry.h"
 
-static bool run_host_function(const struct work *work) {
-    ((CUhostFn)work->to)((void *)work->from);
-    return true;
+struct call {
+    CUhostFn function;
+    void *data;
+    struct mark before, after;
+    bool has_returned;
+};
+
+static CUresult hold_up_stream(struct work *work) {
+    TRY(queue_sticky_error());
+    return ((const struct call *)work->object)->has_returned ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-/* A program may wait for its function without another CUDA call, so a thread waits in its place. */
-static void *drive_queue(void *mark) {
+static void *call_in_turn(void *argument) {
+    struct call *call = argument;
+    entry_forbid_this_thread();
     entry_lock();
-    queue_wait_for_mark(*(struct mark *)mark);
+    if (queue_wait_for_mark(call->before) == CUDA_SUCCESS) {
+        entry_unlock();
+        call->function(call->data);
+        entry_lock();
+    }
+    call->has_returned = true;
+    queue_wait_for_mark(call->after);
     entry_unlock();
-    free(mark);
+    free(call);
     return NULL;
 }
 
@@ -20,13 +35,13 @@ CUresult sim_cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
     REQUIRE(function);
     if (stream->capture)
         return unsupported("capturing a host function");
-    TRY(queue_submit(stream, (struct work){.run = run_host_function,
-                                           .to = (CUdeviceptr)function,
-                                           .from = (CUdeviceptr)data}));
-    struct mark *mark = new_object(sizeof *mark);
-    *mark = queue_mark(stream);
+    TRY(queue_submit(stream, (struct work){0}));
+    struct call *call = new_object(sizeof *call);
+    *call = (struct call){function, data, queue_mark(stream)};
+    queue_submit(stream, (struct work){.advance = hold_up_stream, .object = call});
+    call->after = queue_mark(stream);
     pthread_t thread;
-    if (pthread_create(&thread, NULL, drive_queue, mark) != 0)
+    if (pthread_create(&thread, NULL, call_in_turn, call) != 0)
         die("cannot start a thread for a host function");
     pthread_detach(thread);
     return CUDA_SUCCESS;

@@ -5,8 +5,13 @@
 
 #include "tests/sim/cudasim.h"
 
+enum {
+    PAUSE_MICROSECONDS = 200
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static const struct entry *in_progress;
+static _Thread_local const struct entry *in_progress;
+static _Thread_local bool is_forbidden;
 static bool is_shut_down, is_forked_child;
 static uint64_t total_calls, doomed_call;
 static CUresult doom;
@@ -17,6 +22,17 @@ void entry_lock(void) {
 
 void entry_unlock(void) {
     pthread_mutex_unlock(&lock);
+}
+
+/* Nothing announces a store by the CPU, so a waiting thread has to poll. */
+void entry_pause(void) {
+    entry_unlock();
+    usleep(PAUSE_MICROSECONDS);
+    entry_lock();
+}
+
+void entry_forbid_this_thread(void) {
+    is_forbidden = true;
 }
 
 static void after_fork_in_child(void) {
@@ -57,10 +73,12 @@ CUresult entry_begin(struct entry *entry) {
         return CUDA_ERROR_DEINITIALIZED;
     if (is_forked_child || (!device_is_initialised() && !works_before_init(entry->name)))
         return CUDA_ERROR_NOT_INITIALIZED;
-    return injected_failure(entry);
+    return is_forbidden ? CUDA_ERROR_NOT_PERMITTED : injected_failure(entry);
 }
 
 CUresult entry_end(CUresult result) {
+    if (!is_shut_down && !is_forked_child)
+        queue_run_eagerly();
     entry_unlock();
     return result;
 }

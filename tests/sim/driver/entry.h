@@ -31,3 +31,7 @@ bool entry_is_per_thread(void);
 
 void entry_lock(void);
 void entry_unlock(void);
+/* Drops the lock for a moment. */
+void entry_pause(void);
+/* For a thread that runs a host function, which may not call the driver. */
+void entry_forbid_this_thread(void);

@@ -1,6 +1,7 @@
 #include "tests/sim/driver/sim.h"
 
 struct CUevent_st {
+    CUcontext context;
     struct mark mark;
     uint64_t capture_id; /* if last recorded in a capture */
 };
@@ -14,8 +15,10 @@ static struct capture *open_capture_of(CUevent event) {
 
 CUresult sim_cuEventCreate(CUevent *out, unsigned flags) {
     (void)flags;
-    TRY(context_check());
+    CUcontext context;
+    TRY(context_current(&context));
     *out = new_object(sizeof **out);
+    (*out)->context = context;
     return CUDA_SUCCESS;
 }
 
@@ -40,9 +43,24 @@ CUresult sim_cuEventSynchronize(CUevent event) {
 
 CUresult sim_cuEventQuery(CUevent event) {
     TRY(capture_allows_unsafe_call());
-    bool was_done = queue_is_done(event->mark);
-    TRY(sim_cuEventSynchronize(event));
-    return was_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    struct capture *capture = open_capture_of(event);
+    return capture ? capture_ruin(capture, CUDA_ERROR_CAPTURED_EVENT)
+                   : queue_poll_mark(event->mark);
+}
+
+CUresult sim_cuCtxRecordEvent(CUcontext context, CUevent event) {
+    unsigned long long id;
+    if (!context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    TRY(sim_cuCtxGetId(context, &id));
+    struct mark mark = queue_mark_context(context);
+    if (!event || event->context != mark.context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    TRY(queue_sticky_error());
+    TRY(capture_allows_context_wait(mark.context));
+    event->capture_id = 0;
+    event->mark = mark;
+    return CUDA_SUCCESS;
 }
 
 /* Waiting for a captured event draws the stream into that capture. */

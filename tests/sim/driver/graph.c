@@ -11,8 +11,9 @@ CUgraph graph_create(void) {
 }
 
 static CUgraphNode append(CUgraph graph, CUgraphNodeType type) {
+    static uint64_t last_id;
     CUgraphNode node = new_object(sizeof *node);
-    *node = (struct CUgraphNode_st){type, .graph = graph};
+    *node = (struct CUgraphNode_st){type, .id = ++last_id, .graph = graph};
     DL_APPEND(graph->nodes, node);
     return node;
 }
@@ -36,11 +37,26 @@ CUresult graph_add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *
     return CUDA_SUCCESS;
 }
 
+CUgraphNodeType graph_type_of(const struct work *work) {
+    return work->launch       ? CU_GRAPH_NODE_TYPE_KERNEL
+           : work->advance    ? CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
+           : work->value_size ? CU_GRAPH_NODE_TYPE_MEMSET
+           : work->size       ? CU_GRAPH_NODE_TYPE_MEMCPY
+                              : CU_GRAPH_NODE_TYPE_EMPTY;
+}
+
+void graph_set_work(CUgraphNode node, struct work work) {
+    if (work.launch)
+        launch_retain(work.launch);
+    if (node->work.launch)
+        launch_release(node->work.launch);
+    node->work = work;
+}
+
+/* Recording an event only orders nodes, and adds none. */
 void graph_append(CUgraph graph, struct work work) {
-    CUgraphNodeType type = work.value_size ? CU_GRAPH_NODE_TYPE_MEMSET
-                           : work.size     ? CU_GRAPH_NODE_TYPE_MEMCPY
-                                           : CU_GRAPH_NODE_TYPE_KERNEL;
-    append(graph, type)->work = work;
+    if (work.run || work.advance || work.launch || work.after.sequence > 0)
+        graph_set_work(append(graph, graph_type_of(&work)), work);
 }
 
 CUgraphNode graph_walk(CUgraph root, CUgraphNode node) {
@@ -65,7 +81,8 @@ CUgraph graph_copy(CUgraph graph) {
         for (; from != node->graph && to->parent; from = from->parent->graph)
             to = to->parent->graph;
         CUgraphNode twin = append(to, node->type);
-        twin->work = node->work;
+        twin->original_id = node->id;
+        graph_set_work(twin, node->work);
         twin->allocation = node->allocation;
         if (twin->allocation)
             twin->allocation->references++;
@@ -90,6 +107,7 @@ void graph_release(CUgraph graph) {
         }
         if (node->allocation)
             allocation_release(node->allocation);
+        graph_set_work(node, (struct work){0});
         free(node->dependencies);
         free(node);
     }

@@ -22,6 +22,7 @@ struct allocation {
 
 struct CUgraphNode_st {
     CUgraphNodeType type;
+    uint64_t id, original_id; /* the second is of the node that this one is a copy of */
     struct work work;
     struct allocation *allocation; /* allocation and free nodes */
     CUgraph graph, child;
@@ -45,6 +46,8 @@ struct CUgraph_st {
 
 CUresult graph_add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *dependencies,
                         size_t count, CUgraphNode *node);
+CUgraphNodeType graph_type_of(const struct work *work);
+void graph_set_work(CUgraphNode node, struct work work);
 /* The node after this one in `root`, entering child graphs. */
 CUgraphNode graph_walk(CUgraph root, CUgraphNode node);
 bool graph_has_memory_nodes(CUgraph graph);

@@ -1,18 +1,25 @@
-/* Submitted work. It runs as late as the rules allow: when the host waits for it, when work that
- * depends on it runs, or when the queue is full. */
-#include "tests/sim/driver/sim.h"
+/* Submitted work. It runs as late as the rules allow: when the host waits or polls for it, when
+ * work that depends on it runs, or when the queue is full. CUDASIM_EAGERNESS makes some run sooner.
+ */
+#include "tests/sim/driver/entry.h"
 
 enum {
     LONGEST_QUEUE = 1024
 };
 
 static struct work *queue; /* all streams, in order of submission */
-static int queue_length;
+static int queue_length, started_count;
 static uint64_t last_sequence;
 static CUresult sticky_error;
 
 static bool is_within(const struct work *work, struct mark mark) {
-    return work->stream.id == mark.stream_id && work->sequence <= mark.sequence;
+    const struct CUstream_st *stream = &work->stream;
+    if (work->sequence > mark.sequence)
+        return false;
+    if (!mark.context)
+        return stream->id == mark.stream_id;
+    return stream->context == mark.context &&
+           (!mark.green || stream->green == mark.green || stream->is_legacy);
 }
 
 static bool take_turns(const struct CUstream_st *a, const struct CUstream_st *b) {
@@ -20,33 +27,110 @@ static bool take_turns(const struct CUstream_st *a, const struct CUstream_st *b)
                               (a->is_legacy || b->is_legacy));
 }
 
+/* `work` need not be in the queue: a host wait is described as work too. */
 static struct work *first_dependency(const struct work *work) {
-    for (struct work *earlier = queue; earlier && earlier != work; earlier = earlier->next)
+    for (struct work *earlier = queue; earlier && earlier->sequence < work->sequence;
+         earlier = earlier->next)
         if (take_turns(&earlier->stream, &work->stream) || is_within(earlier, work->after))
             return earlier;
     return NULL;
 }
 
-static void run_alone(struct work *work) {
-    if (work->run && sticky_error == CUDA_SUCCESS && !work->run(work))
-        sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
-    DL_DELETE(queue, work);
-    queue_length--;
-    free(work->staged);
-    free(work);
+static CUresult attempt(struct work *work) {
+    if (sticky_error != CUDA_SUCCESS && !work->has_started)
+        return sticky_error;
+    if (work->advance)
+        return work->advance(work);
+    return !work->run || work->run(work) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
-static void run_dependencies_of(const struct work *work) {
+/* Returns whether the work has finished, and so is gone. */
+static bool run_alone(struct work *work) {
+    CUresult result = attempt(work);
+    if (result == CUDA_ERROR_NOT_READY) {
+        started_count += !work->has_started;
+        work->has_started = true;
+        return false;
+    }
+    if (sticky_error == CUDA_SUCCESS)
+        sticky_error = result;
+    DL_DELETE(queue, work);
+    queue_length--;
+    started_count -= work->has_started;
+    if (work->launch)
+        launch_release(work->launch);
+    free(work->staged);
+    free(work);
+    return true;
+}
+
+/* Offers each piece of work that depends on no other one turn. Returns whether any finished. */
+static bool run_chosen(bool (*is_chosen)(const struct work *work)) {
+    bool any_finished = false;
+    struct work *work, *next;
+    DL_FOREACH_SAFE(queue, work, next) {
+        if (is_chosen(work) && !first_dependency(work))
+            any_finished |= run_alone(work);
+    }
+    return any_finished;
+}
+
+static bool always(const struct work *work) {
+    (void)work;
+    return true;
+}
+
+static bool if_started(const struct work *work) {
+    return work->has_started;
+}
+
+static bool while_full(const struct work *work) {
+    (void)work;
+    return queue_length > LONGEST_QUEUE;
+}
+
+static bool by_chance(const struct work *work) {
+    (void)work;
+    return chance_is_eager();
+}
+
+/* Returns false if it came to work that cannot finish yet. */
+static bool run_dependencies_of(const struct work *work) {
     for (struct work *next; (next = first_dependency(work));) {
         for (struct work *deeper; (deeper = first_dependency(next));)
             next = deeper;
-        run_alone(next);
+        if (!run_alone(next))
+            return false;
     }
+    return true;
 }
 
-static CUresult host_has_waited(void) {
+/* Blocked work may be waiting for any other, by an order that the driver cannot see. And a kernel
+ * that has started goes on running, whatever the host is waiting for. */
+static bool make_progress(const struct work *wait) {
+    bool is_done = run_dependencies_of(wait);
+    while (!is_done && run_chosen(always))
+        is_done = run_dependencies_of(wait);
+    if (started_count > 0)
+        run_chosen(if_started);
+    return !first_dependency(wait);
+}
+
+static CUresult wait_for(struct work wait) {
+    wait.sequence = last_sequence + 1;
+    while (!make_progress(&wait))
+        entry_pause();
     pool_note_synchronisation();
     return sticky_error;
+}
+
+static CUresult poll_for(struct work wait, struct mark mark) {
+    bool was_done = queue_is_done(mark);
+    wait.sequence = last_sequence + 1;
+    if (make_progress(&wait))
+        pool_note_synchronisation();
+    TRY(sticky_error);
+    return was_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult queue_submit(CUstream stream, struct work work) {
@@ -61,35 +145,51 @@ CUresult queue_submit(CUstream stream, struct work work) {
     *queued = work;
     queued->stream = *stream;
     queued->sequence = ++last_sequence;
+    if (work.launch)
+        launch_retain(work.launch);
     DL_APPEND(queue, queued);
-    if (++queue_length > LONGEST_QUEUE)
-        run_alone(queue);
+    if (++queue_length > LONGEST_QUEUE) /* if all of it is blocked, it grows */
+        run_chosen(while_full);
     return CUDA_SUCCESS;
+}
+
+void queue_run_eagerly(void) {
+    if (queue && chance_has_eagerness())
+        run_chosen(by_chance);
 }
 
 struct mark queue_mark(CUstream stream) {
     return (struct mark){stream->id, last_sequence};
 }
 
+struct mark queue_mark_context(CUcontext context) {
+    return (struct mark){.sequence = last_sequence,
+                         .context = context->primary ? context->primary : context,
+                         .green = context->primary ? context : NULL};
+}
+
 bool queue_is_done(struct mark mark) {
-    return !first_dependency(&(struct work){.after = mark});
+    return !first_dependency(&(struct work){.after = mark, .sequence = UINT64_MAX});
+}
+
+CUresult queue_poll_mark(struct mark mark) {
+    return poll_for((struct work){.after = mark}, mark);
+}
+
+CUresult queue_poll_stream(CUstream stream) {
+    return poll_for((struct work){.stream = *stream}, queue_mark(stream));
 }
 
 CUresult queue_wait_for_mark(struct mark mark) {
-    run_dependencies_of(&(struct work){.after = mark});
-    return host_has_waited();
+    return wait_for((struct work){.after = mark});
 }
 
 CUresult queue_wait_for_stream(CUstream stream) {
-    run_dependencies_of(&(struct work){.stream = *stream});
-    return host_has_waited();
+    return wait_for((struct work){.stream = *stream});
 }
 
 CUresult queue_wait_for_context(CUcontext context) {
-    for (CUstream stream = stream_list(); stream; stream = stream->next)
-        if (stream->context == context)
-            run_dependencies_of(&(struct work){.stream = *stream});
-    return host_has_waited();
+    return context ? queue_wait_for_mark(queue_mark_context(context)) : sticky_error;
 }
 
 CUresult queue_sticky_error(void) {

@@ -94,8 +94,8 @@ void books_note_prefetch(CUdevice to, size_t bytes);
 /* stream.c */
 
 struct CUstream_st {
-    uint64_t id; /* never reused, unlike the handle */
-    CUcontext context;
+    uint64_t id;              /* never reused, unlike the handle */
+    CUcontext context, green; /* the second is NULL unless a green context made it */
     bool is_legacy;
     bool is_blocking; /* takes turns with the legacy stream */
     int priority;

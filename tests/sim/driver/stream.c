@@ -22,7 +22,7 @@ CUstream stream_create(CUcontext context, unsigned flags) {
 
 static void destroy(CUstream stream) {
     capture_abandon(stream);
-    queue_wait_for_mark(queue_mark(stream));
+    queue_poll_mark(queue_mark(stream)); /* blocked work outlives its stream */
     DL_DELETE(streams, stream);
     free(stream);
 }
@@ -67,6 +67,19 @@ CUresult sim_cuStreamCreateWithPriority(CUstream *out, unsigned flags, int prior
     REQUIRE(out && flags <= CU_STREAM_NON_BLOCKING);
     *out = stream_create(context, flags);
     (*out)->priority = priority;
+    TRY(sim_cuCtxGetCurrent(&context));
+    (*out)->green = context->primary ? context : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuGreenCtxStreamCreate(CUstream *out, CUgreenCtx handle, unsigned flags,
+                                    int priority) {
+    CUcontext green;
+    TRY(sim_cuCtxFromGreenCtx(&green, handle));
+    REQUIRE(out && green->primary && flags == CU_STREAM_NON_BLOCKING);
+    *out = stream_create(green->primary, flags);
+    (*out)->priority = priority;
+    (*out)->green = green;
     return CUDA_SUCCESS;
 }
 
@@ -104,11 +117,8 @@ CUresult sim_cuStreamSynchronize(CUstream stream) {
     return queue_wait_for_stream(stream);
 }
 
-/* A first poll finds pending work unfinished; polling must make progress, so it then runs. */
 CUresult sim_cuStreamQuery(CUstream stream) {
     TRY(stream_resolve(stream, &stream));
     TRY(capture_allows_use_of(stream));
-    bool was_done = queue_is_done(queue_mark(stream));
-    TRY(queue_wait_for_stream(stream));
-    return was_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return queue_poll_stream(stream);
 }

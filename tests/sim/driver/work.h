@@ -16,9 +16,16 @@ struct work {
     void *staged; /* a copy of pageable host memory, freed with the work */
     struct mark {
         uint64_t stream_id, sequence;
-    } after;      /* set to wait for another stream */
-    void *object; /* for `run` */
+        CUcontext context, green; /* in place of one stream, all of a context's */
+    } after;                      /* set to wait for another stream */
+    void *object;                 /* for `run` or `advance` */
 
+    /* In place of `run`, for work that can take several turns: it gives CUDA_ERROR_NOT_READY to
+     * ask for another. Once started, it must end when there is a sticky error. */
+    CUresult (*advance)(struct work *work);
+    struct launch *launch; /* the queue and graphs take references of their own */
+
+    bool has_started;
     struct CUstream_st stream; /* as it was at submission */
     uint64_t sequence;
     struct work *prev, *next;
@@ -27,12 +34,29 @@ struct work {
 /* Queues a copy of `work`, or records it if the stream is capturing. */
 CUresult queue_submit(CUstream stream, struct work work);
 struct mark queue_mark(CUstream stream);
+struct mark queue_mark_context(CUcontext context);
 bool queue_is_done(struct mark mark);
-/* The host waits. Each returns the sticky error, if work has faulted. */
+/* Says whether the work had finished, and then runs what it can of it. Never blocks. */
+CUresult queue_poll_mark(struct mark mark);
+CUresult queue_poll_stream(CUstream stream);
+/* The host waits. Each returns the sticky error, if work has faulted. While work is blocked the
+ * lock is dropped, so other threads may destroy any object that the caller has looked up. */
 CUresult queue_wait_for_mark(struct mark mark);
 CUresult queue_wait_for_stream(CUstream stream);
 CUresult queue_wait_for_context(CUcontext context);
 CUresult queue_sticky_error(void);
+/* At the end of each call. */
+void queue_run_eagerly(void);
+
+/* chance.c, kernel.c, word.c */
+
+bool chance_has_eagerness(void);
+bool chance_is_eager(void);
+void launch_retain(struct launch *launch);
+void launch_release(struct launch *launch);
+/* Of 1, 2, 4 or 8 bytes. These return the fault, if there is one. */
+CUresult word_load(CUcontext by, CUdeviceptr address, size_t size, uint64_t *value);
+CUresult word_store(CUcontext by, CUdeviceptr address, size_t size, uint64_t value);
 
 /* capture.c, and the graph files */
 
