@@ -1,12 +1,8 @@
 /* The GPU's own loads and stores. They reach device addresses and pinned host memory. */
 #include "tests/sim/driver/sim.h"
 
-static CUresult check(CUcontext by, CUdeviceptr address, size_t size) {
-    (void)by;
-    bool is_reachable = region_is_device_address(address)
-                            ? region_is_accessible(address, size)
-                            : host_is_pinned(address) && host_is_pinned(address + size - 1);
-    if (!is_reachable)
+static CUresult check(bool is_allowed, CUdeviceptr address, size_t size) {
+    if (!is_allowed)
         return CUDA_ERROR_ILLEGAL_ADDRESS;
     return (address & (size - 1)) == 0 ? CUDA_SUCCESS : CUDA_ERROR_MISALIGNED_ADDRESS;
 }
@@ -17,7 +13,7 @@ static bool is_host_word(CUdeviceptr address, size_t size) {
 }
 
 CUresult word_load(CUcontext by, CUdeviceptr address, size_t size, uint64_t *value) {
-    TRY(check(by, address, size));
+    TRY(check(region_is_reachable(by, address, size), address, size));
     *value = 0;
     if (!is_host_word(address, size))
         region_read(address, value, size);
@@ -29,7 +25,7 @@ CUresult word_load(CUcontext by, CUdeviceptr address, size_t size, uint64_t *val
 }
 
 CUresult word_store(CUcontext by, CUdeviceptr address, size_t size, uint64_t value) {
-    TRY(check(by, address, size));
+    TRY(check(region_is_writable(by, address, size), address, size));
     if (!is_host_word(address, size))
         region_write(address, &value, size);
     else if (size == sizeof(uint32_t))
