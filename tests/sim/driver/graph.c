@@ -1,6 +1,8 @@
 /* Building, reading and copying graphs. */
 #include "tests/sim/driver/graph.h"
 
+#include "tests/sim/driver/copy.h"
+
 static struct recycler graphs;
 
 CUgraph graph_create(void) {
@@ -37,26 +39,25 @@ CUresult graph_add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *
     return CUDA_SUCCESS;
 }
 
-CUgraphNodeType graph_type_of(const struct work *work) {
+static CUgraphNodeType type_of(const struct work *work) {
     return work->launch       ? CU_GRAPH_NODE_TYPE_KERNEL
            : work->advance    ? CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
-           : work->value_size ? CU_GRAPH_NODE_TYPE_MEMSET
-           : work->size       ? CU_GRAPH_NODE_TYPE_MEMCPY
+           : work_is_fill(work) ? CU_GRAPH_NODE_TYPE_MEMSET
+           : work_is_copy(work) ? CU_GRAPH_NODE_TYPE_MEMCPY
                               : CU_GRAPH_NODE_TYPE_EMPTY;
 }
 
 void graph_set_work(CUgraphNode node, struct work work) {
-    if (work.launch)
-        launch_retain(work.launch);
-    if (node->work.launch)
-        launch_release(node->work.launch);
+    launch_retain(work.launch);
+    launch_release(node->work.launch);
     node->work = work;
+    graph_remap_note(node);
 }
 
 /* Recording an event only orders nodes, and adds none. */
 void graph_append(CUgraph graph, struct work work) {
     if (work.run || work.advance || work.launch || work.after.sequence > 0)
-        graph_set_work(append(graph, graph_type_of(&work)), work);
+        graph_set_work(append(graph, type_of(&work)), work);
 }
 
 CUgraphNode graph_walk(CUgraph root, CUgraphNode node) {
@@ -107,7 +108,7 @@ void graph_release(CUgraph graph) {
         }
         if (node->allocation)
             allocation_release(node->allocation);
-        graph_set_work(node, (struct work){0});
+        launch_release(node->work.launch);
         free(node->dependencies);
         free(node);
     }
@@ -170,7 +171,7 @@ CUresult sim_cuGraphAddNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
         return sim_cuGraphAddMemFreeNode(out, graph, dependencies, count, parameters->free.dptr);
     default:
-        return unsupported("adding this type of node");
+        return graph_add_work(out, graph, dependencies, count, *parameters);
     }
 }
 

@@ -24,6 +24,9 @@ struct CUgraphNode_st {
     CUgraphNodeType type;
     uint64_t id, original_id; /* the second is of the node that this one is a copy of */
     struct work work;
+    struct host_share {
+        size_t to, from;
+    } host_share;                  /* a copy's host-backed bytes, when its work was set */
     struct allocation *allocation; /* allocation and free nodes */
     CUgraph graph, child;
 
@@ -42,11 +45,17 @@ struct CUgraph_st {
     int references; /* executables and their launches share a copy */
 };
 
+struct CUgraphExec_st {
+    CUgraph graph;
+    uint64_t original_id;
+    bool frees_on_launch;
+    struct CUgraphExec_st *prev, *next;
+};
+
 /* graph.c */
 
 CUresult graph_add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *dependencies,
                         size_t count, CUgraphNode *node);
-CUgraphNodeType graph_type_of(const struct work *work);
 void graph_set_work(CUgraphNode node, struct work work);
 /* The node after this one in `root`, entering child graphs. */
 CUgraphNode graph_walk(CUgraph root, CUgraphNode node);
@@ -56,6 +65,25 @@ void graph_release(CUgraph graph);
 
 #define FOR_EACH_NODE(root, node)                                                                  \
     for (CUgraphNode node = (root)->nodes; node; node = graph_walk(root, node))
+
+/* graph_work.c */
+
+/* The older calls' parameters in the general form. NULL gives a description that is refused. */
+CUgraphNodeParams graph_describe_kernel(const void *parameters, size_t size);
+CUgraphNodeParams graph_describe_copy(const CUDA_MEMCPY3D *parameters, CUcontext context);
+CUgraphNodeParams graph_describe_fill(const CUDA_MEMSET_NODE_PARAMS *parameters, CUcontext context);
+/* The caller must release `work->launch`. */
+CUresult graph_make_work(const CUgraphNodeParams *description, struct work *work);
+CUresult graph_add_work(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
+                        size_t count, CUgraphNodeParams description);
+
+/* graph_exec.c, graph_remap.c */
+
+CUresult graph_exec_check(CUgraphExec handle);
+/* A graph with memory nodes can have only one executable at a time. */
+bool graph_is_taken_by_another(CUgraph graph, CUgraphExec asker);
+void graph_remap_note(CUgraphNode node);
+CUresult graph_remap_check(CUgraph graph);
 
 /* graph_allocation.c */
 

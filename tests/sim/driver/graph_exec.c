@@ -1,17 +1,10 @@
 /* Executable graphs: a copy of a graph, whose work is queued again at each launch. */
 #include "tests/sim/driver/graph.h"
 
-struct CUgraphExec_st {
-    CUgraph graph;
-    uint64_t original_id;
-    bool frees_on_launch;
-    struct CUgraphExec_st *prev, *next;
-};
-
 static CUgraphExec executables;
 static struct recycler recycler;
 
-static CUresult check(CUgraphExec handle) {
+CUresult graph_exec_check(CUgraphExec handle) {
     CUgraphExec executable = executables;
     while (executable && executable != handle)
         executable = executable->next;
@@ -19,8 +12,7 @@ static CUresult check(CUgraphExec handle) {
     return CUDA_SUCCESS;
 }
 
-/* A graph with memory nodes can have only one executable at a time. */
-static bool is_taken_by_another(CUgraph graph, CUgraphExec asker) {
+bool graph_is_taken_by_another(CUgraph graph, CUgraphExec asker) {
     CUgraphExec executable;
     DL_SEARCH_SCALAR(executables, executable, original_id, graph->id);
     return executable && executable != asker && graph_has_memory_nodes(graph);
@@ -29,7 +21,7 @@ static bool is_taken_by_another(CUgraph graph, CUgraphExec asker) {
 static CUresult instantiate(CUgraphExec *out, CUgraph graph, unsigned long long flags) {
     TRY(context_check());
     REQUIRE(out && graph && !graph->parent);
-    if (is_taken_by_another(graph, NULL))
+    if (graph_is_taken_by_another(graph, NULL))
         return CUDA_ERROR_NOT_SUPPORTED;
     CUgraphExec executable = *out = recycler_take(&recycler, sizeof *executable);
     *executable = (struct CUgraphExec_st){graph_copy(graph), graph->id,
@@ -74,53 +66,16 @@ CUresult sim_cuGraphInstantiateWithParams(CUgraphExec *out, CUgraph graph,
 
 /* Its unfreed allocations live on. */
 CUresult sim_cuGraphExecDestroy(CUgraphExec executable) {
-    TRY(check(executable));
+    TRY(graph_exec_check(executable));
     graph_release(executable->graph);
     DL_DELETE(executables, executable);
     recycler_give(&recycler, executable);
     return CUDA_SUCCESS;
 }
 
-static CUgraphExecUpdateResult compare(CUgraph old, CUgraph graph, CUgraphNode *error_node) {
-    CUgraphNode counterpart = old->nodes;
-    FOR_EACH_NODE(graph, node) {
-        if (!counterpart)
-            return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
-        if (counterpart->type != node->type) {
-            *error_node = node;
-            return CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
-        }
-        counterpart = graph_walk(old, counterpart);
-    }
-    return counterpart ? CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED : CU_GRAPH_EXEC_UPDATE_SUCCESS;
-}
-
-CUresult sim_cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphNode *error_node,
-                               CUgraphExecUpdateResult *result) {
-    TRY(check(executable));
-    REQUIRE(graph && !graph->parent && error_node && result);
-    *error_node = NULL;
-    *result = is_taken_by_another(graph, executable)
-                  ? CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED
-                  : compare(executable->graph, graph, error_node);
-    if (*result != CU_GRAPH_EXEC_UPDATE_SUCCESS)
-        return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
-    graph_release(executable->graph);
-    executable->graph = graph_copy(graph);
-    executable->original_id = graph->id;
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
-                                  CUgraphExecUpdateResultInfo *outcome) {
-    REQUIRE(outcome);
-    outcome->errorFromNode = NULL;
-    return sim_cuGraphExecUpdate(executable, graph, &outcome->errorNode, &outcome->result);
-}
-
 CUresult sim_cuGraphUpload(CUgraphExec executable, CUstream stream) {
     TRY(stream_resolve(stream, &stream));
-    TRY(check(executable));
+    TRY(graph_exec_check(executable));
     TRY(capture_allows_use_of(stream));
     return graph_memory_reserve(executable->graph, stream);
 }
@@ -152,8 +107,9 @@ static bool run_release(const struct work *work) {
 
 CUresult sim_cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     TRY(stream_resolve(stream, &stream));
-    TRY(check(executable));
+    TRY(graph_exec_check(executable));
     CUgraph graph = executable->graph;
+    TRY(graph_remap_check(graph));
     bool has_memory = graph_has_memory_nodes(graph);
     if (has_memory)
         TRY(prepare_memory(executable, stream));

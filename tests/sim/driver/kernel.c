@@ -76,7 +76,7 @@ static struct launch *create_launch(struct kernel *kernel, const CUDA_KERNEL_NOD
 }
 
 void launch_release(struct launch *launch) {
-    if (--launch->references > 0)
+    if (!launch || --launch->references > 0)
         return;
     if (launch->kernel)
         kernel_release(launch->kernel);
@@ -85,7 +85,8 @@ void launch_release(struct launch *launch) {
 }
 
 void launch_retain(struct launch *launch) {
-    launch->references++;
+    if (launch)
+        launch->references++;
 }
 
 CUresult kernel_make_work(const CUDA_KERNEL_NODE_PARAMS_v2 *given, struct work *work) {

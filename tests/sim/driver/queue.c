@@ -57,8 +57,7 @@ static bool run_alone(struct work *work) {
     DL_DELETE(queue, work);
     queue_length--;
     started_count -= work->has_started;
-    if (work->launch)
-        launch_release(work->launch);
+    launch_release(work->launch);
     free(work->staged);
     free(work);
     return true;
@@ -145,8 +144,7 @@ CUresult queue_submit(CUstream stream, struct work work) {
     *queued = work;
     queued->stream = *stream;
     queued->sequence = ++last_sequence;
-    if (work.launch)
-        launch_retain(work.launch);
+    launch_retain(work.launch);
     DL_APPEND(queue, queued);
     if (++queue_length > LONGEST_QUEUE) /* if all of it is blocked, it grows */
         run_chosen(while_full);

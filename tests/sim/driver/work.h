@@ -52,6 +52,7 @@ void queue_run_eagerly(void);
 
 bool chance_has_eagerness(void);
 bool chance_is_eager(void);
+/* Both take NULL. */
 void launch_retain(struct launch *launch);
 void launch_release(struct launch *launch);
 /* Of 1, 2, 4 or 8 bytes. These return the fault, if there is one. */
