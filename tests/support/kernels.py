@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import threading
 from contextlib import contextmanager
 from ctypes import addressof, byref, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 from pathlib import Path
@@ -12,6 +13,7 @@ from gpu import attempt, call, new
 PTX = Path(__file__).with_suffix(".ptx").read_bytes()
 BUFFER_POINTER, BUFFER_SIZE = 1, 2
 PORTABLE_AND_MAPPED = 3
+SECONDS_FOR_A_HANG = 20
 
 
 class Job(ctypes.Structure):
@@ -130,14 +132,25 @@ class PinnedWord:
 
 
 @contextmanager
+def set_afterwards(flag):
+    """If the block waits for the flag by mistake, this frees the GPU and fails the test."""
+    rescue = threading.Timer(SECONDS_FOR_A_HANG, setattr, (flag, "value", 1))
+    rescue.start()
+    try:
+        yield
+        assert not rescue.finished.is_set(), "the host waited for work that could not finish"
+    finally:
+        rescue.cancel()
+        flag.value = 1
+
+
+@contextmanager
 def blocked(stream):
     """Holds up what is queued in the stream from here on, until the block is left."""
     flag = PinnedWord()
     call("cuStreamWaitValue32_v2", stream, flag.address, 1, 0)
-    try:
+    with set_afterwards(flag):
         yield flag
-    finally:
-        flag.value = 1
 
 
 @contextmanager
@@ -146,11 +159,9 @@ def spinning(stream, counter):
     PinnedWord, which has the number of increments once the stream has finished."""
     spin, flag, total = load("spin"), PinnedWord(), PinnedWord()
     spin(flag.address, counter, total.address, stream=stream)
-    try:
+    with set_afterwards(flag):
         assert attempt("cuStreamQuery", stream) == gpu.NOT_READY  # which starts it on the simulator
         yield total
-    finally:
-        flag.value = 1
 
 
 def count_atomically(address, blocks=4, threads=256):

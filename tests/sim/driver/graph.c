@@ -40,11 +40,11 @@ CUresult graph_add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *
 }
 
 static CUgraphNodeType type_of(const struct work *work) {
-    return work->launch       ? CU_GRAPH_NODE_TYPE_KERNEL
-           : work->advance    ? CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
+    return work->launch         ? CU_GRAPH_NODE_TYPE_KERNEL
+           : work->advance      ? CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
            : work_is_fill(work) ? CU_GRAPH_NODE_TYPE_MEMSET
            : work_is_copy(work) ? CU_GRAPH_NODE_TYPE_MEMCPY
-                              : CU_GRAPH_NODE_TYPE_EMPTY;
+                                : CU_GRAPH_NODE_TYPE_EMPTY;
 }
 
 void graph_set_work(CUgraphNode node, struct work work) {
