@@ -58,7 +58,7 @@ endif
 
 # Two at a time, since many of these wait for a timer. Most start a Python of their own, which is
 # a fifth faster with its bytecode kept.
-test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest) \
+test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest ptxas) \
       $(UNIT_TESTS) $(METAL_PROGRAMS) $(SIM)/libmlx-cuda.so \
       $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
       $(addprefix $(TESTS)/,libcaller.so libc10_cuda.so libibverbs.so.1) \
