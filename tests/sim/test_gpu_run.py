@@ -1,5 +1,6 @@
 """What `make test-gpu` reports, with the simulator in the GPU's place."""
 
+import importlib
 import sys
 
 import pytest
@@ -34,13 +35,15 @@ def test_a_misspelt_check_is_refused(report):
 
 def test_each_difference_is_reported_and_risky_checks_wait_to_be_named(report):
     chosen = "grows_by_at_most or under_queued_work or above_the_ceiling or slack_is_at_most"
+    chosen += " or (across_a_change and gpu_only) or may_prefetch or (both_queries and freed)"
     options = "--rehearse", "-k", chosen, "--by-name", "test_free_under_queued_work"
     another_card = {"POOL_STEP": "64M", "FREE_WAITS": 0, "CONTEXT_COST": "500M", "MEMORY": "80G"}
+    another_card["MIXED_SPANS"] = 2
     run(report, *options, status=1, **{f"CUDASIM_{n}": value for n, value in another_card.items()})
     text = report.read_text()
     for line in [
         "# Simulated GPU (REHEARSAL on the simulator, not a GPU): FAILED.",
-        "Differences from the simulator: 3\n",
+        "Differences from the simulator: 5\n",
         "- Card: Simulated GPU, 81920 MiB",
         "- Driver: 580.00.00, CUDA 13.",
         "rounded_up | outcome | passed | failed |",
@@ -49,5 +52,26 @@ def test_each_difference_is_reported_and_risky_checks_wait_to_be_named(report):
         "test_unmap_under_queued_work | runs only by name",
         "test_slack_is_at_most_an_eighth | needs the simulator",
         "| Preload tests | 1 | 0 | 1 |",
+        "Spill's assumptions do NOT hold on the simulator, which says nothing of a GPU: 1 passed",
+        "right_or_refused[gpu_only] | failed |",
+        "right_or_refused[cpu_too] | did not run | not selected |",
+        "may_prefetch_during_any_capture | did not run | runs only by name",
+        "| not checked |",
     ]:
         assert line in text
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "answer"),
+    [
+        (["passed", "passed"], "hold as far as they are checked on this card"),
+        (["passed", "skipped"], "are not established"),
+        ([], "are not established"),
+    ],
+)
+def test_spill_is_vouched_for_only_as_far_as_its_checks_ran(monkeypatch, outcomes, answer):
+    monkeypatch.syspath_prepend(ROOT / "tests/conformance/gpu")
+    writer = importlib.import_module("report")
+    results = {index: {"outcome": each, "reason": ""} for index, each in enumerate(outcomes)}
+    part = writer.Part("Conformance", results)
+    assert answer in writer.spill_verdict({"is_simulator": False}, part, list(results))

@@ -14,6 +14,7 @@ import real_books
 from launch import ON_A_GPU
 
 MIB = 2**20
+COUNTERS = [f"cudasim_{name}" for name in ("stat", "calls", "total_calls", "host_backed", "remaps")]
 
 
 class Driver:
@@ -22,7 +23,7 @@ class Driver:
     @functools.cached_property
     def library(self):
         library = ctypes.CDLL("libcuda.so.1", use_errno=True)
-        for name in "cudasim_stat", "cudasim_calls", "cudasim_total_calls":
+        for name in COUNTERS:
             if hasattr(library, name):
                 getattr(library, name).restype = ctypes.c_uint64
         return library
@@ -46,6 +47,14 @@ def mib(name, device=0):
     if ON_A_GPU and name == "used":
         return real_books.used_mib(device)
     return stat(name, device) / MIB
+
+
+def host_backed_mib(address, size):
+    return driver.cudasim_host_backed(ctypes.c_uint64(address), ctypes.c_uint64(size)) / MIB
+
+
+def remaps(address, size):
+    return driver.cudasim_remaps(ctypes.c_uint64(address), ctypes.c_uint64(size))
 
 
 def calls(symbol):

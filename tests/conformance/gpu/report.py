@@ -5,6 +5,12 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+# What spill assumes, and no check shows.
+NOT_CHECKED = [
+    "All GPU work of cuBLAS, cuBLASLt, cuDNN, cuFFT and TensorRT enters through public driver "
+    "functions. Showing it takes CUPTI's record of the GPU's activity, and those libraries",
+]
+
 
 @dataclass
 class Part:
@@ -58,6 +64,34 @@ def verdict(card, parts):
     return f"{card['name']} ({where}): {outcome}. Differences from the simulator: {count}"
 
 
+def blocking_outcome(name, real):
+    result = real.results.get(name)
+    if not result:
+        return "did not run", real.trouble or "not selected"
+    if result["outcome"] == "skipped":
+        return "did not run", result["reason"]
+    return result["outcome"], ""
+
+
+def spill_verdict(card, real, blocking):
+    counts = Counter(blocking_outcome(name, real)[0] for name in blocking)
+    if counts["failed"]:
+        answer = "do NOT hold"
+    elif counts["did not run"] or not counts["passed"]:
+        answer = "are not established"
+    else:
+        answer = "hold as far as they are checked" if NOT_CHECKED else "hold"
+    where = "the simulator, which says nothing of a GPU" if card["is_simulator"] else "this card"
+    tally = ", ".join(f"{counts[each]} {each}" for each in ("passed", "failed", "did not run"))
+    return f"Spill's assumptions {answer} on {where}: {tally}, {len(NOT_CHECKED)} not checked"
+
+
+def spill(card, real, blocking):
+    rows = [(name, *blocking_outcome(name, real)) for name in blocking]
+    rows += [(assumption, "not checked", "there is no check") for assumption in NOT_CHECKED]
+    return [f"{spill_verdict(card, real, blocking)}.", "", *table(["Check", "Result", "Why"], rows)]
+
+
 def summary(card, parts):
     facts = [
         f"- Card: {card['name']}, {card['mib']} MiB; device 0 of {card['count']}",
@@ -88,13 +122,15 @@ def skips(parts):
     return table(["Test", "Why"], list(rows))
 
 
-def render(card, parts):
+def render(card, parts, blocking):
+    """`blocking` names every check on which spill rests, whether or not it was selected."""
     simulated, real = parts[:2]
     results = [result for part in parts[1:] for result in part.results.values()]
     figures = [f"- {text}" for r in results for kind, text in r["properties"] if kind == "figures"]
     observed = [(n, *each) for n, r in real.results.items() for each in answers_in(r).items()]
     sections = {
         f"# {verdict(card, parts)}": summary(card, parts),
+        "## What spill rests on": spill(card, real, blocking),
         "## Differences from the simulator": table(
             ["Check", "What", "Simulator", "This driver"], list(differences(simulated, real))
         ),

@@ -77,6 +77,17 @@ def run_part(part, tests, driver, deadline, options):
         part.results = {each["name"]: each for each in map(json.loads, results)}
 
 
+def blocking_checks():
+    """Asked for apart, so that a check which a run leaves out, or never reaches, is still known."""
+    pytest = "-m", "pytest", "-q", "--collect-only", "-m", "blocking", CHECKS
+    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    with started(*pytest, variables=variables, stdout=subprocess.PIPE, text=True) as process:
+        lines = process.communicate()[0].splitlines()
+    if process.returncode != 0:
+        return []
+    return [line.removeprefix(f"{CHECKS}/") for line in lines if line.startswith(f"{CHECKS}/")]
+
+
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", type=Path, required=True)
@@ -104,11 +115,13 @@ def main():
     with identified_card(options.seconds / 4) as card:
         if reason := refusal(card, options):
             sys.exit(f"test-gpu: {reason}")
-        parts = [report.Part(title) for title, *_ in PARTS]
+        parts, blocking = [report.Part(title) for title, *_ in PARTS], blocking_checks()
         for part, (_, tests, driver, share) in zip(parts, PARTS):
             run_part(part, tests, driver, start + share * options.seconds, options)
-            options.report.write_text(report.render(card, parts))
-    print(f"test-gpu: {report.verdict(card, parts)}\ntest-gpu: the report is {options.report}")
+            options.report.write_text(report.render(card, parts, blocking))
+    print(f"test-gpu: {report.verdict(card, parts)}")
+    print(f"test-gpu: {report.spill_verdict(card, parts[1], blocking)}")
+    print(f"test-gpu: the report is {options.report}")
     sys.exit(0 if report.has_passed(parts) else 1)
 
 
