@@ -1,9 +1,11 @@
 /* Modules, libraries, and the handles of their kernels. */
+#include "tests/sim/driver/cubin.h"
 #include "tests/sim/driver/kernel.h"
 
 /* A library is a module under another name. */
 struct CUmod_st {
-    bool is_opaque; /* it cannot be read, so it has a kernel of any name */
+    bool is_opaque;     /* it cannot be read, so it has a kernel of any name */
+    struct cubin cubin; /* if it has one, `kernels` are only those that have been asked for */
     struct kernel *kernels;
     struct CUmod_st *prev, *next;
 };
@@ -33,12 +35,26 @@ static CUresult check(CUmodule handle) {
 
 static CUresult load(CUmodule *out, const void *image) {
     REQUIRE(out && image);
-    struct CUmod_st module = {.is_opaque = !ptx_is_text(image)};
-    if (!module.is_opaque)
+    struct CUmod_st module = {0};
+    bool is_compiled = cubin_load(image, &module.cubin);
+    module.is_opaque = !is_compiled && !ptx_is_text(image);
+    if (!is_compiled && !module.is_opaque)
         TRY(ptx_read_kernels(image, &module.kernels));
     *out = recycler_take(&spare_modules, sizeof module);
     **out = module;
     DL_PREPEND(modules, *out);
+    return CUDA_SUCCESS;
+}
+
+static CUresult add_kernel(CUmodule module, const char *name, struct kernel **out) {
+    struct cubin_kernel compiled = {0};
+    if (!module->is_opaque &&
+        !(module->cubin.bytes && cubin_find_kernel(&module->cubin, name, &compiled)))
+        return CUDA_ERROR_NOT_FOUND;
+    *out = kernel_create(name, strlen(name));
+    for (size_t index = 0, offset, size; cubin_parameter(compiled, index, &offset, &size); index++)
+        kernel_add_parameter(*out, offset, size);
+    LL_PREPEND(module->kernels, *out);
     return CUDA_SUCCESS;
 }
 
@@ -48,12 +64,8 @@ static CUresult handle_named(CUmodule module, const char *name, struct handle **
     struct kernel *kernel = module->kernels;
     while (kernel && strcmp(kernel->name, name) != 0)
         kernel = kernel->next;
-    if (!kernel && !module->is_opaque)
-        return CUDA_ERROR_NOT_FOUND;
-    if (!kernel) {
-        kernel = kernel_create(name, strlen(name));
-        LL_PREPEND(module->kernels, kernel);
-    }
+    if (!kernel)
+        TRY(add_kernel(module, name, &kernel));
     DL_SEARCH_SCALAR(handles, *out, kernel, kernel);
     if (!*out) {
         *out = recycler_take(&spare_handles, sizeof **out);
@@ -70,11 +82,10 @@ static struct handle *handle_at(const void *address) {
     return handle;
 }
 
-/* The stand-in runtime launches by the address of a host stub, so an unknown handle is no error. */
 CUresult module_find_kernel(CUfunction function, struct kernel **kernel) {
     const struct handle *handle = handle_at(function);
     *kernel = handle && !handle->module->is_opaque ? handle->kernel : NULL;
-    return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    return handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult sim_cuModuleLoadData(CUmodule *out, const void *image) {
@@ -105,6 +116,7 @@ CUresult sim_cuModuleUnload(CUmodule module) {
     LL_FOREACH_SAFE(module->kernels, kernel, next_kernel) {
         kernel_release(kernel);
     }
+    free(module->cubin.bytes);
     DL_DELETE(modules, module);
     recycler_give(&spare_modules, module);
     return CUDA_SUCCESS;
