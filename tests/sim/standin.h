@@ -2,7 +2,9 @@
 #pragma once
 
 enum {
-    SUCCESS = 0
+    SUCCESS = 0,
+    /* More than NVIDIA's libraries read of an object before they find it uninitialised. */
+    OPAQUE_SIZE = 1 << 16,
 };
 
 /* For functions that return only a status, and so need no prototype. */
@@ -14,7 +16,7 @@ enum {
 /* For functions whose first argument receives a handle. */
 #define CREATES(name)                                                                              \
     int name(void **handle) {                                                                      \
-        static _Alignas(64) char zeroed_object[1 << 16];                                           \
+        static _Alignas(64) char zeroed_object[OPAQUE_SIZE];                                       \
         *handle = zeroed_object;                                                                   \
         return SUCCESS;                                                                            \
     }

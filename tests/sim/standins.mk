@@ -14,17 +14,19 @@ $(SIM)/standins/libcudart.so.%: $(RUNTIME_SOURCES) tests/sim/runtime/runtime.h \
 	    -Wl,-Bsymbolic,-z,defs,-soname,$(@F),--version-script,$(SIM)/generated/version$*.map \
 	    $(RUNTIME_SOURCES) $(SIM)/generated/stubs$*.c -ldl -o $@
 
-define link_idle_library
+define link_standin
 	$(call step,link)
-	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared -Wl,-soname,$(@F) $< -o $@
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -fPIC -shared -Wl,-soname,$(@F) $(filter %.c,$^) -ldl -o $@
 endef
 
-$(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c tests/sim/standin.h
-	$(link_idle_library)
+$(SIM)/standins/libcublas-standin.so: tests/sim/cublas.c tests/sim/standin.h \
+                                      $(addprefix tests/sim/runtime/,driver.c runtime.h) \
+                                      | $(call need,cuda)
+	$(link_standin)
 
 # Not preloaded, since PyTorch links to all of the real one.
 $(SIM)/cudnn/libcudnn.so.9: tests/sim/cudnn.c tests/sim/standin.h
-	$(link_idle_library)
+	$(link_standin)
 
 sim: $(addprefix $(SIM)/standins/,libcudart.so.12 libcudart.so.13 libcublas-standin.so) \
      $(SIM)/cudnn/libcudnn.so.9

@@ -1,8 +1,6 @@
-/* Finding the driver, choosing a device, and the last error. */
-#include <dlfcn.h>
+/* Choosing a device, and the last error. */
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "tests/sim/runtime/runtime.h"
 
@@ -10,40 +8,10 @@ enum {
     MOST_DEVICES = 8
 };
 
-static PFN_cuGetProcAddress_v12000 get_proc_address;
 static _Thread_local cudaError_t last_error;
 
 static pthread_mutex_t primary_lock = PTHREAD_MUTEX_INITIALIZER;
 static CUcontext primary_contexts[MOST_DEVICES];
-
-static void load_driver(void) {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    PFN_cuGetProcAddress_v12000 first = driver ? dlsym(driver, "cuGetProcAddress_v2") : NULL;
-    PFN_cuInit_v2000 init = NULL;
-    if (!first || first("cuGetProcAddress", (void **)&get_proc_address, 12000, 0, NULL) != 0 ||
-        first("cuInit", (void **)&init, 2000, 0, NULL) != 0) {
-        fprintf(stderr, "cudasim: the stand-in runtime found no driver; use tests/sim/run\n");
-        abort();
-    }
-    init(0);
-}
-
-static CUresult look_up(const char *name, void **out, int version, unsigned long long flags,
-                        CUdriverProcAddressQueryResult *status) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_driver);
-    return get_proc_address(name, out, version, flags, status);
-}
-
-static CUresult fail_as_in_forked_child(void) {
-    return CUDA_ERROR_NOT_INITIALIZED;
-}
-
-void *runtime_lookup(const char *name, int version) {
-    void *function = NULL;
-    look_up(name, &function, version, 0, NULL);
-    return function ? function : (void *)fail_as_in_forked_child;
-}
 
 cudaError_t runtime_finish(CUresult result) {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
@@ -101,8 +69,8 @@ cudaError_t cudaDeviceEnablePeerAccess(int device, unsigned flags) {
 cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **out, unsigned version,
                                              unsigned long long flags,
                                              enum cudaDriverEntryPointQueryResult *status) {
-    return runtime_finish(
-        look_up(name, out, (int)version, flags, (CUdriverProcAddressQueryResult *)status));
+    return runtime_finish(runtime_get_proc_address(name, out, (int)version, flags,
+                                                   (CUdriverProcAddressQueryResult *)status));
 }
 
 #if CUDART_VERSION < 13000

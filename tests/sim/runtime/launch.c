@@ -1,5 +1,4 @@
-/* Kernel registration and launches. No code is loaded, so the address of a kernel's host stub
- * serves as its handle. The __cuda functions are what nvcc's generated code calls. */
+/* Launches. The __cuda functions are what nvcc's generated code calls. */
 #include "tests/sim/runtime/runtime.h"
 
 enum {
@@ -11,20 +10,6 @@ static _Thread_local struct {
     size_t shared_bytes;
     cudaStream_t stream;
 } pushed;
-
-void **__cudaRegisterFatBinary(void *binary) {
-    return binary;
-}
-
-/* With no code to load there is nothing to register, so the arguments are left out. */
-#define IGNORED(name)                                                                              \
-    void name(void) {                                                                              \
-    }
-
-IGNORED(__cudaRegisterFatBinaryEnd)
-IGNORED(__cudaUnregisterFatBinary)
-IGNORED(__cudaRegisterFunction)
-IGNORED(__cudaRegisterVar)
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, void *stream) {
     pushed.grid = grid;
@@ -43,16 +28,26 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_b
     return cudaSuccess;
 }
 
-cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
-                             size_t shared_bytes, cudaStream_t stream) {
-    return IN_CONTEXT(
-        DRIVER(cuLaunchKernel, 4000)((CUfunction)kernel, grid.x, grid.y, grid.z, block.x, block.y,
-                                     block.z, (unsigned)shared_bytes, stream, arguments, NULL));
+/* CUDA 13's generated code launches a cudaKernel_t, which is the driver's CUkernel. What CUDA 12's
+ * runtime passes is not published; a CUfunction here means that frameworks exercise both. */
+static CUresult launch_handle(const void *kernel, CUfunction *out) {
+    return CUDART_VERSION >= 13000 ? runtime_kernel(kernel, (CUkernel *)out)
+                                   : runtime_function(kernel, out);
 }
 
-cudaError_t __cudaGetKernel(const void **out, const void *stub) {
-    *out = stub;
-    return cudaSuccess;
+static CUresult launch(const void *kernel, dim3 grid, dim3 block, void **arguments,
+                       size_t shared_bytes, cudaStream_t stream) {
+    CUfunction handle;
+    CUresult result = launch_handle(kernel, &handle);
+    if (result != CUDA_SUCCESS)
+        return result;
+    return DRIVER(cuLaunchKernel, 4000)(handle, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                                        (unsigned)shared_bytes, stream, arguments, NULL);
+}
+
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+    return IN_CONTEXT(launch(kernel, grid, block, arguments, shared_bytes, stream));
 }
 
 cudaError_t __cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
@@ -60,15 +55,21 @@ cudaError_t __cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void *
     return cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
 }
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *launch, const void *kernel,
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel,
                                 void **arguments) {
-    return cudaLaunchKernel(kernel, launch->gridDim, launch->blockDim, arguments,
-                            launch->dynamicSmemBytes, launch->stream);
+    return cudaLaunchKernel(kernel, config->gridDim, config->blockDim, arguments,
+                            config->dynamicSmemBytes, config->stream);
+}
+
+static CUresult set_attribute(const void *kernel, CUfunction_attribute which, int value) {
+    CUfunction function;
+    CUresult result = runtime_function(kernel, &function);
+    return result == CUDA_SUCCESS ? DRIVER(cuFuncSetAttribute, 9000)(function, which, value)
+                                  : result;
 }
 
 cudaError_t cudaFuncSetAttribute(const void *kernel, enum cudaFuncAttribute which, int value) {
-    return IN_CONTEXT(
-        DRIVER(cuFuncSetAttribute, 9000)((CUfunction)kernel, (CUfunction_attribute)which, value));
+    return IN_CONTEXT(set_attribute(kernel, (CUfunction_attribute)which, value));
 }
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *out, const void *kernel) {

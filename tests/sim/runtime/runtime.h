@@ -13,10 +13,18 @@
 #define RUNTIME_INTERNAL __attribute__((visibility("hidden")))
 
 /* As NVIDIA's runtime does it: dlopen, one dlsym, and cuGetProcAddress for the rest. */
+RUNTIME_INTERNAL CUresult runtime_get_proc_address(const char *name, void **out, int version,
+                                                   unsigned long long flags,
+                                                   CUdriverProcAddressQueryResult *status);
 RUNTIME_INTERNAL void *runtime_lookup(const char *name, int version);
 
 /* Makes the device's primary context current, if this thread has no context yet. */
 RUNTIME_INTERNAL CUresult runtime_bind_context(void);
+
+/* `kernel` is a registered host stub, or a handle from __cudaGetKernel. */
+RUNTIME_INTERNAL CUresult runtime_kernel(const void *kernel, CUkernel *out);
+/* The same kernel in the current context. */
+RUNTIME_INTERNAL CUresult runtime_function(const void *kernel, CUfunction *out);
 
 /* Keeps an error for cudaGetLastError. */
 RUNTIME_INTERNAL cudaError_t runtime_finish(CUresult result);
