@@ -1,5 +1,5 @@
 # make               build/libvramgov.so; on a Mac, build/libvramgov.dylib
-# make demo          the growth failure, without and with vramgov
+# make demo          cache growth and, on Linux, cold memory, without and with vramgov
 # make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
 #
 # On Linux only:
@@ -46,6 +46,8 @@ DYLIB_FLAGS = $(COMMON_FLAGS) -DVRAMGOV_METAL -fvisibility=hidden -dynamiclib \
               -Wl,-install_name,@rpath/libvramgov.dylib -lobjc -framework Metal
 OLDEST_MACOS := 13.0
 
+DEMO_PROGRAMS := $(BUILD)/examples/growth
+
 TESTS := $(BUILD)/tests
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(TESTS)/%,$(wildcard tests/unit/*_test.c))
 PYTEST = BUILD=$(BUILD) $(call with,pytest) $(PYTHON) -m pytest -q
@@ -63,7 +65,7 @@ endif
 
 all: $(LIBRARY)
 
-demo: $(LIBRARY) $(BUILD)/examples/growth
+demo: $(LIBRARY) $(DEMO_PROGRAMS)
 	@$(PYTHON) examples/demo.py $(BUILD)
 
 clean:

@@ -25,7 +25,9 @@ $(LIBRARY): $(LIBRARY_OBJECTS)
 	$(call step,link)
 	$(Q)$(LINK_LIBRARY) $^ -ldl -o $@
 
-# It links to libcuda.so.1 by name, so it runs on a real driver as well.
-$(BUILD)/examples/growth: examples/growth/server.c examples/growth/cuda.c $(BUILD)/sim/libcuda.so.1
+# They link to libcuda.so.1 by name, so they run on a real driver as well.
+DEMO_PROGRAMS += $(BUILD)/examples/voices
+$(BUILD)/examples/growth: examples/growth/cuda.c
+$(DEMO_PROGRAMS): $(BUILD)/examples/%: examples/%/server.c $(BUILD)/sim/libcuda.so.1
 	$(call step,link)
-	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $^ -o $@
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(filter %.c,$^) $(BUILD)/sim/libcuda.so.1 -o $@
