@@ -30,9 +30,8 @@ def finishes(query, handle):
 
 def green_stream():
     resource, description = (ctypes.c_char * 1024)(), ctypes.c_uint64()
-    if gpu.ON_A_GPU:  # the simulator does not divide a card
-        call("cuDeviceGetDevResource", 0, resource, SM_RESOURCE)
-        call("cuDevResourceGenerateDesc", ctypes.byref(description), resource, 1)
+    call("cuDeviceGetDevResource", 0, resource, SM_RESOURCE)
+    call("cuDevResourceGenerateDesc", ctypes.byref(description), resource, 1)
     green = new("cuGreenCtxCreate", description, 0, 1)
     return new("cuGreenCtxStreamCreate", green, gpu.NON_BLOCKING, 0)
 

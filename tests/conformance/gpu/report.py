@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 NOT_CHECKED = [
     "All GPU work of cuBLAS, cuBLASLt, cuDNN, cuFFT and TensorRT enters through public driver "
     "functions. Showing it takes CUPTI's record of the GPU's activity, and those libraries",
+    "A context's event covers work that the GPU launched by itself",
 ]
 
 

@@ -239,7 +239,23 @@ CUresult sim_cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *a
     return CUDA_SUCCESS;
 }
 
-/* How a green context divides the card's processors is not modelled. */
+CUresult sim_cuDeviceGetDevResource(CUdevice device, CUdevResource *out, CUdevResourceType type) {
+    int count;
+    TRY(sim_cuDeviceGetAttribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
+    REQUIRE(out && type == CU_DEV_RESOURCE_TYPE_SM);
+    *out = (CUdevResource){type, .sm.smCount = (unsigned)count};
+    return CUDA_SUCCESS;
+}
+
+/* How a green context divides the card's processors is not modelled, so one description serves. */
+CUresult sim_cuDevResourceGenerateDesc(CUdevResourceDesc *out, CUdevResource *resources,
+                                       unsigned count) {
+    static char description;
+    REQUIRE(out && resources && count > 0 && resources->type == CU_DEV_RESOURCE_TYPE_SM);
+    *out = (CUdevResourceDesc)&description;
+    return CUDA_SUCCESS;
+}
+
 CUresult sim_cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice device,
                               unsigned flags) {
     (void)resources;
