@@ -11,7 +11,9 @@ objects = $(1:%=$(BUILD)/obj/%.o)
 
 LIBRARY := $(BUILD)/libvramgov.so
 LIBRARY_OBJECTS := $(call objects,$(CORE_SOURCES) shim/adapters/mlx/linux_hooks.c \
-                     $(wildcard shim/cuda/*.c shim/adapters/pytorch/*.c shim/os/linux*.[cS]))
+                     $(wildcard shim/cuda/*.c shim/cuda/*/*.[cS] shim/adapters/pytorch/*.c \
+                                shim/os/linux*.[cS]))
+$(call objects,shim/cuda/spill/probe_kernel.S): shim/cuda/spill/probe.ptx
 
 # Unwind tables let a framework's exceptions pass through the hooks.
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -fasynchronous-unwind-tables

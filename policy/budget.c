@@ -7,12 +7,12 @@
 #define HEADROOM_PERCENT 60
 #define SUGGESTION_STEP (64 * MIB)
 
-static uint64_t committed_bytes(const struct budget *budget) {
+uint64_t budget_committed_bytes(const struct budget *budget) {
     return budget->held.total_bytes + budget->reserved_bytes;
 }
 
 uint64_t budget_shortfall(const struct budget *budget, uint64_t bytes) {
-    return units_minus(units_plus(committed_bytes(budget), bytes), budget->limit_bytes);
+    return units_minus(units_plus(budget_committed_bytes(budget), bytes), budget->limit_bytes);
 }
 
 uint64_t budget_try_reserve(struct budget *budget, uint64_t bytes) {
@@ -43,7 +43,7 @@ struct card budget_view(const struct budget *budget, struct card real, uint64_t 
     uint64_t freed = own_cache_bytes + budget->held.bytes[USE_LEAVING];
     uint64_t allowed = budget->limit_bytes == UNLIMITED
                            ? total
-                           : units_minus(total, units_minus(committed_bytes(budget), freed));
+                           : units_minus(total, units_minus(budget_committed_bytes(budget), freed));
     return (struct card){total, units_least(allowed, real.free_bytes + own_cache_bytes)};
 }
 

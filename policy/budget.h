@@ -13,6 +13,7 @@ enum {
 
 enum use {
     USE_PLAIN,
+    USE_MOVABLE, /* plain to the program, but vramgov can spill it */
     USE_PITCHED,
     USE_MANAGED,
     USE_POOLS,
@@ -36,6 +37,9 @@ struct budget {
 
 /* By how much `bytes` more would pass the limit. */
 uint64_t budget_shortfall(const struct budget *budget, uint64_t bytes);
+
+/* What is held or reserved. */
+uint64_t budget_committed_bytes(const struct budget *budget);
 
 /* Returns the shortfall, and reserves only if that is 0. */
 uint64_t budget_try_reserve(struct budget *budget, uint64_t bytes);

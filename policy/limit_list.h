@@ -1,4 +1,4 @@
-/* The value of VRAMGOV_LIMIT: "8G", "0=8G,1=50%" or "8G,GPU-5c2f=off". */
+/* A limit for each device: "8G", "0=8G,1=50%" or "8G,GPU-5c2f=off". */
 #pragma once
 
 #include "policy/units.h"

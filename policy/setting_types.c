@@ -182,7 +182,7 @@ static const char *doubt_period(const char *text, const void *field) {
     (void)text;
     uint64_t ns = *(const uint64_t *)field;
     return ns >= SECOND && ns != NEVER
-               ? "is a second or more, and macOS unwires memory after one. Try 500ms"
+               ? "is a second or more, and macOS unwires memory after one. There, try 500ms"
                : NULL;
 }
 

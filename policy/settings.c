@@ -15,9 +15,12 @@ const struct setting SETTINGS[] = {
     {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse), true, FEATURE_REUSE},
     {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters), true},
     {PREFIX "LIMIT", "off", &SETTING_LIMITS, FIELD(limits), true, FEATURE_LIMIT},
-    {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns), true, FEATURE_RESIDENCY},
-    {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), true, FEATURE_RESIDENCY},
-    {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire), true, FEATURE_RESIDENCY},
+    {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns), true, FEATURE_HEARTBEAT},
+    {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), true, FEATURE_HEARTBEAT},
+    {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire), true, FEATURE_WIRE},
+    {PREFIX "RESIDENT_LIMIT", "off", &SETTING_LIMITS, FIELD(resident_limits), true, FEATURE_SPILL},
+    {PREFIX "IDLE_SPILL", "off", &SETTING_DURATION, FIELD(idle_spill_ns), true, FEATURE_SPILL},
+    {PREFIX "SPILL_LIMIT", "50%", &SETTING_SHARE, FIELD(spill_limit), true, FEATURE_SPILL},
     {PREFIX "MODE", "enforce", &SETTING_MODE, FIELD(mode), false},
     {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level), false},
     {PREFIX "LOG_FORMAT", "text", &SETTING_LOG_FORMAT, FIELD(log_format), false},
@@ -150,6 +153,10 @@ bool settings_was_given(const struct settings *settings, const char *variable) {
     return setting && settings->given >> (setting - SETTINGS) & 1;
 }
 
+bool settings_ask_for_spill(const struct settings *settings) {
+    return limit_list_limits_any(&settings->resident_limits) || settings->idle_spill_ns != NEVER;
+}
+
 static void show(const struct settings *settings, const struct setting *setting, char *buffer,
                  size_t capacity) {
     setting->type->show((const char *)settings + setting->offset, buffer, capacity);
@@ -162,8 +169,14 @@ static const char *why_in_vain(const struct settings *settings, const struct set
         return "vramgov keeps blocks of its own only on CUDA";
     if (missing == FEATURE_LIMIT)
         return "it limits GPUs, and the program has not used one so far";
-    if (missing == FEATURE_RESIDENCY)
+    if (missing == FEATURE_HEARTBEAT)
+        return "the heartbeat is for GPUs, and the program has not used one so far";
+    if (missing == FEATURE_WIRE)
         return "only Metal unwires the memory of an idle program";
+    if (missing == FEATURE_SPILL)
+        return "only CUDA has device memory apart from the host's";
+    if (setting->offset == FIELD(spill_limit) && !settings_ask_for_spill(settings))
+        return PREFIX "RESIDENT_LIMIT and " PREFIX "IDLE_SPILL are off";
     if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)
         return PREFIX "KEEP_ALIVE is off";
     if (setting->offset == FIELD(keep_alive_ns) && settings->heartbeat_ns == NEVER)

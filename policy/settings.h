@@ -40,13 +40,15 @@ enum adapter_flag {
 enum feature {
     FEATURE_REUSE = 1 << 0,
     FEATURE_LIMIT = 1 << 1,
-    FEATURE_RESIDENCY = 1 << 2,
+    FEATURE_HEARTBEAT = 1 << 2,
+    FEATURE_WIRE = 1 << 3,
+    FEATURE_SPILL = 1 << 4,
 };
 
 enum {
     SETTINGS_NAME_CAPACITY = 64,
     SETTINGS_PATH_CAPACITY = 1024,
-    SETTINGS_COMPLAINT_CAPACITY = 384,
+    SETTINGS_COMPLAINT_CAPACITY = 400,
 };
 
 struct settings {
@@ -55,9 +57,12 @@ struct settings {
     bool reuse;
     unsigned adapters; /* enum adapter_flag */
     struct limit_list limits;
-    uint64_t keep_alive_ns;                /* 0 is off, and NEVER is for ever */
-    uint64_t heartbeat_ns;                 /* or NEVER */
-    struct share wire;                     /* UNLIMITED is off */
+    uint64_t keep_alive_ns; /* 0 is off, and NEVER is for ever */
+    uint64_t heartbeat_ns;  /* or NEVER */
+    struct share wire;      /* UNLIMITED is off */
+    struct limit_list resident_limits;
+    uint64_t idle_spill_ns;                /* or NEVER */
+    struct share spill_limit;              /* or UNLIMITED */
     unsigned mode;                         /* enum mode */
     unsigned log_level;                    /* enum log_level */
     unsigned log_format;                   /* enum log_format */
@@ -89,6 +94,9 @@ void settings_parse(struct settings *settings, char *const *environment,
                     settings_complaint_fn *complain);
 
 bool settings_was_given(const struct settings *settings, const char *variable);
+
+/* Whether either of the settings that spill live memory is on. */
+bool settings_ask_for_spill(const struct settings *settings);
 
 /* These two take the features of a back end. */
 

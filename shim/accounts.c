@@ -25,11 +25,13 @@ static void unlock(void) {
 bool accounts_open(int device, const struct uuid *uuid, uint64_t capacity_bytes) {
     struct share share = limit_list_share(&config()->limits, device, uuid);
     uint64_t limit_bytes = units_share_of(share, capacity_bytes);
+    share = limit_list_share(&config()->resident_limits, device, uuid);
+    uint64_t resident_bytes = units_share_of(share, capacity_bytes);
     uint64_t enforced_bytes = config()->mode == MODE_ENFORCE ? limit_bytes : UNLIMITED;
     locked(device);
     bool is_new = !is_open[device];
     if (is_new)
-        accounts[device] = (struct account){{enforced_bytes}, limit_bytes};
+        accounts[device] = (struct account){{enforced_bytes}, limit_bytes, resident_bytes};
     is_open[device] = true;
     unlock();
     return is_new;
@@ -42,6 +44,11 @@ bool accounts_is_open(int device) {
 /* A limit never changes once its account is open. */
 bool accounts_is_limited(int account) {
     return accounts[account].budget.limit_bytes != UNLIMITED;
+}
+
+void accounts_limit_spill(uint64_t bytes) {
+    locked(ACCOUNT_SPILLED)->limit_bytes = bytes;
+    unlock();
 }
 
 struct account accounts_read(int account) {
@@ -63,6 +70,21 @@ uint64_t accounts_try_reserve(int account, uint64_t bytes) {
     return shortfall;
 }
 
+uint64_t accounts_resident_ceiling(int device) {
+    const struct account *account = &accounts[device];
+    return units_least(account->budget.limit_bytes,
+                       device < MOST_DEVICES ? account->resident_limit_bytes : UNLIMITED);
+}
+
+bool accounts_try_reserve_resident(int device, uint64_t bytes) {
+    struct budget *budget = locked(device);
+    bool fits =
+        units_plus(budget_committed_bytes(budget), bytes) <= accounts_resident_ceiling(device) &&
+        budget_try_reserve(budget, bytes) == 0;
+    unlock();
+    return fits;
+}
+
 void accounts_unreserve(int account, uint64_t bytes) {
     budget_unreserve(locked(account), bytes);
     unlock();
@@ -70,6 +92,13 @@ void accounts_unreserve(int account, uint64_t bytes) {
 
 void accounts_charge(int account, enum use use, uint64_t bytes) {
     budget_charge(locked(account), use, bytes);
+    unlock();
+}
+
+void accounts_settle(int account, uint64_t reserved_bytes, enum use use, uint64_t bytes) {
+    struct budget *budget = locked(account);
+    budget_unreserve(budget, reserved_bytes);
+    budget_charge(budget, use, bytes);
     unlock();
 }
 

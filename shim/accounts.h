@@ -7,23 +7,27 @@
 #include "policy/budget.h"
 #include "policy/uuid.h"
 
-/* Reported apart, and never limited. They need no opening. */
+/* Reported apart, and outside every device's limit. They need no opening. */
 enum {
-    ACCOUNT_PINNED = MOST_DEVICES, /* host memory */
+    ACCOUNT_PINNED = MOST_DEVICES, /* the program's host memory */
+    ACCOUNT_SPILLED,               /* vramgov's */
     ACCOUNT_IMPORTED,              /* another process's or API's */
     ACCOUNT_COUNT,
 };
 
 struct account {
-    struct budget budget;   /* has no limit unless vramgov enforces one */
-    uint64_t limit_bytes;   /* what VRAMGOV_LIMIT says, in any mode */
-    uint64_t outside_bytes; /* in use on the card and not in the books, when last seen */
+    struct budget budget;          /* has no limit unless vramgov enforces one */
+    uint64_t limit_bytes;          /* what VRAMGOV_LIMIT says, in any mode */
+    uint64_t resident_limit_bytes; /* likewise VRAMGOV_RESIDENT_LIMIT */
+    uint64_t outside_bytes;        /* in use on the card and not in the books, when last seen */
 };
 
 /* A percentage is of `capacity_bytes`. False if the account was open already. */
 bool accounts_open(int device, const struct uuid *uuid, uint64_t capacity_bytes);
 bool accounts_is_open(int device);
 bool accounts_is_limited(int account);
+
+void accounts_limit_spill(uint64_t bytes);
 
 struct account accounts_read(int account);
 
@@ -33,6 +37,13 @@ uint64_t accounts_try_reserve(int account, uint64_t bytes);
 void accounts_unreserve(int account, uint64_t bytes);
 void accounts_charge(int account, enum use use, uint64_t bytes);
 void accounts_refund(int account, enum use use, uint64_t bytes);
+
+/* Ends a reservation and charges what it came to, as one step. */
+void accounts_settle(int account, uint64_t reserved_bytes, enum use use, uint64_t bytes);
+
+/* The lower of a device's two limits, which spill aims to hold. */
+uint64_t accounts_resident_ceiling(int device);
+bool accounts_try_reserve_resident(int device, uint64_t bytes);
 
 /* For a total that the driver reports: charges or refunds the difference, and keeps the new one. */
 void accounts_restate(int account, enum use use, uint64_t *charged_bytes, uint64_t now_bytes);

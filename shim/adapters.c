@@ -125,6 +125,15 @@ bool adapters_is_asking(void) {
     return false;
 }
 
+bool adapters_can_release_while_asking(void) {
+    const struct adapter *adapter;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->can_release_while_asking && adapter->can_release_while_asking())
+            return true;
+    }
+    return false;
+}
+
 bool adapters_note_refusal(void) {
     const struct adapter *adapter;
     bool will_retry = false;

@@ -49,6 +49,8 @@ struct adapter {
     uint64_t (*unused_bytes)(int device);
     /* Whether the allocation that this thread is making comes from the framework. */
     bool (*is_asking)(void);
+    /* Whether it can release its cache from inside the plain allocation that it is asking for. */
+    bool (*can_release_while_asking)(void);
     /* The limit refuses this thread. True if the program will empty its cache and ask again. */
     bool (*note_refusal)(void);
     /* Whether to answer an allocation with out-of-memory. */
@@ -80,6 +82,7 @@ extern const struct foreign_cache FRAMEWORK_CACHES;
 uint64_t adapters_doubtful_bytes(void);
 uint64_t adapters_unused_bytes(int device);
 bool adapters_is_asking(void);
+bool adapters_can_release_while_asking(void);
 bool adapters_note_refusal(void);
 bool adapters_refuse(uint64_t size);
 bool adapters_need_view(const void *caller);

@@ -1,11 +1,12 @@
 /* What the core needs from a back end. A back end's hooks call shim/governor.h in return.
  *
- * The core holds no lock that a hook could want when it calls these. Except for residency and
- * measurements, it calls them only from inside the gate. */
+ * The core holds no lock that a hook could want when it calls these. Except for residency, spill
+ * and measurements, it calls them only from inside the gate. */
 #pragma once
 
 #include "policy/budget.h"
 #include "policy/settings.h"
+#include "shim/books.h"
 
 /* Cached memory that someone else holds, and a way to get it back. Both take ANY_DEVICE too. */
 struct foreign_cache {
@@ -26,6 +27,18 @@ struct residency {
     bool (*is_under_pressure)(void);
     /* As the program sees it, and so the most that it may wire. */
     uint64_t (*working_set_bytes)(void);
+};
+
+/* The last rung of the ladder. Each does nothing while spill is off, and enters the gate itself. */
+struct spill {
+    /* Goes down the whole ladder until `bytes` more fit under both limits. False if they cannot. */
+    bool (*make_room)(int device, uint64_t bytes);
+    /* The card itself has run out. False if nothing could be spilled. */
+    bool (*relieve)(void);
+    /* For the worker. Does a bounded part of what is due, and returns when to call again. */
+    uint64_t (*tend)(bool worked, bool submitted);
+    /* After the gate has been closed: returns once no memory is on its way. */
+    void (*await_move)(uint64_t patience_ns);
 };
 
 struct backend {
@@ -54,16 +67,23 @@ struct backend {
 
     /* With FEATURE_REUSE. */
 
+    /* False for a block that is not on the device. Makes no driver call. */
+    bool (*is_resident)(struct block_facts block);
     /* Code that goes round the hooks may have freed the block, and been given its address anew. */
-    bool (*is_as_recorded)(void *owner, uint64_t address, uint64_t size);
+    bool (*is_as_recorded)(struct block_facts block);
     /* Waits until no queued work of `owner` can still use a freed block. */
     bool (*wait_for_work)(void *owner);
     /* Gives a block back to the driver. False if the driver still holds it. */
-    bool (*release)(void *owner, uint64_t address);
+    bool (*release)(struct block_facts block);
     /* Why the libraries now loaded make reuse unsafe, or NULL. */
     const char *(*reuse_hazard)(void);
 
-    /* With FEATURE_RESIDENCY. */
+    /* With FEATURE_HEARTBEAT, one of these. The second is called inside the gate. */
 
     struct residency residency;
+    void (*beat)(void);
+
+    /* With FEATURE_SPILL. */
+
+    struct spill spill;
 };

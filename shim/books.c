@@ -98,6 +98,16 @@ struct block_facts books_look_up(uint64_t address) {
     return facts;
 }
 
+size_t books_list(enum use use, struct block_facts *blocks, size_t capacity) {
+    size_t count = 0;
+    lock();
+    for (const struct block *block = ledger.blocks; block; block = block->hh.next)
+        if (block->use == use && count++ < capacity)
+            blocks[count - 1] = facts_of(block);
+    unlock();
+    return count;
+}
+
 bool books_is_cached(uint64_t address) {
     lock();
     const struct block *block = ledger_find(&ledger, address);
@@ -167,7 +177,7 @@ struct block_facts books_reuse(const void *owner, uint64_t size) {
 static bool release(struct block_facts victim) {
     LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
         victim.address);
-    if (lifecycle_backend()->release(victim.owner, victim.address)) {
+    if (lifecycle_backend()->release(victim)) {
         charges_refund(victim);
         tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
         return true;

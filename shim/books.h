@@ -31,6 +31,8 @@ uint64_t books_stamp(void);
 /* Enters a live block. False if there is no host memory: it is then refunded and stays unknown. */
 bool books_add(struct block_facts facts);
 struct block_facts books_look_up(uint64_t address);
+/* Returns how many there are, which may be more than were copied. */
+size_t books_list(enum use use, struct block_facts *blocks, size_t capacity);
 /* Whether the block is cached, or was and is on its way to the driver. */
 bool books_is_cached(uint64_t address);
 void books_mark_exported(uint64_t address);

@@ -51,6 +51,8 @@ static struct page *add_page(struct block_facts block) {
 }
 
 bool charges_add(struct block_facts block) {
+    if (block.use == USE_MOVABLE)
+        return true;
     if (!charges_shares_page(block)) {
         accounts_charge(block.device, block.use, block.footprint);
         return true;
@@ -74,6 +76,8 @@ static void refund(int device, enum use use, uint64_t bytes, bool later) {
 }
 
 static void take_off(struct block_facts block, enum ending ending) {
+    if (block.use == USE_MOVABLE)
+        return;
     if (!charges_shares_page(block)) {
         refund(block.device, block.use, block.footprint, ending == FREE_QUEUED);
         return;

@@ -1,5 +1,6 @@
 /* What a block costs its device's account. Small blocks share the driver's pages, so a page is
- * charged with its first block and refunded with its last. */
+ * charged with its first block and refunded with its last. A movable block costs nothing here:
+ * its pieces are charged to wherever they are. */
 #pragma once
 
 #include "shim/books.h"

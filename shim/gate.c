@@ -22,10 +22,14 @@ static bool wait_for_at_most(const atomic_uint *count, unsigned most, uint64_t p
     return *count <= most;
 }
 
+bool gate_is_closing(void) {
+    return closures[GATE_BRIEFLY] > 0 || closures[GATE_INDEFINITELY] > 0;
+}
+
 static bool step_inside(void) {
     do {
         threads_inside++;
-        if (closures[GATE_BRIEFLY] == 0 && closures[GATE_INDEFINITELY] == 0)
+        if (!gate_is_closing())
             return true;
         threads_inside--;
     } while (closures[GATE_INDEFINITELY] == 0 &&

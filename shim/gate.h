@@ -21,6 +21,9 @@ void gate_leave(void);
 /* Whether what this thread is doing is at vramgov's own request. */
 bool gate_is_inside(void);
 
+/* For those inside, who should then start nothing long. */
+bool gate_is_closing(void);
+
 /* Closures nest. Waits for those inside to leave; false if they did not in time, which can mean
  * that they wait for GPU work that only this thread can unblock. */
 bool gate_close(enum gate_closure closure, uint64_t patience_ns);

@@ -149,15 +149,17 @@ bool governor_allocated(struct block_facts block) {
 static bool is_worth_keeping(struct block_facts block) {
     if (accounts_is_limited(block.device) && charges_shares_page(block))
         return false;
-    return reuse_is_on() && !relief_is_sought() && !block.exported && block.use == USE_PLAIN &&
-           block.footprint <= config()->cache_limit_bytes;
+    return reuse_is_on() && !relief_is_sought() && !block.exported &&
+           (block.use == USE_PLAIN || block.use == USE_MOVABLE) &&
+           block.footprint <= config()->cache_limit_bytes &&
+           lifecycle_backend()->is_resident(block);
 }
 
 /* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,
  * the real free reports that. */
 static bool keep_freed(struct block_facts block) {
     enum block_terms terms = accounts_is_limited(block.device) ? TERMS_EXACT_SIZE : TERMS_NEAR_SIZE;
-    if (!lifecycle_backend()->is_as_recorded(block.owner, block.address, block.size) ||
+    if (!lifecycle_backend()->is_as_recorded(block) ||
         !lifecycle_backend()->wait_for_work(block.owner) ||
         !books_finish_free(block.address, books_stamp(), terms))
         return false;
@@ -253,6 +255,7 @@ void governor_suspend(enum gate_closure closure) {
     if (!gate_close(closure, PATIENCE_NS))
         LOG_ONCE(LOG_WARN, "fault", "a trim has waited %s for the GPU; the program goes ahead",
                  units_duration(PATIENCE_NS).text);
+    lifecycle_await_move(NEVER);
     if (closure == GATE_INDEFINITELY && governor_is_active())
         books_evict(ANY_DEVICE, UNLIMITED);
 }

@@ -13,7 +13,7 @@ bool governor_is_active(void);
 /* A GPU call has succeeded. The first one starts vramgov. */
 void governor_note_work(const struct backend *backend);
 
-/* The program has sent work to the GPU, which restarts the keep-alive. */
+/* The program has sent work to the GPU, which restarts the keep-alive and ends an idle spill. */
 void governor_note_submission(void);
 
 /* These let an adapter know its framework by the code that calls, and act where that is safe. */

@@ -9,11 +9,11 @@
 #include "shim/os/os.h"
 
 static bool wire_is_on(void) {
-    return config()->wire.bytes != UNLIMITED;
+    return lifecycle_backend()->features & FEATURE_WIRE && config()->wire.bytes != UNLIMITED;
 }
 
 bool keep_alive_is_wanted(void) {
-    return lifecycle_backend()->features & FEATURE_RESIDENCY && config()->mode == MODE_ENFORCE &&
+    return lifecycle_backend()->features & FEATURE_HEARTBEAT && config()->mode == MODE_ENFORCE &&
            (config()->keep_alive_ns > 0 || wire_is_on());
 }
 
@@ -40,7 +40,7 @@ static void wire(const struct residency *residency) {
 }
 
 /* Outside the gate, so that exit does not wait for it. */
-static enum beat beat(const struct residency *residency) {
+static enum beat renew(const struct residency *residency) {
     if (residency->is_under_pressure()) {
         LOG_ONCE(LOG_WARN, "residency", "the heartbeat pauses while the system is short of memory");
         return BEAT_UNDER_PRESSURE;
@@ -58,10 +58,32 @@ static enum beat beat(const struct residency *residency) {
     return found == RESIDENT_CHANGING ? BEAT_BLOCKED : BEAT_MADE;
 }
 
+static void tend_residency(const struct backend *backend, struct heartbeat *heartbeat) {
+    backend->bind_thread();
+    if (wire_is_on())
+        wire(&backend->residency);
+    if (os_now_ns() >= heartbeat->next_ns) {
+        enum beat outcome = renew(&backend->residency);
+        heartbeat_note_beat(heartbeat, os_now_ns(), outcome); /* a slow beat is not made up for */
+    }
+    backend->unbind_thread();
+}
+
+/* A beat that falls behind a closed gate is skipped. */
+static void tend_beat(const struct backend *backend, struct heartbeat *heartbeat) {
+    if (os_now_ns() < heartbeat->next_ns)
+        return;
+    if (gate_enter()) {
+        backend->beat();
+        gate_leave();
+    }
+    heartbeat_note_beat(heartbeat, os_now_ns(), BEAT_MADE);
+}
+
 uint64_t keep_alive_tend(bool submitted) {
     static struct heartbeat heartbeat;
     static bool has_begun; /* memory that is wired before any GPU work can stay so after its free */
-    if (!has_begun && !submitted)
+    if (!has_begun && !(submitted && keep_alive_is_wanted()))
         return NEVER;
     if (!has_begun)
         heartbeat = heartbeat_start(config()->keep_alive_ns, config()->heartbeat_ns);
@@ -69,15 +91,9 @@ uint64_t keep_alive_tend(bool submitted) {
     if (submitted)
         heartbeat_note_submission(&heartbeat, os_now_ns());
 
-    const struct backend *backend = lifecycle_backend();
-    if (lifecycle_phase() != PHASE_GOVERNING || !backend->bind_thread())
+    if (lifecycle_phase() != PHASE_GOVERNING)
         return NEVER;
-    if (wire_is_on())
-        wire(&backend->residency);
-    if (os_now_ns() >= heartbeat.next_ns) {
-        enum beat outcome = beat(&backend->residency);
-        heartbeat_note_beat(&heartbeat, os_now_ns(), outcome); /* a slow beat is not made up for */
-    }
-    backend->unbind_thread();
+    const struct backend *backend = lifecycle_backend();
+    (backend->beat ? tend_beat : tend_residency)(backend, &heartbeat);
     return heartbeat.next_ns;
 }

@@ -12,12 +12,14 @@
 #include "shim/tally.h"
 
 #define EXIT_PATIENCE_NS SECOND
+#define EXIT_PATIENCE_WITH_MOVE_NS (10 * SECOND)
 
 enum {
     STATUS_BAD_SETTING = 2
 };
 
 static _Atomic enum phase phase;
+static atomic_bool is_forked_child;
 static const struct backend *_Atomic started_by;
 
 static void report(enum log_level level, const char *message) {
@@ -41,6 +43,7 @@ __attribute__((constructor)) static void on_load(void) {
  * the books or a lock that another thread held at the fork. */
 static void stop_in_child(void) {
     phase = PHASE_STOPPED;
+    is_forked_child = true;
     log_silence();
 }
 
@@ -85,10 +88,21 @@ const struct backend *lifecycle_backend(void) {
     return started_by;
 }
 
+bool lifecycle_is_forked_child(void) {
+    return is_forked_child;
+}
+
+void lifecycle_await_move(uint64_t patience_ns) {
+    const struct backend *backend = started_by;
+    if (backend && backend->features & FEATURE_SPILL)
+        backend->spill.await_move(patience_ns);
+}
+
 /* Cached blocks are left alone: the driver may already be shutting down, and frees them anyway. */
 void lifecycle_stop(void) {
     if (atomic_exchange(&phase, PHASE_STOPPED) != PHASE_GOVERNING)
         return;
     gate_close(GATE_INDEFINITELY, EXIT_PATIENCE_NS);
+    lifecycle_await_move(EXIT_PATIENCE_WITH_MOVE_NS);
     tally_log_summary();
 }

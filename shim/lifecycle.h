@@ -18,6 +18,11 @@ void lifecycle_start(const struct backend *backend);
 /* Valid once started. */
 const struct backend *lifecycle_backend(void);
 
+bool lifecycle_is_forked_child(void);
+
+/* For whoever has closed the gate. A trim may be left behind, but half a move may not. */
+void lifecycle_await_move(uint64_t patience_ns);
+
 /* Runs at exit. Exit handlers run newest first, so an adapter calls this from one of its own to
  * stop vramgov before its framework's destructors run. */
 void lifecycle_stop(void);

@@ -18,8 +18,8 @@ bool limit_is_enforced(void) {
     return config()->mode == MODE_ENFORCE && limit_list_limits_any(&config()->limits);
 }
 
-void limit_check_names(const struct uuid *devices, int count) {
-    const struct limit_list *list = &config()->limits;
+void limit_check_names(const char *variable, const struct limit_list *list,
+                       const struct uuid *devices, int count) {
     for (size_t i = 0; i < list->count; i++) {
         int device = 0;
         while (device < count && !limit_list_names(&list->named[i], device, &devices[device]))
@@ -28,10 +28,15 @@ void limit_check_names(const struct uuid *devices, int count) {
         limit_list_show_name(&list->named[i], name, sizeof name);
         if (device == count)
             LOG(LOG_WARN, "setting",
-                "VRAMGOV_LIMIT names device %s, which this process cannot see. An index counts "
-                "only the visible devices, from 0",
-                name);
+                "%s names device %s, which this process cannot see. An index counts only the "
+                "visible devices, from 0",
+                variable, name);
     }
+}
+
+bool limit_spill_for(int device, uint64_t bytes) {
+    return governor_is_active() && lifecycle_backend()->features & FEATURE_SPILL &&
+           lifecycle_backend()->spill.make_room(device, bytes);
 }
 
 static void recount(int device) {
@@ -76,9 +81,19 @@ bool limit_make_room(int device, uint64_t bytes) {
            (tally_released_bytes() != released_bytes && shortfall <= usage_of(device).cached_bytes);
 }
 
+static bool reserve_resident(int device, uint64_t bytes) {
+    for (int round = 0; !accounts_try_reserve_resident(device, bytes); round++)
+        if (round == LIMIT_MOST_ROUNDS || !limit_spill_for(device, bytes))
+            return false;
+    return true;
+}
+
+/* The resident limit refuses nothing: what spill cannot make room for goes over it. */
 bool limit_admit(int device, uint64_t bytes) {
     if (config()->mode == MODE_OBSERVE)
         recount(device); /* or a pool that has shrunk unseen would add to the peak */
+    if (reserve_resident(device, bytes))
+        return true;
     for (int round = 0; accounts_try_reserve(device, bytes) > 0; round++) {
         if (round == LIMIT_MOST_ROUNDS || !limit_make_room(device, bytes)) {
             limit_note_refusal(device, bytes);

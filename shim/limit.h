@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "policy/uuid.h"
+#include "policy/limit_list.h"
 
 enum {
     /* Ends the retries even if other threads keep taking the room that was made. */
@@ -15,12 +15,14 @@ enum {
 bool limit_is_enforced(void);
 
 /* Warns of each limit that names none of these devices. */
-void limit_check_names(const struct uuid *devices, int count);
+void limit_check_names(const char *variable, const struct limit_list *list,
+                       const struct uuid *devices, int count);
 
 /* Reserves `bytes`, going down the ladder if need be. On false the refusal has been logged. */
 bool limit_admit(int device, uint64_t bytes);
 
-/* The parts of limit_admit, for a caller that reserves by itself. The first says whether another
- * attempt is worth making. */
+/* The parts of limit_admit, for a caller that reserves by itself. The first two say whether
+ * another attempt is worth making. */
+bool limit_spill_for(int device, uint64_t bytes);
 bool limit_make_room(int device, uint64_t bytes);
 void limit_note_refusal(int device, uint64_t bytes);

@@ -82,13 +82,18 @@ static void report_trims(const char *when) {
 
 static void report_device(int device, const char *when) {
     uint64_t limit_bytes = accounts_read(device).limit_bytes;
-    char refusals[96] = "";
+    uint64_t resident_bytes = accounts_read(device).resident_limit_bytes;
+    char effects[192] = "";
+    if (resident_bytes != UNLIMITED)
+        text_append(effects, sizeof effects, ". A resident limit of %s would have spilled %s",
+                    units_size(resident_bytes).text,
+                    units_size(units_minus(devices[device].live_peak_bytes, resident_bytes)).text);
     if (limit_bytes != UNLIMITED)
-        text_append(refusals, sizeof refusals,
+        text_append(effects, sizeof effects,
                     ". A limit of %s would have refused about %" PRIu64 " of the allocations",
                     units_size(limit_bytes).text, (uint64_t)devices[device].requests_over_limit);
     LOG(LOG_INFO, "observe", "device %d: the live peak%s was %s%s", device, when,
-        units_size(devices[device].live_peak_bytes).text, refusals);
+        units_size(devices[device].live_peak_bytes).text, effects);
 }
 
 static void report(const char *when) {

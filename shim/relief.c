@@ -1,6 +1,7 @@
 #include "shim/relief.h"
 
 #include "shim/governor.h"
+#include "shim/lifecycle.h"
 #include "shim/os/os.h"
 #include "shim/tally.h"
 
@@ -34,7 +35,9 @@ bool relief_seek(struct relief *relief) {
     release_for_retry();
     uint64_t previous = relief->released_bytes;
     relief->released_bytes = tally_released_bytes();
-    return relief->released_bytes != previous;
+    const struct backend *backend = lifecycle_backend();
+    return relief->released_bytes != previous ||
+           (backend->features & FEATURE_SPILL && backend->spill.relieve());
 }
 
 void relief_end(struct relief relief) {

@@ -11,8 +11,8 @@ struct relief {
 
 struct relief relief_begin(void);
 
-/* After the call has run out: empties what it can, and says whether memory has gone back since the
- * call began, so that a retry may succeed. */
+/* After the call has run out: empties what it can, or else spills, and says whether memory has gone
+ * back since the call began, so that a retry may succeed. */
 bool relief_seek(struct relief *relief);
 void relief_end(struct relief relief);
 

@@ -19,8 +19,9 @@ uint64_t tally_released_bytes(void) {
     return total;
 }
 
-static const char *const USE_NAMES[USE_COUNT] = {
-    "plain", "pitched", "managed", "in pools", "virtual", "in arrays", "in graphs", "being freed"};
+static const char *const USE_NAMES[USE_COUNT] = {"plain",     "movable",   "pitched",
+                                                 "managed",   "in pools",  "virtual",
+                                                 "in arrays", "in graphs", "being freed"};
 
 static void log_device(int device) {
     struct account account = accounts_read(device);
@@ -54,6 +55,18 @@ static void log_peaks(void) {
             units_size(pinned).text, units_size(imported).text);
 }
 
+static void log_spill(void) {
+    if (tally.moves + tally.moves_put_off + tally.born_spilled_bytes == 0)
+        return;
+    LOG(LOG_INFO, "spill",
+        "spilled %s and restored %s in %" PRIu64 " moves, with %" PRIu64
+        " put off; placed %s in host memory at once; held at most %s there",
+        units_size(tally.spilled_bytes).text, units_size(tally.restored_bytes).text,
+        (uint64_t)tally.moves, (uint64_t)tally.moves_put_off,
+        units_size(tally.born_spilled_bytes).text,
+        units_size(accounts_read(ACCOUNT_SPILLED).budget.peak.total_bytes).text);
+}
+
 static void log_counts(void) {
     char adapters[64] = "";
     adapters_describe(adapters, sizeof adapters);
@@ -69,6 +82,7 @@ static void log_counts(void) {
 
 void tally_log_summary(void) {
     log_peaks();
+    log_spill();
     log_counts();
     if (config()->mode == MODE_OBSERVE)
         observer_report();

@@ -13,6 +13,7 @@ struct tally {
     _Atomic uint64_t refusals; /* that the program answers by trying again */
     _Atomic uint64_t refusals_at_limit[MOST_DEVICES];
     _Atomic uint64_t released_bytes[RUNG_COUNT];
+    _Atomic uint64_t spilled_bytes, restored_bytes, born_spilled_bytes, moves, moves_put_off;
 };
 
 extern struct tally tally;

@@ -39,22 +39,26 @@ static void act(enum timers_action action) {
     unbind_thread();
 }
 
+void worker_reclaim(int device, uint64_t bytes, const char *why) {
+    bind_thread();
+    reclaim_bytes(device, bytes, RUNG_FRAMEWORK, why);
+    unbind_thread();
+}
+
 static void run_errands(void) {
     uint64_t asked = errands_asked;
     for (int device = 0; asked != errands_done && device < MOST_DEVICES; device++) {
         uint64_t bytes = atomic_exchange(&wanted_bytes[device], 0);
         if (bytes == 0 || !gate_enter())
             continue;
-        bind_thread();
-        reclaim_bytes(device, bytes, RUNG_FRAMEWORK, "at the limit");
-        unbind_thread();
+        worker_reclaim(device, bytes, "at the limit");
         gate_leave();
     }
     errands_done = asked;
 }
 
 /* What falls due behind a closed gate is skipped: reopening counts as work and restarts timers. */
-static uint64_t tend_caches(struct timers *timers) {
+static uint64_t tend_caches(struct timers *timers, bool *has_worked) {
     bool inside = gate_enter();
     ticking = false; /* before `worked` is read, so that later work rings the bell */
     struct timers_look seen = {
@@ -62,7 +66,7 @@ static uint64_t tend_caches(struct timers *timers) {
         .grew = atomic_exchange(&grew, false),
         .worked = atomic_exchange(&worked, false),
     };
-    ticking = seen.worked;
+    ticking = *has_worked = seen.worked;
     seen.over_ceiling = inside && reclaim_is_over_ceiling();
 
     struct timers_decision decision = timers_decide(timers, seen);
@@ -73,16 +77,25 @@ static uint64_t tend_caches(struct timers *timers) {
     return decision.next_look_ns;
 }
 
+static uint64_t tend_spill(bool has_worked, bool has_submitted) {
+    const struct backend *backend = lifecycle_backend();
+    return backend->features & FEATURE_SPILL ? backend->spill.tend(has_worked, has_submitted)
+                                             : NEVER;
+}
+
 static void *run(void *unused) {
     is_worker = true;
     os_name_this_thread("vramgov");
     struct timers timers = timers_start(config()->idle_trim_ns);
     while (lifecycle_phase() == PHASE_GOVERNING) {
         run_errands();
-        uint64_t look_ns = tend_caches(&timers);
+        bool has_worked;
+        uint64_t look_ns = tend_caches(&timers, &has_worked);
         /* After `worked` was read: a submission that is missed here is work at the next look. */
-        uint64_t beat_ns = keep_alive_tend(atomic_exchange(&submitted, false));
-        os_bell_wait(&bell, look_ns < beat_ns ? look_ns : beat_ns);
+        bool has_submitted = atomic_exchange(&submitted, false);
+        look_ns = units_least(look_ns, keep_alive_tend(has_submitted));
+        look_ns = units_least(look_ns, tend_spill(has_worked, has_submitted));
+        os_bell_wait(&bell, look_ns);
     }
     return unused;
 }
@@ -107,9 +120,10 @@ void worker_note_work(void) {
 }
 
 void worker_note_submission(void) {
-    if (keep_alive_is_wanted()) {
+    if (!submitted) {
         submitted = true;
-        worker_start();
+        if (keep_alive_is_wanted())
+            worker_start();
     }
     worker_note_work();
 }
@@ -117,6 +131,10 @@ void worker_note_submission(void) {
 void worker_note_growth(void) {
     worker_start();
     grew = true;
+    worker_wake();
+}
+
+void worker_wake(void) {
     os_bell_ring(&bell);
 }
 

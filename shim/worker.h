@@ -1,4 +1,5 @@
-/* The one thread. It trims and beats when that is due, and makes no wake-ups once nothing is. */
+/* The one thread. It trims, moves and beats when that is due, and makes no wake-ups once nothing
+ * is. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,15 +11,20 @@ void worker_start(void);
 /* The program has used the GPU. While it keeps doing so, this is one load. */
 void worker_note_work(void);
 
-/* As above, for work that restarts the keep-alive. */
+/* As above, for work that restarts the keep-alive and ends an idle spill. */
 void worker_note_submission(void);
 
 /* A cache has just grown; have the ceiling checked now. */
 void worker_note_growth(void);
 
+void worker_wake(void);
+
 /* Has the worker go down the whole ladder for this much. The wait for it is bounded, because the
  * framework may need a lock that this thread holds. */
 void worker_make_room(int device, uint64_t bytes);
+
+/* The same, for the worker itself, inside the gate. */
+void worker_reclaim(int device, uint64_t bytes, const char *why);
 
 bool worker_is_this_thread(void);
 

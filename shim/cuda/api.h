@@ -21,3 +21,15 @@ typedef CUresult (*PFN_cuStreamBeginRecaptureToGraph_v13030)(CUstream, CUstreamC
                                                              CUgraphRecaptureCallback, void *);
 typedef PFN_cuStreamBeginRecaptureToGraph_v13030 PFN_cuStreamBeginRecaptureToGraph_v13030_ptsz;
 #endif
+
+/* And more ways to submit work, which would end spill if they had no hooks. */
+#if CUDA_VERSION < 13020
+typedef CUresult (*PFN_cuLaunchHostFunc_v13010)(CUstream, CUhostFn, void *, unsigned);
+typedef CUresult (*PFN_cuMemcpyWithAttributesAsync_v13020)(CUdeviceptr, CUdeviceptr, size_t,
+                                                           CUmemcpyAttributes *, CUstream);
+typedef CUresult (*PFN_cuMemcpy3DWithAttributesAsync_v13020)(CUDA_MEMCPY3D_BATCH_OP *,
+                                                             unsigned long long, CUstream);
+typedef PFN_cuLaunchHostFunc_v13010 PFN_cuLaunchHostFunc_v13010_ptsz;
+typedef PFN_cuMemcpyWithAttributesAsync_v13020 PFN_cuMemcpyWithAttributesAsync_v13020_ptsz;
+typedef PFN_cuMemcpy3DWithAttributesAsync_v13020 PFN_cuMemcpy3DWithAttributesAsync_v13020_ptsz;
+#endif

@@ -6,8 +6,14 @@
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/graph_memory.h"
+#include "shim/cuda/heartbeat.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
+#include "shim/cuda/recency/touches.h"
+#include "shim/cuda/spill/free.h"
+#include "shim/cuda/spill/moves.h"
+#include "shim/cuda/spill/room.h"
+#include "shim/cuda/spill/tend.h"
 #include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
@@ -35,26 +41,40 @@ void backend_note_growth(int account) {
     card_look_once(account);
 }
 
-static bool is_as_recorded(void *owner, uint64_t address, uint64_t size) {
+static bool is_resident(struct block_facts block) {
+    return block.use != USE_MOVABLE || !touches_is_spilled(block.address);
+}
+
+static bool is_as_recorded(struct block_facts block) {
+    if (block.use == USE_MOVABLE)
+        return true;
     CUcontext context = NULL;
     size_t real_size = 0;
     CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     void *out[] = {&context, &real_size};
-    return DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, address) ==
+    return DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, block.address) ==
                CUDA_SUCCESS &&
-           context == owner && real_size >= size && real_size <= backend_footprint(size);
+           context == block.owner && real_size >= block.size &&
+           real_size <= backend_footprint(block.size);
 }
 
 static bool wait_for_work(void *owner) {
     return contexts_synchronize(owner) == CUDA_SUCCESS;
 }
 
-static bool release(void *owner, uint64_t address) {
-    CUresult result = contexts_push(owner);
-    if (result == CUDA_SUCCESS) {
-        result = DRIVER_CALL(cuMemFree_v2, address);
-        contexts_pop();
+static CUresult free_at_driver(struct block_facts block) {
+    if (block.use == USE_MOVABLE) {
+        bool has_waited = block.terms == TERMS_NEAR_SIZE || block.terms == TERMS_EXACT_SIZE;
+        return free_cached_movable(block.address, has_waited);
     }
+    RETURN_IF_FAILED(contexts_push(block.owner));
+    CUresult result = DRIVER_CALL(cuMemFree_v2, block.address);
+    contexts_pop();
+    return result;
+}
+
+static bool release(struct block_facts block) {
+    CUresult result = free_at_driver(block);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
         LOG_ONCE(LOG_WARN, "fault", "the driver would not take back a cached block: CUDA error %d",
                  (int)result);
@@ -68,11 +88,15 @@ static bool bind_thread(void) {
     return context && contexts_push(context) == CUDA_SUCCESS;
 }
 
+bool backend_has_rdma(void) {
+    return os_loaded_library("libibverbs.so.1") || os_loaded_library("libgdrapi.so.2");
+}
+
 /* The kernel drops such a registration when the block is really freed, and tells nobody of it. */
 static const char *reuse_hazard(void) {
-    if (os_loaded_library("libibverbs.so.1") || os_loaded_library("libgdrapi.so.2"))
-        return "an RDMA library is loaded, and may register them with a network card";
-    return NULL;
+    return backend_has_rdma()
+               ? "an RDMA library is loaded, and may register them with a network card"
+               : NULL;
 }
 
 static uint64_t cached_in_driver(int device) {
@@ -102,8 +126,9 @@ static void recount(int device) {
 
 const struct backend CUDA_BACKEND = {
     .name = "CUDA",
-    .features = FEATURE_REUSE | FEATURE_LIMIT,
+    .features = FEATURE_REUSE | FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_SPILL,
     .shared_page_bytes = DEVICE_PAGE,
+    .is_resident = is_resident,
     .is_as_recorded = is_as_recorded,
     .wait_for_work = wait_for_work,
     .release = release,
@@ -114,4 +139,6 @@ const struct backend CUDA_BACKEND = {
     .recount = recount,
     .pool_overhead_bytes = pools_overhead_bytes,
     .note_libraries = advice_give,
+    .beat = heartbeat_beat,
+    .spill = {room_make_for_native, room_relieve, tend_spill, moves_await},
 };

@@ -24,6 +24,9 @@ CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes)
 
 void backend_note_growth(int account);
 
+/* Such a library can give a network card the pages of a block, with no CUDA call. */
+bool backend_has_rdma(void);
+
 /* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
  * vramgov can give memory back. A success counts as work. */
 #define CALL_WITH_RELIEF(result, call)                                                             \

@@ -9,9 +9,13 @@
 #include "shim/cuda/green.h"
 #include "shim/cuda/holdings.h"
 #include "shim/cuda/in_flight.h"
+#include "shim/cuda/recency/layouts.h"
+#include "shim/cuda/spill/free.h"
+#include "shim/cuda/spill/hazards.h"
 #include "shim/governor.h"
 
 static _Atomic(CUcontext) last_used, primaries[MOST_DEVICES];
+static struct context_set created;
 
 /* Written while a context dies. Its handle must not come back to life until it is forgotten. */
 static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
@@ -67,18 +71,22 @@ CUresult contexts_end_birth(CUresult result) {
 static void begin_death(void) {
     governor_suspend(GATE_BRIEFLY);
     pthread_rwlock_wrlock(&lifetimes);
+    layouts_forget_all();
 }
 
 static void end_death(void) {
     pthread_rwlock_unlock(&lifetimes);
     governor_resume(GATE_BRIEFLY);
+    free_sweep_if_open();
 }
 
 /* The driver has freed the blocks, and may give their addresses, and the handle, to others. */
 static void forget(CUcontext context) {
     CUcontext expected = context;
     atomic_compare_exchange_strong(&last_used, &expected, NULL);
+    context_set_remove(&created, context);
     books_write_off_owner(context);
+    free_blocks_of(context);
     holdings_forget_context(context);
     in_flight_forget(context);
     captures_forget_context(context);
@@ -121,13 +129,40 @@ static bool primary_is_active(CUdevice device) {
 }
 
 /* The CUDA runtime need not retain it through a public function. */
+static CUresult handle_of_active_primary(CUdevice device, CUcontext *context) {
+    if ((*context = primaries[device]))
+        return CUDA_SUCCESS;
+    RETURN_IF_FAILED(DRIVER_CALL(cuDevicePrimaryCtxRetain, context, device));
+    DRIVER_CALL(cuDevicePrimaryCtxRelease, device);
+    return CUDA_SUCCESS;
+}
+
 CUcontext contexts_active_primary(CUdevice device) {
-    if (!devices_in_range(device) || !primary_is_active(device))
-        return NULL;
-    CUcontext context = primaries[device];
-    if (!context && DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device) == CUDA_SUCCESS)
-        DRIVER_CALL(cuDevicePrimaryCtxRelease, device);
+    CUcontext context = NULL;
+    if (devices_in_range(device) && primary_is_active(device))
+        handle_of_active_primary(device, &context);
     return context;
+}
+
+void contexts_note_created(CUcontext context) {
+    if (!context_set_add(&created, context))
+        hazards_stop_spill("the program has more contexts than vramgov can wait for");
+}
+
+CUresult contexts_list(struct context_list *list) {
+    int device_count = 0;
+    list->count = 0;
+    RETURN_IF_FAILED(DRIVER_CALL(cuDeviceGetCount, &device_count));
+    for (CUdevice device = 0; device < device_count && devices_in_range(device); device++) {
+        unsigned flags;
+        int is_active = 0;
+        RETURN_IF_FAILED(DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &flags, &is_active));
+        if (is_active)
+            RETURN_IF_FAILED(handle_of_active_primary(device, &list->items[list->count++]));
+    }
+    for (size_t i = 0; i < COUNT_OF(created.slots); i++)
+        list->count += (list->items[list->count] = created.slots[i]) != NULL;
+    return CUDA_SUCCESS;
 }
 
 CUcontext contexts_begin_release(CUdevice device) {

@@ -3,7 +3,8 @@
 
 #include <stdbool.h>
 
-#include "shim/cuda/api.h"
+#include "policy/budget.h"
+#include "shim/cuda/context_set.h"
 
 /* These give NULL if there is none. */
 CUcontext contexts_current(void);
@@ -13,6 +14,15 @@ CUcontext contexts_active_primary(CUdevice device);
 /* The context in which the program last took memory, or NULL if that one has died. */
 CUcontext contexts_last_used(void);
 void contexts_note_use(void);
+
+/* Every context that is alive, but for green ones, whose work counts as their primary's. */
+struct context_list {
+    CUcontext items[MOST_DEVICES + CONTEXT_SET_CAPACITY];
+    size_t count;
+};
+
+CUresult contexts_list(struct context_list *list);
+void contexts_note_created(CUcontext context);
 
 CUresult contexts_push(CUcontext context);
 void contexts_pop(void);

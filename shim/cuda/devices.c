@@ -29,17 +29,32 @@ CUresult devices_list(struct uuid *uuids, int *count) {
     return CUDA_SUCCESS;
 }
 
-static void check_limit(int device, uint64_t capacity_bytes) {
+static void check_size(const char *variable, int device, uint64_t limit_bytes,
+                       uint64_t capacity_bytes) {
+    if (limit_bytes != UNLIMITED && limit_bytes > capacity_bytes)
+        LOG(LOG_WARN, "setting", "%s gives device %d %s, but the card has only %s", variable,
+            device, units_size(limit_bytes).text, units_size(capacity_bytes).text);
+}
+
+static void check_limits(int device, uint64_t capacity_bytes) {
     static atomic_flag names_are_checked = ATOMIC_FLAG_INIT;
+    const struct limit_list *hard = &config()->limits, *resident = &config()->resident_limits;
     struct uuid uuids[MOST_DEVICES];
     int count = 0;
-    if (config()->limits.count > 0 && !atomic_flag_test_and_set(&names_are_checked) &&
-        devices_list(uuids, &count) == CUDA_SUCCESS)
-        limit_check_names(uuids, count);
-    uint64_t limit_bytes = accounts_read(device).limit_bytes;
-    if (limit_bytes != UNLIMITED && limit_bytes > capacity_bytes)
-        LOG(LOG_WARN, "setting", "VRAMGOV_LIMIT gives device %d %s, but the card has only %s",
-            device, units_size(limit_bytes).text, units_size(capacity_bytes).text);
+    if (hard->count + resident->count > 0 && !atomic_flag_test_and_set(&names_are_checked) &&
+        devices_list(uuids, &count) == CUDA_SUCCESS) {
+        limit_check_names("VRAMGOV_LIMIT", hard, uuids, count);
+        limit_check_names("VRAMGOV_RESIDENT_LIMIT", resident, uuids, count);
+    }
+    struct account account = accounts_read(device);
+    check_size("VRAMGOV_LIMIT", device, account.limit_bytes, capacity_bytes);
+    check_size("VRAMGOV_RESIDENT_LIMIT", device, account.resident_limit_bytes, capacity_bytes);
+}
+
+int devices_attribute(CUdevice device, CUdevice_attribute attribute) {
+    int value = -1;
+    return DRIVER_CALL(cuDeviceGetAttribute, &value, attribute, device) == CUDA_SUCCESS ? value
+                                                                                        : -1;
 }
 
 CUresult devices_open(CUdevice device) {
@@ -52,7 +67,7 @@ CUresult devices_open(CUdevice device) {
     RETURN_IF_FAILED(DRIVER_CALL(cuDeviceTotalMem_v2, &capacity_bytes, device));
     RETURN_IF_FAILED(read_uuid(device, &uuid));
     if (accounts_open(device, &uuid, capacity_bytes))
-        check_limit(device, capacity_bytes);
+        check_limits(device, capacity_bytes);
     return CUDA_SUCCESS;
 }
 
@@ -63,17 +78,20 @@ CUresult devices_of_thread(struct place *place) {
     return devices_open(place->device);
 }
 
+CUresult devices_of_context(CUcontext context, struct place *place) {
+    RETURN_IF_FAILED(contexts_push(context));
+    CUresult result = devices_of_thread(place);
+    contexts_pop();
+    return result;
+}
+
 CUresult devices_of_stream(CUstream stream, struct place *place) {
     CUcontext context = NULL;
     bool is_default = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
     if (!is_default)
         RETURN_IF_FAILED(DRIVER_CALL(cuStreamGetCtx, stream, &context));
-    if (is_default || context == contexts_current())
-        return devices_of_thread(place);
-    RETURN_IF_FAILED(contexts_push(context));
-    CUresult result = devices_of_thread(place);
-    contexts_pop();
-    return result;
+    return is_default || context == contexts_current() ? devices_of_thread(place)
+                                                       : devices_of_context(context, place);
 }
 
 CUresult devices_of_location(CUmemLocation location, int *account) {

@@ -18,10 +18,14 @@ static inline bool devices_in_range(CUdevice device) {
 
 CUresult devices_open(CUdevice device);
 CUresult devices_of_thread(struct place *place);
+CUresult devices_of_context(CUcontext context, struct place *place);
 CUresult devices_of_stream(CUstream stream, struct place *place);
 
 /* ACCOUNT_PINNED for the host, and ANY_DEVICE for a location that says nothing. */
 CUresult devices_of_location(CUmemLocation location, int *account);
+
+/* -1 if the driver cannot say. */
+int devices_attribute(CUdevice device, CUdevice_attribute attribute);
 
 /* Fills `uuids`, which has room for MOST_DEVICES. Fails until the program has called cuInit. */
 CUresult devices_list(struct uuid *uuids, int *count);

@@ -30,6 +30,29 @@
     HELPER(cuDevicePrimaryCtxGetState, PFN_cuDevicePrimaryCtxGetState_v7000)                       \
     HELPER(cuStreamIsCapturing, PFN_cuStreamIsCapturing_v10000)                                    \
     HELPER(cuThreadExchangeStreamCaptureMode, PFN_cuThreadExchangeStreamCaptureMode_v10010)        \
+    HELPER(cuDeviceGetAttribute, PFN_cuDeviceGetAttribute_v2000)                                   \
+    HELPER(cuCtxDisablePeerAccess, PFN_cuCtxDisablePeerAccess_v4000)                               \
+    HELPER(cuCtxRecordEvent, PFN_cuCtxRecordEvent_v12050)                                          \
+    HELPER(cuEventCreate, PFN_cuEventCreate_v2000)                                                 \
+    HELPER(cuEventRecord, PFN_cuEventRecord_v2000)                                                 \
+    HELPER(cuEventQuery, PFN_cuEventQuery_v2000)                                                   \
+    HELPER(cuEventDestroy_v2, PFN_cuEventDestroy_v4000)                                            \
+    HELPER(cuStreamSynchronize, PFN_cuStreamSynchronize_v2000)                                     \
+    HELPER(cuMemAddressReserve, PFN_cuMemAddressReserve_v10020)                                    \
+    HELPER(cuMemAddressFree, PFN_cuMemAddressFree_v10020)                                          \
+    HELPER(cuMemGetAllocationGranularity, PFN_cuMemGetAllocationGranularity_v10020)                \
+    HELPER(cuMemPrefetchAsync, PFN_cuMemPrefetchAsync_v8000)                                       \
+    HELPER(cuMemRangeGetAttribute, PFN_cuMemRangeGetAttribute_v8000)                               \
+    HELPER(cuFuncGetParamInfo, PFN_cuFuncGetParamInfo_v12040)                                      \
+    HELPER(cuKernelGetParamInfo, PFN_cuKernelGetParamInfo_v12040)                                  \
+    HELPER(cuGraphCreate, PFN_cuGraphCreate_v10000)                                                \
+    HELPER(cuGraphDestroy, PFN_cuGraphDestroy_v10000)                                              \
+    HELPER(cuGraphAddKernelNode_v2, PFN_cuGraphAddKernelNode_v12000)                               \
+    HELPER(cuGraphAddMemcpyNode, PFN_cuGraphAddMemcpyNode_v10000)                                  \
+    HELPER(cuGraphAddMemsetNode, PFN_cuGraphAddMemsetNode_v10000)                                  \
+    HELPER(cuGraphKernelNodeGetParams_v2, PFN_cuGraphKernelNodeGetParams_v12000)                   \
+    HELPER(cuGraphMemcpyNodeGetParams, PFN_cuGraphMemcpyNodeGetParams_v10000)                      \
+    HELPER(cuGraphMemsetNodeGetParams, PFN_cuGraphMemsetNodeGetParams_v10000)                      \
     HELPER(cuMemPoolGetAttribute, PFN_cuMemPoolGetAttribute_v11020)                                \
     HELPER(cuMemPoolTrimTo, PFN_cuMemPoolTrimTo_v11020)
 

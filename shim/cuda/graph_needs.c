@@ -1,18 +1,14 @@
 #include "shim/cuda/graph_needs.h"
 
-#include "policy/array.h"
+#include <stdlib.h>
+
 #include "policy/ranges.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/graph_walk.h"
 
-struct survey {
-    struct graph_needs *needs;
-    CUgraph *children; /* still to be visited */
-    size_t child_count, child_capacity;
-};
-
-static CUresult visit_allocation(struct survey *survey, CUgraphNode node) {
+static CUresult visit_allocation(struct graph_needs *needs, CUgraphNode node) {
     CUDA_MEM_ALLOC_NODE_PARAMS allocation = {0};
     int device = ANY_DEVICE;
     RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemAllocNodeGetParams, node, &allocation));
@@ -23,55 +19,26 @@ static CUresult visit_allocation(struct survey *survey, CUgraphNode node) {
                           allocation.dptr + backend_footprint(allocation.bytesize)};
     /* Allocations whose lives do not overlap are given the same addresses, and the same memory. */
     uint64_t new_bytes = 0;
-    if (!ranges_add(&survey->needs->results, range, &new_bytes))
+    if (!ranges_add(&needs->results, range, &new_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    survey->needs->any = true;
-    survey->needs->bytes[device] += new_bytes;
+    needs->any = true;
+    needs->bytes[device] += new_bytes;
     return CUDA_SUCCESS;
 }
 
-static CUresult visit_free(struct survey *survey, CUgraphNode node) {
+static CUresult visit_free(struct graph_needs *needs, CUgraphNode node) {
     CUdeviceptr address = 0;
     RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemFreeNodeGetParams, node, &address));
-    survey->needs->any = true;
-    return ranges_add(&survey->needs->foreign_frees, (struct range){address, address + 1},
-                      &(uint64_t){0})
+    needs->any = true;
+    return ranges_add(&needs->foreign_frees, (struct range){address, address + 1}, &(uint64_t){0})
                ? CUDA_SUCCESS
                : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult visit_child(struct survey *survey, CUgraphNode node) {
-    CUgraph *children = array_with_room(survey->children, sizeof(CUgraph), survey->child_count,
-                                        &survey->child_capacity);
-    if (!children)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    survey->children = children;
-    return DRIVER_CALL(cuGraphChildGraphNodeGetGraph, node, &children[survey->child_count++]);
-}
-
-static CUresult visit_node(struct survey *survey, CUgraphNode node) {
-    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
-    RETURN_IF_FAILED(DRIVER_CALL(cuGraphNodeGetType, node, &type));
-    if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        return visit_allocation(survey, node);
-    if (type == CU_GRAPH_NODE_TYPE_MEM_FREE)
-        return visit_free(survey, node);
-    return type == CU_GRAPH_NODE_TYPE_GRAPH ? visit_child(survey, node) : CUDA_SUCCESS;
-}
-
-static CUresult visit_graph(struct survey *survey, CUgraph graph) {
-    size_t count = 0;
-    RETURN_IF_FAILED(DRIVER_CALL(cuGraphGetNodes, graph, NULL, &count));
-    if (count == 0)
-        return CUDA_SUCCESS;
-    CUgraphNode *nodes = calloc(count, sizeof(CUgraphNode));
-    if (!nodes)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = DRIVER_CALL(cuGraphGetNodes, graph, nodes, &count);
-    for (size_t i = 0; result == CUDA_SUCCESS && i < count; i++)
-        result = visit_node(survey, nodes[i]);
-    free(nodes);
-    return result;
+static CUresult visit(void *needs, struct graph_node node) {
+    if (node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return visit_allocation(needs, node.handle);
+    return node.type == CU_GRAPH_NODE_TYPE_MEM_FREE ? visit_free(needs, node.handle) : CUDA_SUCCESS;
 }
 
 /* Pairs the graph's own frees with their allocations, which leaves both lists true to their names.
@@ -96,12 +63,8 @@ static void pair_off(struct graph_needs *needs) {
 
 CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs) {
     *needs = (struct graph_needs){0};
-    struct survey survey = {needs};
-    CUresult result = visit_graph(&survey, graph);
-    while (result == CUDA_SUCCESS && survey.child_count > 0)
-        result = visit_graph(&survey, survey.children[--survey.child_count]);
+    CUresult result = graph_walk(graph, visit, needs);
     pair_off(needs);
-    free(survey.children);
     return result;
 }
 

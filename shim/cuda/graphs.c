@@ -9,6 +9,8 @@
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/graph_memory.h"
+#include "shim/cuda/recency/graph_uses.h"
+#include "shim/cuda/spill/moves.h"
 
 struct graph_record {
     CUgraphExec executable;
@@ -61,9 +63,12 @@ CUresult graphs_survey(CUgraph graph, struct graph_record **record) {
     return WITHOUT_BOOKS(result, CUDA_SUCCESS);
 }
 
-CUresult graphs_file(CUresult result, struct graph_record *record, const CUgraphExec *executable) {
-    if (result == CUDA_SUCCESS)
+CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record,
+                     const CUgraphExec *executable) {
+    if (result == CUDA_SUCCESS) {
         forget(*executable, NEVER);
+        graph_uses_learn(*executable, graph);
+    }
     if (result != CUDA_SUCCESS || !record) {
         discard(record);
         return result;
@@ -85,8 +90,8 @@ struct instantiation {
 
 static CUresult instantiate(const struct graph_use *use) {
     const struct instantiation *with = use->subject;
-    return ((PFN_cuGraphInstantiateWithParams_v12000)use->real)(with->out, with->graph,
-                                                                with->options);
+    PFN_cuGraphInstantiateWithParams_v12000 real = use->real;
+    return AS_WORK(real(with->out, with->graph, with->options));
 }
 
 CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
@@ -100,13 +105,13 @@ CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000
                                                       &(struct instantiation){out, graph, options},
                                                       options->hUploadStream, &record->needs});
     } else {
-        CALL_WITH_RELIEF(result, real(out, graph, options));
+        CALL_WITH_RELIEF(result, AS_WORK(real(out, graph, options)));
     }
-    return graphs_file(result, record, out);
+    return graphs_file(result, graph, record, out);
 }
 
 static CUresult launch(const struct graph_use *use) {
-    return ((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream);
+    return AS_WORK(((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream));
 }
 
 /* With the lock. */
@@ -144,7 +149,7 @@ static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CU
     CUresult result;
     struct graph_record record;
     if (!any_filed || !prepare(executable, runs, &record)) {
-        CALL_WITH_RELIEF(result, real(executable, stream));
+        CALL_WITH_RELIEF(result, AS_WORK(real(executable, stream)));
         return result;
     }
     struct graph_use use = {launch, real,          executable,
@@ -158,7 +163,11 @@ static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CU
 }
 
 CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream) {
-    return submit(real, executable, stream, true);
+    RETURN_IF_FAILED(submit(real, executable, stream, true));
+    struct uses uses;
+    if (uses_begin(&uses))
+        graph_uses_replay(&uses, executable);
+    return CUDA_SUCCESS;
 }
 
 CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CUstream stream) {
@@ -175,6 +184,7 @@ void graphs_note_free(CUdeviceptr address) {
 
 CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable) {
     uint64_t stamp = books_stamp();
+    graph_uses_forget(executable);
     RETURN_IF_FAILED(real(executable));
     forget(executable, stamp);
     return CUDA_SUCCESS;

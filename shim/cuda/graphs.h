@@ -10,7 +10,8 @@ struct graph_record;
 CUresult graphs_survey(CUgraph graph, struct graph_record **record);
 
 /* After that call, whose result is passed on. */
-CUresult graphs_file(CUresult result, struct graph_record *record, const CUgraphExec *executable);
+CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record,
+                     const CUgraphExec *executable);
 
 CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
                                          CUgraphExec *out, CUgraph graph,

@@ -19,6 +19,11 @@
 #include "shim/cuda/pointers.h"
 #include "shim/cuda/pooled.h"
 #include "shim/cuda/pools.h"
+#include "shim/cuda/recency/graph_uses.h"
+#include "shim/cuda/recency/layouts.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/moves.h"
+#include "shim/cuda/spill/sharing.h"
 #include "shim/cuda/virtual.h"
 #include "shim/lifecycle.h"
 
@@ -40,9 +45,13 @@
 #define CREATE_CONTEXT(real, ...)                                                                  \
     CUresult result;                                                                               \
     CALL_WITH_RELIEF(result, CONTEXT_BIRTH(real(__VA_ARGS__)));                                    \
+    if (result == CUDA_SUCCESS)                                                                    \
+        contexts_note_created(*out);                                                               \
     return result
 #define SHARE_MEMORY(...)                                                                          \
-    WORK_AND_THEN(governor_stop_reuse("one context can reach another's memory"), __VA_ARGS__)
+    WORK_AND_THEN((governor_stop_reuse("one context can reach another's memory"),                  \
+                   result = sharing_after_peer_access(peer)),                                      \
+                  __VA_ARGS__)
 
 #define PIN(...) WORK_AND_THEN(holdings_note_pinned(*out, size), __VA_ARGS__)
 #define PIN_IN_PLACE(...) WORK_AND_THEN(holdings_note_pinned(address, size), __VA_ARGS__)
@@ -66,19 +75,66 @@
     RETURN_IF_FAILED(graphs_survey(graph, &record));                                               \
     CUresult result;                                                                               \
     CALL_WITH_RELIEF(result, real(__VA_ARGS__));                                                   \
-    return graphs_file(result, record, made)
+    return graphs_file(result, graph, record, made)
 #define INSTANTIATE_GRAPH(...) FROM_GRAPH(out, __VA_ARGS__)
 #define UPDATE_GRAPH(...) FROM_GRAPH(&executable, __VA_ARGS__)
 
-#define READ(...)                                                                                  \
-    pointers_before_use(from);                                                                     \
-    WORK(__VA_ARGS__)
-#define WRITE(...)                                                                                 \
-    pointers_before_use(to);                                                                       \
-    WORK(__VA_ARGS__)
+#define SET_NODE(parameters, ...)                                                                  \
+    WORK_AND_THEN(graph_uses_learn_node(executable, node, parameters), __VA_ARGS__)
+#define SET_KERNEL_V1(...)                                                                         \
+    SET_NODE(graph_uses_kernel(with->func, with->kernelParams, with->extra), __VA_ARGS__)
+#define SET_KERNEL_V2(...)                                                                         \
+    SET_NODE(graph_uses_kernel(with->func ? (void *)with->func : with->kern, with->kernelParams,   \
+                               with->extra),                                                       \
+             __VA_ARGS__)
+#define SET_COPY(...) SET_NODE(graph_uses_copy(with), __VA_ARGS__)
+#define SET_FILL(...) SET_NODE(graph_uses_fill(with->dst), __VA_ARGS__)
+#define SET_CHILD(...) SET_NODE(graph_uses_child(with), __VA_ARGS__)
+#define SET_ANY_NODE(...) SET_NODE(*with, __VA_ARGS__)
+
+#define UNLOAD(real, ...)                                                                          \
+    layouts_forget_all();                                                                          \
+    return real(__VA_ARGS__)
+
+/* `note_uses` is given `uses`, and runs only if recency is wanted. */
+#define SUBMIT_AND_NOTE(note_uses, real, ...)                                                      \
+    CUresult result;                                                                               \
+    CALL_WITH_RELIEF(result, AS_WORK(real(__VA_ARGS__)));                                          \
+    struct uses now, *uses = &now;                                                                 \
+    if (result == CUDA_SUCCESS && uses_begin(uses))                                                \
+        note_uses;                                                                                 \
+    return result
+
+#define SUBMIT(...) SUBMIT_AND_NOTE((void)0, __VA_ARGS__)
+#define LAUNCH(...) SUBMIT_AND_NOTE(uses_of_launch(uses, kernel, parameters, extra), __VA_ARGS__)
+#define LAUNCH_WITHOUT_EXTRA(...)                                                                  \
+    SUBMIT_AND_NOTE(uses_of_launch(uses, kernel, parameters, NULL), __VA_ARGS__)
+#define LAUNCH_MANY(...) SUBMIT_AND_NOTE(uses_of_launches(uses, launches, count), __VA_ARGS__)
+#define COPY_SHAPE(...) SUBMIT_AND_NOTE(USES_OF_SHAPED_COPY(uses, copy), __VA_ARGS__)
+#define COPY_ONE_SHAPE(...) SUBMIT_AND_NOTE(uses_of_batch(uses, copy, 1), __VA_ARGS__)
+#define COPY_SHAPES(...) SUBMIT_AND_NOTE(uses_of_batch(uses, copies, count), __VA_ARGS__)
+#define COPY_MANY(...)                                                                             \
+    SUBMIT_AND_NOTE((uses_of_addresses(uses, to, count), uses_of_addresses(uses, from, count)),    \
+                    __VA_ARGS__)
+#define OPERATE(...)                                                                               \
+    SUBMIT_AND_NOTE(uses_of_stream_operations(uses, operations, count), __VA_ARGS__)
+
+#define USE(address, ...)                                                                          \
+    pointers_before_use(address);                                                                  \
+    SUBMIT_AND_NOTE(uses_of_address(uses, address), __VA_ARGS__)
+#define READ(...) USE(from, __VA_ARGS__)
+#define WRITE(...) USE(to, __VA_ARGS__)
 #define READ_AND_WRITE(...)                                                                        \
     pointers_before_use(from);                                                                     \
-    WRITE(__VA_ARGS__)
+    pointers_before_use(to);                                                                       \
+    SUBMIT_AND_NOTE((uses_of_address(uses, from), uses_of_address(uses, to)), __VA_ARGS__)
+
+#define DESCRIBE(real, ...)                                                                        \
+    sharing_before_descriptor((CUdeviceptr)address);                                               \
+    return real(__VA_ARGS__)
+#define CREATE_TEXTURE(real, ...)                                                                  \
+    sharing_before_texture(resource);                                                              \
+    return real(__VA_ARGS__)
 
 #define EXPORT(real, ...)                                                                          \
     pointers_before_export(address);                                                               \
@@ -94,7 +150,13 @@
     captures_after_end(stream, per_thread, result);                                                \
     return result
 
-#define UNPACK(...) __VA_ARGS__
+/* Late destructors free, copy and ask about blocks that the driver does not know as ordinary. */
+static bool passes_through(enum sacrifice if_unknown) {
+    bool concerns_blocks = if_unknown == GIVE_UP_BLOCKS || if_unknown == GIVE_UP_MOVING;
+    return lifecycle_phase() == PHASE_STOPPED &&
+           !(concerns_blocks && movable_any() && !lifecycle_is_forked_child());
+}
+
 #define RUN(body, ...) body(__VA_ARGS__)
 
 #define HOOK(symbol, type, name, since, is_per_thread, if_unknown, body, parameters, arguments)    \
@@ -104,7 +166,7 @@
         type real = driver()->symbol;                                                              \
         if (!real)                                                                                 \
             return driver_missing();                                                               \
-        if (lifecycle_phase() == PHASE_STOPPED)                                                    \
+        if (passes_through(GIVE_UP_##if_unknown))                                                  \
             return real arguments;                                                                 \
         RUN(body, real, UNPACK arguments);                                                         \
     }

@@ -10,22 +10,15 @@
 
 /* A context stays here for life: nothing tells when its last free has been queued. It cannot die
  * during a wait, which is inside the gate. */
-static _Atomic(CUcontext) contexts[256];
+static struct context_set contexts;
 
 void in_flight_note(CUcontext context) {
-    for (size_t i = 0; i < COUNT_OF(contexts); i++)
-        if (contexts[i] == context)
-            return;
-    for (size_t i = 0; i < COUNT_OF(contexts); i++)
-        if (atomic_compare_exchange_strong(&contexts[i], &(CUcontext){NULL}, context))
-            return;
-    LOG_ONCE(LOG_WARN, "fault", "too many contexts: a trim does not wait for all of them");
+    if (!context_set_add(&contexts, context))
+        LOG_ONCE(LOG_WARN, "fault", "too many contexts: a trim does not wait for all of them");
 }
 
 void in_flight_forget(CUcontext context) {
-    for (size_t i = 0; i < COUNT_OF(contexts); i++)
-        if (contexts[i] == context)
-            contexts[i] = NULL;
+    context_set_remove(&contexts, context);
 }
 
 static uint64_t leaving_from(int device) {
@@ -43,8 +36,8 @@ uint64_t in_flight_leaving_bytes(int device) {
 
 static bool synchronize_all(void) {
     bool all_done = true;
-    for (size_t i = 0; i < COUNT_OF(contexts); i++) {
-        CUcontext context = contexts[i];
+    for (size_t i = 0; i < COUNT_OF(contexts.slots); i++) {
+        CUcontext context = contexts.slots[i];
         CUresult result = context ? contexts_synchronize(context) : CUDA_SUCCESS;
         bool has_died = /* by a route that is not hooked */
             result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;

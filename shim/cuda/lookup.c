@@ -9,6 +9,8 @@
 #include "shim/cuda/driver.h"
 #include "shim/cuda/hooks.h"
 #include "shim/cuda/nvml.h"
+#include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/hazards.h"
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
 #include "shim/limit.h"
@@ -17,13 +19,6 @@
 /* symbols.def has every variant of its functions up to this release. */
 enum {
     NEWEST_KNOWN_VERSION = 13050
-};
-
-/* A variant that is not hooked works, but what it does goes unseen. */
-enum sacrifice {
-    GIVE_UP_NOTHING,  /* it only adds to what vramgov could trim, or marks activity */
-    GIVE_UP_REUSE,    /* it could free, share or ask about a block */
-    GIVE_UP_TRIMMING, /* it could begin a capture, or otherwise make a trim unsafe */
 };
 
 struct row {
@@ -64,8 +59,11 @@ static void note_unknown_variant(const struct row *row) {
         "incomplete%s%s",
         row->name, row->if_unknown == GIVE_UP_TRIMMING ? ", and no cache will be trimmed" : "",
         limit_is_enforced() ? ". VRAMGOV_LIMIT does not see what it allocates or frees" : "");
-    if (row->if_unknown == GIVE_UP_REUSE)
-        governor_stop_reuse("the driver has a function that vramgov does not know");
+    const char *why = "the driver has a function that vramgov does not know";
+    if (row->if_unknown == GIVE_UP_REUSE || row->if_unknown == GIVE_UP_BLOCKS)
+        governor_stop_reuse(why);
+    if (row->if_unknown == GIVE_UP_BLOCKS || row->if_unknown == GIVE_UP_TRIMMING)
+        hazards_stop_spill(why);
     if (row->if_unknown == GIVE_UP_TRIMMING)
         governor_suspend(GATE_INDEFINITELY);
 }
@@ -78,6 +76,10 @@ static const struct row *row_of_symbol(const char *symbol) {
             return row;
     }
     return NULL;
+}
+
+bool lookup_is_hooked(const char *symbol) {
+    return row_of_symbol(symbol) != NULL;
 }
 
 /* The row for "cuMemFree" if `symbol` is "cuMemFree_v" and a number. */
@@ -117,11 +119,15 @@ static void *look_up_hooked(void *handle, const char *symbol) {
     return found && found == known.real && !is_off ? known.hook : found;
 }
 
-static void *look_up_other_variant(void *handle, const char *symbol) {
+static void *look_up_unhooked(void *handle, const char *symbol) {
     void *found = os_symbol(handle, symbol);
-    if (found && os_in_same_library(found, driver()->cuCtxGetCurrent))
-        note_unknown_variant(row_of_other_variant(symbol));
-    return os_dlsym()(handle, symbol);
+    const struct row *row = row_of_other_variant(symbol);
+    bool is_the_drivers = found && os_in_same_library(found, driver()->cuCtxGetCurrent);
+    if (is_the_drivers && row)
+        note_unknown_variant(row);
+    void *guarded = is_the_drivers ? hazards_guard(symbol, found) : found;
+    found = os_dlsym()(handle, symbol);
+    return is_the_drivers ? guarded : found;
 }
 
 /* The program must not find a function that only vramgov's export would supply, nor any export
@@ -139,12 +145,18 @@ os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
     if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
         return os_dlsym();
     struct interception known = interception_of(name);
-    if (handle == RTLD_DEFAULT || handle == RTLD_NEXT) /* these find the exports without help */
-        return known.hook && must_hide(handle, name, known, caller) ? look_past_exports
-                                                                    : os_dlsym();
+    bool is_global =
+        handle == RTLD_DEFAULT || handle == RTLD_NEXT; /* it finds the exports unaided */
+    if (known.hook && is_global)
+        return must_hide(handle, name, known, caller) ? look_past_exports : os_dlsym();
     if (known.hook)
         return look_up_hooked;
-    return row_of_other_variant(name) ? look_up_other_variant : os_dlsym();
+    if (name[0] != 'c' || name[2] < 'A' || name[2] > 'Z')
+        return os_dlsym();
+    if (is_global)
+        hazards_note_unguarded(name);
+    return !is_global && (row_of_other_variant(name) || ability_is_wanted()) ? look_up_unhooked
+                                                                             : os_dlsym();
 }
 
 /* cuGetProcAddress. */
@@ -177,12 +189,13 @@ static CUresult substitute(CUresult result, const char *name, void **out, int ve
     if (result != CUDA_SUCCESS || !name || !out || !*out)
         return result;
     const struct row *row = row_of_request(name, version, flags);
-    if (!row || !real_function(row))
-        return result;
-    if (version > NEWEST_KNOWN_VERSION && *out != ask_driver(name, NEWEST_KNOWN_VERSION, flags))
+    bool has_hook = row && real_function(row);
+    if (has_hook && version > NEWEST_KNOWN_VERSION &&
+        *out != ask_driver(name, NEWEST_KNOWN_VERSION, flags)) {
         note_unknown_variant(row);
-    else
-        *out = row->hook;
+        has_hook = false;
+    }
+    *out = has_hook ? row->hook : hazards_guard(name, *out);
     return result;
 }
 

@@ -9,6 +9,13 @@
 #include "shim/cuda/graphs.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
+#include "shim/cuda/recency/touches.h"
+#include "shim/cuda/recency/uses.h"
+#include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/allocate.h"
+#include "shim/cuda/spill/free.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/os/os.h"
 
 enum {
     USUAL_PITCH_ALIGNMENT = 512
@@ -40,6 +47,31 @@ static CUresult ask_driver(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t s
     return result;
 }
 
+static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct place place, CUdeviceptr *out,
+                                size_t size) {
+    uint64_t bytes = units_round_up(size, DEVICE_PAGE); /* it may need a new page */
+    if (!backend_admit(place.device, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result;
+    CALL_WITH_RELIEF(result, ask_driver(real, out, size));
+    if (result == CUDA_SUCCESS)
+        result = enter(place, USE_PLAIN, *out, size, bytes);
+    return backend_conclude(result, place.device, bytes);
+}
+
+/* A small block is movable only if the card has been taken, since it then wastes most of a page. */
+static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct place place, CUdeviceptr *out,
+                             size_t size) {
+    CUresult result, second_result;
+    if (size >= DEVICE_PAGE && allocate_movable(place, out, size, &result))
+        return result;
+    result = allocate_native(real, place, out, size);
+    bool is_card_full = result == CUDA_ERROR_OUT_OF_MEMORY && size < DEVICE_PAGE &&
+                        accounts_shortfall(place.device, DEVICE_PAGE) == 0;
+    return is_card_full && allocate_movable(place, out, size, &second_result) ? second_result
+                                                                              : result;
+}
+
 CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
     if (!out || size == 0)
         return real(out, size); /* for the driver's own error */
@@ -48,19 +80,16 @@ CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t siz
     if (result != CUDA_SUCCESS)
         return WITHOUT_BOOKS(result, real(out, size));
 
-    uint64_t address, bytes = units_round_up(size, DEVICE_PAGE); /* it may need a new page */
+    uint64_t address;
     enum grant grant = governor_allocate(place.context, size, &address);
-    if (grant == GRANT_REUSED) {
-        governor_note_work(&CUDA_BACKEND);
-        *out = address;
-        return CUDA_SUCCESS;
-    }
-    if (grant == GRANT_REFUSED || !backend_admit(place.device, bytes))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    CALL_WITH_RELIEF(result, ask_driver(real, out, size));
-    if (result == CUDA_SUCCESS)
-        result = enter(place, USE_PLAIN, *out, size, bytes);
-    return backend_conclude(result, place.device, bytes);
+    if (grant != GRANT_REUSED)
+        return grant == GRANT_REFUSED ? CUDA_ERROR_OUT_OF_MEMORY
+                                      : allocate_new(real, place, out, size);
+    if (movable_any())
+        touches_note(address, os_now_ns());
+    governor_note_work(&CUDA_BACKEND);
+    *out = address;
+    return CUDA_SUCCESS;
 }
 
 CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *out, size_t *pitch,
@@ -76,6 +105,8 @@ CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *ou
     CALL_WITH_RELIEF(result, real(out, pitch, width, height, element));
     if (result == CUDA_SUCCESS && bytes > 0)
         result = enter(place, USE_PITCHED, *out, *pitch * height, bytes);
+    if (result == CUDA_SUCCESS && size >= DEVICE_PAGE)
+        WARN_NOT_SPILLED("pitched blocks");
     return backend_conclude(result, place.device, bytes);
 }
 
@@ -92,6 +123,10 @@ CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *
     CALL_WITH_RELIEF(result, real(out, size, flags));
     if (result == CUDA_SUCCESS && bytes > 0)
         result = enter(place, USE_MANAGED, *out, size, bytes);
+    if (result == CUDA_SUCCESS && bytes > 0 && uses_are_wanted()) {
+        touches_watch(*out, size);
+        WARN_NOT_SPILLED("managed memory");
+    }
     return backend_conclude(result, place.device, bytes);
 }
 
@@ -116,6 +151,8 @@ CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
         governor_note_work(&CUDA_BACKEND);
         return CUDA_SUCCESS;
     }
+    if (movable_around(address).address)
+        return conclude_free(free_movable(address), block, charges_refund);
     graphs_note_free(address);
     uint64_t stamp = books_stamp();
     CUresult result = real(address);
@@ -135,6 +172,8 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
     struct block_facts block;
     if (governor_free(address, false, &block) == FREE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
+    if (movable_around(address).address && !captures_is_recording(stream))
+        return conclude_free(free_movable_in_stream(address, stream), block, charges_refund);
     graphs_note_free(address);
     uint64_t stamp = books_stamp();
     result = real(address, stream);

@@ -1,12 +1,16 @@
 #include "shim/cuda/pointers.h"
 
 #include "shim/cuda/driver.h"
+#include "shim/cuda/spill/disguise.h"
+#include "shim/cuda/spill/sharing.h"
 #include "shim/governor.h"
 
 /* The start of the allocation around `address`, or 0. Unlike its singular, this call does not
  * fail on host memory, so it leaves no error in a debugger or the driver's log. */
 static CUdeviceptr base_of(CUdeviceptr address) {
-    CUdeviceptr base = 0;
+    CUdeviceptr base = movable_around(address).address;
+    if (base)
+        return base;
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
     void *out = &base;
     return DRIVER_CALL(cuPointerGetAttributes, 1, &attribute, &out, address) == CUDA_SUCCESS ? base
@@ -21,25 +25,28 @@ static void correct_size(CUdeviceptr address, size_t *size) {
         *size = block.requested;
 }
 
-static bool gives_identity(CUpointer_attribute attribute) {
-    return attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID ||
-           attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS;
-}
-
 void pointers_before_use(CUdeviceptr address) {
     if (governor_is_active() && books_cached_bytes(ANY_DEVICE) > 0)
         governor_drop_if_cached(base_of(address));
 }
 
-void pointers_before_export(CUdeviceptr address) {
+void pointers_before_identity(CUdeviceptr address) {
     pointers_before_use(address);
     if (governor_is_active())
         books_mark_exported(base_of(address));
 }
 
+void pointers_before_export(CUdeviceptr address) {
+    pointers_before_identity(address);
+    sharing_before_export(address);
+}
+
 CUresult pointers_get_range(PFN_cuMemGetAddressRange_v3020 real, CUdeviceptr *base, size_t *size,
                             CUdeviceptr address) {
     pointers_before_use(address);
+    struct movable_facts movable = movable_around(address);
+    if (movable.address)
+        return disguise_get_range(movable, base, size, address);
     CUresult result = real(base, size, address);
     if (result == CUDA_SUCCESS)
         correct_size(address, size);
@@ -50,7 +57,9 @@ static void before_query(unsigned count, const CUpointer_attribute *attributes,
                          CUdeviceptr address) {
     pointers_before_use(address);
     for (unsigned i = 0; attributes && i < count; i++)
-        if (gives_identity(attributes[i]))
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID)
+            pointers_before_identity(address);
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
             pointers_before_export(address);
 }
 
@@ -65,11 +74,17 @@ static CUresult after_query(CUresult result, unsigned count, const CUpointer_att
 CUresult pointers_get_attribute(PFN_cuPointerGetAttribute_v4000 real, void *out,
                                 CUpointer_attribute attribute, CUdeviceptr address) {
     before_query(1, &attribute, address);
+    struct movable_facts movable = movable_around(address);
+    if (movable.address)
+        return disguise_get_attribute(movable, out, attribute, address);
     return after_query(real(out, attribute, address), 1, &attribute, &out, address);
 }
 
 CUresult pointers_get_attributes(PFN_cuPointerGetAttributes_v7000 real, unsigned count,
                                  CUpointer_attribute *attributes, void **out, CUdeviceptr address) {
     before_query(count, attributes, address);
+    struct movable_facts movable = movable_around(address);
+    if (movable.address)
+        return disguise_get_attributes(movable, count, attributes, out, address);
     return after_query(real(count, attributes, out, address), count, attributes, out, address);
 }

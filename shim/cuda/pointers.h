@@ -8,6 +8,9 @@ void pointers_before_use(CUdeviceptr address);
 
 /* The driver promises a new identity for each allocation, so a block whose identity has been
  * handed out is never reused. */
+void pointers_before_identity(CUdeviceptr address);
+
+/* The same, where its pages are handed out too. */
 void pointers_before_export(CUdeviceptr address);
 
 CUresult pointers_get_range(PFN_cuMemGetAddressRange_v3020 real, CUdeviceptr *base, size_t *size,

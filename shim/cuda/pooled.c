@@ -7,6 +7,7 @@
 #include "shim/cuda/driver.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
+#include "shim/cuda/spill/ability.h"
 #include "shim/worker.h"
 
 /* From an attempt that the limit has stopped. It never reaches the program. */
@@ -34,15 +35,19 @@ static CUresult call(const struct request *request) {
                : from_current_pool(request->out, request->size, request->stream);
 }
 
+static uint64_t least_growth(const struct request *request, const struct pool *pool) {
+    uint64_t needed = units_round_up(units_plus(pool->busy_bytes, request->size), POOL_STEP);
+    return units_least(units_round_up(request->size, POOL_STEP),
+                       units_minus(needed, pool->reserved_bytes));
+}
+
 /* A pool may grow although it has idle memory. Only if there is no room for that is it trusted to
  * use what it has, and one that has broken that trust only after the ladder. */
 static uint64_t expected_growth(const struct request *request, const struct pool *pool) {
     uint64_t most = units_round_up(request->size, POOL_STEP);
-    uint64_t needed = units_round_up(units_plus(pool->busy_bytes, request->size), POOL_STEP);
-    uint64_t least = units_least(most, units_minus(needed, pool->reserved_bytes));
     bool is_trusted = (request->has_made_room || !pool->has_overgrown) &&
                       accounts_shortfall(request->account, most) > 0;
-    uint64_t expected = is_trusted ? least : most;
+    uint64_t expected = is_trusted ? least_growth(request, pool) : most;
     return expected > request->seen_growth_bytes ? expected : request->seen_growth_bytes;
 }
 
@@ -117,6 +122,18 @@ static CUresult allocate_within_limit(struct request *request) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+/* Growth that cannot be foreseen is made up for afterwards, by the worker. */
+static void spill_ahead(const struct request *request) {
+    const struct pool *pool = ability_is_wanted() ? pools_lock(request->pool) : NULL;
+    if (!pool)
+        return;
+    int account = pool->account == ANY_DEVICE ? request->account : pool->account;
+    uint64_t bytes = least_growth(request, pool) > 0 ? units_round_up(request->size, POOL_STEP) : 0;
+    pools_unlock();
+    if (bytes > 0)
+        limit_spill_for(account, bytes);
+}
+
 static CUresult find_pool(struct request *request) {
     struct place place;
     RETURN_IF_FAILED(devices_of_stream(request->stream, &place));
@@ -135,12 +152,14 @@ static CUresult allocate(struct request request) {
     if (result != CUDA_SUCCESS)
         return WITHOUT_BOOKS(result, call(&request));
     governor_note_work(&CUDA_BACKEND);
+    spill_ahead(&request);
     RETURN_IF_FAILED(allocate_within_limit(&request));
     if (request.growth_bytes == 0) {
         governor_note_served(request.account);
         return CUDA_SUCCESS;
     }
     backend_note_growth(request.account);
+    WARN_NOT_SPILLED("memory from stream-ordered pools, such as cudaMallocAsync's,");
     worker_start();
     /* Here, not on the worker: a program that never waits would outrun it. */
     governor_hold_ceiling(RUNG_DRIVER_POOLS);

@@ -8,6 +8,8 @@
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/movable.h"
 
 struct physical {
     uint64_t handle;
@@ -106,6 +108,9 @@ CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandl
     CALL_WITH_RELIEF(result, real(out, size, properties, flags));
     if (result == CUDA_SUCCESS)
         result = enter(*out, account, size);
+    if (result == CUDA_SUCCESS && account != ACCOUNT_PINNED)
+        WARN_NOT_SPILLED(
+            "the program's own virtual memory, such as PyTorch's expandable_segments,");
     return account == ACCOUNT_PINNED ? result : backend_conclude(result, account, size);
 }
 
@@ -130,6 +135,9 @@ CUresult virtual_import(PFN_cuMemImportFromShareableHandle_v10020 real,
 
 CUresult virtual_retain(PFN_cuMemRetainAllocationHandle_v11000 real,
                         CUmemGenericAllocationHandle *out, void *address) {
+    if (movable_around((CUdeviceptr)address)
+            .address) /* as for ordinary memory; NCCL would export the pages */
+        return CUDA_ERROR_INVALID_VALUE;
     RETURN_IF_FAILED(real(out, address));
     add_reference(*out, false);
     return CUDA_SUCCESS;

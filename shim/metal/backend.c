@@ -41,7 +41,7 @@ bool metal_is_system_code(const void *code) {
 
 const struct backend METAL_BACKEND = {
     .name = "Metal",
-    .features = FEATURE_LIMIT | FEATURE_RESIDENCY,
+    .features = FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_WIRE,
     .bind_thread = bind_thread,
     .unbind_thread = unbind_thread,
     .residency = {residency_survey, is_under_pressure, devices_smallest_working_set},

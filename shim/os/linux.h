@@ -27,5 +27,12 @@ os_dlsym_fn *os_dlsym_in_line(os_dlsym_fn *chosen);
 /* The path of a library whose dlsym stands before vramgov's and has passed nothing on, or NULL. */
 const char *os_dlsym_hidden_by(void);
 
+/* Calls `visit` with each symbol that a loaded library or the executable takes from another, if it
+ * starts with `prefix`. It must not call the loader. */
+void os_visit_imports(const char *prefix, void (*visit)(const char *name, void *), void *argument);
+
+/* RAM, or the tightest limit of this process's cgroups if that is less. */
+uint64_t os_host_memory_bytes(void);
+
 /* Whether the library or executable around `a` was loaded before the one around `b`. */
 bool os_loaded_earlier(const void *a, const void *b);

@@ -27,7 +27,7 @@ void os_sleep(uint64_t ns) {
 }
 
 bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns) {
-    uint64_t deadline_ns = os_now_ns() + patience_ns;
+    uint64_t deadline_ns = units_later(os_now_ns(), patience_ns);
     while (pthread_mutex_trylock(mutex) != 0) {
         if (os_now_ns() >= deadline_ns)
             return false;

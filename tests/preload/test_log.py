@@ -25,7 +25,8 @@ def test_info_is_a_line_at_first_use_and_a_summary_at_exit():
     assert done.stderr.startswith("vramgov[routes:")
     assert messages(done.stderr) == [
         "info: governing CUDA memory: CACHE_LIMIT=1.5GiB IDLE_TRIM=1m30s REUSE=on "
-        "ADAPTERS=pytorch,mlx LIMIT=off",
+        "ADAPTERS=pytorch,mlx LIMIT=off KEEP_ALIVE=off HEARTBEAT=500ms RESIDENT_LIMIT=off "
+        "IDLE_SPILL=off SPILL_LIMIT=50%",
         "info: device 0: held at most 2MiB (2MiB plain)",
         "info: exit: 1 blocks from the driver, 99 reused, 0 refused once; released 0B from own "
         "cache, 0B from pools, 0B from the framework; adapter: none",
@@ -52,9 +53,9 @@ def test_a_bad_value_is_named_and_the_default_is_used():
 
 
 def test_a_setting_for_metal_says_why_it_has_no_effect():
-    settings = {"VRAMGOV_LIMIT": "50%", "VRAMGOV_KEEP_ALIVE": "on", "VRAMGOV_WIRE": "off"}
+    settings = {"VRAMGOV_LIMIT": "50%", "VRAMGOV_KEEP_ALIVE": "on", "VRAMGOV_WIRE": "1G"}
     assert messages(launch(*WORKLOAD, **settings).stderr)[:-3] == [
-        "warn: VRAMGOV_KEEP_ALIVE=3m has no effect here: only Metal unwires the memory of an idle "
+        "warn: VRAMGOV_WIRE=1GiB has no effect here: only Metal unwires the memory of an idle "
         "program",
     ]
 

@@ -250,11 +250,11 @@ static void assert_in_vain(char *first, char *second, unsigned features, const c
 TEST(a_setting_without_effect_says_why) {
     assert_in_vain("VRAMGOV_WIRE=1G", NULL, FEATURE_REUSE, "WIRE=1GiB has no effect here: only");
     assert_in_vain("VRAMGOV_WIRE=off", NULL, FEATURE_REUSE, NULL);
-    assert_in_vain("VRAMGOV_REUSE=on", NULL, FEATURE_RESIDENCY, "only on CUDA");
-    assert_in_vain("VRAMGOV_HEARTBEAT=5ms", NULL, FEATURE_RESIDENCY, "KEEP_ALIVE is off");
-    assert_in_vain("VRAMGOV_KEEP_ALIVE=on", NULL, FEATURE_RESIDENCY, NULL);
-    assert_in_vain("VRAMGOV_KEEP_ALIVE=300ms", NULL, FEATURE_RESIDENCY, "ends before the first");
-    assert_in_vain("VRAMGOV_KEEP_ALIVE=on", "VRAMGOV_HEARTBEAT=off", FEATURE_RESIDENCY,
+    assert_in_vain("VRAMGOV_REUSE=on", NULL, FEATURE_HEARTBEAT, "only on CUDA");
+    assert_in_vain("VRAMGOV_HEARTBEAT=5ms", NULL, FEATURE_HEARTBEAT, "KEEP_ALIVE is off");
+    assert_in_vain("VRAMGOV_KEEP_ALIVE=on", NULL, FEATURE_HEARTBEAT, NULL);
+    assert_in_vain("VRAMGOV_KEEP_ALIVE=300ms", NULL, FEATURE_HEARTBEAT, "ends before the first");
+    assert_in_vain("VRAMGOV_KEEP_ALIVE=on", "VRAMGOV_HEARTBEAT=off", FEATURE_HEARTBEAT,
                    "HEARTBEAT is off");
 }
 

@@ -159,8 +159,12 @@ static void note_allocating_thread(void) {
  * thread that only frees may be the driver's callback thread, where no driver call is allowed. And
  * releasing takes every device's lock while this thread holds one; so may another thread's cache
  * miss, when PyTorch collects tensors that were shared between processes. */
+static bool can_release_here(void) {
+    return this_thread_allocates && (devices_in_use <= 1 || allocating_threads == 1);
+}
+
 static void hold_ceiling(void) {
-    if (this_thread_allocates && (devices_in_use <= 1 || allocating_threads == 1))
+    if (can_release_here())
         governor_hold_ceiling(RUNG_FRAMEWORK);
     else
         worker_note_growth();
@@ -253,6 +257,7 @@ const struct adapter PYTORCH_ADAPTER = {
     .doubtful_bytes = doubtful_bytes,
     .unused_bytes = unused_bytes,
     .is_asking = is_asking,
+    .can_release_while_asking = can_release_here,
     .note_refusal = note_refusal,
     .explain_free = explain_free,
 };

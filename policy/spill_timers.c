@@ -1,0 +1,57 @@
+#include "policy/spill_timers.h"
+
+#include "policy/units.h"
+
+/* A program that keeps using spilled memory must not keep the worker planning. */
+#define REST_NS (20 * MILLISECOND)
+#define FIRST_RETRY_NS (100 * MILLISECOND)
+
+/* Hooks only raise a flag, so this is the least that shows a pause. */
+#define SHORTEST_IDLE_NS (5 * MILLISECOND)
+
+enum {
+    MOST_DOUBLINGS = 6
+};
+
+struct spill_timers spill_timers_start(uint64_t idle_spill_ns) {
+    return (struct spill_timers){
+        idle_spill_ns < SHORTEST_IDLE_NS ? SHORTEST_IDLE_NS : idle_spill_ns, .idle_at_ns = NEVER};
+}
+
+enum spill_action spill_timers_decide(struct spill_timers *timers, struct spill_look look) {
+    if (look.worked || look.submitted)
+        timers->idle_at_ns = units_later(look.now_ns, timers->idle_spill_ns);
+    if (look.submitted && timers->is_asleep) {
+        timers->is_asleep = false;
+        timers->is_due = true;
+    }
+    timers->is_due = (timers->is_due || look.has_cause) && !timers->is_asleep;
+    if (look.now_ns < timers->rest_until_ns)
+        return SPILL_WAIT;
+    if (look.now_ns < timers->idle_at_ns)
+        return timers->is_due ? SPILL_BALANCE : SPILL_WAIT;
+    timers->is_asleep = true;
+    timers->is_due = false;
+    return SPILL_EVERYTHING;
+}
+
+void spill_timers_note(struct spill_timers *timers, uint64_t now_ns, enum spill_action action,
+                       enum spill_outcome outcome) {
+    if (outcome == SPILL_PUT_OFF) {
+        timers->rest_until_ns = now_ns + (FIRST_RETRY_NS << timers->setbacks);
+        timers->setbacks += timers->setbacks < MOST_DOUBLINGS;
+        return;
+    }
+    timers->setbacks = 0;
+    if (outcome == SPILL_SETTLED && action == SPILL_EVERYTHING) {
+        timers->idle_at_ns = NEVER;
+    } else if (outcome == SPILL_SETTLED) {
+        timers->is_due = false;
+        timers->rest_until_ns = now_ns + REST_NS;
+    }
+}
+
+uint64_t spill_timers_next_ns(const struct spill_timers *timers) {
+    return timers->is_due || timers->idle_at_ns < timers->rest_until_ns ? timers->rest_until_ns
+                                                                        : timers->idle_at_ns;
+}

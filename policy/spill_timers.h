@@ -1,0 +1,43 @@
+/* When the worker moves live memory, and when it looks again. Told the time; never reads a clock.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct spill_timers {
+    uint64_t idle_spill_ns;
+    uint64_t idle_at_ns; /* NEVER once everything has been spilled */
+    uint64_t rest_until_ns;
+    unsigned setbacks;
+    bool is_asleep; /* from an idle spill until the next submission */
+    bool is_due;    /* placement may be out of date */
+};
+
+/* What happened since the last look. */
+struct spill_look {
+    uint64_t now_ns;
+    bool worked;    /* the program made a GPU call */
+    bool submitted; /* and sent work with it */
+    bool has_cause; /* spilled memory was used, the limit is passed, or the heart has beaten */
+};
+
+enum spill_action {
+    SPILL_WAIT,
+    SPILL_BALANCE, /* hold the resident limit, and bring back what is wanted */
+    SPILL_EVERYTHING,
+};
+
+enum spill_outcome {
+    SPILL_SETTLED, /* there was nothing left to move */
+    SPILL_MOVED,
+    SPILL_PUT_OFF,
+};
+
+struct spill_timers spill_timers_start(uint64_t idle_spill_ns);
+enum spill_action spill_timers_decide(struct spill_timers *timers, struct spill_look look);
+void spill_timers_note(struct spill_timers *timers, uint64_t now_ns, enum spill_action action,
+                       enum spill_outcome outcome);
+
+/* NEVER: not before the program works again. */
+uint64_t spill_timers_next_ns(const struct spill_timers *timers);

@@ -1,0 +1,37 @@
+/* Whether spill is on, and how each device has proved able to do it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "shim/cuda/api.h"
+#include "shim/log.h"
+
+struct ability {
+    uint64_t granule_bytes; /* suits both the device and the host */
+    uint64_t piece_bytes;   /* UNLIMITED where a block must be wholly in one place */
+    CUmemLocation host;
+};
+
+/* The settings ask for spill. This never changes. */
+bool ability_is_wanted(void);
+
+/* For the probe: before it begins, and once the device has passed. */
+void ability_describe(int device, struct ability ability);
+void ability_grant(int device);
+
+const struct ability *ability_of(int device);
+
+/* Whether memory of this device may be moved. */
+bool ability_is_on(int device);
+
+/* For good, and on every device. A move that is under way is the caller's to await. `why`
+ * completes "spill is off, because ...". */
+void ability_revoke(const char *why);
+bool ability_is_revoked(void);
+
+#define WARN_NOT_SPILLED(what)                                                                     \
+    do {                                                                                           \
+        if (ability_is_wanted())                                                                   \
+            LOG_ONCE(LOG_WARN, "spill", "spill leaves %s on the device", what);                    \
+    } while (0)

@@ -1,0 +1,123 @@
+#include "shim/cuda/spill/allocate.h"
+
+#include <inttypes.h>
+
+#include "shim/accounts.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/captures.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/balance.h"
+#include "shim/cuda/spill/free.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/probe.h"
+#include "shim/cuda/spill/room.h"
+#include "shim/cuda/spill/sharing.h"
+#include "shim/tally.h"
+#include "shim/worker.h"
+
+enum {
+    /* Other threads may take the room that this one makes. */
+    MOST_ROUNDS = 16
+};
+
+static CUresult place_on_device(struct mapped_piece *piece, uint64_t remaining_bytes,
+                                bool *may_make_room) {
+    struct room_request request = {piece->device, remaining_bytes, piece->piece.size,
+                                   .is_plain = true, .why = "at the limit"};
+    CUresult result = backing_provide(piece, SITE_DEVICE);
+    for (int round = 0; result == CUDA_ERROR_OUT_OF_MEMORY && *may_make_room; round++) {
+        *may_make_room = room_make(request) && round < MOST_ROUNDS;
+        result = backing_provide(piece, SITE_DEVICE);
+    }
+    return result;
+}
+
+/* The resident limit refuses nothing, so with no room on the host either it is passed. */
+static CUresult place_elsewhere(struct mapped_piece *piece) {
+    if (backing_provide(piece, SITE_HOST) == CUDA_SUCCESS) {
+        tally.born_spilled_bytes += piece->piece.size;
+        LOG(LOG_DEBUG, "move", "no room on device %d: placed %s at %#" PRIx64 " in host memory",
+            piece->device, units_size(piece->piece.size).text, (uint64_t)piece->address);
+        return CUDA_SUCCESS;
+    }
+    LOG_ONCE(LOG_WARN, "spill",
+             "there is no host memory for more spill: %s is spilled, and VRAMGOV_SPILL_LIMIT "
+             "allows %s. New blocks go to the device, over the resident limit",
+             units_size(accounts_read(ACCOUNT_SPILLED).budget.held.total_bytes).text,
+             units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
+    return backing_provide(piece, SITE_DEVICE_OVER_RESIDENT_LIMIT);
+}
+
+static CUresult place_pieces(struct movable *block) {
+    bool may_make_room = true;
+    for (; block->backed_count < block->piece_count; block->backed_count++) {
+        struct mapped_piece *piece = &block->pieces[block->backed_count];
+        CUresult result =
+            place_on_device(piece, movable_limit(block) - piece->address, &may_make_room);
+        RETURN_IF_FAILED(result == CUDA_ERROR_OUT_OF_MEMORY ? place_elsewhere(piece) : result);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult create(struct place place, uint64_t size, struct movable_facts *facts) {
+    struct movable *block;
+    RETURN_IF_FAILED(movable_create(place, size, ability_of(place.device)->piece_bytes, &block));
+    *facts = block->facts;
+    CUresult result = place_pieces(block);
+    if (result == CUDA_SUCCESS && !movable_enter(block))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS)
+        movable_destroy(block);
+    return result;
+}
+
+/* Programs find the size of the card by asking for too much. That must not spill everything. */
+static bool is_hopeless(int device, uint64_t size) {
+    uint64_t beyond_host = units_minus(size, room_on_host());
+    return beyond_host > 0 &&
+           beyond_host > units_plus(room_under_hard_limit(device), room_in_caches(device));
+}
+
+static void conclude(struct movable_facts facts) {
+    governor_allocated((struct block_facts){facts.place.context, facts.address, facts.size,
+                                            facts.footprint, .device = facts.place.device,
+                                            .use = USE_MOVABLE});
+    balance_note_demand(facts.place.device);
+    backend_note_growth(facts.place.device);
+    worker_start();
+    worker_note_work();
+}
+
+static bool allocate(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
+    if (is_hopeless(place.device, size)) {
+        if (accounts_shortfall(place.device, size) > 0)
+            limit_note_refusal(place.device, size);
+        *result = CUDA_ERROR_OUT_OF_MEMORY;
+        return true;
+    }
+    struct movable_facts facts;
+    if ((*result = create(place, size, &facts)) != CUDA_SUCCESS)
+        return false;
+    if (sharing_has_peers(place.device)) { /* whose grant may have missed this block */
+        free_movable(facts.address);
+        return false;
+    }
+    conclude(facts);
+    *out = facts.address;
+    return true;
+}
+
+bool allocate_movable(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
+    if (!ability_is_wanted())
+        return false;
+    governor_note_work(&CUDA_BACKEND);
+    if (!governor_is_active() || sharing_has_peers(place.device) || !probe_has_passed(place))
+        return false;
+    free_sweep_if_open();
+    /* NVIDIA does not say whether a capture forbids these calls where it allows cuMemAlloc. */
+    struct excuse excuse = captures_excuse_thread(true);
+    bool is_answered = allocate(place, out, size, result);
+    captures_end_excuse(excuse);
+    return is_answered;
+}

@@ -1,0 +1,108 @@
+#include "shim/cuda/spill/free.h"
+
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/spill/drain.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/moves.h"
+#include "shim/governor.h"
+#include "shim/os/os.h"
+#include "shim/worker.h"
+
+static bool is_out_of_use(const struct movable_facts *facts) {
+    if (facts->ending.fate == FATE_AWAITS_EVENT)
+        return DRIVER_CALL(cuEventQuery, facts->ending.event) == CUDA_SUCCESS;
+    CUcontext spared =
+        facts->ending.fate == FATE_AWAITS_OTHER_CONTEXTS ? facts->place.context : NULL;
+    return drain(spared, os_now_ns() + DRAIN_PATIENCE_NS) == CUDA_SUCCESS;
+}
+
+static void destroy(struct movable *block) {
+    CUevent event = block->facts.ending.event;
+    moves_forget_range(block->facts.address, block->facts.footprint);
+    if (movable_destroy(block) == CUDA_SUCCESS && event)
+        DRIVER_CALL(cuEventDestroy_v2, event);
+}
+
+void free_sweep(void) {
+    if (!movable_any_freed())
+        return;
+    moves_lock();
+    struct movable *block;
+    for (CUdeviceptr cursor = 0; (block = movable_next_freed(cursor));) {
+        cursor = movable_limit(block);
+        if (is_out_of_use(&block->facts))
+            destroy(block);
+    }
+    moves_unlock();
+}
+
+bool free_sweep_if_open(void) {
+    if (!movable_any_freed() || !governor_is_active() || !gate_enter())
+        return false;
+    free_sweep();
+    gate_leave();
+    return movable_any_freed();
+}
+
+static CUresult end(CUdeviceptr address, struct ending ending) {
+    if (!movable_end(address, ending))
+        return CUDA_ERROR_INVALID_VALUE;
+    worker_note_work();
+    return CUDA_SUCCESS;
+}
+
+CUresult free_cached_movable(CUdeviceptr address, bool has_waited) {
+    struct movable_facts facts = movable_around(address);
+    if (facts.address != address || facts.ending.fate != FATE_LIVE)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!has_waited)
+        RETURN_IF_FAILED(contexts_synchronize(facts.place.context));
+    RETURN_IF_FAILED(end(address, (struct ending){FATE_AWAITS_OTHER_CONTEXTS}));
+    free_sweep();
+    return CUDA_SUCCESS;
+}
+
+/* A wait would ruin an open capture, and at exit the driver may be gone. */
+CUresult free_movable(CUdeviceptr address) {
+    if (!governor_is_active() || !gate_enter())
+        return end(address, (struct ending){FATE_AWAITS_ALL_WORK});
+    CUresult result = free_cached_movable(address, false);
+    gate_leave();
+    return result;
+}
+
+/* Without an event, the block waits for more work than it has to. */
+static struct ending ending_in(CUstream stream, CUcontext context) {
+    struct ending ending = {FATE_AWAITS_ALL_WORK};
+    CUevent event = NULL;
+    if (contexts_push(context) != CUDA_SUCCESS)
+        return ending;
+    if (DRIVER_CALL(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
+        if (DRIVER_CALL(cuEventRecord, event, stream) == CUDA_SUCCESS)
+            ending = (struct ending){FATE_AWAITS_EVENT, event, context};
+        else
+            DRIVER_CALL(cuEventDestroy_v2, event);
+    }
+    contexts_pop();
+    return ending;
+}
+
+CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream) {
+    if (!governor_is_active())
+        return free_movable(address);
+    struct place place;
+    RETURN_IF_FAILED(devices_of_stream(stream, &place));
+    struct ending ending = ending_in(stream, place.context);
+    CUresult result = end(address, ending);
+    if (result != CUDA_SUCCESS && ending.event)
+        DRIVER_CALL(cuEventDestroy_v2, ending.event);
+    return result;
+}
+
+void free_blocks_of(CUcontext context) {
+    moves_lock();
+    drain_forget_context(context);
+    movable_orphan(context);
+    moves_unlock();
+}

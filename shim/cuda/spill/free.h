@@ -1,0 +1,23 @@
+/* The end of a movable block. Unmapping waits for nothing, so a freed block stays mapped until the
+ * work that could use it is known to be over. Each of these takes any address in a reservation, and
+ * answers as the driver would for ordinary memory. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "shim/cuda/api.h"
+
+CUresult free_movable(CUdeviceptr address);
+CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream);
+
+/* For a block of the own cache, where the core may free at the driver. */
+CUresult free_cached_movable(CUdeviceptr address, bool has_waited);
+
+/* With the gate closed for the context's death. A sweep should follow. */
+void free_blocks_of(CUcontext context);
+
+/* Inside the gate: destroys the freed blocks whose work is over. */
+void free_sweep(void);
+
+/* Enters the gate itself. True if it could, and blocks are still waiting. */
+bool free_sweep_if_open(void);

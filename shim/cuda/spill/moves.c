@@ -1,0 +1,181 @@
+#include "shim/cuda/spill/moves.h"
+
+#include <inttypes.h>
+
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/drain.h"
+#include "shim/cuda/spill/hazards.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/work_gate.h"
+#include "shim/gate.h"
+#include "shim/os/os.h"
+#include "shim/tally.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* At most one, since nothing moves until it is mended. */
+static struct mapped_piece *_Atomic torn;
+
+void moves_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void moves_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+void moves_await(uint64_t patience_ns) {
+    if (ability_is_wanted() && !work_gate_is_inside() && os_lock_within(&lock, patience_ns))
+        moves_unlock();
+}
+
+static bool mend(void) {
+    if (torn && backing_mend(torn) == CUDA_SUCCESS)
+        torn = NULL;
+    return !torn;
+}
+
+void moves_forget_range(CUdeviceptr address, uint64_t size) {
+    if (torn && torn->address - address < size)
+        torn = NULL;
+}
+
+/* A thread that is submitting work would wait for itself. */
+bool moves_begin(int device) {
+    if (work_gate_is_inside())
+        return false;
+    hazards_look();
+    moves_lock();
+    if (ability_is_on(device) && !gate_is_closing() && mend())
+        return true;
+    moves_unlock();
+    return false;
+}
+
+/* A move. */
+
+struct move {
+    const struct batch *batch;
+    /* Each is first the piece's new backing, and once it has moved its old one. */
+    struct backing spares[COUNT_OF(((struct batch *)NULL)->pieces)];
+    size_t prepared, moved;
+    uint64_t moved_bytes, closed_ns;
+};
+
+static struct mapped_piece *piece_of(const struct move *move, size_t index) {
+    return (struct mapped_piece *)move->batch->pieces[index];
+}
+
+/* Pinning host memory takes longer than the copy, so it is done while the program still runs. */
+static CUresult prepare(struct move *move, enum site site) {
+    for (; move->prepared < move->batch->count; move->prepared++) {
+        CUresult result =
+            backing_create(piece_of(move, move->prepared), site, &move->spares[move->prepared]);
+        if (result != CUDA_SUCCESS)
+            return move->prepared > 0 ? CUDA_SUCCESS : result;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult exchange_all(struct move *move, CUstream stream) {
+    for (; move->moved < move->prepared; move->moved++) {
+        struct mapped_piece *piece = piece_of(move, move->moved);
+        CUresult result = backing_exchange(piece, &move->spares[move->moved], stream);
+        if (piece->is_torn) {
+            torn = piece;
+            LOG(LOG_ERROR, "fault",
+                "the driver will not map %#" PRIx64 " again. Its data is safe, but GPU work fails "
+                "with out-of-memory until the driver does",
+                (uint64_t)piece->address);
+        }
+        RETURN_IF_FAILED(result);
+        piece->piece.is_spilled = piece->backing.is_on_host;
+        movable_note_moved(piece->address);
+        move->moved_bytes += piece->piece.size;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult exchange_behind_gate(struct move *move, CUstream stream) {
+    uint64_t start_ns = os_now_ns(), deadline_ns = start_ns + DRAIN_PATIENCE_NS;
+    CUresult result =
+        work_gate_close(deadline_ns) ? drain(NULL, deadline_ns) : CUDA_ERROR_NOT_READY;
+    if (result == CUDA_SUCCESS)
+        result = exchange_all(move, stream);
+    work_gate_open();
+    move->closed_ns = os_now_ns() - start_ns;
+    return result;
+}
+
+static CUresult carry_in_context(struct move *move, enum site site) {
+    RETURN_IF_FAILED(drain_check_earlier(NULL));
+    RETURN_IF_FAILED(prepare(move, site));
+    CUstream stream = NULL;
+    RETURN_IF_FAILED(DRIVER_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    CUresult result = exchange_behind_gate(move, stream);
+    DRIVER_CALL(cuStreamDestroy_v2, stream);
+    return result;
+}
+
+static void report(const struct move *move, enum site site, const char *why, CUresult result) {
+    if (move->moved > 0) {
+        tally.moves++;
+        *(site == SITE_HOST ? &tally.spilled_bytes : &tally.restored_bytes) += move->moved_bytes;
+        LOG(LOG_DEBUG, "move", "%s: %s %s in %zu pieces on device %d; work waited %.1fms", why,
+            site == SITE_HOST ? "spilled" : "restored", units_size(move->moved_bytes).text,
+            move->moved, piece_of(move, 0)->device, (double)move->closed_ns / MILLISECOND);
+    }
+    if (result == CUDA_SUCCESS)
+        return;
+    tally.moves_put_off++;
+    LOG(LOG_DEBUG, "move", "%s: a move is put off: CUDA error %d", why, (int)result);
+    if (result == CUDA_ERROR_NOT_READY)
+        moves_warn_of_endless_work();
+    else if (result != CUDA_ERROR_OUT_OF_MEMORY || site == SITE_HOST)
+        LOG_ONCE(LOG_WARN, "spill", "a move failed with CUDA error %d, and will be tried again",
+                 (int)result);
+}
+
+void moves_warn_of_endless_work(void) {
+    LOG_ONCE(LOG_WARN, "spill",
+             "GPU work has outlasted %s, and nothing can be moved while it runs. Meanwhile, new "
+             "blocks that do not fit are placed in host memory",
+             units_duration(DRAIN_PATIENCE_NS).text);
+}
+
+size_t moves_carry(const struct batch *batch, enum site site, const char *why) {
+    struct move move = {batch};
+    CUresult result = contexts_push(movable_around(piece_of(&move, 0)->address).place.context);
+    if (result == CUDA_SUCCESS) {
+        result = carry_in_context(&move, site);
+        contexts_pop();
+    }
+    for (size_t i = 0; i < move.prepared; i++)
+        backing_release(piece_of(&move, i), move.spares[i]);
+    report(&move, site, why, result);
+    return move.moved;
+}
+
+/* The program's side. */
+
+bool moves_admit_work(void) {
+    if (!ability_is_wanted())
+        return true;
+    for (work_gate_enter(); torn; work_gate_enter()) {
+        work_gate_leave();
+        moves_lock();
+        bool is_whole = mend();
+        moves_unlock();
+        if (!is_whole)
+            return false;
+    }
+    return true;
+}
+
+CUresult moves_end_work(CUresult result) {
+    if (ability_is_wanted())
+        work_gate_leave();
+    return result;
+}

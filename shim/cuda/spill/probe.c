@@ -1,0 +1,173 @@
+#include "shim/cuda/spill/probe.h"
+
+#include <stdio.h>
+
+#include "shim/accounts.h"
+#include "shim/config.h"
+#include "shim/cuda/driver.h"
+#include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/drain.h"
+#include "shim/cuda/spill/hazards.h"
+#include "shim/cuda/spill/host.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/moves.h"
+#include "shim/cuda/spill/trial.h"
+#include "shim/gate.h"
+#include "shim/os/linux.h"
+
+/* Large enough that the calls cost little beside the copy. */
+#define PIECE_BYTES (64 * MIB)
+
+static atomic_bool has_failed[MOST_DEVICES];
+
+struct probe {
+    struct movable *block; /* of two pieces; the first is the one that moves */
+    CUmodule module;
+    struct trial inside, across; /* in the first piece, and over the border between the two */
+    CUgraphExec made_on_device, made_on_host, made_across;
+    bool accepts_mixed;
+    const char *step;
+};
+
+#define STEP(name, call) RETURN_IF_FAILED((probe->step = (name), call))
+
+static CUresult set_up(struct probe *probe, struct place place) {
+    uint64_t granule_bytes = ability_of(place.device)->granule_bytes;
+    RETURN_IF_FAILED(movable_create(place, 2 * granule_bytes, granule_bytes, &probe->block));
+    struct movable *block = probe->block;
+    for (; block->backed_count < block->piece_count; block->backed_count++)
+        RETURN_IF_FAILED(
+            backing_provide(&block->pieces[block->backed_count], SITE_DEVICE_OVER_RESIDENT_LIMIT));
+
+    struct trial *inside = &probe->inside, *across = &probe->across;
+    RETURN_IF_FAILED(DRIVER_CALL(cuStreamCreate, &inside->stream, CU_STREAM_NON_BLOCKING));
+    RETURN_IF_FAILED(trial_load_kernel(&probe->module, &inside->kernel));
+    inside->words = block->facts.address;
+    inside->workspace = inside->words + TRIAL_BYTES;
+    *across = *inside;
+    across->words = block->pieces[1].address - TRIAL_BYTES / 2;
+    across->workspace = block->pieces[1].address + TRIAL_BYTES;
+    return CUDA_SUCCESS;
+}
+
+static void tear_down(struct probe *probe) {
+    CUgraphExec graphs[] = {probe->made_on_device, probe->made_on_host, probe->made_across};
+    bool is_quiet = !probe->inside.stream ||
+                    DRIVER_CALL(cuStreamSynchronize, probe->inside.stream) == CUDA_SUCCESS;
+    for (size_t i = 0; i < COUNT_OF(graphs); i++)
+        if (graphs[i])
+            DRIVER_CALL(cuGraphExecDestroy, graphs[i]);
+    if (probe->inside.stream)
+        DRIVER_CALL(cuStreamDestroy_v2, probe->inside.stream);
+    if (probe->module && is_quiet)
+        DRIVER_CALL(cuModuleUnload, probe->module);
+    if (probe->block && is_quiet)
+        movable_destroy(probe->block);
+}
+
+static CUresult move(struct probe *probe, enum site site) {
+    struct mapped_piece *piece = &probe->block->pieces[0];
+    struct backing spare;
+    RETURN_IF_FAILED(backing_create(piece, site, &spare));
+    CUresult result = backing_exchange(piece, &spare, probe->inside.stream);
+    backing_release(piece, spare);
+    return result == CUDA_SUCCESS ? trial_check_words(&probe->inside) : result;
+}
+
+/* A driver that plainly refuses these is safe with blocks that are wholly in one place. */
+static CUresult try_mixed(struct probe *probe) {
+    CUresult result = trial_run(&probe->across);
+    if (result == CUDA_SUCCESS)
+        result = trial_replay(&probe->across, probe->made_across);
+    probe->accepts_mixed = result == CUDA_SUCCESS;
+    if (result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_NOT_SUPPORTED)
+        return result;
+    return DRIVER_CALL(cuStreamSynchronize, probe->across.stream);
+}
+
+static CUresult make_round_trip(struct probe *probe, struct place place) {
+    struct trial *inside = &probe->inside;
+    STEP("setting up", set_up(probe, place));
+    STEP("work on the device", trial_run(inside));
+    STEP("making a graph", trial_instantiate(inside, &probe->made_on_device));
+    STEP("making a graph", trial_instantiate(&probe->across, &probe->made_across));
+
+    STEP("the move to the host", move(probe, SITE_HOST));
+    STEP("copies, fills, a kernel and atomics on host memory", trial_run(inside));
+    STEP("replaying a graph on host memory", trial_replay(inside, probe->made_on_device));
+    STEP("making a graph on host memory", trial_instantiate(inside, &probe->made_on_host));
+    STEP("work across device and host memory", try_mixed(probe));
+
+    STEP("the move back", move(probe, SITE_DEVICE_OVER_RESIDENT_LIMIT));
+    STEP("replaying a graph after the move back", trial_replay(inside, probe->made_on_host));
+    return CUDA_SUCCESS;
+}
+
+static void fail(int device, const char *why) {
+    has_failed[device] = true;
+    LOG(LOG_WARN, "spill", "spill is off for device %d, because %s. Its allocations stay native",
+        device, why);
+}
+
+static void fail_at(int device, const char *step, CUresult result) {
+    char why[128];
+    if (result == WRONG_DATA)
+        snprintf(why, sizeof why, "the probe found wrong data after %s", step);
+    else
+        snprintf(why, sizeof why, "the probe met CUDA error %d in %s", (int)result, step);
+    fail(device, why);
+}
+
+static void pass(int device, struct ability ability, bool accepts_mixed) {
+    ability.piece_bytes =
+        accepts_mixed ? units_round_up(PIECE_BYTES, ability.granule_bytes) : UNLIMITED;
+    ability_describe(device, ability);
+    ability_grant(device);
+    LOG(LOG_INFO, "spill",
+        "spill is on for device %d (experimental): the probe has passed, blocks move %s, and up to "
+        "%s of host memory may be pinned. Legacy IPC, which tensor-parallel servers need, fails "
+        "for blocks of 2MiB and more",
+        device, accepts_mixed ? "in pieces" : "whole",
+        units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
+}
+
+/* Loading a module may wait for the GPU, without a deadline. */
+static void run(struct place place) {
+    struct ability ability;
+    const char *obstacle = host_examine(place.device, &ability);
+    if (obstacle) {
+        fail(place.device, obstacle);
+        return;
+    }
+    if (drain(NULL, os_now_ns() + DRAIN_PATIENCE_NS) == CUDA_ERROR_NOT_READY) {
+        LOG_ONCE(LOG_WARN, "spill", "blocks stay native until the GPU pauses for the probe");
+        return;
+    }
+    ability_describe(place.device, ability);
+    struct probe probe = {0};
+    CUresult result = make_round_trip(&probe, place);
+    tear_down(&probe);
+    if (result == CUDA_SUCCESS)
+        pass(place.device, ability, probe.accepts_mixed);
+    else if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        LOG_ONCE(LOG_WARN, "spill", "blocks stay native until there is memory for the probe");
+    else
+        fail_at(place.device, probe.step, result);
+}
+
+static bool is_undecided(int device) {
+    return !has_failed[device] && !ability_is_on(device) && !ability_is_revoked();
+}
+
+bool probe_has_passed(struct place place) {
+    if (!has_failed[place.device])
+        hazards_look();
+    if (is_undecided(place.device) && gate_enter()) {
+        moves_lock();
+        if (is_undecided(place.device) && !gate_is_closing())
+            run(place);
+        moves_unlock();
+        gate_leave();
+    }
+    return ability_is_on(place.device);
+}

@@ -1,0 +1,115 @@
+#include "shim/cuda/spill/tend.h"
+
+#include "shim/accounts.h"
+#include "shim/config.h"
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/recency/touches.h"
+#include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/balance.h"
+#include "shim/cuda/spill/free.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/moves.h"
+#include "shim/cuda/spill/room.h"
+#include "shim/governor.h"
+#include "shim/os/os.h"
+
+#define SWEEP_INTERVAL_NS (50 * MILLISECOND)
+
+enum {
+    /* Ends a fetch even if the program keeps asking for other memory. */
+    MOST_FETCH_STEPS = 1024
+};
+
+/* The worker's own. */
+static struct spill_timers timers;
+static bool heart_has_beaten, has_vacated[MOST_DEVICES];
+
+void tend_note_beat(void) {
+    heart_has_beaten = true;
+}
+
+bool tend_is_asleep(void) {
+    return timers.is_asleep;
+}
+
+static CUcontext any_owner_on(int device) {
+    moves_lock();
+    const struct movable *block = movable_next_on(device, 0);
+    CUcontext owner = block ? block->facts.place.context : NULL;
+    moves_unlock();
+    return owner;
+}
+
+static enum spill_outcome vacate(int device) {
+    struct room_request request = {device, UNLIMITED, .is_idle = true, .why = "idle"};
+    enum spill_outcome outcome = room_trim(request) ? room_spill(request) : SPILL_PUT_OFF;
+    has_vacated[device] |= outcome == SPILL_MOVED;
+    if (outcome != SPILL_SETTLED || !has_vacated[device])
+        return outcome;
+    has_vacated[device] = false;
+    LOG(LOG_INFO, "spill", "idle: %s is spilled, and %s stays on device %d",
+        units_size(backing_spilled_bytes(device)).text,
+        units_size(accounts_read(device).budget.held.total_bytes).text, device);
+    return outcome;
+}
+
+static enum spill_outcome act_on(int device, enum spill_action action, uint64_t guess_since_ns) {
+    if (!ability_is_on(device) || !governor_is_active())
+        return SPILL_SETTLED;
+    if (!gate_enter())
+        return SPILL_PUT_OFF;
+    CUcontext owner = any_owner_on(device);
+    enum spill_outcome outcome = owner ? SPILL_PUT_OFF : SPILL_SETTLED;
+    if (owner && contexts_push(owner) == CUDA_SUCCESS) {
+        outcome =
+            action == SPILL_EVERYTHING ? vacate(device) : balance_step(device, guess_since_ns);
+        contexts_pop();
+    }
+    gate_leave();
+    return outcome;
+}
+
+void tend_fetch(int device) {
+    for (int step = 0; step < MOST_FETCH_STEPS; step++)
+        if (act_on(device, SPILL_BALANCE, NEVER) != SPILL_MOVED)
+            return;
+}
+
+/* One device's progress is not held up by another's setback. */
+static enum spill_outcome act(enum spill_action action) {
+    uint64_t guess_since_ns =
+        heart_has_beaten ? units_minus(os_now_ns(), config()->keep_alive_ns) : NEVER;
+    touches_acknowledge_spilled_use();
+    enum spill_outcome all = SPILL_SETTLED;
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        enum spill_outcome outcome = act_on(device, action, guess_since_ns);
+        if (outcome == SPILL_MOVED || all == SPILL_SETTLED)
+            all = outcome;
+    }
+    heart_has_beaten &= all != SPILL_SETTLED;
+    return all;
+}
+
+static bool any_is_wanting(void) {
+    for (int device = 0; device < MOST_DEVICES; device++)
+        if (ability_is_on(device) && balance_is_wanting(device))
+            return true;
+    return false;
+}
+
+uint64_t tend_spill(bool worked, bool submitted) {
+    if (!ability_is_wanted())
+        return NEVER;
+    if (timers.idle_spill_ns == 0)
+        timers = spill_timers_start(config()->idle_spill_ns);
+    bool is_sweeping = free_sweep_if_open();
+    bool has_cause = touches_saw_spilled_use() || heart_has_beaten || (worked && any_is_wanting());
+    enum spill_action action = spill_timers_decide(
+        &timers, (struct spill_look){os_now_ns(), worked, submitted, has_cause});
+    if (action != SPILL_WAIT) {
+        enum spill_outcome outcome = act(action);
+        spill_timers_note(&timers, os_now_ns(), action, outcome);
+    }
+    uint64_t next_ns = spill_timers_next_ns(&timers);
+    return is_sweeping ? units_least(next_ns, os_now_ns() + SWEEP_INTERVAL_NS) : next_ns;
+}

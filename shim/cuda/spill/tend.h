@@ -1,0 +1,15 @@
+/* The worker's part in spill: the idle spill, and keeping each device in balance. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* As in struct spill. */
+uint64_t tend_spill(bool worked, bool submitted);
+
+/* For the heartbeat, on the worker. The first has recently used memory brought into free room. */
+void tend_note_beat(void);
+bool tend_is_asleep(void);
+
+/* On any thread, and at once: brings back what is held on the device, as far as it fits. */
+void tend_fetch(int device);
