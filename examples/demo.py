@@ -1,4 +1,4 @@
-"""`make demo`: runs examples/growth without and with vramgov, and charts its memory."""
+"""`make demo`: runs the C examples without and with vramgov, and charts their memory."""
 
 from __future__ import annotations
 
@@ -8,68 +8,102 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-SETTINGS = {"VRAMGOV_CACHE_LIMIT": "256M", "VRAMGOV_ADAPTERS": "retry"}
+GROWTH_SETTINGS = {"VRAMGOV_CACHE_LIMIT": "256M", "VRAMGOV_ADAPTERS": "retry"}
+VOICES_SETTINGS = {"VRAMGOV_RESIDENT_LIMIT": "384M"}
+VOICES_CARD_MIB = 768
+STATUS_OUT_OF_MEMORY = 2
 PRELOAD, LIBRARY = (
     ("DYLD_INSERT_LIBRARIES", "libvramgov.dylib")
     if sys.platform == "darwin"
     else ("LD_PRELOAD", "libvramgov.so")
 )
 BAR_WIDTH = 26
-REQUESTS_PER_ROW = 6
+
+Variables = dict[str, str]
 
 
 @dataclass
 class Run:
     card: str
-    needed_mib: list[int]
+    demand: list[int]  # for each request: the MiB that it needed, or the voices loaded by then
     held_mib: list[int]
     log: str
+    ran_out: bool
 
 
-def run(program: Path, variables: dict[str, str]) -> Run:
+def run(program: Path, variables: Variables, may_run_out: bool = False) -> Run:
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("VRAMGOV_")}
-    done = subprocess.run(
-        [program], env=inherited | variables, capture_output=True, text=True, check=True
-    )
+    done = subprocess.run([program], env=inherited | variables, capture_output=True, text=True)
+    ran_out = may_run_out and done.returncode == STATUS_OUT_OF_MEMORY
+    if not ran_out:
+        done.check_returncode()
     card, *lines = done.stdout.splitlines()
-    rows = [line.split() for line in lines]
-    return Run(card, [int(row[0]) for row in rows], [int(row[1]) for row in rows], done.stderr)
+    demand, held = ([int(line.split()[column]) for line in lines] for column in (0, 1))
+    return Run(card, demand, held, done.stderr, ran_out)
 
 
-def bar(mib: int, full_mib: int) -> str:
+def run_governed(program: Path, place: Variables, settings: Variables) -> Run:
+    print("With vramgov:", *(f"{name}={value}" for name, value in settings.items()), "\n")
+    return run(program, place | settings | {PRELOAD: str(program.parents[1] / LIBRARY)})
+
+
+def bar(held_mib: list[int], requests: int, full_mib: int) -> str:
+    if len(held_mib) < requests:
+        return f"{'':5} {'out of memory':{BAR_WIDTH}}"
+    mib = max(held_mib)
     block = "█" if sys.stdout.encoding.lower() == "utf-8" else "#"
     return f"{mib:5} {block * max(1, round(BAR_WIDTH * mib / full_mib)):{BAR_WIDTH}}"
 
 
-def chart(bare: Run, governed: Run) -> None:
+def chart(bare: Run, governed: Run, requests_per_row: int) -> None:
     full = max(1, *bare.held_mib, *governed.held_mib)
     print(f"requests  {'MiB held without vramgov':{BAR_WIDTH + 6}}  MiB held with vramgov")
-    for start in range(0, len(bare.held_mib), REQUESTS_PER_ROW):
-        end = start + REQUESTS_PER_ROW
-        bars = [bar(max(each.held_mib[start:end]), full) for each in (bare, governed)]
+    for start in range(0, len(governed.held_mib), requests_per_row):
+        end = min(start + requests_per_row, len(governed.held_mib))
+        bars = [bar(each.held_mib[start:end], end - start, full) for each in (bare, governed)]
         print(f"{start + 1:>4}-{end:<3}  {'  '.join(bars)}".rstrip())
     print(
-        f"\nPeak: {max(bare.held_mib)} MiB without, {max(governed.held_mib)} MiB with."
-        f" The largest request needs {max(bare.needed_mib)} MiB."
+        f"\nPeak: {max(bare.held_mib, default=0)} MiB without, {max(governed.held_mib)} MiB with.",
+        end=" ",
     )
+
+
+def show_growth(program: Path, place: Variables, bare: Run) -> None:
+    print("\nCache growth: a server whose requests keep changing shape.")
+    governed = run_governed(program, place, GROWTH_SETTINGS)
+    chart(bare, governed, requests_per_row=6)
+    print(f"The largest request needs {max(bare.demand)} MiB.\n\n{governed.log}", end="")
+
+
+def show_voices(program: Path, place: Variables, is_simulated: bool) -> None:
+    card = f", on a card of {VOICES_CARD_MIB} MiB" if is_simulated else ""
+    print(f"\nCold memory: a speech server that keeps every voice it has used{card}.")
+    place = place | {"CUDASIM_MEMORY": f"{VOICES_CARD_MIB}M"}
+    bare = run(program, place, may_run_out=True)
+    governed = run_governed(program, place, VOICES_SETTINGS)
+    chart(bare, governed, requests_per_row=7)
+    if bare.ran_out:
+        print(f"Without, the card is full after {max(bare.demand, default=0)} voices.", end="")
+    print(f"\nWith, all {max(governed.demand)} voices read back bit for bit.")
+    print(f"\n{governed.log}", end="")
 
 
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
-    program = build / "examples/growth"
+    growth = build / "examples/growth"
     simulator = {"LD_LIBRARY_PATH": str(build / "sim")}
     try:
-        bare, place = run(program, {}), {}
+        bare, place = run(growth, {}), {}
     except subprocess.CalledProcessError:
-        bare, place = run(program, simulator), simulator
-    if bare.card == "Simulated GPU":
+        bare, place = run(growth, simulator), simulator
+    is_simulated = bare.card == "Simulated GPU"
+    if is_simulated:
         print("\nNo usable GPU was found, so this runs on the simulator.")
     else:
         print(f"\nThis runs on real hardware: {bare.card}.")
-    print("With vramgov:", *(f"{name}={value}" for name, value in SETTINGS.items()), "\n")
-    governed = run(program, place | SETTINGS | {PRELOAD: str(build / LIBRARY)})
-    chart(bare, governed)
-    print(f"\n{governed.log}", end="")
+    show_growth(growth, place, bare)
+    if sys.platform != "darwin":
+        show_voices(build / "examples/voices", place, is_simulated)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The retry adapter, and the PyTorch adapter's caution. tests/clients has the real frameworks."""
 
 import ctypes
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -92,9 +93,12 @@ def test_the_demo_program_stays_within_its_need_plus_the_ceiling():
     assert governed <= needed + 256 + page_rounding < bare / 5
 
 
-def test_the_demo_says_where_it_runs():
+def test_the_demo_says_where_it_runs_and_cures_both_failures():
     command = sys.executable, ROOT / "examples/demo.py", BUILD
     chart = subprocess.check_output(command, env=environment(preload=None), text=True)
     assert "runs on the simulator" in chart
     assert "VRAMGOV_ADAPTERS=retry" in chart
     assert "Peak: 3960 MiB without, 352 MiB with" in chart
+    assert "the card is full after 29 voices" in chart
+    assert re.search(r"Peak: 7\d\d MiB without, 384 MiB with", chart)
+    assert "all 34 voices read back bit for bit" in chart
