@@ -61,6 +61,20 @@ def test_asleep_it_holds_nothing_and_it_wakes_for_a_request(start):
     complete(server, LONG_PROMPT)
 
 
+def test_an_idle_spill_gives_its_memory_back_and_it_answers_again(start, record_property):
+    server = start("--ctx-size", "8192", VRAMGOV_IDLE_SPILL="1s")
+    complete(server, LONG_PROMPT)
+    peak = server.books()["peak"]
+    assert eventually(lambda: server.books()["held"] < 0.05 * peak)
+    record_property("figures", f"llama-server: idle spill {server.books()}")
+
+    complete(server, LONG_PROMPT - 1)
+    assert eventually(lambda: complete(server, 5) or server.books()["held"] > 0.95 * peak)
+    server.process.terminate()
+    server.final_books()
+    assert server.process.returncode == 0
+
+
 @pytest.mark.parametrize("limit", [FIT_MARGIN + 256, FIT_MARGIN + 512])
 def test_it_fits_its_context_as_to_a_card_of_that_size(start, limit, record_property):
     limited = serve(start(**limited_to(limit)))

@@ -1,0 +1,80 @@
+"""Spill under real PyTorch, judged by the simulator's books. All memory figures are MiB.
+
+VOICES_SCALE=1 runs the voices at full size, which needs 12 GiB of RAM."""
+
+import os
+
+import pytest
+
+SCALE = float(os.environ.get("VOICES_SCALE", 1 / 4))
+CARD, LIMIT = round(12 * 1024 * SCALE), round(6 * 1024 * SCALE)
+VOICES = 34
+# Only the need for room may empty PyTorch's cache.
+UNTRIMMED = {"VRAMGOV_CACHE_LIMIT": "2G", "VRAMGOV_IDLE_TRIM": "off"}
+
+both_wheels = pytest.mark.parametrize("wheel", ["torch-new", "torch-old"])
+
+
+@pytest.fixture
+def run(run_client):
+    def run(*scenario, wheel="torch-new", **variables):
+        result, log = run_client(wheel, "pytorch_spill_scenarios.py", *scenario, **variables)
+        assert "] error: " not in log
+        return result, log
+
+    return run
+
+
+def test_bare_the_voices_fill_the_card(run, record_property):
+    bare, _ = run("voices_until_full", SCALE, governed=False, CUDASIM_MEMORY=f"{CARD}M")
+    record_property("figures", f"voices, card {CARD}: bare {bare}")
+    assert 0 < bare["voices"] < VOICES
+
+
+def test_the_voices_are_served_within_the_resident_limit(run, record_property):
+    settings = {"VRAMGOV_RESIDENT_LIMIT": f"{LIMIT}M", "VRAMGOV_SPILL_LIMIT": f"{CARD}M"}
+    result, _ = run("voices", SCALE, LIMIT, CUDASIM_MEMORY=f"{CARD}M", **settings)
+    record_property("figures", f"voices, card {CARD}: resident limit {LIMIT} {result}")
+    assert result["peak"] <= LIMIT < CARD < result["live"]
+    assert result["intact"] == VOICES
+    assert result["model_moves"] == result["model_spilled"] == 0
+    assert result["popular"].pop("spilled") > 0
+    assert result["popular"] == {"returned": True, "moves": 1}
+    assert result["moved"] <= 1.2 * result["ideal"]["voices"]["moved"]
+
+
+def test_an_idle_server_gives_the_card_back_and_wakes_even_if_it_is_taken(
+    run, tmp_path, record_property
+):
+    card = {"CUDASIM_MEMORY": "1G", "CUDASIM_SHARED": tmp_path / "card"}
+    result, _ = run("idle_server", 1 / 16, VRAMGOV_IDLE_SPILL="2s", **card)
+    record_property("figures", f"voices, idle spill: {result}")
+    assert result["crowded"].pop("spilled") > 0.95 * result["live"]
+    for waking in result["alone"], result["crowded"]:
+        assert waking.pop("idle") < 0.05 * result["live"]
+        assert waking == {"right": True, "restored": True}
+
+
+@both_wheels
+def test_the_cache_goes_before_anything_is_spilled(run, wheel):
+    result, _ = run("dead_segments", wheel=wheel, VRAMGOV_RESIDENT_LIMIT="256M", **UNTRIMMED)
+    assert result == {"copied": [0, 60], "spilled": [60, 0, 0, 0]}
+
+
+def test_an_idle_spill_copies_no_dead_segment(run):
+    result, _ = run("dead_segments_when_idle", VRAMGOV_IDLE_SPILL="1s", **UNTRIMMED)
+    assert result == {"copied": 60, "spilled": 60}
+
+
+@both_wheels
+def test_a_graph_is_replayed_across_a_spill_and_its_weights_come_back(run, wheel):
+    result, _ = run("graph_across_a_spill", wheel=wheel, VRAMGOV_RESIDENT_LIMIT="256M")
+    assert result.pop("peak") <= 256
+    assert result == {"spilled": 64, "copied": True, "returned": True}
+
+
+def test_expandable_segments_are_not_spilled_and_a_line_says_so(run):
+    options = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    result, log = run("over_the_limit", VRAMGOV_RESIDENT_LIMIT="64M", **options)
+    assert result == {"intact": True, "spilled": 0}
+    assert sum("expandable_segments" in line and "spill" in line for line in log.splitlines()) == 1
