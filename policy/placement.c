@@ -96,7 +96,7 @@ struct claim {
 struct plan {
     struct pieces pieces;
     struct placement_view view;
-    uint64_t lent_bytes;
+    uint64_t lent_bytes, most_room_bytes;
     bool is_churning;
 
     size_t next_victim;
@@ -162,6 +162,8 @@ static void choose_returns(struct plan *plan, struct placement_step *step) {
         step->batch.bytes -= piece->size;
         step->batch.count--;
         step->leaves_wants |= piece->is_wanted || piece->awaits_waking || piece->hold;
+        if (piece->is_wanted && piece->size > plan->most_room_bytes)
+            step->oversized_bytes = piece->size;
         if (claim.is_cycling && plan->view.now_ns < piece->used_ns + MEMORY_NS)
             step->settled_bytes += piece->size;
     }
@@ -171,8 +173,10 @@ void placement_plan(struct placement *placement, struct pieces pieces, struct pl
                     struct placement_step *step) {
     if (view.now_ns >= placement->churn_until_ns)
         placement->churn_bytes = 0;
+    uint64_t resident = resident_bytes(pieces);
     struct plan plan = {pieces, view, lent_bytes(placement, view),
-                        placement->churn_bytes > resident_bytes(pieces) / 2};
+                        units_plus(view.room_bytes, view.cached_bytes + resident),
+                        placement->churn_bytes > resident / 2};
     *step = (struct placement_step){PLACEMENT_NOTHING};
     choose_returns(&plan, step);
     if (step->settled_bytes > 0)

@@ -81,8 +81,9 @@ struct placement_step {
     } action;
     struct batch batch;
     uint64_t wanted_room_bytes; /* for a trim; UNLIMITED asks for all that is cached */
-    bool leaves_wants;      /* something stays spilled that would come back if there were room */
-    uint64_t settled_bytes; /* in use, and left in host memory because moving it would thrash */
+    bool leaves_wants;        /* something stays spilled that would come back if there were room */
+    uint64_t oversized_bytes; /* a piece that is in use, and would not fit even alone */
+    uint64_t settled_bytes;   /* in use, and left in host memory because moving it would thrash */
 };
 
 void placement_plan(struct placement *placement, struct pieces pieces, struct placement_view view,

@@ -27,15 +27,15 @@ def run(request):
     if request.param == "aarch64" and not (shutil.which("qemu-aarch64") and build.exists()):
         pytest.skip("needs gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user")
 
-    def run(name, *arguments, governed=True, driver="sim"):
+    def run(name, *arguments, governed=True, driver="sim", **settings):
         command = build / "tests" / name, *arguments
         preload = build / "libvramgov.so" if governed else ""
         search = f"{build / 'tests'}:{build / driver}"
         if request.param != "aarch64":
-            return launch(*command, preload=preload, driver=search).stdout
+            return launch(*command, preload=preload, driver=search, **settings).stdout
         inside = "-E", f"LD_PRELOAD={preload}", "-E", f"LD_LIBRARY_PATH={search}"
         qemu = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", *inside
-        return launch(*qemu, *command, preload=None, driver=None).stdout
+        return launch(*qemu, *command, preload=None, driver=None, **settings).stdout
 
     return run
 
@@ -52,6 +52,12 @@ def test_other_lookups_are_as_without_the_library(run, driver):
     assert "plugin, RTLD_NEXT: libdependency.so, no error" in bare
     assert "plugin, RTLD_DEFAULT: libdependency.so, no error" in bare
     assert run("loader", driver=driver) == bare
+
+
+def test_a_tripwire_passes_on_every_argument(run, tmp_path):
+    settings = {"VRAMGOV_IDLE_SPILL": "1h", "VRAMGOV_LOG_FILE": tmp_path / "log"}
+    assert run("tripwire", driver=f"sim-{FUTURE}", **settings) == "14\n"
+    assert "the program calls cuLaunchSomethingNew" in (tmp_path / "log").read_text()
 
 
 def test_a_moved_or_doubled_library_governs_once(tmp_path):

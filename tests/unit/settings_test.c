@@ -256,6 +256,9 @@ TEST(a_setting_without_effect_says_why) {
     assert_in_vain("VRAMGOV_KEEP_ALIVE=300ms", NULL, FEATURE_HEARTBEAT, "ends before the first");
     assert_in_vain("VRAMGOV_KEEP_ALIVE=on", "VRAMGOV_HEARTBEAT=off", FEATURE_HEARTBEAT,
                    "HEARTBEAT is off");
+    assert_in_vain("VRAMGOV_IDLE_SPILL=5m", NULL, FEATURE_LIMIT, "only CUDA has device memory");
+    assert_in_vain("VRAMGOV_SPILL_LIMIT=1G", NULL, FEATURE_SPILL, "IDLE_SPILL are off");
+    assert_in_vain("VRAMGOV_SPILL_LIMIT=1G", "VRAMGOV_RESIDENT_LIMIT=1=50%", FEATURE_SPILL, NULL);
 }
 
 TEST(switches) {
@@ -326,7 +329,7 @@ TEST(a_doubtful_value_is_used_with_a_warning) {
     assert_int_equal(parse("VRAMGOV_KEEP_ALIVE", "1").keep_alive_ns, SECOND);
     assert_complaint_has("write on for 3m");
     assert_int_equal(parse("VRAMGOV_HEARTBEAT", "500").heartbeat_ns, 500 * SECOND);
-    assert_complaint_has("Try 500ms");
+    assert_complaint_has("try 500ms");
 }
 
 TEST(a_misspelt_name_gets_a_suggestion) {

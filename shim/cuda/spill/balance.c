@@ -52,6 +52,11 @@ static void plan(int device, struct pieces pieces, struct placement_view view,
     pthread_mutex_unlock(&lock);
     leaves_wants[device] = step->leaves_wants;
     warn_of_cycle(device, step->settled_bytes);
+    if (step->oversized_bytes > 0)
+        LOG_ONCE(LOG_WARN, "spill",
+                 "%s that is in use is larger than the room that device %d can have now, and stays "
+                 "in host memory, where the GPU reaches it slowly",
+                 units_size(step->oversized_bytes).text, device);
 }
 
 static enum spill_outcome restore(int device, const struct batch *batch) {

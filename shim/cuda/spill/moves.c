@@ -100,10 +100,11 @@ static CUresult exchange_all(struct move *move, CUstream stream) {
 
 static CUresult exchange_behind_gate(struct move *move, CUstream stream) {
     uint64_t start_ns = os_now_ns(), deadline_ns = start_ns + DRAIN_PATIENCE_NS;
-    CUresult result =
-        work_gate_close(deadline_ns) ? drain(NULL, deadline_ns) : CUDA_ERROR_NOT_READY;
+    bool is_closed = work_gate_close(deadline_ns);
+    /* In either case, so that work which holds a thread inside the gate is known next time. */
+    CUresult result = drain(NULL, deadline_ns);
     if (result == CUDA_SUCCESS)
-        result = exchange_all(move, stream);
+        result = is_closed ? exchange_all(move, stream) : CUDA_ERROR_NOT_READY;
     work_gate_open();
     move->closed_ns = os_now_ns() - start_ns;
     return result;

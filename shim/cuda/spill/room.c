@@ -176,6 +176,8 @@ bool room_is_sought(void) {
 bool room_make(struct room_request request) {
     if (!enter(request.device))
         return false;
+    if (movable_any_freed() && shortfall_of(request.device, request.bytes) > 0)
+        await_queued_work(request.device); /* which ends the frees that are ordered by a stream */
     free_sweep();
     if (shortfall_of(request.device, request.bytes) > 0 && room_can_be_made(request) &&
         room_trim(request))

@@ -10,8 +10,8 @@ enum {
     FILL_START = TRIAL_WORDS / 4,
     FILL_WORDS = TRIAL_WORDS / 2,
     FILL_VALUE = 0x5eed0000,
-    ROWS = 3, /* the second of which crosses the middle */
-    ROW_BYTES = 1024 + 256,
+    ROWS = 2, /* the second of which crosses the middle */
+    ROW_BYTES = 3 * 512,
 };
 
 struct counters {
@@ -23,8 +23,14 @@ struct counters {
 
 extern const char probe_kernel_text[];
 
-static CUdeviceptr counters_of(const struct trial *trial) {
+/* The workspace has a linear copy of the words, then a 2D copy, then the counters. */
+
+static CUdeviceptr rows_of(const struct trial *trial) {
     return trial->workspace + TRIAL_BYTES;
+}
+
+static CUdeviceptr counters_of(const struct trial *trial) {
+    return trial->workspace + 2 * TRIAL_BYTES;
 }
 
 CUresult trial_load_kernel(CUmodule *module, CUfunction *kernel) {
@@ -52,7 +58,7 @@ static CUresult begin(struct trial *trial) {
         trial->expected[i] = seed = seed * 1664525 + 1013904223;
     RETURN_IF_FAILED(DRIVER_CALL(cuMemcpyHtoDAsync_v2, trial->words, trial->expected, TRIAL_BYTES,
                                  trial->stream));
-    return DRIVER_CALL(cuMemsetD8Async, trial->workspace, 0, 2 * TRIAL_BYTES, trial->stream);
+    return DRIVER_CALL(cuMemsetD8Async, trial->workspace, 0, 3 * TRIAL_BYTES, trial->stream);
 }
 
 static CUresult conclude(struct trial *trial) {
@@ -72,7 +78,7 @@ CUresult trial_run(struct trial *trial) {
                           .srcDevice = trial->words,
                           .srcPitch = ROW_BYTES,
                           .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-                          .dstDevice = trial->workspace,
+                          .dstDevice = rows_of(trial),
                           .dstPitch = ROW_BYTES,
                           .WidthInBytes = ROW_BYTES,
                           .Height = ROWS};
@@ -82,10 +88,10 @@ CUresult trial_run(struct trial *trial) {
     RETURN_IF_FAILED(DRIVER_CALL(cuLaunchKernel, trial->kernel, TRIAL_WORDS / BLOCK_THREADS, 1, 1,
                                  BLOCK_THREADS, 1, 1, 0, trial->stream, arguments, NULL));
     RETURN_IF_FAILED(DRIVER_CALL(cuMemcpy2DAsync_v2, &rows, trial->stream));
-    RETURN_IF_FAILED(DRIVER_CALL(cuMemcpyDtoDAsync_v2, trial->workspace + ROWS * ROW_BYTES,
-                                 trial->words + ROWS * ROW_BYTES, TRIAL_BYTES - ROWS * ROW_BYTES,
+    RETURN_IF_FAILED(DRIVER_CALL(cuMemcpyDtoDAsync_v2, trial->workspace, trial->words, TRIAL_BYTES,
                                  trial->stream));
-    return conclude(trial);
+    RETURN_IF_FAILED(conclude(trial));
+    return compare(trial, rows_of(trial), trial->expected, ROWS * ROW_BYTES);
 }
 
 static CUresult add_nodes(const struct trial *trial, CUgraph graph) {
@@ -96,8 +102,12 @@ static CUresult add_nodes(const struct trial *trial, CUgraph graph) {
         trial->kernel, TRIAL_WORDS / BLOCK_THREADS, 1, 1, BLOCK_THREADS, 1, 1, 0, arguments};
     CUDA_MEMCPY3D copy = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
                           .srcDevice = words,
+                          .srcPitch = TRIAL_BYTES,
+                          .srcHeight = 1,
                           .dstMemoryType = CU_MEMORYTYPE_DEVICE,
                           .dstDevice = trial->workspace,
+                          .dstPitch = TRIAL_BYTES,
+                          .dstHeight = 1,
                           .WidthInBytes = TRIAL_BYTES,
                           .Height = 1,
                           .Depth = 1};

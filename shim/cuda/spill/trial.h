@@ -18,7 +18,7 @@ struct trial {
     CUstream stream;
     CUfunction kernel;
     CUdeviceptr words;     /* TRIAL_BYTES that are written, copied and read */
-    CUdeviceptr workspace; /* twice that */
+    CUdeviceptr workspace; /* three times that */
     uint32_t expected[TRIAL_WORDS];
 };
 

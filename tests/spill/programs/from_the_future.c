@@ -1,0 +1,5 @@
+int cuLaunchSomethingNew(void);
+
+int launch_something_new(void) {
+    return cuLaunchSomethingNew();
+}

@@ -1,0 +1,75 @@
+#include "policy/spill_timers.h"
+
+#include "tests/unit/unit.h"
+
+enum {
+    WORKED = 1,
+    SUBMITTED = 2,
+    CAUSE = 4,
+};
+
+static void expect(struct spill_timers *timers, uint64_t now_ms, int seen, enum spill_action action,
+                   enum spill_outcome outcome, uint64_t next_ms) {
+    struct spill_look look = {now_ms * MILLISECOND, seen & WORKED, seen & SUBMITTED, seen & CAUSE};
+    assert_int_equal(spill_timers_decide(timers, look), action);
+    if (action != SPILL_WAIT)
+        spill_timers_note(timers, look.now_ns, action, outcome);
+    uint64_t next_ns = spill_timers_next_ns(timers);
+    assert_int_equal(next_ns < look.now_ns ? look.now_ns : next_ns,
+                     next_ms == NEVER ? NEVER : next_ms * MILLISECOND);
+}
+
+static struct spill_timers asleep_at_1000(void) {
+    struct spill_timers timers = spill_timers_start(SECOND);
+    expect(&timers, 0, WORKED, SPILL_WAIT, 0, 1000);
+    expect(&timers, 999, 0, SPILL_WAIT, 0, 1000);
+    expect(&timers, 1000, 0, SPILL_EVERYTHING, SPILL_MOVED, 1000);
+    expect(&timers, 1000, 0, SPILL_EVERYTHING, SPILL_SETTLED, NEVER);
+    return timers;
+}
+
+TEST(only_a_submission_ends_an_idle_spill) {
+    struct spill_timers timers = asleep_at_1000();
+    expect(&timers, 2000, CAUSE, SPILL_WAIT, 0, NEVER);
+    expect(&timers, 3000, WORKED | CAUSE, SPILL_WAIT, 0, 4000);
+    expect(&timers, 3100, SUBMITTED, SPILL_BALANCE, SPILL_MOVED, 3100);
+    expect(&timers, 3110, 0, SPILL_BALANCE, SPILL_SETTLED, 4100);
+}
+
+TEST(work_interrupts_an_idle_spill_between_batches) {
+    struct spill_timers timers = spill_timers_start(SECOND);
+    expect(&timers, 0, WORKED, SPILL_WAIT, 0, 1000);
+    expect(&timers, 1000, 0, SPILL_EVERYTHING, SPILL_MOVED, 1000);
+    expect(&timers, 1050, WORKED | SUBMITTED, SPILL_BALANCE, SPILL_SETTLED, 2050);
+}
+
+TEST(a_cause_during_a_rest_is_not_lost) {
+    struct spill_timers timers = spill_timers_start(NEVER);
+    expect(&timers, 0, WORKED | CAUSE, SPILL_BALANCE, SPILL_SETTLED, NEVER);
+    expect(&timers, 5, CAUSE, SPILL_WAIT, 0, 20);
+    expect(&timers, 20, 0, SPILL_BALANCE, SPILL_SETTLED, NEVER);
+}
+
+TEST(setbacks_double_the_wait_up_to_a_bound_and_a_move_ends_them) {
+    struct spill_timers timers = spill_timers_start(NEVER);
+    static const uint64_t WAITS_MS[] = {100, 200, 400, 800, 1600, 3200, 6400, 6400};
+    uint64_t now_ms = 0;
+    for (size_t i = 0; i < COUNT_OF(WAITS_MS); now_ms += WAITS_MS[i++])
+        expect(&timers, now_ms, i == 0 ? CAUSE : 0, SPILL_BALANCE, SPILL_PUT_OFF,
+               now_ms + WAITS_MS[i]);
+    expect(&timers, now_ms, 0, SPILL_BALANCE, SPILL_MOVED, now_ms);
+    expect(&timers, now_ms, 0, SPILL_BALANCE, SPILL_PUT_OFF, now_ms + 100);
+}
+
+TEST(an_idle_spill_that_is_put_off_is_tried_again) {
+    struct spill_timers timers = spill_timers_start(0);
+    expect(&timers, 0, WORKED, SPILL_WAIT, 0, 5);
+    expect(&timers, 5, 0, SPILL_EVERYTHING, SPILL_PUT_OFF, 105);
+    expect(&timers, 105, 0, SPILL_EVERYTHING, SPILL_SETTLED, NEVER);
+}
+
+MAIN(cmocka_unit_test(only_a_submission_ends_an_idle_spill),
+     cmocka_unit_test(work_interrupts_an_idle_spill_between_batches),
+     cmocka_unit_test(a_cause_during_a_rest_is_not_lost),
+     cmocka_unit_test(setbacks_double_the_wait_up_to_a_bound_and_a_move_ends_them),
+     cmocka_unit_test(an_idle_spill_that_is_put_off_is_tried_again))
