@@ -26,7 +26,7 @@ PARTS = [
     ("Conformance on the simulator", CHECKS, "simulated", 0.15),
     ("Conformance", CHECKS, "real", 0.55),
     ("PyTorch example", f"{CHECKS}/gpu/pytorch_example.py", "real", 0.75),
-    ("Preload tests", "tests/preload tests/ledger", "real", 1),
+    ("Preload tests", "tests/preload tests/ledger tests/spill", "real", 1),
 ]
 
 
