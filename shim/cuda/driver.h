@@ -81,3 +81,8 @@ CUresult driver_missing(void);
         if (failure != CUDA_SUCCESS)                                                               \
             return failure;                                                                        \
     } while (0)
+
+/* Repeats a call whose failure would leak memory, or leave it unmapped. */
+#define INSIST(result, call)                                                                       \
+    for (int tries = 1; ((result) = (call)) != CUDA_SUCCESS && tries < 4; tries++)                 \
+    continue

@@ -22,7 +22,7 @@ static CUresult add_child(struct walk *walk, struct graph_node node) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     walk->children = children;
     struct child *child = &children[walk->child_count++];
-    child->outermost = node.outermost;
+    *child = (struct child){.outermost = node.outermost};
     return DRIVER_CALL(cuGraphChildGraphNodeGetGraph, node.handle, &child->graph);
 }
 

@@ -6,15 +6,6 @@
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
 
-enum {
-    MOST_TRIES = 4
-};
-
-/* For a call whose failure would leak, or leave a piece torn. */
-#define INSIST(result, ...)                                                                        \
-    for (int tries = 1; ((result) = (__VA_ARGS__)) != CUDA_SUCCESS && tries < MOST_TRIES;)         \
-    tries++
-
 static _Atomic uint64_t spilled_bytes[MOST_DEVICES];
 
 uint64_t backing_spilled_bytes(int device) {

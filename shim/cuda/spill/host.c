@@ -27,8 +27,10 @@ static bool try_host(int device, CUmemLocation host, struct ability *ability) {
                                 .host = host};
     CUmemAllocationProp properties = backing_properties(host);
     CUmemGenericAllocationHandle handle = 0;
-    return DRIVER_CALL(cuMemCreate, &handle, on_host, &properties, 0) == CUDA_SUCCESS &&
-           DRIVER_CALL(cuMemRelease, handle) == CUDA_SUCCESS;
+    CUresult result = DRIVER_CALL(cuMemCreate, &handle, on_host, &properties, 0);
+    if (result == CUDA_SUCCESS)
+        INSIST(result, DRIVER_CALL(cuMemRelease, handle));
+    return result == CUDA_SUCCESS;
 }
 
 static bool find_host(int device, struct ability *ability) {

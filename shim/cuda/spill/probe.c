@@ -52,16 +52,17 @@ static CUresult set_up(struct probe *probe, struct place place) {
 
 static void tear_down(struct probe *probe) {
     CUgraphExec graphs[] = {probe->made_on_device, probe->made_on_host, probe->made_across};
-    bool is_quiet = !probe->inside.stream ||
-                    DRIVER_CALL(cuStreamSynchronize, probe->inside.stream) == CUDA_SUCCESS;
+    CUresult waited = CUDA_SUCCESS;
+    if (probe->inside.stream)
+        INSIST(waited, DRIVER_CALL(cuStreamSynchronize, probe->inside.stream));
     for (size_t i = 0; i < COUNT_OF(graphs); i++)
         if (graphs[i])
             DRIVER_CALL(cuGraphExecDestroy, graphs[i]);
     if (probe->inside.stream)
         DRIVER_CALL(cuStreamDestroy_v2, probe->inside.stream);
-    if (probe->module && is_quiet)
+    if (probe->module && waited == CUDA_SUCCESS)
         DRIVER_CALL(cuModuleUnload, probe->module);
-    if (probe->block && is_quiet)
+    if (probe->block && waited == CUDA_SUCCESS)
         movable_destroy(probe->block);
 }
 
