@@ -15,7 +15,9 @@
  *   pinned             host bytes: allocated, registered, virtual, and reserved by pools
  *   host_virtual       the part of `pinned` that cuMemCreate made
  *   host_virtual_peak  the most that it has been
- *   imported           bytes that another process or API owns */
+ *   imported           bytes that another process or API owns
+ *   streams, events    how many are alive, default streams included
+ *   reservations       how many ranges of addresses are reserved */
 uint64_t cudasim_stat(int device, const char *name);
 /* `used`, by the card's place on the bus. NVML reads it. */
 uint64_t cudasim_used_on_card(int card);
@@ -29,6 +31,8 @@ uint64_t cudasim_remaps(uint64_t address, uint64_t size);
 uint64_t cudasim_total_calls(void);
 /* After `skip` more of them, the next fails with `error` and has no effect. Error 0 disarms. */
 void cudasim_fail_any(uint64_t skip, int error);
+/* The exported name of the last call that failed in this way, or NULL. */
+const char *cudasim_failed_symbol(void);
 
 /* In these, `symbol` is an exported name such as "cuMemFree_v2". */
 

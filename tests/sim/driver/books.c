@@ -97,6 +97,9 @@ static uint64_t stat_named(int device, const char *name) {
         {"host_virtual", host_virtual},
         {"host_virtual_peak", host_virtual_peak},
         {"imported", imported},
+        {"streams", stream_count()},
+        {"events", event_count()},
+        {"reservations", vmm_reservation_count()},
     };
     for (size_t i = 0; i < sizeof stats / sizeof *stats; i++)
         if (strcmp(name, stats[i].name) == 0)

@@ -15,6 +15,7 @@ static _Thread_local bool is_forbidden;
 static bool is_shut_down, is_forked_child;
 static uint64_t total_calls, doomed_call;
 static CUresult doom;
+static const char *_Atomic doomed_symbol;
 
 void entry_lock(void) {
     pthread_mutex_lock(&lock);
@@ -54,8 +55,10 @@ static bool works_before_init(const char *name) {
 }
 
 static CUresult injected_failure(struct entry *entry) {
-    if (total_calls == doomed_call && doom != CUDA_SUCCESS)
+    if (total_calls == doomed_call && doom != CUDA_SUCCESS) {
+        doomed_symbol = entry->symbol;
         return doom;
+    }
     if (entry->failures_left == 0 || entry->calls_before_failure-- > 0)
         return CUDA_SUCCESS;
     entry->failures_left--;
@@ -123,6 +126,10 @@ SIM_EXPORT void cudasim_fail_any(uint64_t skip, int error) {
     doomed_call = total_calls + skip + 1;
     doom = (CUresult)error;
     entry_unlock();
+}
+
+SIM_EXPORT const char *cudasim_failed_symbol(void) {
+    return doomed_symbol;
 }
 
 SIM_EXPORT void cudasim_delay(const char *symbol, int milliseconds) {

@@ -6,6 +6,12 @@ struct CUevent_st {
     uint64_t capture_id; /* if last recorded in a capture */
 };
 
+static uint64_t alive_count;
+
+uint64_t event_count(void) {
+    return alive_count;
+}
+
 static struct capture *open_capture_of(CUevent event) {
     for (CUstream stream = stream_list(); stream; stream = stream->next)
         if (stream->capture && stream->capture->id == event->capture_id)
@@ -19,12 +25,16 @@ CUresult sim_cuEventCreate(CUevent *out, unsigned flags) {
     TRY(context_current(&context));
     *out = new_object(sizeof **out);
     (*out)->context = context;
+    alive_count++;
     return CUDA_SUCCESS;
 }
 
 CUresult sim_cuEventDestroy_v2(CUevent event) {
+    if (!event)
+        return CUDA_ERROR_INVALID_HANDLE;
     free(event);
-    return event ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    alive_count--;
+    return CUDA_SUCCESS;
 }
 
 CUresult sim_cuEventRecord(CUevent event, CUstream stream) {

@@ -107,6 +107,8 @@ struct CUstream_st {
 CUresult stream_resolve(CUstream handle, CUstream *stream);
 CUstream stream_create(CUcontext context, unsigned flags);
 CUstream stream_list(void);
+uint64_t stream_count(void);
+uint64_t event_count(void);
 void stream_destroy_all_of(CUcontext context);
 
 /* context.c */
@@ -266,6 +268,7 @@ CUresult vmm_capture_allows_growth(void);
 /* How many of the bytes come before a change between device and host backing. */
 size_t vmm_uniform_bytes(CUdeviceptr address, size_t size);
 void placement_note(struct region *reservation, const struct region *mapping);
+uint64_t vmm_reservation_count(void);
 CUresult vmm_find(CUmemGenericAllocationHandle handle, struct backing **backing);
 /* Takes over one of the caller's references. */
 CUmemGenericAllocationHandle vmm_add_handle(struct backing *backing);

@@ -10,6 +10,13 @@ CUstream stream_list(void) {
     return streams;
 }
 
+uint64_t stream_count(void) {
+    uint64_t count;
+    CUstream stream;
+    DL_COUNT(streams, stream, count);
+    return count;
+}
+
 CUstream stream_create(CUcontext context, unsigned flags) {
     static uint64_t last_id;
     CUstream stream = new_object(sizeof *stream);

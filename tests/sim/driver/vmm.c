@@ -4,6 +4,11 @@
 #include "tests/sim/driver/sim.h"
 
 static struct backing *handles; /* those that the program holds a reference to */
+static uint64_t reservation_count;
+
+uint64_t vmm_reservation_count(void) {
+    return reservation_count;
+}
 
 CUresult vmm_find(CUmemGenericAllocationHandle handle, struct backing **backing) {
     *backing = handles;
@@ -83,6 +88,7 @@ CUresult sim_cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment
     if (!region)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = region->base;
+    reservation_count++;
     return CUDA_SUCCESS;
 }
 
@@ -92,6 +98,7 @@ CUresult sim_cuMemAddressFree(CUdeviceptr address, size_t size) {
     REQUIRE(region->base == address && region->size == size);
     TRY(capture_allows_unsafe_call());
     region_destroy(region);
+    reservation_count--;
     return CUDA_SUCCESS;
 }
 
