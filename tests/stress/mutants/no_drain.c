@@ -1,0 +1,10 @@
+/* A move keeps new work out, but does not wait for what is queued. Frees still do. */
+#include "shim/cuda/spill/drain.h"
+#include "shim/cuda/spill/work_gate.h"
+
+CUresult __real_drain(CUcontext spared, uint64_t deadline_ns);
+
+/* The thread that has closed the gate counts as inside it. */
+CUresult __wrap_drain(CUcontext spared, uint64_t deadline_ns) {
+    return work_gate_is_inside() ? CUDA_SUCCESS : __real_drain(spared, deadline_ns);
+}

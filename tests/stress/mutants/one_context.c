@@ -1,0 +1,13 @@
+/* A move drains only the context that owns the block. */
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/spill/work_gate.h"
+
+CUresult __real_contexts_list(struct context_list *list);
+
+CUresult __wrap_contexts_list(struct context_list *list) {
+    if (!work_gate_is_inside())
+        return __real_contexts_list(list);
+    list->items[0] = contexts_current();
+    list->count = 1;
+    return CUDA_SUCCESS;
+}
