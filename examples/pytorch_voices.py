@@ -90,11 +90,12 @@ def main() -> None:
     if options.requests < VOICES or options.scale * FRAMES_PER_VOICE < 1:
         parser.error("too few requests, or too small a scale")
 
-    server = Server(options.scale)
+    torch.manual_seed(0)
+    server, checksum = Server(options.scale), 0
     print("request  voices  live MiB  card MiB")
     for request, number in enumerate(requested_voices(options.requests), start=1):
         try:
-            server.speak(number)
+            checksum += int(server.speak(number).view(torch.int16).sum())
         except torch.cuda.OutOfMemoryError:
             sys.exit(f"Out of memory at request {request}, with {len(server.voices)} voices.")
         if request % 10 == 0 or request == options.requests:
@@ -103,6 +104,7 @@ def main() -> None:
     if damaged := [number for number in server.voices if not server.is_intact(number)]:
         sys.exit(f"These voices have changed: {damaged}")
     print(f"All {len(server.voices)} voices read back bit for bit.")
+    print(f"The speech from {torch.cuda.get_device_name()} has the checksum {checksum}.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""examples/pytorch_growth.py on the machine's driver, with the machine's PyTorch if it has one."""
+"""The PyTorch examples on the machine's driver, with the machine's PyTorch if it has one."""
 
 import importlib.util
 import os
@@ -10,26 +10,47 @@ from launch import LIBRARY, ROOT, launch
 PINNED_PYTORCH = ROOT / "build/deps/torch-new/packages"
 
 
-def peaks(*libraries, **variables):
-    """The most MiB that were live, and the most that the card held."""
+def output_of(example, options, *libraries, **variables):
+    """Its lines, without the heading."""
     if not importlib.util.find_spec("torch"):
         if not PINNED_PYTORCH.exists():
             pytest.skip(f"{sys.executable} has no PyTorch; name another with PYTHON=")
         variables["PYTHONPATH"] = PINNED_PYTORCH
     # A rehearsal has the stand-ins for NVIDIA's libraries preloaded.
     preload = " ".join(map(str, [*libraries, os.environ.get("LD_PRELOAD", "")]))
-    command = sys.executable, ROOT / "examples/pytorch_growth.py", "--requests", 100
-    rows = launch(*command, preload=preload, **variables).stdout.splitlines()[1:]
-    return [max(int(row.split()[column]) for row in rows) for column in (1, 2)]
+    command = sys.executable, ROOT / "examples" / example, *options.split()
+    return launch(*command, preload=preload, **variables).stdout.splitlines()[1:]
+
+
+def peaks(rows):
+    """The most MiB that were live, and the most that the card held."""
+    return [max(int(row.split()[column]) for row in rows) for column in (-2, -1)]
 
 
 @pytest.mark.on_gpu
 def test_the_ceiling_stops_pytorchs_growth(record_property):
-    live, bare = peaks()
-    _, governed = peaks(LIBRARY, VRAMGOV_CACHE_LIMIT="256M")
+    example = "pytorch_growth.py", "--requests 100"
+    live, bare = peaks(output_of(*example))
+    _, governed = peaks(output_of(*example, LIBRARY, VRAMGOV_CACHE_LIMIT="256M"))
     record_property(
         "figures",
         f"PyTorch, 100 requests of rising size, live peak {live} MiB: the card held {bare} MiB "
         f"bare, and {governed} MiB with VRAMGOV_CACHE_LIMIT=256M",
     )
     assert governed < bare / 2
+
+
+@pytest.mark.on_gpu
+def test_the_resident_limit_spills_pytorchs_voices_and_changes_no_result(record_property):
+    """The example itself fails if a voice has changed."""
+    example, limit = ("pytorch_voices.py", "--scale 0.125 --requests 60"), 768
+    *bare_rows, _, bare_speech = output_of(*example)
+    *rows, _, speech = output_of(*example, LIBRARY, VRAMGOV_RESIDENT_LIMIT=f"{limit}M")
+    (live, bare), (_, governed) = peaks(bare_rows), peaks(rows)
+    record_property(
+        "figures",
+        f"PyTorch, 34 voices, live peak {live} MiB: the card held {bare} MiB bare, and "
+        f"{governed} MiB with VRAMGOV_RESIDENT_LIMIT={limit}M",
+    )
+    assert bare - governed > 0.9 * (live - limit) > 0  # the context is in both
+    assert speech == bare_speech or "Simulated GPU" in speech  # which runs no kernel of PyTorch's
