@@ -67,8 +67,8 @@ struct backend {
 
     /* With FEATURE_REUSE. */
 
-    /* False for a block that is not on the device. Makes no driver call. */
-    bool (*is_resident)(struct block_facts block);
+    /* Whether the own cache may have a block of this kind. Makes no driver call. */
+    bool (*is_fit_to_keep)(struct block_facts block);
     /* Code that goes round the hooks may have freed the block, and been given its address anew. */
     bool (*is_as_recorded)(struct block_facts block);
     /* Waits until no queued work of `owner` can still use a freed block. */

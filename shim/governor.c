@@ -150,9 +150,8 @@ static bool is_worth_keeping(struct block_facts block) {
     if (accounts_is_limited(block.device) && charges_shares_page(block))
         return false;
     return reuse_is_on() && !relief_is_sought() && !block.exported &&
-           (block.use == USE_PLAIN || block.use == USE_MOVABLE) &&
            block.footprint <= config()->cache_limit_bytes &&
-           lifecycle_backend()->is_resident(block);
+           lifecycle_backend()->is_fit_to_keep(block);
 }
 
 /* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,

@@ -10,6 +10,7 @@
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
 #include "shim/cuda/recency/touches.h"
+#include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/room.h"
@@ -41,8 +42,10 @@ void backend_note_growth(int account) {
     card_look_once(account);
 }
 
-static bool is_resident(struct block_facts block) {
-    return block.use != USE_MOVABLE || !touches_is_spilled(block.address);
+/* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
+static bool is_fit_to_keep(struct block_facts block) {
+    return block.use == USE_MOVABLE ? !touches_is_spilled(block.address)
+                                    : block.use == USE_PLAIN && !ability_is_on(block.device);
 }
 
 static bool is_as_recorded(struct block_facts block) {
@@ -128,7 +131,7 @@ const struct backend CUDA_BACKEND = {
     .name = "CUDA",
     .features = FEATURE_REUSE | FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_SPILL,
     .shared_page_bytes = DEVICE_PAGE,
-    .is_resident = is_resident,
+    .is_fit_to_keep = is_fit_to_keep,
     .is_as_recorded = is_as_recorded,
     .wait_for_work = wait_for_work,
     .release = release,

@@ -29,6 +29,7 @@ def test_a_trim_does_not_wait_behind_work_that_only_this_thread_can_release():
     gpu.use_primary_context()
     held = blocks(3)
     gpu.allocate_and_free(1, 2)
+    assert mib("used") == 14  # the small one is not kept, since its eviction would wait
     with kernels.blocked(gpu.stream()):
         assert placed([gpu.allocate(BLOCK)]) == "H"
     assert are_intact(held)
@@ -47,3 +48,17 @@ def test_a_signal_that_is_held_at_the_gate_gets_through():
         call("cuStreamWriteValue32_v2", signalling, flag.address, 1, 0)
         call("cuCtxSynchronize")
     assert_becomes(held, "DHDDD")
+
+
+@spilling(CUDASIM_MAP_WAITS=1)
+def test_where_mapping_waits_for_work_no_call_hangs_behind_it():
+    gpu.use_primary_context()
+    held, stream = blocks(4), gpu.stream()
+    with kernels.blocked(gpu.stream()):
+        call("cuMemFreeAsync", held.pop(), stream)
+        call("cuStreamSynchronize", stream)
+        extra = [gpu.allocate(BLOCK) for _ in range(2)]
+        assert calls("cuMemAlloc_v2") == 2
+    use(extra[0])
+    assert eventually(lambda: mib("used") == LIMIT_MIB)
+    assert are_intact(held)

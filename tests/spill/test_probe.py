@@ -48,7 +48,7 @@ def test_an_rdma_library_keeps_spill_off():
     assert_is_off("an RDMA library is loaded")
 
 
-@spilling(CUDASIM_HOST_VMM="container", CUDASIM_HOST_GRANULARITY="4M", CUDASIM_MAP_WAITS=1)
+@spilling(CUDASIM_HOST_VMM="container", CUDASIM_HOST_GRANULARITY="4M")
 def test_it_finds_another_kind_of_host_memory_with_another_granularity():
     gpu.use_primary_context()
     size = 6 * 2**20

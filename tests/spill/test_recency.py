@@ -15,7 +15,7 @@ UNIFIED = virtual.UNIFIED_MEMORY
 
 
 def is_a_use(prepare):
-    """`prepare(address)` returns the work. The oldest of four blocks is spilled unless it is used."""
+    """`prepare(address)` returns the work. The oldest block is spilled unless that uses it."""
     held = blocks(1)
     work = prepare(held[0] + BLOCK - 4096)
     held += blocks(3)

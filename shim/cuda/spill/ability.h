@@ -11,6 +11,7 @@ struct ability {
     uint64_t granule_bytes; /* suits both the device and the host */
     uint64_t piece_bytes;   /* UNLIMITED where a block must be wholly in one place */
     CUmemLocation host;
+    bool mapping_waits; /* granting access or unmapping waits for all queued work */
 };
 
 /* The settings ask for spill. This never changes. */

@@ -10,6 +10,7 @@
 #include "shim/cuda/spill/balance.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/probe.h"
 #include "shim/cuda/spill/room.h"
 #include "shim/cuda/spill/sharing.h"
@@ -108,11 +109,21 @@ static bool allocate(struct place place, CUdeviceptr *out, size_t size, CUresult
     return true;
 }
 
+/* cuMemAlloc waits for nothing, and the program may be about to release the work that is queued. */
+static bool could_hang(int device) {
+    if (!ability_of(device)->mapping_waits || !gate_enter())
+        return false;
+    CUresult result = moves_await_work(device);
+    gate_leave();
+    return result == CUDA_ERROR_NOT_READY;
+}
+
 bool allocate_movable(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
     if (!ability_is_wanted())
         return false;
     governor_note_work(&CUDA_BACKEND);
-    if (!governor_is_active() || sharing_has_peers(place.device) || !probe_has_passed(place))
+    if (!governor_is_active() || sharing_has_peers(place.device) || !probe_has_passed(place) ||
+        could_hang(place.device))
         return false;
     free_sweep_if_open();
     /* NVIDIA does not say whether a capture forbids these calls where it allows cuMemAlloc. */

@@ -36,6 +36,7 @@ CUresult backing_withdraw(struct mapped_piece *piece);
 /* Copies the piece to `other` and maps that in its place. On success `other` is the old backing.
  * After a failure the piece is as it was, or else torn. */
 CUresult backing_exchange(struct mapped_piece *piece, struct backing *other, CUstream stream);
+/* Maps its own backing again, whatever is there now. */
 CUresult backing_mend(struct mapped_piece *piece);
 
 CUresult backing_grant(CUdeviceptr address, size_t size, int device);

@@ -44,7 +44,7 @@ static void warn_of_cycle(int device, uint64_t settled_bytes) {
 static void plan(int device, struct pieces pieces, struct placement_view view,
                  struct placement_step *step) {
     view.now_ns = os_now_ns();
-    view.room_bytes = room_on_device(device);
+    view.room_bytes = room_unclaimed(device);
     view.host_room_bytes = room_on_host();
     view.demand_bytes = demand_bytes(device);
     pthread_mutex_lock(&lock);
@@ -72,7 +72,7 @@ static enum spill_outcome restore(int device, const struct batch *batch) {
 static enum spill_outcome follow_plan(int device, struct placement_view view,
                                       struct placement_step *step) {
     step->action = PLACEMENT_NOTHING;
-    if (room_is_sought() || !moves_begin(device))
+    if (!moves_begin(device))
         return SPILL_PUT_OFF;
     struct pieces pieces;
     enum spill_outcome outcome = movable_survey(device, &pieces) ? SPILL_SETTLED : SPILL_PUT_OFF;

@@ -2,9 +2,11 @@
 
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
+#include "shim/cuda/spill/work_gate.h"
 #include "shim/governor.h"
 #include "shim/os/os.h"
 #include "shim/worker.h"
@@ -24,15 +26,25 @@ static void destroy(struct movable *block) {
         DRIVER_CALL(cuEventDestroy_v2, event);
 }
 
+/* An unmap that waited behind a persistent kernel would keep the lock from every other thread. */
+static void sweep(struct movable *block) {
+    if (!ability_of(block->facts.place.device)->mapping_waits) {
+        destroy(block);
+    } else if (moves_halt_work() == CUDA_SUCCESS) {
+        destroy(block);
+        moves_resume_work();
+    }
+}
+
 void free_sweep(void) {
-    if (!movable_any_freed())
+    if (!movable_any_freed() || work_gate_is_inside())
         return;
     moves_lock();
     struct movable *block;
     for (CUdeviceptr cursor = 0; (block = movable_next_freed(cursor));) {
         cursor = movable_limit(block);
         if (is_out_of_use(&block->facts))
-            destroy(block);
+            sweep(block);
     }
     moves_unlock();
 }
@@ -46,6 +58,8 @@ bool free_sweep_if_open(void) {
 }
 
 static CUresult end(CUdeviceptr address, struct ending ending) {
+    if (!governor_is_active()) /* then the governor has not, and disguise.c still reads the books */
+        books_forget(address);
     if (!movable_end(address, ending))
         return CUDA_ERROR_INVALID_VALUE;
     worker_note_work();

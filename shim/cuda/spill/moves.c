@@ -54,6 +54,37 @@ bool moves_begin(int device) {
     return false;
 }
 
+static void warn_of_endless_work(void) {
+    LOG_ONCE(LOG_WARN, "spill", "GPU work has outlasted %s, and nothing can be moved while it runs",
+             units_duration(DRAIN_PATIENCE_NS).text);
+}
+
+CUresult moves_await_work(int device) {
+    if (!moves_begin(device))
+        return CUDA_ERROR_NOT_PERMITTED;
+    CUresult result = drain(NULL, os_now_ns() + DRAIN_PATIENCE_NS);
+    moves_unlock();
+    if (result == CUDA_ERROR_NOT_READY)
+        warn_of_endless_work();
+    return result;
+}
+
+CUresult moves_halt_work(void) {
+    uint64_t deadline_ns = os_now_ns() + DRAIN_PATIENCE_NS;
+    RETURN_IF_FAILED(drain_check_earlier(NULL));
+    bool is_closed = work_gate_close(deadline_ns);
+    /* In either case, so that work which holds a thread inside the gate is known next time. */
+    CUresult result = drain(NULL, deadline_ns);
+    if (result == CUDA_SUCCESS && is_closed)
+        return CUDA_SUCCESS;
+    work_gate_open();
+    return result == CUDA_SUCCESS ? CUDA_ERROR_NOT_READY : result;
+}
+
+void moves_resume_work(void) {
+    work_gate_open();
+}
+
 /* A move. */
 
 struct move {
@@ -99,13 +130,10 @@ static CUresult exchange_all(struct move *move, CUstream stream) {
 }
 
 static CUresult exchange_behind_gate(struct move *move, CUstream stream) {
-    uint64_t start_ns = os_now_ns(), deadline_ns = start_ns + DRAIN_PATIENCE_NS;
-    bool is_closed = work_gate_close(deadline_ns);
-    /* In either case, so that work which holds a thread inside the gate is known next time. */
-    CUresult result = drain(NULL, deadline_ns);
-    if (result == CUDA_SUCCESS)
-        result = is_closed ? exchange_all(move, stream) : CUDA_ERROR_NOT_READY;
-    work_gate_open();
+    uint64_t start_ns = os_now_ns();
+    RETURN_IF_FAILED(moves_halt_work());
+    CUresult result = exchange_all(move, stream);
+    moves_resume_work();
     move->closed_ns = os_now_ns() - start_ns;
     return result;
 }
@@ -133,17 +161,10 @@ static void report(const struct move *move, enum site site, const char *why, CUr
     tally.moves_put_off++;
     LOG(LOG_DEBUG, "move", "%s: a move is put off: CUDA error %d", why, (int)result);
     if (result == CUDA_ERROR_NOT_READY)
-        moves_warn_of_endless_work();
+        warn_of_endless_work();
     else if (result != CUDA_ERROR_OUT_OF_MEMORY || site == SITE_HOST)
         LOG_ONCE(LOG_WARN, "spill", "a move failed with CUDA error %d, and will be tried again",
                  (int)result);
-}
-
-void moves_warn_of_endless_work(void) {
-    LOG_ONCE(LOG_WARN, "spill",
-             "GPU work has outlasted %s, and nothing can be moved while it runs. Meanwhile, new "
-             "blocks that do not fit are placed in host memory",
-             units_duration(DRAIN_PATIENCE_NS).text);
 }
 
 size_t moves_carry(const struct batch *batch, enum site site, const char *why) {

@@ -22,7 +22,13 @@ bool moves_begin(int device);
  * others are as they were. `why` is logged. */
 size_t moves_carry(const struct batch *batch, enum site site, const char *why);
 
-void moves_warn_of_endless_work(void);
+/* Inside shim/gate.h, without the lock: a bounded wait for the work that is queued now, with
+ * the result of drain.h. */
+CUresult moves_await_work(int device);
+
+/* With the lock. After a success no work is queued or can be submitted, until the second call. */
+CUresult moves_halt_work(void);
+void moves_resume_work(void);
 
 /* Around a driver call that submits work. The first is false if a piece is torn and cannot be
  * mended, when the work could fault. The second passes on the call's result. */

@@ -18,6 +18,8 @@
 /* Large enough that the calls cost little beside the copy. */
 #define PIECE_BYTES (64 * MIB)
 
+#define STALL_NS (300 * MILLISECOND)
+
 static atomic_bool has_failed[MOST_DEVICES];
 
 struct probe {
@@ -25,7 +27,7 @@ struct probe {
     CUmodule module;
     struct trial inside, across; /* in the first piece, and over the border between the two */
     CUgraphExec made_on_device, made_on_host, made_across;
-    bool accepts_mixed;
+    bool accepts_mixed, mapping_waits;
     const char *step;
 };
 
@@ -86,6 +88,27 @@ static CUresult try_mixed(struct probe *probe) {
     return DRIVER_CALL(cuStreamSynchronize, probe->across.stream);
 }
 
+/* Static, since the driver may yet run `stall` after a wait for it has failed. */
+static atomic_bool stall_is_wanted, stall_has_expired;
+
+static void stall(void *unused) {
+    (void)unused;
+    uint64_t deadline_ns = os_now_ns() + STALL_NS;
+    while (stall_is_wanted && !(stall_has_expired = os_now_ns() >= deadline_ns))
+        os_sleep(100 * MICROSECOND);
+}
+
+/* Maps the second piece anew while a stream is held up. */
+static CUresult try_mapping_beside_work(struct probe *probe) {
+    stall_is_wanted = true;
+    stall_has_expired = false;
+    RETURN_IF_FAILED(DRIVER_CALL(cuLaunchHostFunc, probe->inside.stream, stall, NULL));
+    CUresult result = backing_mend(&probe->block->pieces[1]);
+    probe->mapping_waits = stall_has_expired;
+    stall_is_wanted = false;
+    return result;
+}
+
 static CUresult make_round_trip(struct probe *probe, struct place place) {
     struct trial *inside = &probe->inside;
     STEP("setting up", set_up(probe, place));
@@ -101,6 +124,7 @@ static CUresult make_round_trip(struct probe *probe, struct place place) {
 
     STEP("the move back", move(probe, SITE_DEVICE_OVER_RESIDENT_LIMIT));
     STEP("replaying a graph after the move back", trial_replay(inside, probe->made_on_host));
+    STEP("mapping beside queued work", try_mapping_beside_work(probe));
     return CUDA_SUCCESS;
 }
 
@@ -119,7 +143,9 @@ static void fail_at(int device, const char *step, CUresult result) {
     fail(device, why);
 }
 
-static void pass(int device, struct ability ability, bool accepts_mixed) {
+static void pass(int device, struct ability ability, const struct probe *probe) {
+    bool accepts_mixed = probe->accepts_mixed;
+    ability.mapping_waits = probe->mapping_waits;
     ability.piece_bytes =
         accepts_mixed ? units_round_up(PIECE_BYTES, ability.granule_bytes) : UNLIMITED;
     ability_describe(device, ability);
@@ -149,7 +175,7 @@ static void run(struct place place) {
     CUresult result = make_round_trip(&probe, place);
     tear_down(&probe);
     if (result == CUDA_SUCCESS)
-        pass(place.device, ability, probe.accepts_mixed);
+        pass(place.device, ability, &probe);
     else if (result == CUDA_ERROR_OUT_OF_MEMORY)
         LOG_ONCE(LOG_WARN, "spill", "blocks stay native until there is memory for the probe");
     else

@@ -4,19 +4,17 @@
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
-#include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/governor.h"
-#include "shim/os/os.h"
 #include "shim/reclaim.h"
 #include "shim/usage.h"
 #include "shim/worker.h"
 
 #define RELIEF_BYTES (64 * MIB)
 
-static atomic_uint threads_seeking;
+static _Atomic uint64_t sought_bytes[MOST_DEVICES];
 
 /* Measuring. */
 
@@ -37,8 +35,12 @@ static uint64_t room_under(uint64_t limit_bytes, int device) {
     return units_least(units_minus(limit_bytes, committed_bytes(device)), free_on_card(device));
 }
 
-uint64_t room_on_device(int device) {
+static uint64_t room_on_device(int device) {
     return room_under(accounts_resident_ceiling(device), device);
+}
+
+uint64_t room_unclaimed(int device) {
+    return units_minus(room_on_device(device), sought_bytes[device]);
 }
 
 uint64_t room_under_hard_limit(int device) {
@@ -87,17 +89,6 @@ bool room_can_be_made(struct room_request request) {
 
 /* The ladder. */
 
-/* A trim can wait for the GPU without a deadline, where the program's own call would not have. */
-static bool await_queued_work(int device) {
-    if (!moves_begin(device))
-        return false;
-    CUresult result = drain(NULL, os_now_ns() + DRAIN_PATIENCE_NS);
-    moves_unlock();
-    if (result == CUDA_ERROR_NOT_READY)
-        moves_warn_of_endless_work();
-    return result == CUDA_SUCCESS;
-}
-
 /* A framework that is asking holds the lock that the worker would need. */
 static bool trim(struct room_request request, uint64_t bytes) {
     bool is_asking = adapters_is_asking();
@@ -119,11 +110,12 @@ static bool trim(struct room_request request, uint64_t bytes) {
     return !is_asking;
 }
 
-/* What is cached may be spilled already, or share a page. Then the first trim is not enough. */
+/* A trim can wait for the GPU without a deadline, where the program's own call would not have. And
+ * one may not be enough, since what is cached can be spilled already, or share a page. */
 bool room_trim(struct room_request request) {
     if (room_in_caches(request.device) == 0)
         return true;
-    if (!await_queued_work(request.device) ||
+    if (moves_await_work(request.device) != CUDA_SUCCESS ||
         !trim(request, shortfall_of(request.device, request.bytes)))
         return false;
     return shortfall_of(request.device, request.bytes) == 0 ||
@@ -158,33 +150,24 @@ enum spill_outcome room_spill(struct room_request request) {
 }
 
 static bool enter(int device) {
-    if (!ability_is_on(device) || !governor_is_active() || gate_is_inside() || !gate_enter())
-        return false;
-    threads_seeking++;
-    return true;
-}
-
-static void leave(void) {
-    threads_seeking--;
-    gate_leave();
-}
-
-bool room_is_sought(void) {
-    return threads_seeking > 0;
+    return ability_is_on(device) && governor_is_active() && !gate_is_inside() && gate_enter();
 }
 
 bool room_make(struct room_request request) {
     if (!enter(request.device))
         return false;
+    uint64_t claim_bytes = units_least(request.bytes, TIB); /* several threads may be asking */
+    sought_bytes[request.device] += claim_bytes;
     if (movable_any_freed() && shortfall_of(request.device, request.bytes) > 0)
-        await_queued_work(request.device); /* which ends the frees that are ordered by a stream */
+        moves_await_work(request.device); /* which ends the frees that are ordered by a stream */
     free_sweep();
     if (shortfall_of(request.device, request.bytes) > 0 && room_can_be_made(request) &&
         room_trim(request))
         while (room_spill(request) == SPILL_MOVED)
             continue;
     bool has_room = shortfall_of(request.device, request.least_bytes) == 0;
-    leave();
+    sought_bytes[request.device] -= claim_bytes;
+    gate_leave();
     return has_room;
 }
 
@@ -204,6 +187,6 @@ bool room_relieve(void) {
     if (free_bytes != UNLIMITED && room_trim(request))
         room_spill(request);
     bool has_grown = free_on_card(device) > free_bytes;
-    leave();
+    gate_leave();
     return has_grown;
 }

@@ -20,12 +20,10 @@ bool room_make(struct room_request request);
 bool room_make_for_native(int device, uint64_t bytes);
 bool room_relieve(void);
 
-/* While any thread is making room, none is to be filled. */
-bool room_is_sought(void);
-
 /* Measurements. Those of the card need a context of that device, or else leave the card out. */
 
-uint64_t room_on_device(int device); /* under both limits, and on the card */
+/* Under both limits and on the card, less what other threads are making room for. */
+uint64_t room_unclaimed(int device);
 uint64_t room_under_hard_limit(int device);
 uint64_t room_on_host(void);
 uint64_t room_in_caches(int device);
