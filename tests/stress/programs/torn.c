@@ -8,6 +8,7 @@
 enum {
     TEARS_UNDER_LOAD = 4,
     STEPS_BETWEEN_TEARS = 300,
+    COPY_MILLISECONDS = 20,
 };
 
 static const char *symbol;
@@ -83,16 +84,18 @@ static void restore(void) {
     scene_close(&scene);
 }
 
-/* The driver may break in an allocation instead, which tears nothing. Then it gets another try. */
+/* The driver breaks during a move's copy. If this thread is too slow for that, nothing tears. */
 static bool try_to_tear(void) {
-    uint64_t repeats = gpu_repeats();
     crew_run(PACE_CHURN, STEPS_BETWEEN_TEARS);
-    break_driver();
+    cudasim_delay("cuMemcpyAsync", COPY_MILLISECONDS);
+    uint64_t repeats = gpu_repeats(), moves = gpu_moves_begun();
+    AWAIT(gpu_moves_begun() > moves);
+    cudasim_fail(symbol, 0, INT_MAX, CUDA_ERROR_OUT_OF_MEMORY);
+    cudasim_delay("cuMemcpyAsync", 0);
     uint64_t goal_steps = crew_steps() + STEPS_BETWEEN_TEARS;
     AWAIT(gpu_repeats() > repeats || crew_steps() >= goal_steps);
-    bool is_torn = gpu_repeats() > repeats;
     mend_driver();
-    return is_torn;
+    return gpu_repeats() > repeats;
 }
 
 static void under_load(void) {
