@@ -2,9 +2,6 @@
 
 #include <stdlib.h>
 
-/* A piece that is used again only after this long is no part of a cycle that costs much. */
-#define MEMORY_NS (30 * SECOND)
-
 /* The gap shrinks slowly, so that a burst of uses does not hide the length of a cycle. */
 void placement_note_use(struct piece *piece, uint64_t used_ns) {
     if (used_ns <= piece->used_ns)
@@ -12,7 +9,7 @@ void placement_note_use(struct piece *piece, uint64_t used_ns) {
     uint64_t gap_ns = used_ns - piece->used_ns;
     uint64_t faded_ns = piece->reuse_gap_ns - piece->reuse_gap_ns / 8;
     piece->reuse_gap_ns = gap_ns > faded_ns ? gap_ns : faded_ns;
-    piece->has_returned &= gap_ns < MEMORY_NS;
+    piece->has_returned &= gap_ns < PLACEMENT_MEMORY_NS;
     piece->is_wanted = piece->is_spilled;
     piece->is_guess = false;
     piece->used_ns = used_ns;
@@ -29,7 +26,7 @@ void placement_sort(struct pieces pieces) {
 }
 
 void placement_note_demand(struct placement *placement, uint64_t now_ns, uint64_t bytes) {
-    uint64_t period = now_ns / MEMORY_NS, *peaks = placement->demand_peaks;
+    uint64_t period = now_ns / PLACEMENT_MEMORY_NS, *peaks = placement->demand_peaks;
     if (period > placement->demand_period) {
         peaks[1] = period == placement->demand_period + 1 ? peaks[0] : 0;
         peaks[0] = 0;
@@ -164,7 +161,7 @@ static void choose_returns(struct plan *plan, struct placement_step *step) {
         step->leaves_wants |= piece->is_wanted || piece->awaits_waking || piece->hold;
         if (piece->is_wanted && piece->size > plan->most_room_bytes)
             step->oversized_bytes = piece->size;
-        if (claim.is_cycling && plan->view.now_ns < piece->used_ns + MEMORY_NS)
+        if (claim.is_cycling && plan->view.now_ns < piece->used_ns + PLACEMENT_MEMORY_NS)
             step->settled_bytes += piece->size;
     }
 }
@@ -180,7 +177,7 @@ void placement_plan(struct placement *placement, struct pieces pieces, struct pl
     *step = (struct placement_step){PLACEMENT_NOTHING};
     choose_returns(&plan, step);
     if (step->settled_bytes > 0)
-        placement->churn_until_ns = view.now_ns + MEMORY_NS;
+        placement->churn_until_ns = view.now_ns + PLACEMENT_MEMORY_NS;
 
     if (plan.needs_caches && view.cached_bytes > 0) {
         step->action = PLACEMENT_TRIM;
@@ -197,7 +194,7 @@ void placement_note_return(struct placement *placement, struct piece *piece, uin
     bool is_for_use = piece->is_wanted && !piece->awaits_waking;
     if (is_for_use && piece->has_returned) {
         placement->churn_bytes += piece->size;
-        placement->churn_until_ns = now_ns + MEMORY_NS;
+        placement->churn_until_ns = now_ns + PLACEMENT_MEMORY_NS;
     }
     piece->has_returned |= is_for_use;
     piece->is_guess |= !piece->is_wanted && !piece->awaits_waking;

@@ -8,6 +8,9 @@
 
 #include "policy/units.h"
 
+/* A piece that is used again only after this long is no part of a cycle that costs much. */
+#define PLACEMENT_MEMORY_NS (30 * SECOND)
+
 enum hold {
     HOLD_NONE,
     HOLD_ON_DEVICE, /* may come back, but is never spilled */

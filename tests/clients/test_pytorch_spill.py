@@ -1,6 +1,7 @@
 """Spill under real PyTorch, judged by the simulator's books. All memory figures are MiB.
 
-VOICES_SCALE=1 runs the voices at full size, which needs 12 GiB of RAM."""
+VOICES_SCALE=1 runs the voices at full size, which needs 12 GiB of RAM. VOICES_PAUSE adds that many
+seconds between requests."""
 
 import os
 
@@ -40,7 +41,8 @@ def test_the_voices_are_served_within_the_resident_limit(run, record_property):
     assert result["model_moves"] == result["model_spilled"] == 0
     assert result["popular"].pop("spilled") > 0
     assert result["popular"] == {"returned": True, "moves": 1}
-    assert result["moved"] <= 1.2 * result["ideal"]["voices"]["moved"]
+    # Voices share segments, so an LRU of whole voices is not one that a driver could follow.
+    assert result["moved"] <= 1.2 * result["ideal"]["segments"]["moved"]
 
 
 def test_an_idle_server_gives_the_card_back_and_wakes_even_if_it_is_taken(

@@ -193,7 +193,7 @@ def test_a_cycle_above_the_limit_settles_with_a_warning():
             add(each + 64, 1, 1)
             call("cuCtxSynchronize")
             time.sleep(0.003)
-        return "the working set does not fit on device 0" in log()
+        return "the working set of the last 30s does not fit on device 0" in log()
 
     assert eventually(run_round)
     for _ in range(40):

@@ -35,10 +35,10 @@ static void warn_of_cycle(int device, uint64_t settled_bytes) {
         return;
     next_ns[device] = os_now_ns() + WARNING_INTERVAL_NS;
     LOG(LOG_WARN, "spill",
-        "the working set does not fit on device %d. To avoid thrashing, at least %s that is in "
-        "use stays in host memory, where the GPU reaches it slowly. Raise VRAMGOV_RESIDENT_LIMIT "
-        "if the card allows",
-        device, units_size(settled_bytes).text);
+        "the working set of the last %s does not fit on device %d. To avoid thrashing, at least "
+        "%s of it stays in host memory, where the GPU reaches it slowly. Raise "
+        "VRAMGOV_RESIDENT_LIMIT if the card allows",
+        units_duration(PLACEMENT_MEMORY_NS).text, device, units_size(settled_bytes).text);
 }
 
 static void plan(int device, struct pieces pieces, struct placement_view view,

@@ -13,6 +13,7 @@ import torch
 from simulator import MIB, eventually, host_backed_mib, mib, remaps, run_scenario
 
 PAUSE_SECONDS = 0.04
+EXTRA_PAUSE_SECONDS = float(os.environ.get("VOICES_PAUSE", 0))
 
 
 def tensor(size_mib):
@@ -38,6 +39,7 @@ def pause():
     while before != (moved_mib(), mib("used"), mib("host_virtual")):
         before = moved_mib(), mib("used"), mib("host_virtual")
         time.sleep(PAUSE_SECONDS)
+    time.sleep(EXTRA_PAUSE_SECONDS)
 
 
 def segments_under(tensors, segments):
