@@ -38,8 +38,6 @@ def test_any_one_call_may_fail(operation, error):
 @pytest.mark.parametrize("symbol", ["cuMemMap", "cuMemSetAccess"])
 @pytest.mark.parametrize("scenario", ["spill", "restore", "free", "load"])
 def test_work_is_refused_while_a_block_cannot_be_mapped_again(scenario, symbol):
-    # Blocks that are born while the driver fails are native. Reused, they could fill the device.
-    for_load = {"VRAMGOV_RESIDENT_LIMIT": "64M", "VRAMGOV_REUSE": "off"}
-    settings = SETTINGS | for_load if scenario == "load" else SETTINGS
+    settings = SETTINGS | {"VRAMGOV_RESIDENT_LIMIT": "64M" if scenario == "load" else "8M"}
     done = launch(program("stress-spill/torn"), scenario, symbol, **settings)
     assert "the driver will not map" in done.stderr

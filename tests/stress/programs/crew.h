@@ -6,7 +6,7 @@
 /* Each adds to the one before. */
 enum pace {
     PACE_PAUSE,
-    PACE_STEADY,    /* work, with rests: blocks come back only while no thread is making room */
+    PACE_STEADY,    /* work, with rests, which leaves the worker room to bring blocks back */
     PACE_CHURN,     /* allocations and frees, at full speed */
     PACE_CAPTURING, /* captures, during which nothing can move */
 };
