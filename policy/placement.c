@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+enum {
+    POOR_VICTIM_RATIO = 8,
+    LINK_BYTES_PER_NS = 8, /* somewhat under PCIe 3's */
+};
+
 /* The gap shrinks slowly, so that a burst of uses does not hide the length of a cycle. */
 void placement_note_use(struct piece *piece, uint64_t used_ns) {
     if (used_ns <= piece->used_ns)
@@ -25,7 +30,7 @@ void placement_sort(struct pieces pieces) {
         qsort(pieces.items, pieces.count, sizeof(struct piece *), by_last_use);
 }
 
-void placement_note_demand(struct placement *placement, uint64_t now_ns, uint64_t bytes) {
+static void note_peak(struct placement *placement, uint64_t now_ns, uint64_t bytes) {
     uint64_t period = now_ns / PLACEMENT_MEMORY_NS, *peaks = placement->demand_peaks;
     if (period > placement->demand_period) {
         peaks[1] = period == placement->demand_period + 1 ? peaks[0] : 0;
@@ -36,18 +41,23 @@ void placement_note_demand(struct placement *placement, uint64_t now_ns, uint64_
         peaks[0] = bytes;
 }
 
+void placement_note_demand(struct placement *placement, uint64_t now_ns, uint64_t bytes) {
+    note_peak(placement, now_ns, bytes);
+    placement->allocated_ns = now_ns;
+}
+
 /* Room that the program has freed lately, and will probably ask for again. */
 static uint64_t lent_bytes(struct placement *placement, struct placement_view view) {
-    placement_note_demand(placement, view.now_ns, view.demand_bytes);
+    note_peak(placement, view.now_ns, view.demand_bytes);
     const uint64_t *peaks = placement->demand_peaks;
     return (peaks[0] > peaks[1] ? peaks[0] : peaks[1]) - view.demand_bytes;
 }
 
 /* Spilling. */
 
-static bool add_to(struct batch *batch, struct piece *piece) {
+static bool add_to(struct batch *batch, struct piece *piece, uint64_t most_bytes) {
     if (batch->count == COUNT_OF(batch->pieces) ||
-        (batch->count > 0 && batch->bytes + piece->size > BATCH_BYTES))
+        (batch->count > 0 && batch->bytes + piece->size > most_bytes))
         return false;
     batch->pieces[batch->count++] = piece;
     batch->bytes += piece->size;
@@ -66,13 +76,29 @@ uint64_t placement_spillable_bytes(struct pieces pieces, uint64_t host_room_byte
     return bytes;
 }
 
+/* It came back only lately, and would come back again, all for the sake of a little room. */
+static bool is_poor_victim(const struct piece *piece, struct pieces pieces, uint64_t bytes) {
+    return piece->has_returned && piece->size / POOR_VICTIM_RATIO > bytes &&
+           pieces.items[pieces.count - 1]->used_ns - piece->used_ns < PLACEMENT_MEMORY_NS;
+}
+
+static void choose_oldest(struct pieces pieces, uint64_t bytes, uint64_t host_room_bytes,
+                          bool is_choosy, struct batch *victims) {
+    victims->count = victims->bytes = 0;
+    for (size_t i = 0; i < pieces.count && victims->bytes < bytes; i++) {
+        struct piece *piece = pieces.items[i];
+        if (can_spill(piece, host_room_bytes - victims->bytes) &&
+            !(is_choosy && is_poor_victim(piece, pieces, bytes)) &&
+            !add_to(victims, piece, BATCH_BYTES))
+            return;
+    }
+}
+
 void placement_choose_victims(struct pieces pieces, uint64_t bytes, uint64_t host_room_bytes,
                               struct batch *victims) {
-    victims->count = victims->bytes = 0;
-    for (size_t i = 0; i < pieces.count && victims->bytes < bytes; i++)
-        if (can_spill(pieces.items[i], host_room_bytes - victims->bytes) &&
-            !add_to(victims, pieces.items[i]))
-            return;
+    choose_oldest(pieces, bytes, host_room_bytes, true, victims);
+    if (victims->count == 0)
+        choose_oldest(pieces, bytes, host_room_bytes, false, victims);
 }
 
 void placement_note_spill(struct piece *piece, bool is_idle) {
@@ -93,7 +119,7 @@ struct claim {
 struct plan {
     struct pieces pieces;
     struct placement_view view;
-    uint64_t lent_bytes, most_room_bytes;
+    uint64_t lent_bytes, allocated_ns, most_room_bytes;
     bool is_churning;
 
     size_t next_victim;
@@ -108,10 +134,12 @@ static struct claim claim_of(const struct piece *piece, const struct plan *plan)
         return (struct claim){0};
     if (piece->hold == HOLD_ON_DEVICE)
         return (struct claim){true, .takes_caches = true, .displaces_before_ns = NEVER};
-    if (piece->is_wanted && piece->has_returned && plan->is_churning && !piece->awaits_waking)
-        return (struct claim){true, true, .spared_bytes = plan->lent_bytes,
-                              .displaces_before_ns =
-                                  units_minus(piece->used_ns, 2 * piece->reuse_gap_ns)};
+    if (piece->is_wanted && piece->has_returned && plan->is_churning && !piece->awaits_waking) {
+        uint64_t cycle_start_ns = units_minus(piece->used_ns, 2 * piece->reuse_gap_ns);
+        bool cycle_allocates = plan->allocated_ns >= cycle_start_ns;
+        return (struct claim){true, true, .spared_bytes = cycle_allocates ? plan->lent_bytes : 0,
+                              .displaces_before_ns = cycle_start_ns};
+    }
     if (piece->is_wanted)
         return (struct claim){true, .takes_caches = true, .displaces_before_ns = piece->used_ns};
     return (struct claim){piece->awaits_waking ||
@@ -146,19 +174,23 @@ static uint64_t resident_bytes(struct pieces pieces) {
     return bytes;
 }
 
+/* A move may take as long as the wait for it. Work that runs from host memory makes that long, and
+ * many small batches would then take minutes. */
 static void choose_returns(struct plan *plan, struct placement_step *step) {
+    uint64_t most_bytes = BATCH_BYTES + plan->view.last_wait_ns * LINK_BYTES_PER_NS;
     for (size_t i = plan->pieces.count; i-- > 0;) {
         struct piece *piece = plan->pieces.items[i];
         struct claim claim = claim_of(piece, plan);
         if (!claim.exists)
             continue;
-        if (!add_to(&step->batch, piece))
+        if (!add_to(&step->batch, piece, most_bytes))
             return;
         if (find_room(plan, claim, step->batch.bytes))
             continue;
         step->batch.bytes -= piece->size;
         step->batch.count--;
         step->leaves_wants |= piece->is_wanted || piece->awaits_waking || piece->hold;
+        step->lacks_host_room |= piece->is_wanted && piece->size > plan->view.host_room_bytes;
         if (piece->is_wanted && piece->size > plan->most_room_bytes)
             step->oversized_bytes = piece->size;
         if (claim.is_cycling && plan->view.now_ns < piece->used_ns + PLACEMENT_MEMORY_NS)
@@ -171,7 +203,10 @@ void placement_plan(struct placement *placement, struct pieces pieces, struct pl
     if (view.now_ns >= placement->churn_until_ns)
         placement->churn_bytes = 0;
     uint64_t resident = resident_bytes(pieces);
-    struct plan plan = {pieces, view, lent_bytes(placement, view),
+    struct plan plan = {pieces,
+                        view,
+                        lent_bytes(placement, view),
+                        placement->allocated_ns,
                         units_plus(view.room_bytes, view.cached_bytes + resident),
                         placement->churn_bytes > resident / 2};
     *step = (struct placement_step){PLACEMENT_NOTHING};
@@ -184,7 +219,7 @@ void placement_plan(struct placement *placement, struct pieces pieces, struct pl
         step->wanted_room_bytes = plan.victim_bytes > 0 ? UNLIMITED : step->batch.bytes;
     } else if (plan.victim_bytes > 0) {
         step->action = PLACEMENT_SPILL;
-        placement_choose_victims(pieces, plan.victim_bytes, view.host_room_bytes, &step->batch);
+        choose_oldest(pieces, plan.victim_bytes, view.host_room_bytes, false, &step->batch);
     } else if (step->batch.count > 0) {
         step->action = PLACEMENT_RESTORE;
     }

@@ -37,11 +37,12 @@ struct pieces {
     size_t count;
 };
 
-/* The program waits while a batch moves. One piece may be larger than this. */
+/* The program waits while a batch moves. One piece may be larger than this, and so may what
+ * comes back after a long wait. */
 #define BATCH_BYTES (256 * MIB)
 
 struct batch {
-    struct piece *pieces[128];
+    struct piece *pieces[512];
     size_t count;
     uint64_t bytes;
 };
@@ -51,6 +52,7 @@ struct placement {
     uint64_t churn_bytes; /* that came back not for the first time */
     uint64_t churn_until_ns;
     uint64_t demand_peaks[2], demand_period; /* this period's, and the last one's */
+    uint64_t allocated_ns;
 };
 
 void placement_note_use(struct piece *piece, uint64_t used_ns);
@@ -72,6 +74,7 @@ struct placement_view {
     uint64_t now_ns;
     uint64_t room_bytes, cached_bytes, host_room_bytes;
     uint64_t demand_bytes;
+    uint64_t last_wait_ns;   /* for queued work, at the last move */
     uint64_t guess_since_ns; /* a heartbeat also wants what was used since then; otherwise NEVER */
 };
 
@@ -85,6 +88,7 @@ struct placement_step {
     struct batch batch;
     uint64_t wanted_room_bytes; /* for a trim; UNLIMITED asks for all that is cached */
     bool leaves_wants;        /* something stays spilled that would come back if there were room */
+    bool lacks_host_room;     /* for what would have to make way */
     uint64_t oversized_bytes; /* a piece that is in use, and would not fit even alone */
     uint64_t settled_bytes;   /* in use, and left in host memory because moving it would thrash */
 };

@@ -37,6 +37,10 @@ enum spill_action spill_timers_decide(struct spill_timers *timers, struct spill_
 
 void spill_timers_note(struct spill_timers *timers, uint64_t now_ns, enum spill_action action,
                        enum spill_outcome outcome) {
+    if (outcome == SPILL_BLOCKED) {
+        timers->rest_until_ns = now_ns + FIRST_RETRY_NS;
+        return;
+    }
     if (outcome == SPILL_PUT_OFF) {
         timers->rest_until_ns = now_ns + (FIRST_RETRY_NS << timers->setbacks);
         timers->setbacks += timers->setbacks < MOST_DOUBLINGS;

@@ -32,6 +32,7 @@ enum spill_outcome {
     SPILL_SETTLED, /* there was nothing left to move */
     SPILL_MOVED,
     SPILL_PUT_OFF,
+    SPILL_BLOCKED, /* by work that is known to be running, which costs the program nothing to see */
 };
 
 struct spill_timers spill_timers_start(uint64_t idle_spill_ns);

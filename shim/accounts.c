@@ -70,17 +70,29 @@ uint64_t accounts_try_reserve(int account, uint64_t bytes) {
     return shortfall;
 }
 
-uint64_t accounts_resident_ceiling(int device) {
+static uint64_t resident_ceiling(int device) {
     const struct account *account = &accounts[device];
     return units_least(account->budget.limit_bytes,
                        device < MOST_DEVICES ? account->resident_limit_bytes : UNLIMITED);
 }
 
+uint64_t accounts_resident_ceiling(int device) {
+    locked(device);
+    uint64_t bytes = resident_ceiling(device);
+    unlock();
+    return bytes;
+}
+
+void accounts_lift_resident_limit(int device) {
+    locked(device);
+    accounts[device].resident_limit_bytes = UNLIMITED;
+    unlock();
+}
+
 bool accounts_try_reserve_resident(int device, uint64_t bytes) {
     struct budget *budget = locked(device);
-    bool fits =
-        units_plus(budget_committed_bytes(budget), bytes) <= accounts_resident_ceiling(device) &&
-        budget_try_reserve(budget, bytes) == 0;
+    bool fits = units_plus(budget_committed_bytes(budget), bytes) <= resident_ceiling(device) &&
+                budget_try_reserve(budget, bytes) == 0;
     unlock();
     return fits;
 }

@@ -43,6 +43,7 @@ void accounts_settle(int account, uint64_t reserved_bytes, enum use use, uint64_
 
 /* The lower of a device's two limits, which spill aims to hold. */
 uint64_t accounts_resident_ceiling(int device);
+void accounts_lift_resident_limit(int device);
 bool accounts_try_reserve_resident(int device, uint64_t bytes);
 
 /* For a total that the driver reports: charges or refunds the difference, and keeps the new one. */

@@ -33,8 +33,9 @@ struct residency {
 struct spill {
     /* Goes down the whole ladder until `bytes` more fit under both limits. False if they cannot. */
     bool (*make_room)(int device, uint64_t bytes);
-    /* The card itself has run out. False if nothing could be spilled. */
-    bool (*relieve)(void);
+    /* The card itself has run out: of `bytes`, or with `is_guess` perhaps of that much more than it
+     * has. ANY_DEVICE is the calling thread's. False if nothing came of it. */
+    bool (*relieve)(int device, uint64_t bytes, bool is_guess);
     /* For the worker. Does a bounded part of what is due, and returns when to call again. */
     uint64_t (*tend)(bool worked, bool submitted);
     /* After the gate has been closed: returns once no memory is on its way. */

@@ -6,10 +6,12 @@
 #include "shim/tally.h"
 
 #define PATIENCE_NS (10 * SECOND)
+#define GUESS_BYTES (64 * MIB)
 
 enum {
     /* Ends the retries even if other threads keep refilling a pool. */
-    MOST_ROUNDS = 64
+    MOST_ROUNDS = 64,
+    MOST_GUESSES = 4,
 };
 
 static atomic_uint threads_short_of_memory;
@@ -23,8 +25,18 @@ static void release_for_retry(void) {
         os_sleep(100 * MICROSECOND);
 }
 
-struct relief relief_begin(void) {
-    return (struct relief){.released_bytes = tally_released_bytes()};
+/* A call that fails for another reason must not cost the program all that it has on the device. */
+static bool spill_for(struct relief *relief) {
+    const struct backend *backend = lifecycle_backend();
+    bool is_guess = relief->need.bytes == 0;
+    if (!(backend->features & FEATURE_SPILL) || (is_guess && relief->guesses++ >= MOST_GUESSES))
+        return false;
+    return backend->spill.relieve(relief->need.account, is_guess ? GUESS_BYTES : relief->need.bytes,
+                                  is_guess);
+}
+
+struct relief relief_begin(struct need need) {
+    return (struct relief){need, tally_released_bytes()};
 }
 
 bool relief_seek(struct relief *relief) {
@@ -35,9 +47,7 @@ bool relief_seek(struct relief *relief) {
     release_for_retry();
     uint64_t previous = relief->released_bytes;
     relief->released_bytes = tally_released_bytes();
-    const struct backend *backend = lifecycle_backend();
-    return relief->released_bytes != previous ||
-           (backend->features & FEATURE_SPILL && backend->spill.relieve());
+    return relief->released_bytes != previous || spill_for(relief);
 }
 
 void relief_end(struct relief relief) {

@@ -4,12 +4,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct relief {
-    uint64_t released_bytes;
-    unsigned rounds;
+/* What the call takes, as far as that is known. */
+struct need {
+    int account;    /* or ANY_DEVICE */
+    uint64_t bytes; /* or 0 */
 };
 
-struct relief relief_begin(void);
+struct relief {
+    struct need need;
+    uint64_t released_bytes;
+    unsigned rounds, guesses;
+};
+
+struct relief relief_begin(struct need need);
 
 /* After the call has run out: empties what it can, or else spills, and says whether memory has gone
  * back since the call began, so that a retry may succeed. */

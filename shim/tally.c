@@ -60,7 +60,7 @@ static void log_spill(void) {
         return;
     LOG(LOG_INFO, "spill",
         "spilled %s and restored %s in %" PRIu64 " moves, with %" PRIu64
-        " put off; placed %s in host memory at once; held at most %s there",
+        " put off; placed %s directly in host memory; held at most %s there",
         units_size(tally.spilled_bytes).text, units_size(tally.restored_bytes).text,
         (uint64_t)tally.moves, (uint64_t)tally.moves_put_off,
         units_size(tally.born_spilled_bytes).text,

@@ -118,7 +118,7 @@ static CUresult create(struct request request) {
     uint64_t bytes = cost_of(&request, place.device);
     if (!backend_admit(place.device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CALL_WITH_RELIEF(result, call(&request));
+    CALL_WITH_RELIEF_FOR(place.device, bytes, result, call(&request));
     if (result == CUDA_SUCCESS)
         result = enter(&request, place, bytes);
     return backend_conclude(result, place.device, bytes);

@@ -12,6 +12,7 @@
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/free.h"
+#include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/room.h"
 #include "shim/cuda/spill/tend.h"
@@ -44,8 +45,9 @@ void backend_note_growth(int account) {
 
 /* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
 static bool is_fit_to_keep(struct block_facts block) {
-    return block.use == USE_MOVABLE ? !touches_is_spilled(block.address)
-                                    : block.use == USE_PLAIN && !ability_is_on(block.device);
+    if (block.use != USE_MOVABLE)
+        return block.use == USE_PLAIN && !ability_is_on(block.device);
+    return !touches_is_spilled(block.address) && movable_around(block.address).hold == HOLD_NONE;
 }
 
 static bool is_as_recorded(struct block_facts block) {

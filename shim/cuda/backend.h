@@ -28,10 +28,12 @@ void backend_note_growth(int account);
 bool backend_has_rdma(void);
 
 /* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
- * vramgov can give memory back. A success counts as work. */
-#define CALL_WITH_RELIEF(result, call)                                                             \
+ * vramgov can give memory back. A success counts as work. The second form says what the call takes.
+ */
+#define CALL_WITH_RELIEF(result, call) CALL_WITH_RELIEF_FOR(ANY_DEVICE, 0, result, call)
+#define CALL_WITH_RELIEF_FOR(account, bytes, result, call)                                         \
     do {                                                                                           \
-        struct relief relief = relief_begin();                                                     \
+        struct relief relief = relief_begin((struct need){account, bytes});                        \
         do                                                                                         \
             (result) = (call);                                                                     \
         while ((result) == CUDA_ERROR_OUT_OF_MEMORY && relief_seek(&relief));                      \

@@ -33,13 +33,14 @@
     stream = captures_explicit_handle(stream, per_thread);                                         \
     return function
 
-#define WORK_AND_THEN(on_success, real, ...)                                                       \
+#define TAKE_AND_THEN(account, on_success, real, ...)                                              \
     CUresult result;                                                                               \
-    CALL_WITH_RELIEF(result, real(__VA_ARGS__));                                                   \
+    CALL_WITH_RELIEF_FOR(account, 0, result, real(__VA_ARGS__));                                   \
     if (result == CUDA_SUCCESS)                                                                    \
         on_success;                                                                                \
     return result
 
+#define WORK_AND_THEN(...) TAKE_AND_THEN(ANY_DEVICE, __VA_ARGS__)
 #define WORK(...) WORK_AND_THEN((void)0, __VA_ARGS__)
 #define RETAIN_CONTEXT(...) WORK(contexts_retain, __VA_ARGS__)
 #define CREATE_CONTEXT(real, ...)                                                                  \
@@ -53,10 +54,12 @@
                    result = sharing_after_peer_access(peer)),                                      \
                   __VA_ARGS__)
 
-#define PIN(...) WORK_AND_THEN(holdings_note_pinned(*out, size), __VA_ARGS__)
-#define PIN_IN_PLACE(...) WORK_AND_THEN(holdings_note_pinned(address, size), __VA_ARGS__)
-#define OPEN_IPC(...) WORK_AND_THEN(holdings_note_ipc(*out), __VA_ARGS__)
-#define IMPORT(...) WORK_AND_THEN(holdings_note_external(*out, source->size), __VA_ARGS__)
+#define PIN(...) TAKE_AND_THEN(ACCOUNT_PINNED, holdings_note_pinned(*out, size), __VA_ARGS__)
+#define PIN_IN_PLACE(...)                                                                          \
+    TAKE_AND_THEN(ACCOUNT_PINNED, holdings_note_pinned(address, size), __VA_ARGS__)
+#define OPEN_IPC(...) TAKE_AND_THEN(ACCOUNT_IMPORTED, holdings_note_ipc(*out), __VA_ARGS__)
+#define IMPORT(...)                                                                                \
+    TAKE_AND_THEN(ACCOUNT_IMPORTED, holdings_note_external(*out, source->size), __VA_ARGS__)
 #define END_HOLDING(kind, real, handle)                                                            \
     uint64_t stamp = books_stamp();                                                                \
     RETURN_IF_FAILED(real(handle));                                                                \
@@ -129,6 +132,27 @@
     pointers_before_use(to);                                                                       \
     SUBMIT_AND_NOTE((uses_of_address(uses, from), uses_of_address(uses, to)), __VA_ARGS__)
 
+#define COPY_ACROSS(on_stream, peer_call, ...)                                                     \
+    struct crossing sides;                                                                         \
+    if (crossing_find(to, from, on_stream, &sides))                                                \
+        return peer_call;                                                                          \
+    READ_AND_WRITE(__VA_ARGS__)
+#define COPY(...)                                                                                  \
+    COPY_ACROSS(                                                                                   \
+        NULL,                                                                                      \
+        (per_thread ? cuMemcpyPeer_ptds : cuMemcpyPeer)(to, sides.to, from, sides.from, size),     \
+        __VA_ARGS__)
+#define COPY_IN_STREAM(...)                                                                        \
+    stream = captures_explicit_handle(stream, per_thread);                                         \
+    COPY_ACROSS(stream, cuMemcpyPeerAsync(to, sides.to, from, sides.from, size, stream),           \
+                __VA_ARGS__)
+#define COPY_TO_PEER(...)                                                                          \
+    crossing_note();                                                                               \
+    READ_AND_WRITE(__VA_ARGS__)
+#define COPY_SHAPE_TO_PEER(...)                                                                    \
+    crossing_note();                                                                               \
+    COPY_SHAPE(__VA_ARGS__)
+
 #define DESCRIBE(real, ...)                                                                        \
     sharing_before_descriptor((CUdeviceptr)address);                                               \
     return real(__VA_ARGS__)
@@ -170,4 +194,6 @@ static bool passes_through(enum sacrifice if_unknown) {
             return real arguments;                                                                 \
         RUN(body, real, UNPACK arguments);                                                         \
     }
+#include "shim/accounts.h"
+#include "shim/cuda/spill/crossing.h"
 #include "shim/cuda/symbols.def"

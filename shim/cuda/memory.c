@@ -53,7 +53,7 @@ static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct place place, C
     if (!backend_admit(place.device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result;
-    CALL_WITH_RELIEF(result, ask_driver(real, out, size));
+    CALL_WITH_RELIEF_FOR(place.device, bytes, result, ask_driver(real, out, size));
     if (result == CUDA_SUCCESS)
         result = enter(place, USE_PLAIN, *out, size, bytes);
     return backend_conclude(result, place.device, bytes);
@@ -102,7 +102,7 @@ CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *ou
     uint64_t bytes = units_round_up(size, DEVICE_PAGE);
     if (!backend_admit(place.device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CALL_WITH_RELIEF(result, real(out, pitch, width, height, element));
+    CALL_WITH_RELIEF_FOR(place.device, bytes, result, real(out, pitch, width, height, element));
     if (result == CUDA_SUCCESS && bytes > 0)
         result = enter(place, USE_PITCHED, *out, *pitch * height, bytes);
     if (result == CUDA_SUCCESS && size >= DEVICE_PAGE)
@@ -120,7 +120,7 @@ CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *
     uint64_t bytes = backend_footprint(size);
     if (!backend_admit(place.device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CALL_WITH_RELIEF(result, real(out, size, flags));
+    CALL_WITH_RELIEF_FOR(place.device, bytes, result, real(out, size, flags));
     if (result == CUDA_SUCCESS && bytes > 0)
         result = enter(place, USE_MANAGED, *out, size, bytes);
     if (result == CUDA_SUCCESS && bytes > 0 && uses_are_wanted()) {

@@ -110,7 +110,8 @@ static CUresult attempt(struct request *request) {
 static CUresult allocate_within_limit(struct request *request) {
     for (int round = 0; round < LIMIT_MOST_ROUNDS; round++) {
         CUresult result;
-        CALL_WITH_RELIEF(result, attempt(request));
+        CALL_WITH_RELIEF_FOR(request->account, units_round_up(request->size, POOL_STEP), result,
+                             attempt(request));
         if (result != OVER_THE_LIMIT)
             return result;
         if (!limit_make_room(request->account, request->expected_growth_bytes) &&

@@ -105,7 +105,7 @@ CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandl
         return real(out, size, properties, flags);
     if (account != ACCOUNT_PINNED && !backend_admit(account, size))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CALL_WITH_RELIEF(result, real(out, size, properties, flags));
+    CALL_WITH_RELIEF_FOR(account, size, result, real(out, size, properties, flags));
     if (result == CUDA_SUCCESS)
         result = enter(*out, account, size);
     if (result == CUDA_SUCCESS && account != ACCOUNT_PINNED)

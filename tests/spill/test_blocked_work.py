@@ -18,7 +18,7 @@ def test_a_persistent_kernel_is_waited_for_once():
         assert placed([counter, *held, *extra]) == "DDDDHHHHH"
     call("cuStreamSynchronize", stream)
     assert kernels.words(counter) == [total.value]
-    assert "GPU work has outlasted 500ms" in log()
+    assert "GPU work has outlasted" in log()
     use(extra[0])
     assert_becomes([counter, *held, extra[0]], "DHDDD")
     assert mib("peak") == LIMIT_MIB
@@ -62,3 +62,14 @@ def test_where_mapping_waits_for_work_no_call_hangs_behind_it():
     use(extra[0])
     assert eventually(lambda: mib("used") == LIMIT_MIB)
     assert are_intact(held)
+
+
+@spilling(CUDASIM_DEVICES=2, VRAMGOV_REUSE="off")
+def test_blocked_work_on_one_device_holds_up_no_free_on_another():
+    gpu.use_primary_context(1)
+    busy = gpu.stream()
+    gpu.use_primary_context(0)
+    [block] = blocks(1)
+    with kernels.blocked(busy):
+        gpu.free(block)
+        assert mib("used") == 0

@@ -111,7 +111,7 @@ def test_a_free_in_a_stream_waits_for_that_stream_alone():
             assert attempt("cuMemFreeAsync", address, ours) == INVALID_VALUE
             assert not eventually(lambda: mib("used") == 0, seconds=0.1)
         call("cuStreamSynchronize", ours)
-        assert eventually(lambda: mib("used") == 0)
+        assert new("cuMemGetInfo_v2", out()) == 16 * 2**30
 
 
 @spilling(VRAMGOV_REUSE="off")
@@ -169,6 +169,7 @@ def test_a_peer_reaches_old_and_new_blocks_and_they_move_no_more(is_governed):
     held = [kernels.zeroed(BLOCK) for _ in range(5)]
     gpu.use_primary_context(1)
     call("cuCtxEnablePeerAccess", owner, 0)
+    assert placed(held) == "DDDDD"
     moves = [remaps(each, BLOCK) for each in held]
     call("cuCtxPushCurrent_v2", owner)
     held.append(kernels.zeroed(BLOCK))
@@ -178,6 +179,21 @@ def test_a_peer_reaches_old_and_new_blocks_and_they_move_no_more(is_governed):
         assert kernels.words(each) == [3]
     assert not eventually(lambda: [remaps(each, BLOCK) for each in held[:5]] != moves, seconds=0.2)
     assert ("another context has peer access" in log()) == is_governed
+
+
+@as_if_bare(CUDASIM_DEVICES=2)
+def test_a_copy_between_devices_needs_no_peer_access():
+    gpu.use_primary_context(1)
+    large, small = gpu.allocate(BLOCK), gpu.allocate(4)
+    gpu.use_primary_context(0)
+    spilled, *_, resident = blocks(5)
+    stream = gpu.stream()
+    for source, middle in (spilled, large), (resident, small):
+        call("cuMemcpy", middle, source, 4)
+        call("cuCtxSynchronize")
+        call("cuMemcpyDtoDAsync_v2", resident + 64, middle, 4, stream)
+        call("cuStreamSynchronize", stream)
+        assert gpu.read(resident + 64) == gpu.read(source)
 
 
 def describe_by_texture(address):
@@ -201,6 +217,8 @@ def test_a_block_whose_pages_are_known_is_fetched_and_stays(share, reason):
     blocks(8)
     assert (placed([shared]), mib("peak")) == ("D", 16)
     assert reason in log()
+    free(shared)
+    assert placed(blocks(5)) == "HDDDD"
 
 
 @spilling()

@@ -8,8 +8,14 @@ import gpu
 import kernels
 import pytest
 from gpu import OUT_OF_MEMORY, allocate, attempt, call, free, new, out
-from simulator import MIB, calls, eventually, host_backed_mib, log, mib, remaps, stat
+from simulator import MIB, calls, eventually, fail, host_backed_mib, log, mib, remaps, stat
 from spilling import BLOCK, LIMIT_MIB, are_intact, assert_becomes, blocks, placed, spilling, use
+
+ON_A_SMALL_CARD = {
+    "VRAMGOV_RESIDENT_LIMIT": "off",
+    "VRAMGOV_IDLE_SPILL": "1h",
+    "CUDASIM_MEMORY": "16M",
+}
 
 
 def moved_mib():
@@ -152,14 +158,43 @@ def test_the_hard_limit_refuses_only_when_nothing_can_be_spilled():
     assert "refusing 4MiB on device 0" in log()
 
 
-@spilling(VRAMGOV_RESIDENT_LIMIT="off", VRAMGOV_IDLE_SPILL="1h", CUDASIM_MEMORY="16M")
+@spilling(**ON_A_SMALL_CARD)
 def test_a_full_card_is_relieved_by_spill():
     gpu.use_primary_context()
     held = blocks(5)
     assert placed(held) == "HDDDD"
     gpu.physical(BLOCK)
-    assert placed(held).startswith("HH")
+    assert placed(held) == "HHDDD"
     assert are_intact(held)
+
+
+@spilling(**ON_A_SMALL_CARD, CUDASIM_OVERSTATED="6M")
+def test_a_card_that_overstates_its_free_memory_still_makes_room():
+    gpu.use_primary_context()
+    held = blocks(5)
+    assert placed(held) == "HDDDD"
+    use(held[0])
+    assert_becomes(held, "DHDDD")
+
+
+@spilling(VRAMGOV_SPILL_LIMIT="1T", CUDASIM_MEMORY="64M")
+def test_a_failure_that_spill_cannot_cure_spills_nothing():
+    gpu.use_primary_context()
+    held, stream = blocks(4), gpu.stream()
+    fail("cuMemHostAlloc", OUT_OF_MEMORY, count=100)
+    assert attempt("cuMemHostAlloc", out(), MIB, 0) == OUT_OF_MEMORY
+    assert attempt("cuMemAllocAsync", out(), 2**30, stream) == OUT_OF_MEMORY
+    assert attempt("cuMemAllocPitch_v2", out(), out(), 2**20, 2**10, 4) == OUT_OF_MEMORY
+    assert attempt("cuMemCreate", out(), 2**30, gpu.ints(1, 0, 1, 0), 0) == OUT_OF_MEMORY
+    assert placed(held) == "DDDD"
+    assert "VRAMGOV_SPILL_LIMIT is 1TiB, but this process can have only" in log()
+
+
+@spilling(VRAMGOV_SPILL_LIMIT="4M")
+def test_a_used_block_that_the_spill_limit_keeps_on_the_host_gets_a_warning():
+    gpu.use_primary_context()
+    use(blocks(5)[0])
+    assert eventually(lambda: "has no room for what would make way" in log())
 
 
 @spilling(VRAMGOV_SPILL_LIMIT="1G", CUDASIM_MEMORY="1G", CUDASIM_MIXED_SPANS=1)
@@ -180,6 +215,7 @@ def test_each_device_has_its_own_limit():
     assert (placed(unlimited), placed(limited), mib("peak", 1)) == ("DDDDD", "HDD", 8)
     gpu.use_primary_context(0)
     assert are_intact(unlimited)
+    assert calls("cuMemAlloc_v2") == len(unlimited)
     assert "VRAMGOV_RESIDENT_LIMIT names device 7" in log()
 
 

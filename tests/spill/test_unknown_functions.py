@@ -80,12 +80,13 @@ def test_a_new_name_is_not_taken_for_harmless(name):
     assert not is_harmless(name)
 
 
-def assert_has_stopped(held, reason):
+def assert_has_stopped(held, reason, left="0B"):
     more = blocks(2)
-    assert placed(held + more) == "HDDDDDD"
+    assert placed(held + more) == ("DDDDDDD" if left == "0B" else "HDDDDDD")
     assert are_intact(held + more)
     assert log().count("spill is off") == 1
     assert reason in log()
+    assert f"and {left} stays in host memory" in log()
 
 
 @from_the_future
@@ -107,7 +108,7 @@ def test_so_does_a_library_that_links_to_one():
     held = blocks(5)
     ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
     ctypes.CDLL(str(program("spill/libfrom_the_future.so")))
-    assert_has_stopped(held, "the program links to cuLaunchSomethingNew")
+    assert_has_stopped(held, "the program links to cuLaunchSomethingNew", left="4MiB")
 
 
 @from_the_future

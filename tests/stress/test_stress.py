@@ -19,9 +19,10 @@ RUNS = {
     "blocked_work": (3, "stalls", {}, 64),
     "idle_spill": (2, "pauses", {"VRAMGOV_IDLE_SPILL": "10ms", **HEARTBEAT}, 64),
     "no_reuse": (2, "", {"VRAMGOV_REUSE": "off", "CUDASIM_EAGERNESS": 20}, 64),
-    "unmap_waits": (2, "", {"CUDASIM_MAP_WAITS": 1, "CUDASIM_EAGERNESS": 0}, 64),
     "whole_blocks": (1, "large", {"VRAMGOV_RESIDENT_LIMIT": "256M"}, 256),
     "pieces": (2, "large", {"VRAMGOV_RESIDENT_LIMIT": "256M", "CUDASIM_MIXED_SPANS": 1}, 256),
+    # Beside blocked work or a capture, blocks stay native on such a driver.
+    "mapping_waits": (3, "stalls refusals", {"CUDASIM_MAP_WAITS": 1, "VRAMGOV_LIMIT": "160M"}, 160),
     # In these two a block may have nowhere to go but over the resident limit.
     "failures": (3, "failures refusals", {"VRAMGOV_LIMIT": "96M"}, 96),
     "small_host": (

@@ -10,7 +10,7 @@ enum {
 struct model {
     uint64_t limit_bytes, host_limit_bytes;
     uint64_t other_bytes, cached_bytes; /* on the device, besides the pieces */
-    uint64_t now_ns, moved_bytes;
+    uint64_t now_ns, last_wait_ns, moved_bytes;
     bool has_warned;
     struct placement placement;
     size_t count;
@@ -40,7 +40,8 @@ static inline struct placement_view model_view(const struct model *model, uint64
     uint64_t resident = model_bytes(model, false), spilled = model_bytes(model, true);
     return (struct placement_view){model->now_ns,       units_minus(model->limit_bytes, resident),
                                    model->cached_bytes, model->host_limit_bytes - spilled,
-                                   resident + spilled,  guess_since_ns};
+                                   resident + spilled,  model->last_wait_ns,
+                                   guess_since_ns};
 }
 
 static inline void model_spill(struct model *model, const struct batch *batch, bool is_idle) {

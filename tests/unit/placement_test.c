@@ -82,7 +82,7 @@ TEST(the_host_limit_is_never_passed) {
 }
 
 TEST(a_batch_is_bounded_but_never_empty) {
-    static const uint64_t SIZES[] = {MIB, 100 * MIB, GIB}, COUNTS[] = {128, 2, 1};
+    static const uint64_t SIZES[] = {2 * MIB, 100 * MIB, GIB}, COUNTS[] = {128, 2, 1};
     for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
         struct model model = model_of(UNLIMITED);
         struct batch batch;
@@ -172,6 +172,41 @@ TEST(a_working_set_that_fits_gives_no_warning) {
     assert_false(model.has_warned);
 }
 
+TEST(room_that_is_freed_for_good_goes_to_the_cycle) {
+    struct model model = filled(8, 12);
+    model.limit_bytes += model.other_bytes = 4 * SIZE;
+    model_note_demand(&model);
+    cycle(&model, 0, 12, 5);
+    model.other_bytes = 0;
+    cycle(&model, 0, 12, 1);
+    assert_placed(&model, "DDDDDDDDDDDD");
+}
+
+TEST(a_large_piece_that_has_just_returned_is_not_spilled_for_a_little_room) {
+    struct model model = model_of(24 * SIZE);
+    model_allocate(&model, 1, 20 * SIZE);
+    for (int request = 0; request < 10; request++) {
+        model_allocate(&model, 5, SIZE);
+        assert_int_equal(model.pieces[0].is_spilled, request == 0);
+        model_use(&model, 0, STEP_NS);
+    }
+    model.now_ns += PLACEMENT_MEMORY_NS;
+    model_allocate(&model, 5, SIZE);
+    assert_true(model.pieces[0].is_spilled);
+}
+
+TEST(after_a_long_wait_more_comes_back_at_once) {
+    struct model model = model_of(UNLIMITED);
+    struct placement_step step;
+    model_allocate(&model, 200, 64 * MIB);
+    model_make_room(&model, UNLIMITED, true);
+    placement_plan(&model.placement, model_survey(&model), model_view(&model, NEVER), &step);
+    assert_int_equal(step.batch.bytes, BATCH_BYTES);
+    model.last_wait_ns = 2 * SECOND;
+    placement_plan(&model.placement, model_survey(&model), model_view(&model, NEVER), &step);
+    assert_int_equal(step.batch.count, 200);
+}
+
 /* Against a textbook LRU, which shares no code with the policy. */
 
 struct textbook {
@@ -241,5 +276,8 @@ MAIN(
     cmocka_unit_test(a_cycle_settles_although_each_round_frees_and_allocates_scratch_memory),
     cmocka_unit_test(after_a_cycle_a_smaller_working_set_comes_back_whole),
     cmocka_unit_test(a_working_set_that_fits_gives_no_warning),
+    cmocka_unit_test(room_that_is_freed_for_good_goes_to_the_cycle),
+    cmocka_unit_test(a_large_piece_that_has_just_returned_is_not_spilled_for_a_little_room),
+    cmocka_unit_test(after_a_long_wait_more_comes_back_at_once),
     cmocka_unit_test(at_a_slow_pace_it_is_exactly_lru),
     cmocka_unit_test(at_any_pace_it_moves_at_most_a_fifth_more_than_lru))

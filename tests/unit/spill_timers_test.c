@@ -1,5 +1,6 @@
 #include "policy/spill_timers.h"
 
+#include "policy/patience.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -68,8 +69,30 @@ TEST(an_idle_spill_that_is_put_off_is_tried_again) {
     expect(&timers, 105, 0, SPILL_EVERYTHING, SPILL_SETTLED, NEVER);
 }
 
+TEST(work_that_is_still_running_is_looked_at_often) {
+    struct spill_timers timers = spill_timers_start(NEVER);
+    for (uint64_t now_ms = 0; now_ms < 1000; now_ms += 100)
+        expect(&timers, now_ms, CAUSE, SPILL_BALANCE, SPILL_BLOCKED, now_ms + 100);
+}
+
+TEST(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up) {
+    struct patience patience = {0};
+    patience_note_timeout(&patience, 10 * SECOND);
+    patience_note_still_running(&patience, 10 * SECOND + MILLISECOND);
+    assert_int_equal(patience_ns(&patience), 500 * MILLISECOND);
+    patience_note_still_running(&patience, 11 * SECOND);
+    assert_int_equal(patience_ns(&patience), 3 * SECOND);
+    patience_note_still_running(&patience, 1000 * SECOND);
+    patience_note_wait(&patience, SECOND);
+    assert_int_equal(patience_ns(&patience), 8 * SECOND);
+    patience_note_wait(&patience, MILLISECOND);
+    assert_int_equal(patience_ns(&patience), 500 * MILLISECOND);
+}
+
 MAIN(cmocka_unit_test(only_a_submission_ends_an_idle_spill),
      cmocka_unit_test(work_interrupts_an_idle_spill_between_batches),
      cmocka_unit_test(a_cause_during_a_rest_is_not_lost),
      cmocka_unit_test(setbacks_double_the_wait_up_to_a_bound_and_a_move_ends_them),
-     cmocka_unit_test(an_idle_spill_that_is_put_off_is_tried_again))
+     cmocka_unit_test(an_idle_spill_that_is_put_off_is_tried_again),
+     cmocka_unit_test(work_that_is_still_running_is_looked_at_often),
+     cmocka_unit_test(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up))

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "policy/budget.h"
+#include "shim/accounts.h"
 #include "shim/config.h"
 
 static struct ability abilities[MOST_DEVICES];
@@ -18,6 +18,11 @@ bool ability_is_wanted(void) {
     if (answer == UNKNOWN)
         answer = config()->mode == MODE_ENFORCE && settings_ask_for_spill(config()) ? YES : NO;
     return answer == YES;
+}
+
+bool ability_is_wanted_on(int device) {
+    return ability_is_wanted() && (config()->idle_spill_ns != NEVER ||
+                                   accounts_read(device).resident_limit_bytes != UNLIMITED);
 }
 
 void ability_describe(int device, struct ability ability) {
@@ -36,11 +41,8 @@ bool ability_is_on(int device) {
     return device >= 0 && device < MOST_DEVICES && is_granted[device] && !is_revoked;
 }
 
-void ability_revoke(const char *why) {
-    if (!atomic_exchange(&is_revoked, true) && ability_is_wanted())
-        LOG(LOG_WARN, "spill",
-            "spill is off, because %s. Memory stays where it is, and no resident limit is held",
-            why);
+bool ability_revoke(void) {
+    return !atomic_exchange(&is_revoked, true);
 }
 
 bool ability_is_revoked(void) {

@@ -16,6 +16,7 @@ struct ability {
 
 /* The settings ask for spill. This never changes. */
 bool ability_is_wanted(void);
+bool ability_is_wanted_on(int device); /* whose account is open */
 
 /* For the probe: before it begins, and once the device has passed. */
 void ability_describe(int device, struct ability ability);
@@ -26,9 +27,8 @@ const struct ability *ability_of(int device);
 /* Whether memory of this device may be moved. */
 bool ability_is_on(int device);
 
-/* For good, and on every device. A move that is under way is the caller's to await. `why`
- * completes "spill is off, because ...". */
-void ability_revoke(const char *why);
+/* For good, and on every device. True the first time. */
+bool ability_revoke(void);
 bool ability_is_revoked(void);
 
 #define WARN_NOT_SPILLED(what)                                                                     \

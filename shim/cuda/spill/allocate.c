@@ -14,6 +14,7 @@
 #include "shim/cuda/spill/probe.h"
 #include "shim/cuda/spill/room.h"
 #include "shim/cuda/spill/sharing.h"
+#include "shim/cuda/spill/space.h"
 #include "shim/tally.h"
 #include "shim/worker.h"
 
@@ -22,32 +23,53 @@ enum {
     MOST_ROUNDS = 16
 };
 
+/* cuMemAlloc waits for nothing, and this thread may be the one to release the work that is queued.
+ * So a grant that would wait for it is made only while there is none. */
+static CUresult provide(struct mapped_piece *piece, enum site site) {
+    if (!ability_of(piece->device)->mapping_waits)
+        return backing_provide(piece, site);
+    if (!gate_enter())
+        return CUDA_ERROR_NOT_READY;
+    moves_lock();
+    CUresult result = gate_is_closing() ? CUDA_ERROR_NOT_READY : moves_halt_work();
+    if (result == CUDA_SUCCESS) {
+        result = backing_provide(piece, site);
+        moves_resume_work();
+    }
+    moves_unlock();
+    gate_leave();
+    return result;
+}
+
 static CUresult place_on_device(struct mapped_piece *piece, uint64_t remaining_bytes,
                                 bool *may_make_room) {
     struct room_request request = {piece->device, remaining_bytes, piece->piece.size,
                                    .is_plain = true, .why = "at the limit"};
-    CUresult result = backing_provide(piece, SITE_DEVICE);
+    CUresult result = provide(piece, SITE_DEVICE);
     for (int round = 0; result == CUDA_ERROR_OUT_OF_MEMORY && *may_make_room; round++) {
         *may_make_room = room_make(request) && round < MOST_ROUNDS;
-        result = backing_provide(piece, SITE_DEVICE);
+        result = provide(piece, SITE_DEVICE);
     }
     return result;
 }
 
 /* The resident limit refuses nothing, so with no room on the host either it is passed. */
 static CUresult place_elsewhere(struct mapped_piece *piece) {
-    if (backing_provide(piece, SITE_HOST) == CUDA_SUCCESS) {
+    CUresult result = provide(piece, SITE_HOST);
+    if (result == CUDA_SUCCESS) {
         tally.born_spilled_bytes += piece->piece.size;
         LOG(LOG_DEBUG, "move", "no room on device %d: placed %s at %#" PRIx64 " in host memory",
             piece->device, units_size(piece->piece.size).text, (uint64_t)piece->address);
-        return CUDA_SUCCESS;
     }
-    LOG_ONCE(LOG_WARN, "spill",
-             "there is no host memory for more spill: %s is spilled, and VRAMGOV_SPILL_LIMIT "
-             "allows %s. New blocks go to the device, over the resident limit",
-             units_size(accounts_read(ACCOUNT_SPILLED).budget.held.total_bytes).text,
-             units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
-    return backing_provide(piece, SITE_DEVICE_OVER_RESIDENT_LIMIT);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY)
+        return result;
+    LOG_ONCE(
+        LOG_WARN, "spill",
+        "there is no host memory for more spill: %s is spilled, and VRAMGOV_SPILL_LIMIT "
+        "allows %s. New blocks go to the device while it has room, whatever its resident limit",
+        units_size(accounts_read(ACCOUNT_SPILLED).budget.held.total_bytes).text,
+        units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
+    return provide(piece, SITE_DEVICE_OVER_RESIDENT_LIMIT);
 }
 
 static CUresult place_pieces(struct movable *block) {
@@ -69,15 +91,15 @@ static CUresult create(struct place place, uint64_t size, struct movable_facts *
     if (result == CUDA_SUCCESS && !movable_enter(block))
         result = CUDA_ERROR_OUT_OF_MEMORY;
     if (result != CUDA_SUCCESS)
-        movable_destroy(block);
+        free_unfinished(block);
     return result;
 }
 
 /* Programs find the size of the card by asking for too much. That must not spill everything. */
 static bool is_hopeless(int device, uint64_t size) {
-    uint64_t beyond_host = units_minus(size, room_on_host());
+    uint64_t beyond_host = units_minus(size, space_on_host());
     return beyond_host > 0 &&
-           beyond_host > units_plus(room_under_hard_limit(device), room_in_caches(device));
+           beyond_host > units_plus(space_under_hard_limit(device), space_in_caches(device));
 }
 
 static void conclude(struct movable_facts facts) {
@@ -90,6 +112,7 @@ static void conclude(struct movable_facts facts) {
     worker_note_work();
 }
 
+/* As allocate_movable. */
 static bool allocate(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
     if (is_hopeless(place.device, size)) {
         if (accounts_shortfall(place.device, size) > 0)
@@ -109,21 +132,11 @@ static bool allocate(struct place place, CUdeviceptr *out, size_t size, CUresult
     return true;
 }
 
-/* cuMemAlloc waits for nothing, and the program may be about to release the work that is queued. */
-static bool could_hang(int device) {
-    if (!ability_of(device)->mapping_waits || !gate_enter())
-        return false;
-    CUresult result = moves_await_work(device);
-    gate_leave();
-    return result == CUDA_ERROR_NOT_READY;
-}
-
 bool allocate_movable(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
-    if (!ability_is_wanted())
+    if (!ability_is_wanted_on(place.device))
         return false;
     governor_note_work(&CUDA_BACKEND);
-    if (!governor_is_active() || sharing_has_peers(place.device) || !probe_has_passed(place) ||
-        could_hang(place.device))
+    if (!governor_is_active() || sharing_has_peers(place.device) || !probe_has_passed(place))
         return false;
     free_sweep_if_open();
     /* NVIDIA does not say whether a capture forbids these calls where it allows cuMemAlloc. */

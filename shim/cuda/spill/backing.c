@@ -5,6 +5,7 @@
 #include "shim/accounts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/space.h"
 
 static _Atomic uint64_t spilled_bytes[MOST_DEVICES];
 
@@ -33,6 +34,8 @@ CUresult backing_create(const struct mapped_piece *piece, enum site site, struct
     accounts_settle(account, size, USE_MOVABLE, result == CUDA_SUCCESS ? size : 0);
     if (result == CUDA_SUCCESS && is_on_host)
         spilled_bytes[piece->device] += size;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && !is_on_host)
+        space_note_refusal(piece->device, size);
     return result;
 }
 
@@ -110,6 +113,7 @@ static CUresult copy_through(CUdeviceptr scratch, const struct mapped_piece *pie
     return copied;
 }
 
+/* The scratch mapping waits until now because granting access may block behind running work. */
 static CUresult copy(const struct mapped_piece *piece, struct backing to, CUstream stream) {
     CUdeviceptr scratch = 0;
     RETURN_IF_FAILED(DRIVER_CALL(cuMemAddressReserve, &scratch, piece->piece.size,

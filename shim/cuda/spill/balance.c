@@ -2,9 +2,11 @@
 
 #include "shim/accounts.h"
 #include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/room.h"
+#include "shim/cuda/spill/space.h"
 #include "shim/os/os.h"
 
 #define WARNING_INTERVAL_NS (3600 * SECOND)
@@ -26,7 +28,7 @@ void balance_note_demand(int device) {
 }
 
 bool balance_is_wanting(int device) {
-    return leaves_wants[device] || room_excess(device) > 0;
+    return leaves_wants[device] || space_excess(device) > 0;
 }
 
 static void warn_of_cycle(int device, uint64_t settled_bytes) {
@@ -45,13 +47,18 @@ static void plan(int device, struct pieces pieces, struct placement_view view,
                  struct placement_step *step) {
     view.now_ns = os_now_ns();
     view.room_bytes = room_unclaimed(device);
-    view.host_room_bytes = room_on_host();
+    view.host_room_bytes = space_on_host();
     view.demand_bytes = demand_bytes(device);
+    view.last_wait_ns = drain_last_wait_ns();
     pthread_mutex_lock(&lock);
     placement_plan(&placements[device], pieces, view, step);
     pthread_mutex_unlock(&lock);
     leaves_wants[device] = step->leaves_wants;
     warn_of_cycle(device, step->settled_bytes);
+    if (step->lacks_host_room)
+        LOG_ONCE(LOG_WARN, "spill",
+                 "memory that is in use stays in host memory, because VRAMGOV_SPILL_LIMIT has no "
+                 "room for what would make way");
     if (step->oversized_bytes > 0)
         LOG_ONCE(LOG_WARN, "spill",
                  "%s that is in use is larger than the room that device %d can have now, and stays "
@@ -89,28 +96,29 @@ static enum spill_outcome follow_plan(int device, struct placement_view view,
 static enum spill_outcome hold_limit(int device) {
     struct room_request request = {device, .why = "over the resident limit"};
     if (room_can_be_made(request))
-        return room_trim(request) ? room_spill(request) : SPILL_PUT_OFF;
+        return room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
     LOG_ONCE(LOG_WARN, "spill",
              "device %d is %s over VRAMGOV_RESIDENT_LIMIT: what is left on it is not movable, or "
              "VRAMGOV_SPILL_LIMIT has no room for it",
-             device, units_size(room_excess(device)).text);
+             device, units_size(space_excess(device)).text);
     return SPILL_SETTLED;
 }
 
 enum spill_outcome balance_step(int device, uint64_t guess_since_ns) {
-    if (room_excess(device) > 0)
+    if (space_excess(device) > 0)
         return hold_limit(device);
     if (backing_spilled_bytes(device) == 0) {
         leaves_wants[device] = false;
         return SPILL_SETTLED;
     }
-    struct placement_view view = {.cached_bytes = room_in_caches(device),
+    struct placement_view view = {.cached_bytes = space_in_caches(device),
                                   .guess_since_ns = guess_since_ns};
     struct placement_step step;
     enum spill_outcome outcome = follow_plan(device, view, &step);
     if (step.action != PLACEMENT_TRIM)
         return outcome;
-    if (!room_trim((struct room_request){device, step.wanted_room_bytes, .why = "making way"}))
+    if (!room_exhaust_caches(
+            (struct room_request){device, step.wanted_room_bytes, .why = "making way"}))
         return SPILL_PUT_OFF;
     view.cached_bytes = 0;
     return follow_plan(device, view, &step);

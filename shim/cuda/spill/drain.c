@@ -1,5 +1,6 @@
 #include "shim/cuda/spill/drain.h"
 
+#include "policy/patience.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/os/os.h"
@@ -7,10 +8,31 @@
 #define GLANCE_NS (2 * MILLISECOND)
 
 /* So that one persistent kernel costs the program one wait. */
-static struct {
+static struct unfinished {
     CUcontext context;
+    int device;
     CUevent event;
 } unfinished;
+
+static struct patience patience;
+static atomic_bool is_blocked;
+static _Atomic uint64_t last_wait_ns;
+
+uint64_t drain_deadline_ns(void) {
+    return os_now_ns() + patience_ns(&patience);
+}
+
+bool drain_is_blocked(void) {
+    return is_blocked;
+}
+
+uint64_t drain_last_wait_ns(void) {
+    return last_wait_ns;
+}
+
+static bool covers(struct drain_scope scope, CUcontext context, int device) {
+    return context != scope.spared && (scope.device == ANY_DEVICE || scope.device == device);
+}
 
 static CUresult poll_until(CUevent event, uint64_t deadline_ns) {
     for (unsigned polls = 0;; polls++) {
@@ -22,52 +44,65 @@ static CUresult poll_until(CUevent event, uint64_t deadline_ns) {
     }
 }
 
-static void remember(CUcontext context, CUevent event) {
+static void remember(struct unfinished work) {
     if (unfinished.event)
         DRIVER_CALL(cuEventDestroy_v2, unfinished.event);
-    unfinished.context = context;
-    unfinished.event = event;
+    unfinished = work;
+    is_blocked = false;
 }
 
-CUresult drain_check_earlier(CUcontext spared) {
-    if (!unfinished.event || unfinished.context == spared)
+CUresult drain_check_earlier(struct drain_scope scope) {
+    if (!unfinished.event || !covers(scope, unfinished.context, unfinished.device))
         return CUDA_SUCCESS;
-    if (poll_until(unfinished.event, os_now_ns() + GLANCE_NS) == CUDA_ERROR_NOT_READY)
-        return CUDA_ERROR_NOT_READY;
-    remember(NULL, NULL);
-    return CUDA_SUCCESS;
+    if (poll_until(unfinished.event, os_now_ns() + GLANCE_NS) != CUDA_ERROR_NOT_READY) {
+        remember((struct unfinished){0});
+        return CUDA_SUCCESS;
+    }
+    patience_note_still_running(&patience, os_now_ns());
+    is_blocked = true;
+    return CUDA_ERROR_NOT_READY;
 }
 
-static CUresult drain_current(CUcontext context, uint64_t deadline_ns) {
-    CUevent event = NULL;
-    RETURN_IF_FAILED(DRIVER_CALL(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
-    CUresult result = DRIVER_CALL(cuCtxRecordEvent, context, event);
+static CUresult drain_current(struct drain_scope scope, CUcontext context, uint64_t deadline_ns) {
+    struct unfinished work = {context};
+    RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &work.device));
+    if (!covers(scope, context, work.device))
+        return CUDA_SUCCESS;
+    RETURN_IF_FAILED(DRIVER_CALL(cuEventCreate, &work.event, CU_EVENT_DISABLE_TIMING));
+    CUresult result = DRIVER_CALL(cuCtxRecordEvent, context, work.event);
     if (result == CUDA_SUCCESS)
-        result = poll_until(event, deadline_ns);
-    if (result == CUDA_ERROR_NOT_READY)
-        remember(context, event);
-    else
-        DRIVER_CALL(cuEventDestroy_v2, event);
+        result = poll_until(work.event, deadline_ns);
+    if (result == CUDA_ERROR_NOT_READY) {
+        remember(work);
+        patience_note_timeout(&patience, os_now_ns());
+    } else {
+        DRIVER_CALL(cuEventDestroy_v2, work.event);
+    }
     return result;
 }
 
-CUresult drain(CUcontext spared, uint64_t deadline_ns) {
-    RETURN_IF_FAILED(drain_check_earlier(spared));
+CUresult drain(struct drain_scope scope, uint64_t deadline_ns) {
+    uint64_t start_ns = os_now_ns();
+    RETURN_IF_FAILED(drain_check_earlier(scope));
     struct context_list all;
     RETURN_IF_FAILED(contexts_list(&all));
     for (size_t i = 0; i < all.count; i++) {
-        if (all.items[i] == spared)
+        if (all.items[i] == scope.spared)
             continue;
         RETURN_IF_FAILED(contexts_push(all.items[i]));
-        CUresult result = drain_current(all.items[i], deadline_ns);
+        CUresult result = drain_current(scope, all.items[i], deadline_ns);
         contexts_pop();
         RETURN_IF_FAILED(result);
     }
+    if (scope.device == ANY_DEVICE && !scope.spared)
+        patience_note_wait(&patience, last_wait_ns = os_now_ns() - start_ns);
     return CUDA_SUCCESS;
 }
 
 /* The event has died with it. */
 void drain_forget_context(CUcontext context) {
-    if (unfinished.context == context)
+    if (unfinished.context == context) {
         unfinished.event = NULL;
+        is_blocked = false;
+    }
 }

@@ -2,21 +2,32 @@
  * no capture open. */
 #pragma once
 
-#include <stdint.h>
+#include <stdbool.h>
 
-#include "policy/units.h"
+#include "policy/budget.h"
 #include "shim/cuda/api.h"
+
+struct drain_scope {
+    int device;       /* or ANY_DEVICE */
+    CUcontext spared; /* or NULL */
+};
+
+/* For a move, since any context can copy from any block. */
+#define ALL_WORK ((struct drain_scope){ANY_DEVICE})
 
 /* A persistent kernel never ends, and a wait on a value may need a call that is held at the gate.
  */
-#define DRAIN_PATIENCE_NS (500 * MILLISECOND)
+uint64_t drain_deadline_ns(void);
 
-/* Until all the work that is queued now has run, in every context but `spared`, which may be NULL.
- * Any context can copy from any block. Gives CUDA_ERROR_NOT_READY at the deadline, and at once
- * while the work that outlasted an earlier deadline is still running. */
-CUresult drain(CUcontext spared, uint64_t deadline_ns);
+/* Until the work that is queued now has run. Gives CUDA_ERROR_NOT_READY at the deadline, and at
+ * once while the work that outlasted an earlier deadline is still running. */
+CUresult drain(struct drain_scope scope, uint64_t deadline_ns);
 
 /* Only the latter check. */
-CUresult drain_check_earlier(CUcontext spared);
+CUresult drain_check_earlier(struct drain_scope scope);
+
+/* These two need no lock. */
+bool drain_is_blocked(void); /* by that earlier work, when last checked */
+uint64_t drain_last_wait_ns(void);
 
 void drain_forget_context(CUcontext context);

@@ -3,6 +3,7 @@
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/crossing.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
@@ -14,9 +15,10 @@
 static bool is_out_of_use(const struct movable_facts *facts) {
     if (facts->ending.fate == FATE_AWAITS_EVENT)
         return DRIVER_CALL(cuEventQuery, facts->ending.event) == CUDA_SUCCESS;
-    CUcontext spared =
-        facts->ending.fate == FATE_AWAITS_OTHER_CONTEXTS ? facts->place.context : NULL;
-    return drain(spared, os_now_ns() + DRAIN_PATIENCE_NS) == CUDA_SUCCESS;
+    struct drain_scope scope = {
+        crossing_has_happened() ? ANY_DEVICE : facts->place.device,
+        facts->ending.fate == FATE_AWAITS_OTHER_CONTEXTS ? facts->place.context : NULL};
+    return drain(scope, drain_deadline_ns()) == CUDA_SUCCESS;
 }
 
 static void destroy(struct movable *block) {
@@ -112,6 +114,17 @@ CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream) {
     if (result != CUDA_SUCCESS && ending.event)
         DRIVER_CALL(cuEventDestroy_v2, ending.event);
     return result;
+}
+
+/* The sweep knows how to unmap without hanging, and tries again after a failure. */
+void free_unfinished(struct movable *block) {
+    moves_lock();
+    if (block->backed_count > 0 && movable_enter(block))
+        movable_end(block->facts.address, (struct ending){FATE_AWAITS_OTHER_CONTEXTS});
+    else
+        movable_destroy(block);
+    moves_unlock();
+    free_sweep_if_open();
 }
 
 void free_blocks_of(CUcontext context) {

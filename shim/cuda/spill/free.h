@@ -5,13 +5,16 @@
 
 #include <stdbool.h>
 
-#include "shim/cuda/api.h"
+#include "shim/cuda/spill/movable.h"
 
 CUresult free_movable(CUdeviceptr address);
 CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream);
 
 /* For a block of the own cache, where the core may free at the driver. */
 CUresult free_cached_movable(CUdeviceptr address, bool has_waited);
+
+/* For a block that was never entered, and may be backed only in part. */
+void free_unfinished(struct movable *block);
 
 /* With the gate closed for the context's death. A sweep should follow. */
 void free_blocks_of(CUcontext context);

@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/lookup.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/harmless.h"
 #include "shim/cuda/spill/moves.h"
+#include "shim/cuda/spill/tend.h"
 #include "shim/cuda/spill/tripwires.h"
 #include "shim/lifecycle.h"
 #include "shim/os/linux.h"
@@ -17,16 +19,31 @@ enum {
     NAME_CAPACITY = 64
 };
 
-void hazards_stop_spill(const char *why) {
-    ability_revoke(why);
+/* For a hazard that may have struck already. */
+static void stop_at_once(const char *why) {
+    bool is_first = ability_revoke();
     moves_await(NEVER);
+    if (is_first && ability_is_wanted())
+        LOG(LOG_WARN, "spill",
+            "spill is off, because %s. No resident limit is held, and %s stays in host memory", why,
+            units_size(accounts_read(ACCOUNT_SPILLED).budget.held.total_bytes).text);
 }
 
-static void stop_for(const char *verb, const char *name) {
+/* Another thread that meets a hazard meanwhile ends the last moves early, which is safe. */
+void hazards_stop_spill(const char *why) {
+    static atomic_flag has_begun = ATOMIC_FLAG_INIT;
+    bool is_first = !atomic_flag_test_and_set(&has_begun);
+    for (int device = 0; is_first && device < MOST_DEVICES; device++)
+        if (ability_is_on(device))
+            tend_bring_home(device);
+    stop_at_once(why);
+}
+
+static void stop_for(void (*stop)(const char *why), const char *verb, const char *name) {
     char why[2 * NAME_CAPACITY + 64];
     snprintf(why, sizeof why, "the program %s %.*s, which may submit work that vramgov cannot see",
              verb, NAME_CAPACITY, name);
-    hazards_stop_spill(why);
+    stop(why);
 }
 
 /* Functions that are looked up. */
@@ -39,7 +56,7 @@ static struct tripwire {
 
 void *tripwire_spring(unsigned index) {
     if (!lifecycle_is_forked_child())
-        stop_for("calls", armed[index].name);
+        stop_for(hazards_stop_spill, "calls", armed[index].name);
     return armed[index].function;
 }
 
@@ -57,7 +74,7 @@ void *hazards_guard(const char *name, void *function) {
     pthread_mutex_unlock(&lock);
     if (index < TRIPWIRE_COUNT)
         return (void *)(tripwires + index * TRIPWIRE_SIZE);
-    stop_for("looks up", name);
+    stop_for(hazards_stop_spill, "looks up", name);
     return function;
 }
 
@@ -68,12 +85,15 @@ static bool may_be_unsafe(const char *symbol) {
            !harmless_includes(symbol);
 }
 
-void hazards_note_unguarded(const char *symbol) {
-    if (!ability_is_wanted() || lifecycle_is_forked_child() || !may_be_unsafe(symbol))
-        return;
+static bool is_the_drivers(const char *symbol) {
     void *library = os_loaded_library("libcuda.so.1");
-    if (library && os_symbol(library, symbol))
-        stop_for("links to", symbol);
+    return library && os_symbol(library, symbol);
+}
+
+void hazards_note_unguarded(const char *symbol) {
+    if (ability_is_wanted() && !lifecycle_is_forked_child() && may_be_unsafe(symbol) &&
+        is_the_drivers(symbol))
+        stop_for(hazards_stop_spill, "looks up", symbol);
 }
 
 /* Other libraries have such names too. The loader can be asked about one only after the walk, so
@@ -94,7 +114,8 @@ static void look_at_imports(void) {
         os_visit_imports("cu", consider, &search);
         if (!search.next[0])
             return;
-        hazards_note_unguarded(search.next);
+        if (is_the_drivers(search.next))
+            stop_for(stop_at_once, "links to", search.next);
         memcpy(search.after, search.next, NAME_CAPACITY);
     }
 }
@@ -105,8 +126,9 @@ void hazards_look(void) {
     if (examined_generation == generation || ability_is_revoked())
         return;
     if (backend_has_rdma())
-        hazards_stop_spill(
-            "an RDMA library is loaded, and may give a network card a block's pages");
+        stop_at_once("an RDMA library is loaded, and may give a network card a block's pages");
+    if (os_has_library_like("libnvoptix") || os_has_library_like("libnvidia-encode"))
+        stop_at_once("OptiX or NVENC is loaded, whose work vramgov cannot see");
     look_at_imports();
     examined_generation = generation;
 }

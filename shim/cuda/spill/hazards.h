@@ -3,7 +3,8 @@
 
 #include <stdbool.h>
 
-/* `why` completes "spill is off, because ...". Returns once no move is under way. */
+/* Before the hazard can strike: brings back what fits, and returns once no move is under way. `why`
+ * completes "spill is off, because ...". */
 void hazards_stop_spill(const char *why);
 
 /* For a driver function that the program has looked up, and that has no hook. If it could submit
@@ -11,8 +12,9 @@ void hazards_stop_spill(const char *why);
  * nothing: the CUDA runtime looks up hundreds of functions that it never calls. */
 void *hazards_guard(const char *name, void *function);
 
-/* For a use of a driver function that nothing can be put in front of. */
+/* For a lookup of a driver function that nothing can be put in front of. */
 void hazards_note_unguarded(const char *symbol);
 
-/* Looks at newly loaded libraries: for RDMA, and for such functions among their imports. */
+/* Looks at newly loaded libraries: for those with ways of their own, and for such
+ * functions among their imports. */
 void hazards_look(void);

@@ -48,6 +48,10 @@ const char *host_examine(int device, struct ability *ability) {
     if (!find_host(device, ability))
         return "the driver gives no host memory that can be mapped in place of the device's";
     uint64_t limit_bytes = units_share_of(config()->spill_limit, os_host_memory_bytes());
+    if (limit_bytes != UNLIMITED && limit_bytes > os_host_memory_bytes())
+        LOG_ONCE(LOG_WARN, "setting",
+                 "VRAMGOV_SPILL_LIMIT is %s, but this process can have only %s",
+                 units_size(limit_bytes).text, units_size(os_host_memory_bytes()).text);
     accounts_limit_spill(limit_bytes);
     return limit_bytes < ability->granule_bytes ? "VRAMGOV_SPILL_LIMIT has no room for one block"
                                                 : NULL;

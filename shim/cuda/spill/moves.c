@@ -55,14 +55,14 @@ bool moves_begin(int device) {
 }
 
 static void warn_of_endless_work(void) {
-    LOG_ONCE(LOG_WARN, "spill", "GPU work has outlasted %s, and nothing can be moved while it runs",
-             units_duration(DRAIN_PATIENCE_NS).text);
+    LOG_ONCE(LOG_WARN, "spill",
+             "GPU work has outlasted a move's wait. Nothing moves while it runs");
 }
 
 CUresult moves_await_work(int device) {
     if (!moves_begin(device))
         return CUDA_ERROR_NOT_PERMITTED;
-    CUresult result = drain(NULL, os_now_ns() + DRAIN_PATIENCE_NS);
+    CUresult result = drain(ALL_WORK, drain_deadline_ns());
     moves_unlock();
     if (result == CUDA_ERROR_NOT_READY)
         warn_of_endless_work();
@@ -70,11 +70,11 @@ CUresult moves_await_work(int device) {
 }
 
 CUresult moves_halt_work(void) {
-    uint64_t deadline_ns = os_now_ns() + DRAIN_PATIENCE_NS;
-    RETURN_IF_FAILED(drain_check_earlier(NULL));
+    uint64_t deadline_ns = drain_deadline_ns();
+    RETURN_IF_FAILED(drain_check_earlier(ALL_WORK));
     bool is_closed = work_gate_close(deadline_ns);
     /* In either case, so that work which holds a thread inside the gate is known next time. */
-    CUresult result = drain(NULL, deadline_ns);
+    CUresult result = drain(ALL_WORK, deadline_ns);
     if (result == CUDA_SUCCESS && is_closed)
         return CUDA_SUCCESS;
     work_gate_open();
@@ -139,10 +139,12 @@ static CUresult exchange_behind_gate(struct move *move, CUstream stream) {
 }
 
 static CUresult carry_in_context(struct move *move, enum site site) {
-    RETURN_IF_FAILED(drain_check_earlier(NULL));
+    RETURN_IF_FAILED(drain_check_earlier(ALL_WORK));
     RETURN_IF_FAILED(prepare(move, site));
+    /* A full card may have no memory for a stream, and with work halted the default one will do. */
     CUstream stream = NULL;
-    RETURN_IF_FAILED(DRIVER_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    if (DRIVER_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS)
+        return exchange_behind_gate(move, CU_STREAM_LEGACY);
     CUresult result = exchange_behind_gate(move, stream);
     DRIVER_CALL(cuStreamDestroy_v2, stream);
     return result;

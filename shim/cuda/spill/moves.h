@@ -10,7 +10,7 @@
 #include "shim/cuda/spill/backing.h"
 
 /* The moves' lock keeps pieces where they are. Its holder calls no framework, and evicts nothing.
- */
+ * The order is: shim/gate.h, the eviction lock, this lock, the work gate. */
 void moves_lock(void);
 void moves_unlock(void);
 void moves_await(uint64_t patience_ns);

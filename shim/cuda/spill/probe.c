@@ -23,7 +23,7 @@
 static atomic_bool has_failed[MOST_DEVICES];
 
 struct probe {
-    struct movable *block; /* of two pieces; the first is the one that moves */
+    struct movable *block; /* of two pieces */
     CUmodule module;
     struct trial inside, across; /* in the first piece, and over the border between the two */
     CUgraphExec made_on_device, made_on_host, made_across;
@@ -68,8 +68,8 @@ static void tear_down(struct probe *probe) {
         movable_destroy(probe->block);
 }
 
-static CUresult move(struct probe *probe, enum site site) {
-    struct mapped_piece *piece = &probe->block->pieces[0];
+static CUresult move(struct probe *probe, size_t index, enum site site) {
+    struct mapped_piece *piece = &probe->block->pieces[index];
     struct backing spare;
     RETURN_IF_FAILED(backing_create(piece, site, &spare));
     CUresult result = backing_exchange(piece, &spare, probe->inside.stream);
@@ -116,14 +116,18 @@ static CUresult make_round_trip(struct probe *probe, struct place place) {
     STEP("making a graph", trial_instantiate(inside, &probe->made_on_device));
     STEP("making a graph", trial_instantiate(&probe->across, &probe->made_across));
 
-    STEP("the move to the host", move(probe, SITE_HOST));
+    STEP("the move to the host", move(probe, 0, SITE_HOST));
     STEP("copies, fills, a kernel and atomics on host memory", trial_run(inside));
     STEP("replaying a graph on host memory", trial_replay(inside, probe->made_on_device));
     STEP("making a graph on host memory", trial_instantiate(inside, &probe->made_on_host));
     STEP("work across device and host memory", try_mixed(probe));
 
-    STEP("the move back", move(probe, SITE_DEVICE_OVER_RESIDENT_LIMIT));
+    STEP("the move back", move(probe, 0, SITE_DEVICE_OVER_RESIDENT_LIMIT));
     STEP("replaying a graph after the move back", trial_replay(inside, probe->made_on_host));
+    if (probe->accepts_mixed) {
+        STEP("the move to the host", move(probe, 1, SITE_HOST));
+        STEP("work across device and host memory", try_mixed(probe));
+    }
     STEP("mapping beside queued work", try_mapping_beside_work(probe));
     return CUDA_SUCCESS;
 }
@@ -151,8 +155,8 @@ static void pass(int device, struct ability ability, const struct probe *probe) 
     ability_describe(device, ability);
     ability_grant(device);
     LOG(LOG_INFO, "spill",
-        "spill is on for device %d (experimental): the probe has passed, blocks move %s, and up to "
-        "%s of host memory may be pinned. Legacy IPC, which tensor-parallel servers need, fails "
+        "spill is on for device %d (experimental): the probe has passed, blocks move %s, and the "
+        "limit on pinned host memory is %s. Legacy IPC, which tensor-parallel servers need, fails "
         "for blocks of 2MiB and more",
         device, accepts_mixed ? "in pieces" : "whole",
         units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
@@ -166,7 +170,7 @@ static void run(struct place place) {
         fail(place.device, obstacle);
         return;
     }
-    if (drain(NULL, os_now_ns() + DRAIN_PATIENCE_NS) == CUDA_ERROR_NOT_READY) {
+    if (drain(ALL_WORK, drain_deadline_ns()) == CUDA_ERROR_NOT_READY) {
         LOG_ONCE(LOG_WARN, "spill", "blocks stay native until the GPU pauses for the probe");
         return;
     }

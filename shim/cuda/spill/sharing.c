@@ -7,6 +7,7 @@
 #include "shim/cuda/pointers.h"
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/crossing.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/tend.h"
@@ -69,12 +70,12 @@ bool sharing_has_peers(int device) {
     return has_peers[device];
 }
 
-static CUresult hold_all(int device, enum hold kind, int peer_device) {
+static CUresult grant_all(int device, int peer_device) {
     CUresult result = CUDA_SUCCESS;
     moves_lock();
     const struct movable *block = movable_next_on(device, 0);
     for (; block && result == CUDA_SUCCESS; block = movable_next_on(device, movable_limit(block))) {
-        movable_hold(block->facts.address, kind);
+        movable_hold(block->facts.address, HOLD_IN_PLACE);
         if (peer_device != device)
             result = backing_grant(block->facts.address, block->facts.footprint, peer_device);
     }
@@ -86,12 +87,12 @@ static CUresult open_to_current_device(CUcontext owner) {
     struct place from, to;
     RETURN_IF_FAILED(devices_of_thread(&from));
     RETURN_IF_FAILED(devices_of_context(owner, &to));
-    if (!atomic_exchange(&has_peers[to.device], true))
+    if (!atomic_exchange(&has_peers[to.device], true) && ability_is_wanted_on(to.device))
         LOG(LOG_WARN, "spill",
             "spill is off for device %d, because another context has peer access to it", to.device);
-    hold_all(to.device, HOLD_ON_DEVICE, to.device);
-    tend_fetch(to.device);
-    return hold_all(to.device, HOLD_IN_PLACE, from.device);
+    crossing_note();
+    tend_bring_home(to.device);
+    return grant_all(to.device, from.device);
 }
 
 CUresult sharing_after_peer_access(CUcontext peer) {

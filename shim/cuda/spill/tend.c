@@ -6,6 +6,7 @@
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/balance.h"
+#include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
@@ -42,7 +43,7 @@ static CUcontext any_owner_on(int device) {
 
 static enum spill_outcome vacate(int device) {
     struct room_request request = {device, UNLIMITED, .is_idle = true, .why = "idle"};
-    enum spill_outcome outcome = room_trim(request) ? room_spill(request) : SPILL_PUT_OFF;
+    enum spill_outcome outcome = room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
     has_vacated[device] |= outcome == SPILL_MOVED;
     if (outcome != SPILL_SETTLED || !has_vacated[device])
         return outcome;
@@ -75,6 +76,16 @@ void tend_fetch(int device) {
             return;
 }
 
+void tend_bring_home(int device) {
+    accounts_lift_resident_limit(device);
+    moves_lock();
+    for (const struct movable *block = movable_next_on(device, 0); block;
+         block = movable_next_on(device, movable_limit(block)))
+        movable_hold(block->facts.address, HOLD_ON_DEVICE);
+    moves_unlock();
+    tend_fetch(device);
+}
+
 /* One device's progress is not held up by another's setback. */
 static enum spill_outcome act(enum spill_action action) {
     uint64_t guess_since_ns =
@@ -87,7 +98,7 @@ static enum spill_outcome act(enum spill_action action) {
             all = outcome;
     }
     heart_has_beaten &= all != SPILL_SETTLED;
-    return all;
+    return all == SPILL_PUT_OFF && drain_is_blocked() ? SPILL_BLOCKED : all;
 }
 
 static bool any_is_wanting(void) {

@@ -13,3 +13,7 @@ bool tend_is_asleep(void);
 
 /* On any thread, and at once: brings back what is held on the device, as far as it fits. */
 void tend_fetch(int device);
+
+/* The same for all of a device's blocks, which will not be spilled again. The resident limit ends.
+ */
+void tend_bring_home(int device);

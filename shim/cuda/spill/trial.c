@@ -41,7 +41,10 @@ CUresult trial_load_kernel(CUmodule *module, CUfunction *kernel) {
 static CUresult compare(const struct trial *trial, CUdeviceptr address, const void *expected,
                         size_t size) {
     char found[TRIAL_BYTES];
-    CUresult copied = DRIVER_CALL(cuMemcpyDtoHAsync_v2, found, address, size, trial->stream);
+    CUresult copied = /* both ways of saying where a copy goes */
+        address == trial->words
+            ? DRIVER_CALL(cuMemcpyDtoHAsync_v2, found, address, size, trial->stream)
+            : DRIVER_CALL(cuMemcpyAsync, (CUdeviceptr)found, address, size, trial->stream);
     RETURN_IF_FAILED(DRIVER_CALL(cuStreamSynchronize, trial->stream));
     RETURN_IF_FAILED(copied);
     return memcmp(found, expected, size) == 0 ? CUDA_SUCCESS : WRONG_DATA;

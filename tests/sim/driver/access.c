@@ -73,7 +73,7 @@ CUresult sim_cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
     TRY(device_check(device));
     TRY(device_check(peer));
     REQUIRE(can);
-    *can = device != peer;
+    *can = device != peer && option("CUDASIM_PEERS", true);
     return CUDA_SUCCESS;
 }
 

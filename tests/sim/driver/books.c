@@ -136,7 +136,8 @@ CUresult sim_cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
     uint64_t taken = shared_begin(device_card(context->device)) + used;
     shared_end(device_card(context->device), used);
     if (free_bytes)
-        *free_bytes = taken < device_capacity() ? device_capacity() - taken : 0;
+        *free_bytes = option("CUDASIM_OVERSTATED", 0) +
+                      (taken < device_capacity() ? device_capacity() - taken : 0);
     if (total_bytes)
         *total_bytes = device_capacity();
     return CUDA_SUCCESS;

@@ -2,9 +2,9 @@
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/work_gate.h"
 
-CUresult __real_drain(CUcontext spared, uint64_t deadline_ns);
+CUresult __real_drain(struct drain_scope scope, uint64_t deadline_ns);
 
 /* The thread that has closed the gate counts as inside it. */
-CUresult __wrap_drain(CUcontext spared, uint64_t deadline_ns) {
-    return work_gate_is_inside() ? CUDA_SUCCESS : __real_drain(spared, deadline_ns);
+CUresult __wrap_drain(struct drain_scope scope, uint64_t deadline_ns) {
+    return work_gate_is_inside() ? CUDA_SUCCESS : __real_drain(scope, deadline_ns);
 }
