@@ -80,3 +80,10 @@ def test_expandable_segments_are_not_spilled_and_a_line_says_so(run):
     result, log = run("over_the_limit", VRAMGOV_RESIDENT_LIMIT="64M", **options)
     assert result == {"intact": True, "spilled": 0}
     assert sum("expandable_segments" in line and "spill" in line for line in log.splitlines()) == 1
+
+
+def test_a_tensor_goes_to_a_card_that_is_no_peer(run):
+    cards = {"CUDASIM_DEVICES": 2, "CUDASIM_PEERS": 0}
+    is_intact, log = run("copy_between_devices", VRAMGOV_IDLE_SPILL="1h", **cards)
+    assert is_intact
+    assert "spill is on for device 1" in log

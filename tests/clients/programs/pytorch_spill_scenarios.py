@@ -193,6 +193,11 @@ def graph_across_a_spill():
     }
 
 
+def copy_between_devices():
+    sent = torch.randint(256, (8 * MIB,), dtype=torch.uint8)
+    return torch.equal(sent.to("cuda:0").to("cuda:1").cpu(), sent)
+
+
 def over_the_limit():
     data = torch.rand(10 * MIB)
     kept = [data.cuda() for _ in range(4)]
