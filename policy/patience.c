@@ -1,28 +1,25 @@
 #include "policy/patience.h"
 
-#include "policy/units.h"
-
-#define USUAL_NS (500 * MILLISECOND)
 #define LONGEST_NS (8 * SECOND)
 #define WELL_AFTER_NS (50 * MILLISECOND)
+#define LONGER_LASTS_NS (30 * SECOND)
+#define FUTILE_LASTS_NS (300 * SECOND)
 
-uint64_t patience_ns(const struct patience *patience) {
-    return USUAL_NS + patience->extra_ns;
+uint64_t patience_ns(const struct patience *patience, uint64_t now_ns) {
+    bool is_longer = now_ns < patience->longer_until_ns && now_ns >= patience->futile_until_ns;
+    return is_longer ? patience->longer_ns : USUAL_PATIENCE_NS;
 }
 
-void patience_note_wait(struct patience *patience, uint64_t waited_ns) {
-    if (waited_ns < USUAL_NS)
-        patience->extra_ns = 0;
-}
-
-void patience_note_timeout(struct patience *patience, uint64_t now_ns) {
+void patience_note_timeout(struct patience *patience, uint64_t now_ns, uint64_t waited_ns) {
     patience->timeout_at_ns = now_ns;
-    patience->timeout_after_ns = patience_ns(patience);
+    if (waited_ns >= 2 * USUAL_PATIENCE_NS)
+        patience->futile_until_ns = now_ns + FUTILE_LASTS_NS;
 }
 
 void patience_note_still_running(struct patience *patience, uint64_t now_ns) {
     uint64_t since_ns = now_ns - patience->timeout_at_ns;
-    if (since_ns >= WELL_AFTER_NS)
-        patience->extra_ns =
-            units_least(2 * (patience->timeout_after_ns + since_ns), LONGEST_NS) - USUAL_NS;
+    if (since_ns < WELL_AFTER_NS)
+        return;
+    patience->longer_ns = units_least(2 * (USUAL_PATIENCE_NS + since_ns), LONGEST_NS);
+    patience->longer_until_ns = now_ns + LONGER_LASTS_NS;
 }

@@ -59,7 +59,8 @@ static enum beat renew(const struct residency *residency) {
 }
 
 static void tend_residency(const struct backend *backend, struct heartbeat *heartbeat) {
-    backend->bind_thread();
+    if (!backend->bind_thread())
+        return;
     if (wire_is_on())
         wire(&backend->residency);
     if (os_now_ns() >= heartbeat->next_ns) {

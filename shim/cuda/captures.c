@@ -7,6 +7,7 @@
 #include "shim/cuda/backend.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/spill/free.h"
 #include "shim/log.h"
 
 /* Each holds the gate closed once. */
@@ -103,6 +104,7 @@ void captures_after_end(CUstream stream, bool per_thread, CUresult result) {
     stream = captures_explicit_handle(stream, per_thread);
     if (governor_is_active() && (result == CUDA_SUCCESS || has_stopped_capturing(stream)))
         close_one(began_on, stream);
+    free_sweep_if_open(); /* the next capture may begin before the worker has a turn */
 }
 
 CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream) {

@@ -19,7 +19,7 @@ struct card card_view(int device, struct card real) {
 
 /* The driver first judges the program's own arguments, either of which may be NULL. */
 CUresult card_get_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes, size_t *total_bytes) {
-    free_sweep_if_open();
+    free_sweep_without_waiting();
     RETURN_IF_FAILED(real(free_bytes, total_bytes));
     size_t real_free = free_bytes ? *free_bytes : 0, real_total = total_bytes ? *total_bytes : 0;
     struct place place;

@@ -41,6 +41,7 @@
     HELPER(cuMemAddressReserve, PFN_cuMemAddressReserve_v10020)                                    \
     HELPER(cuMemAddressFree, PFN_cuMemAddressFree_v10020)                                          \
     HELPER(cuMemGetAllocationGranularity, PFN_cuMemGetAllocationGranularity_v10020)                \
+    HELPER(cuMemGetAccess, PFN_cuMemGetAccess_v10020)                                              \
     HELPER(cuMemPrefetchAsync, PFN_cuMemPrefetchAsync_v8000)                                       \
     HELPER(cuMemRangeGetAttribute, PFN_cuMemRangeGetAttribute_v8000)                               \
     HELPER(cuFuncGetParamInfo, PFN_cuFuncGetParamInfo_v12040)                                      \

@@ -4,6 +4,7 @@
  * may use the row's parameters by name, and `per_thread`. */
 #include "shim/cuda/hooks.h"
 
+#include "shim/accounts.h"
 #include "shim/cuda/arrays.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/captures.h"
@@ -21,6 +22,7 @@
 #include "shim/cuda/pools.h"
 #include "shim/cuda/recency/graph_uses.h"
 #include "shim/cuda/recency/layouts.h"
+#include "shim/cuda/spill/crossing.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/sharing.h"
@@ -147,10 +149,14 @@
     COPY_ACROSS(stream, cuMemcpyPeerAsync(to, sides.to, from, sides.from, size, stream),           \
                 __VA_ARGS__)
 #define COPY_TO_PEER(...)                                                                          \
-    crossing_note();                                                                               \
+    movable_note_crossing(to);                                                                     \
+    movable_note_crossing(from);                                                                   \
     READ_AND_WRITE(__VA_ARGS__)
 #define COPY_SHAPE_TO_PEER(...)                                                                    \
-    crossing_note();                                                                               \
+    if (copy) {                                                                                    \
+        movable_note_crossing(copy->dstDevice);                                                    \
+        movable_note_crossing(copy->srcDevice);                                                    \
+    }                                                                                              \
     COPY_SHAPE(__VA_ARGS__)
 
 #define DESCRIBE(real, ...)                                                                        \
@@ -194,6 +200,4 @@ static bool passes_through(enum sacrifice if_unknown) {
             return real arguments;                                                                 \
         RUN(body, real, UNPACK arguments);                                                         \
     }
-#include "shim/accounts.h"
-#include "shim/cuda/spill/crossing.h"
 #include "shim/cuda/symbols.def"

@@ -63,11 +63,12 @@ static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct place place, C
 static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct place place, CUdeviceptr *out,
                              size_t size) {
     CUresult result, second_result;
-    if (size >= DEVICE_PAGE && allocate_movable(place, out, size, &result))
+    bool is_movable_first = size >= DEVICE_PAGE && !allocate_is_backlogged(place.device);
+    if (is_movable_first && allocate_movable(place, out, size, &result))
         return result;
     result = allocate_native(real, place, out, size);
-    bool is_card_full = result == CUDA_ERROR_OUT_OF_MEMORY && size < DEVICE_PAGE &&
-                        accounts_shortfall(place.device, DEVICE_PAGE) == 0;
+    bool is_card_full = result == CUDA_ERROR_OUT_OF_MEMORY && !is_movable_first &&
+                        accounts_shortfall(place.device, units_round_up(size, DEVICE_PAGE)) == 0;
     return is_card_full && allocate_movable(place, out, size, &second_result) ? second_result
                                                                               : result;
 }

@@ -20,10 +20,11 @@ def run_client():
             "CUDASIM_DIR": BUILD / "sim",
             "PYTHONPATH": os.pathsep.join(map(str, path)),
             "PYTHONNOUSERSITE": 1,
+            "timeout": 300,
         }
         command = ROOT / "tests/sim/run", sys.executable, ROOT / "tests/clients/programs" / script
         preload = LIBRARY if governed else None
-        done = launch(*command, *scenario, preload=preload, timeout=300, **defaults | variables)
+        done = launch(*command, *scenario, preload=preload, **defaults | variables)
         assert "cudasim:" not in done.stderr
         return json.loads(done.stdout), done.stderr
 

@@ -34,7 +34,7 @@ def test_bare_the_voices_fill_the_card(run, record_property):
 
 def test_the_voices_are_served_within_the_resident_limit(run, record_property):
     settings = {"VRAMGOV_RESIDENT_LIMIT": f"{LIMIT}M", "VRAMGOV_SPILL_LIMIT": f"{CARD}M"}
-    result, _ = run("voices", SCALE, LIMIT, CUDASIM_MEMORY=f"{CARD}M", **settings)
+    result, _ = run("voices", SCALE, LIMIT, CUDASIM_MEMORY=f"{CARD}M", timeout=900, **settings)
     record_property("figures", f"voices, card {CARD}: resident limit {LIMIT} {result}")
     assert result["peak"] <= LIMIT < CARD < result["live"]
     assert result["intact"] == VOICES

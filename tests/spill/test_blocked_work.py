@@ -65,11 +65,25 @@ def test_where_mapping_waits_for_work_no_call_hangs_behind_it():
 
 
 @spilling(CUDASIM_DEVICES=2, VRAMGOV_REUSE="off")
-def test_blocked_work_on_one_device_holds_up_no_free_on_another():
-    gpu.use_primary_context(1)
-    busy = gpu.stream()
-    gpu.use_primary_context(0)
-    [block] = blocks(1)
+def test_blocked_work_on_one_device_holds_up_only_the_free_of_what_it_was_given():
+    other = gpu.use_primary_context(1)
+    busy, remote = gpu.stream(), gpu.allocate(4)
+    own = gpu.use_primary_context(0)
+    block, crossed = blocks(2)
+    call("cuMemcpyPeer", remote, other, crossed, own, 4)
     with kernels.blocked(busy):
         gpu.free(block)
-        assert mib("used") == 0
+        gpu.free(crossed)
+        assert mib("used") == 4
+    assert eventually(lambda: mib("used") == 0)
+
+
+@spilling(CUDASIM_DEVICES=2, CUDASIM_MAP_WAITS=1)
+def test_where_mapping_waits_peer_access_fails_rather_than_hangs():
+    owner = gpu.use_primary_context(0)
+    blocks(5)
+    with kernels.blocked(gpu.stream()):
+        gpu.use_primary_context(1)
+        assert gpu.attempt("cuCtxEnablePeerAccess", owner, 0) != 0
+    assert "4MiB stays in host memory" in log()
+    call("cuCtxEnablePeerAccess", owner, 0)

@@ -196,6 +196,28 @@ def test_a_copy_between_devices_needs_no_peer_access():
         assert gpu.read(resident + 64) == gpu.read(source)
 
 
+@as_if_bare(CUDASIM_DEVICES=2)
+def test_a_copy_reaches_another_cards_memory_that_is_mapped_for_this_one():
+    gpu.use_primary_context(1)
+    gpu.use_primary_context(0)
+    [block], mapped = blocks(1), virtual.block(BLOCK, (virtual.DEVICE, 1))
+    call("cuMemcpy", mapped, block, 4)
+    assert gpu.read(mapped) == gpu.read(block)
+
+
+@spilling(CUDASIM_MEMORY="64M", VRAMGOV_SPILL_LIMIT="32M")
+def test_frees_beside_a_long_capture_do_not_run_the_program_out_of_memory():
+    gpu.use_primary_context()
+    held, stream = blocks(1), gpu.stream()
+    call("cuStreamBeginCapture_v2", stream, gpu.CAPTURE_RELAXED)
+    for _ in range(100):
+        free(allocate(BLOCK))
+    assert "of freed blocks cannot go while a capture" in log()
+    get("cuStreamEndCapture", stream)
+    assert (mib("used"), mib("host_virtual")) == (4, 0)
+    assert are_intact(held)
+
+
 def describe_by_texture(address):
     resource = (c_uint64 * 18)(2, address, 0x20 | 1 << 32, 1024)
     new("cuTexObjectCreate", resource, gpu.ints(), None)

@@ -77,16 +77,18 @@ TEST(work_that_is_still_running_is_looked_at_often) {
 
 TEST(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up) {
     struct patience patience = {0};
-    patience_note_timeout(&patience, 10 * SECOND);
+    patience_note_timeout(&patience, 10 * SECOND, USUAL_PATIENCE_NS);
     patience_note_still_running(&patience, 10 * SECOND + MILLISECOND);
-    assert_int_equal(patience_ns(&patience), 500 * MILLISECOND);
+    assert_int_equal(patience_ns(&patience, 11 * SECOND), USUAL_PATIENCE_NS);
     patience_note_still_running(&patience, 11 * SECOND);
-    assert_int_equal(patience_ns(&patience), 3 * SECOND);
-    patience_note_still_running(&patience, 1000 * SECOND);
-    patience_note_wait(&patience, SECOND);
-    assert_int_equal(patience_ns(&patience), 8 * SECOND);
-    patience_note_wait(&patience, MILLISECOND);
-    assert_int_equal(patience_ns(&patience), 500 * MILLISECOND);
+    assert_int_equal(patience_ns(&patience, 11 * SECOND), 3 * SECOND);
+    assert_int_equal(patience_ns(&patience, 41 * SECOND), USUAL_PATIENCE_NS);
+    patience_note_still_running(&patience, 100 * SECOND);
+    assert_int_equal(patience_ns(&patience, 100 * SECOND), 8 * SECOND);
+
+    patience_note_timeout(&patience, 108 * SECOND, 8 * SECOND);
+    patience_note_still_running(&patience, 109 * SECOND);
+    assert_int_equal(patience_ns(&patience, 109 * SECOND), USUAL_PATIENCE_NS);
 }
 
 MAIN(cmocka_unit_test(only_a_submission_ends_an_idle_spill),

@@ -23,21 +23,17 @@ enum {
     MOST_ROUNDS = 16
 };
 
-/* cuMemAlloc waits for nothing, and this thread may be the one to release the work that is queued.
- * So a grant that would wait for it is made only while there is none. */
+/* Most drivers need no lock for this, and an allocation then does not wait for a move. */
 static CUresult provide(struct mapped_piece *piece, enum site site) {
     if (!ability_of(piece->device)->mapping_waits)
         return backing_provide(piece, site);
-    if (!gate_enter())
-        return CUDA_ERROR_NOT_READY;
     moves_lock();
-    CUresult result = gate_is_closing() ? CUDA_ERROR_NOT_READY : moves_halt_work();
+    CUresult result = moves_begin_mapping(piece->device);
     if (result == CUDA_SUCCESS) {
         result = backing_provide(piece, site);
-        moves_resume_work();
+        moves_end_mapping(piece->device);
     }
     moves_unlock();
-    gate_leave();
     return result;
 }
 
@@ -138,10 +134,26 @@ bool allocate_movable(struct place place, CUdeviceptr *out, size_t size, CUresul
     governor_note_work(&CUDA_BACKEND);
     if (!governor_is_active() || sharing_has_peers(place.device) || !probe_has_passed(place))
         return false;
-    free_sweep_if_open();
     /* NVIDIA does not say whether a capture forbids these calls where it allows cuMemAlloc. */
     struct excuse excuse = captures_excuse_thread(true);
     bool is_answered = allocate(place, out, size, result);
     captures_end_excuse(excuse);
     return is_answered;
+}
+
+bool allocate_is_backlogged(int device) {
+    free_sweep_if_open();
+    uint64_t stuck_bytes = movable_any_freed() ? movable_stuck_bytes() : 0;
+    if (stuck_bytes == 0)
+        return false;
+    struct excuse excuse = captures_excuse_thread(true);
+    bool is_backlogged =
+        stuck_bytes >= units_least(space_on_host(), space_under_hard_limit(device));
+    captures_end_excuse(excuse);
+    if (is_backlogged)
+        LOG_ONCE(LOG_WARN, "spill",
+                 "%s of freed blocks cannot go while a capture or another context's work goes on. "
+                 "Meanwhile new blocks stay native, and can pass the resident limit",
+                 units_size(stuck_bytes).text);
+    return is_backlogged;
 }

@@ -38,8 +38,8 @@ static void warn_of_cycle(int device, uint64_t settled_bytes) {
     next_ns[device] = os_now_ns() + WARNING_INTERVAL_NS;
     LOG(LOG_WARN, "spill",
         "the working set of the last %s does not fit on device %d. To avoid thrashing, at least "
-        "%s of it stays in host memory, where the GPU reaches it slowly. Raise "
-        "VRAMGOV_RESIDENT_LIMIT if the card allows",
+        "%s of it stays in host memory, where the GPU reaches it slowly. It needs a "
+        "higher limit, or more of the card",
         units_duration(PLACEMENT_MEMORY_NS).text, device, units_size(settled_bytes).text);
 }
 

@@ -12,7 +12,3 @@ struct crossing {
 
 /* Whether this copy needs the peer form because one side is a movable block. */
 bool crossing_find(CUdeviceptr to, CUdeviceptr from, CUstream stream, struct crossing *sides);
-
-/* From the first of these on, one device's work may use another's blocks. */
-void crossing_note(void);
-bool crossing_has_happened(void);

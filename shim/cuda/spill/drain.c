@@ -3,9 +3,15 @@
 #include "policy/patience.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
+#include "shim/gate.h"
 #include "shim/os/os.h"
 
 #define GLANCE_NS (2 * MILLISECOND)
+#define GLANCE_INTERVAL_NS (20 * MILLISECOND)
+
+enum {
+    QUICK_POLLS = 16
+};
 
 /* So that one persistent kernel costs the program one wait. */
 static struct unfinished {
@@ -15,11 +21,19 @@ static struct unfinished {
 } unfinished;
 
 static struct patience patience;
+static uint64_t late_deadline_ns, granted_ns; /* the last that was given out */
+static uint64_t next_glance_ns;
 static atomic_bool is_blocked;
 static _Atomic uint64_t last_wait_ns;
 
 uint64_t drain_deadline_ns(void) {
-    return os_now_ns() + patience_ns(&patience);
+    return os_now_ns() + USUAL_PATIENCE_NS;
+}
+
+uint64_t drain_late_deadline_ns(void) {
+    uint64_t now_ns = os_now_ns();
+    granted_ns = patience_ns(&patience, now_ns);
+    return late_deadline_ns = now_ns + granted_ns;
 }
 
 bool drain_is_blocked(void) {
@@ -37,10 +51,15 @@ static bool covers(struct drain_scope scope, CUcontext context, int device) {
 static CUresult poll_until(CUevent event, uint64_t deadline_ns) {
     for (unsigned polls = 0;; polls++) {
         CUresult result = DRIVER_CALL(cuEventQuery, event);
-        if (result != CUDA_ERROR_NOT_READY || os_now_ns() >= deadline_ns)
+        if (result != CUDA_ERROR_NOT_READY)
             return result;
-        if (polls >= 16)
-            os_sleep(50 * MICROSECOND);
+        if (polls < QUICK_POLLS)
+            continue;
+        if (os_now_ns() >= deadline_ns)
+            return result;
+        if (gate_is_closing())
+            return CUDA_ERROR_NOT_PERMITTED;
+        os_sleep(50 * MICROSECOND);
     }
 }
 
@@ -54,7 +73,10 @@ static void remember(struct unfinished work) {
 CUresult drain_check_earlier(struct drain_scope scope) {
     if (!unfinished.event || !covers(scope, unfinished.context, unfinished.device))
         return CUDA_SUCCESS;
-    if (poll_until(unfinished.event, os_now_ns() + GLANCE_NS) != CUDA_ERROR_NOT_READY) {
+    uint64_t now_ns = os_now_ns(), deadline_ns = now_ns < next_glance_ns ? 0 : now_ns + GLANCE_NS;
+    next_glance_ns = deadline_ns ? now_ns + GLANCE_INTERVAL_NS : next_glance_ns;
+    CUresult result = poll_until(unfinished.event, deadline_ns);
+    if (result != CUDA_ERROR_NOT_READY && result != CUDA_ERROR_NOT_PERMITTED) {
         remember((struct unfinished){0});
         return CUDA_SUCCESS;
     }
@@ -74,7 +96,8 @@ static CUresult drain_current(struct drain_scope scope, CUcontext context, uint6
         result = poll_until(work.event, deadline_ns);
     if (result == CUDA_ERROR_NOT_READY) {
         remember(work);
-        patience_note_timeout(&patience, os_now_ns());
+        patience_note_timeout(&patience, os_now_ns(),
+                              deadline_ns == late_deadline_ns ? granted_ns : USUAL_PATIENCE_NS);
     } else {
         DRIVER_CALL(cuEventDestroy_v2, work.event);
     }
@@ -95,7 +118,7 @@ CUresult drain(struct drain_scope scope, uint64_t deadline_ns) {
         RETURN_IF_FAILED(result);
     }
     if (scope.device == ANY_DEVICE && !scope.spared)
-        patience_note_wait(&patience, last_wait_ns = os_now_ns() - start_ns);
+        last_wait_ns = os_now_ns() - start_ns;
     return CUDA_SUCCESS;
 }
 

@@ -3,7 +3,6 @@
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
-#include "shim/cuda/spill/crossing.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
@@ -16,7 +15,7 @@ static bool is_out_of_use(const struct movable_facts *facts) {
     if (facts->ending.fate == FATE_AWAITS_EVENT)
         return DRIVER_CALL(cuEventQuery, facts->ending.event) == CUDA_SUCCESS;
     struct drain_scope scope = {
-        crossing_has_happened() ? ANY_DEVICE : facts->place.device,
+        facts->is_crossed ? ANY_DEVICE : facts->place.device,
         facts->ending.fate == FATE_AWAITS_OTHER_CONTEXTS ? facts->place.context : NULL};
     return drain(scope, drain_deadline_ns()) == CUDA_SUCCESS;
 }
@@ -28,27 +27,39 @@ static void destroy(struct movable *block) {
         DRIVER_CALL(cuEventDestroy_v2, event);
 }
 
-/* An unmap that waited behind a persistent kernel would keep the lock from every other thread. */
-static void sweep(struct movable *block) {
-    if (!ability_of(block->facts.place.device)->mapping_waits) {
-        destroy(block);
-    } else if (moves_halt_work() == CUDA_SUCCESS) {
-        destroy(block);
-        moves_resume_work();
+static bool could_wait(const struct movable_facts *facts) {
+    return facts->ending.fate != FATE_AWAITS_EVENT ||
+           ability_of(facts->place.device)->mapping_waits;
+}
+
+/* Entered with the moves' lock, and drops it. */
+static void sweep_and_unlock(bool may_wait) {
+    struct movable *block;
+    for (CUdeviceptr cursor = 0; (block = movable_next_freed(cursor));) {
+        int device = block->facts.place.device;
+        cursor = movable_limit(block);
+        if ((may_wait || !could_wait(&block->facts)) && is_out_of_use(&block->facts) &&
+            moves_begin_mapping(device) == CUDA_SUCCESS) {
+            destroy(block);
+            moves_end_mapping(device);
+        }
     }
+    moves_unlock();
 }
 
 void free_sweep(void) {
     if (!movable_any_freed() || work_gate_is_inside())
         return;
     moves_lock();
-    struct movable *block;
-    for (CUdeviceptr cursor = 0; (block = movable_next_freed(cursor));) {
-        cursor = movable_limit(block);
-        if (is_out_of_use(&block->facts))
-            sweep(block);
-    }
-    moves_unlock();
+    sweep_and_unlock(true);
+}
+
+void free_sweep_without_waiting(void) {
+    if (!movable_any_freed() || !governor_is_active() || !gate_enter())
+        return;
+    if (moves_try_lock())
+        sweep_and_unlock(false);
+    gate_leave();
 }
 
 bool free_sweep_if_open(void) {

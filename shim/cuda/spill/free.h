@@ -24,3 +24,6 @@ void free_sweep(void);
 
 /* Enters the gate itself. True if it could, and blocks are still waiting. */
 bool free_sweep_if_open(void);
+
+/* The same for a query, which must not wait for the GPU. */
+void free_sweep_without_waiting(void);

@@ -178,7 +178,28 @@ struct movable *movable_next_freed(CUdeviceptr address) {
     return movable_next_on(NO_DEVICE, address);
 }
 
+uint64_t movable_stuck_bytes(void) {
+    uint64_t bytes = 0;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < count; i++) {
+        enum fate fate = sorted[i]->facts.ending.fate;
+        bytes += fate == FATE_LIVE || fate == FATE_AWAITS_EVENT ? 0 : sorted[i]->facts.footprint;
+    }
+    pthread_mutex_unlock(&lock);
+    return bytes;
+}
+
 /* Placement. */
+
+void movable_note_crossing(CUdeviceptr address) {
+    if (!movable_any())
+        return;
+    pthread_mutex_lock(&lock);
+    struct movable *block = find(address);
+    if (block && device_of(block) != NO_DEVICE)
+        block->facts.is_crossed = true;
+    pthread_mutex_unlock(&lock);
+}
 
 void movable_hold(CUdeviceptr address, enum hold hold) {
     pthread_mutex_lock(&lock);

@@ -27,6 +27,7 @@ struct movable_facts {
     struct place place;
     uint64_t serial;
     enum hold hold;
+    bool is_crossed; /* another device's work has been given its address */
     struct ending ending;
 };
 
@@ -50,6 +51,11 @@ bool movable_any_freed(void);
 
 /* The block whose reservation holds `address`, live or not. */
 struct movable_facts movable_around(CUdeviceptr address);
+
+void movable_note_crossing(CUdeviceptr address);
+
+/* Freed, and waiting for more than the stream in which they were. */
+uint64_t movable_stuck_bytes(void);
 
 /* False unless a live block starts there. */
 bool movable_end(CUdeviceptr address, struct ending ending);

@@ -22,6 +22,10 @@ void moves_lock(void) {
     pthread_mutex_lock(&lock);
 }
 
+bool moves_try_lock(void) {
+    return os_lock_within(&lock, 10 * MILLISECOND);
+}
+
 void moves_unlock(void) {
     pthread_mutex_unlock(&lock);
 }
@@ -69,8 +73,8 @@ CUresult moves_await_work(int device) {
     return result;
 }
 
-CUresult moves_halt_work(void) {
-    uint64_t deadline_ns = drain_deadline_ns();
+/* After a success no work is queued, and none can be submitted until the gate is opened. */
+static CUresult halt_work(uint64_t deadline_ns) {
     RETURN_IF_FAILED(drain_check_earlier(ALL_WORK));
     bool is_closed = work_gate_close(deadline_ns);
     /* In either case, so that work which holds a thread inside the gate is known next time. */
@@ -78,11 +82,19 @@ CUresult moves_halt_work(void) {
     if (result == CUDA_SUCCESS && is_closed)
         return CUDA_SUCCESS;
     work_gate_open();
-    return result == CUDA_SUCCESS ? CUDA_ERROR_NOT_READY : result;
+    return result == CUDA_SUCCESS ? CUDA_ERROR_NOT_PERMITTED : result;
 }
 
-void moves_resume_work(void) {
-    work_gate_open();
+/* Whoever closes shim/gate.h then waits for the lock, so a look at it is enough. */
+CUresult moves_begin_mapping(int device) {
+    if (!ability_of(device)->mapping_waits)
+        return CUDA_SUCCESS;
+    return gate_is_closing() ? CUDA_ERROR_NOT_PERMITTED : halt_work(drain_deadline_ns());
+}
+
+void moves_end_mapping(int device) {
+    if (ability_of(device)->mapping_waits)
+        work_gate_open();
 }
 
 /* A move. */
@@ -131,9 +143,10 @@ static CUresult exchange_all(struct move *move, CUstream stream) {
 
 static CUresult exchange_behind_gate(struct move *move, CUstream stream) {
     uint64_t start_ns = os_now_ns();
-    RETURN_IF_FAILED(moves_halt_work());
+    bool is_return = !move->spares[0].is_on_host;
+    RETURN_IF_FAILED(halt_work(is_return ? drain_late_deadline_ns() : drain_deadline_ns()));
     CUresult result = exchange_all(move, stream);
-    moves_resume_work();
+    work_gate_open();
     move->closed_ns = os_now_ns() - start_ns;
     return result;
 }
@@ -164,7 +177,8 @@ static void report(const struct move *move, enum site site, const char *why, CUr
     LOG(LOG_DEBUG, "move", "%s: a move is put off: CUDA error %d", why, (int)result);
     if (result == CUDA_ERROR_NOT_READY)
         warn_of_endless_work();
-    else if (result != CUDA_ERROR_OUT_OF_MEMORY || site == SITE_HOST)
+    else if (result != CUDA_ERROR_NOT_PERMITTED &&
+             (result != CUDA_ERROR_OUT_OF_MEMORY || site == SITE_HOST))
         LOG_ONCE(LOG_WARN, "spill", "a move failed with CUDA error %d, and will be tried again",
                  (int)result);
 }

@@ -12,6 +12,7 @@
 /* The moves' lock keeps pieces where they are. Its holder calls no framework, and evicts nothing.
  * The order is: shim/gate.h, the eviction lock, this lock, the work gate. */
 void moves_lock(void);
+bool moves_try_lock(void); /* waits for another sweep, but hardly for a move */
 void moves_unlock(void);
 void moves_await(uint64_t patience_ns);
 
@@ -26,9 +27,11 @@ size_t moves_carry(const struct batch *batch, enum site site, const char *why);
  * the result of drain.h. */
 CUresult moves_await_work(int device);
 
-/* With the lock. After a success no work is queued or can be submitted, until the second call. */
-CUresult moves_halt_work(void);
-void moves_resume_work(void);
+/* With the lock, around a grant or an unmap outside a move. On some drivers those wait for queued
+ * work, which may in turn be waiting for this thread. There they are made only while work is
+ * halted, and the first fails if it cannot be. */
+CUresult moves_begin_mapping(int device);
+void moves_end_mapping(int device);
 
 /* Around a driver call that submits work. The first is false if a piece is torn and cannot be
  * mended, when the work could fault. The second passes on the call's result. */

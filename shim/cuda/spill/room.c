@@ -128,18 +128,26 @@ bool room_make_for_native(int device, uint64_t bytes) {
     return room_make((struct room_request){device, bytes, bytes, .why = "at the limit"});
 }
 
+static struct room_request relief_for(int device, uint64_t bytes, bool is_guess) {
+    struct room_request request = {device, .why = "out of memory"};
+    if (is_guess) {
+        request.bytes = units_plus(space_under_both_limits(device), bytes);
+        return request;
+    }
+    space_note_refusal(device, bytes);
+    request.bytes = request.least_bytes = bytes;
+    return request;
+}
+
 bool room_relieve(int device, uint64_t bytes, bool is_guess) {
     if (device == ANY_DEVICE && DRIVER_CALL(cuCtxGetDevice, &device) != CUDA_SUCCESS)
         return false;
     if (!enter(device))
         return false;
-    if (!is_guess)
-        space_note_refusal(device, bytes);
+    struct room_request request = relief_for(device, bytes, is_guess);
     uint64_t before = space_on_card(device);
-    uint64_t wanted = is_guess ? units_plus(space_under_both_limits(device), bytes) : bytes;
-    if (before != UNLIMITED &&
-        (is_guess || before < bytes)) /* or it is not this card that is full */
-        make((struct room_request){device, wanted, is_guess ? 0 : bytes, .why = "out of memory"});
+    if (before < request.bytes) /* or it is not this card that is full */
+        make(request);
     bool has_grown = space_on_card(device) > before;
     gate_leave();
     return has_grown;

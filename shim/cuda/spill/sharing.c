@@ -7,7 +7,6 @@
 #include "shim/cuda/pointers.h"
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
-#include "shim/cuda/spill/crossing.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/tend.h"
@@ -70,15 +69,24 @@ bool sharing_has_peers(int device) {
     return has_peers[device];
 }
 
+static CUresult grant(const struct movable *block, int peer_device) {
+    int device = block->facts.place.device;
+    movable_hold(block->facts.address, HOLD_IN_PLACE);
+    movable_note_crossing(block->facts.address);
+    if (peer_device == device)
+        return CUDA_SUCCESS;
+    RETURN_IF_FAILED(moves_begin_mapping(device));
+    CUresult result = backing_grant(block->facts.address, block->facts.footprint, peer_device);
+    moves_end_mapping(device);
+    return result;
+}
+
 static CUresult grant_all(int device, int peer_device) {
     CUresult result = CUDA_SUCCESS;
     moves_lock();
     const struct movable *block = movable_next_on(device, 0);
-    for (; block && result == CUDA_SUCCESS; block = movable_next_on(device, movable_limit(block))) {
-        movable_hold(block->facts.address, HOLD_IN_PLACE);
-        if (peer_device != device)
-            result = backing_grant(block->facts.address, block->facts.footprint, peer_device);
-    }
+    for (; block && result == CUDA_SUCCESS; block = movable_next_on(device, movable_limit(block)))
+        result = grant(block, peer_device);
     moves_unlock();
     return result;
 }
@@ -87,12 +95,20 @@ static CUresult open_to_current_device(CUcontext owner) {
     struct place from, to;
     RETURN_IF_FAILED(devices_of_thread(&from));
     RETURN_IF_FAILED(devices_of_context(owner, &to));
-    if (!atomic_exchange(&has_peers[to.device], true) && ability_is_wanted_on(to.device))
-        LOG(LOG_WARN, "spill",
-            "spill is off for device %d, because another context has peer access to it", to.device);
-    crossing_note();
+    bool is_news = !atomic_exchange(&has_peers[to.device], true) && ability_is_wanted_on(to.device);
     tend_bring_home(to.device);
-    return grant_all(to.device, from.device);
+    CUresult result = grant_all(to.device, from.device);
+    if (is_news)
+        LOG(LOG_WARN, "spill",
+            "spill is off for device %d, because another context has peer access to it. %s stays "
+            "in host memory",
+            to.device, units_size(backing_spilled_bytes(to.device)).text);
+    if (result != CUDA_SUCCESS)
+        LOG(LOG_ERROR, "spill",
+            "peer access to device %d fails, because its movable blocks cannot be opened to the "
+            "peer now: CUDA error %d",
+            to.device, (int)result);
+    return result;
 }
 
 CUresult sharing_after_peer_access(CUcontext peer) {

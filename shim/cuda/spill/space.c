@@ -29,7 +29,8 @@ void space_note_refusal(int device, uint64_t bytes) {
     uint64_t free_bytes = reported_free(device);
     if (free_bytes < bytes || free_bytes - bytes > MOST_UNUSABLE_BYTES)
         return;
-    unusable[device].bytes = free_bytes - bytes + DEVICE_PAGE;
+    unusable[device].bytes =
+        2 * (free_bytes - bytes) + DEVICE_PAGE; /* so that few refusals find it */
     unusable[device].until_ns = os_now_ns() + LESSON_NS;
 }
 

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "policy/units.h"
+#include "shim/gate.h"
 #include "shim/os/os.h"
 
 enum {
@@ -56,7 +57,7 @@ bool work_gate_close(uint64_t deadline_ns) {
     is_closed = true;
     for (const struct lane *lane = lanes; lane < lanes + COUNT_OF(lanes); lane++) {
         while (lane->threads > 0) {
-            if (os_now_ns() >= deadline_ns)
+            if (os_now_ns() >= deadline_ns || gate_is_closing())
                 return false;
             os_sleep(20 * MICROSECOND);
         }
