@@ -63,7 +63,7 @@ static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct place place, C
 static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct place place, CUdeviceptr *out,
                              size_t size) {
     CUresult result, second_result;
-    bool is_movable_first = size >= DEVICE_PAGE && !allocate_is_backlogged(place.device);
+    bool is_movable_first = size >= DEVICE_PAGE && !allocate_is_backlogged(place.device, size);
     if (is_movable_first && allocate_movable(place, out, size, &result))
         return result;
     result = allocate_native(real, place, out, size);

@@ -4,7 +4,7 @@ from statistics import median
 
 from launch import launch, program
 
-ROUNDS = 5
+ROUNDS = 25
 SETUPS = {
     "bare": {"preload": None},
     "governed, spill off": {},

@@ -127,7 +127,7 @@ def test_a_free_waits_for_a_copy_in_another_context():
     call("cuCtxDestroy_v2", second)
 
 
-@as_if_bare()
+@as_if_bare(VRAMGOV_LIMIT="16M")
 def test_a_capture_survives_allocations_and_frees(is_governed):
     gpu.use_primary_context()
     held, stream = blocks(4), gpu.stream()
@@ -138,6 +138,7 @@ def test_a_capture_survives_allocations_and_frees(is_governed):
     if is_governed:  # the driver's own free would wait, and so ruin the capture
         free(freed := held.pop())
         assert_is_unknown(freed)
+        free(allocate(BLOCK))
     executable = new("cuGraphInstantiateWithFlags", get("cuStreamEndCapture", stream), 0)
     call("cuGraphLaunch", executable, stream)
     call("cuStreamSynchronize", stream)

@@ -141,15 +141,16 @@ bool allocate_movable(struct place place, CUdeviceptr *out, size_t size, CUresul
     return is_answered;
 }
 
-bool allocate_is_backlogged(int device) {
+bool allocate_is_backlogged(int device, uint64_t size) {
     free_sweep_if_open();
     uint64_t stuck_bytes = movable_any_freed() ? movable_stuck_bytes() : 0;
     if (stuck_bytes == 0)
         return false;
     struct excuse excuse = captures_excuse_thread(true);
-    bool is_backlogged =
-        stuck_bytes >= units_least(space_on_host(), space_under_hard_limit(device));
+    uint64_t native_bytes = space_under_hard_limit(device);
     captures_end_excuse(excuse);
+    bool is_backlogged =
+        native_bytes >= size && stuck_bytes >= units_least(space_on_host(), native_bytes);
     if (is_backlogged)
         LOG_ONCE(LOG_WARN, "spill",
                  "%s of freed blocks cannot go while a capture or another context's work goes on. "
