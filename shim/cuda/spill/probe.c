@@ -94,8 +94,9 @@ static atomic_bool stall_is_wanted, stall_has_expired;
 static void stall(void *unused) {
     (void)unused;
     uint64_t deadline_ns = os_now_ns() + STALL_NS;
-    while (stall_is_wanted && !(stall_has_expired = os_now_ns() >= deadline_ns))
+    while (stall_is_wanted && os_now_ns() < deadline_ns)
         os_sleep(100 * MICROSECOND);
+    stall_has_expired = stall_is_wanted;
 }
 
 /* Maps the second piece anew while a stream is held up. */
