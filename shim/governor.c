@@ -24,12 +24,12 @@ bool governor_is_active(void) {
     return lifecycle_phase() == PHASE_GOVERNING;
 }
 
-static bool enter(void) {
+bool governor_enter(void) {
     return governor_is_active() && gate_enter();
 }
 
 bool governor_empty_caches(enum rung deepest, const char *why) {
-    if (!enter())
+    if (!governor_enter())
         return false;
     reclaim_bytes(ANY_DEVICE, UNLIMITED, deepest, why);
     gate_leave();
@@ -69,7 +69,7 @@ void governor_note_client(struct client client) {
 }
 
 void governor_note_call(struct gpu_call call) {
-    if (gate_is_inside() || !enter())
+    if (gate_is_inside() || !governor_enter())
         return;
     adapters_at_call(call);
     observe(0, false); /* MLX does not say when it serves a request from its cache */
@@ -121,7 +121,7 @@ static bool reuse(void *owner, uint64_t size, uint64_t *address) {
 }
 
 enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address) {
-    if (!enter())
+    if (!governor_enter())
         return GRANT_ASK_DRIVER;
     enum grant grant = GRANT_ASK_DRIVER;
     if (reuse_is_on() && reuse(owner, size, address)) {
@@ -218,7 +218,7 @@ void governor_free_failed(struct block_facts facts) {
 }
 
 bool governor_drop_if_cached(uint64_t address) {
-    if (!enter())
+    if (!governor_enter())
         return false;
     bool is_gone = !books_is_cached(address) || books_evict_at(address);
     gate_leave();
@@ -237,14 +237,14 @@ bool governor_has_drained_framework(void) {
 }
 
 void governor_hold_ceiling(enum rung deepest) {
-    if (!enter())
+    if (!governor_enter())
         return;
     reclaim_to_ceiling(deepest);
     gate_leave();
 }
 
 void governor_make_room(uint64_t bytes) {
-    if (!enter())
+    if (!governor_enter())
         return;
     reclaim_bytes(ANY_DEVICE, bytes, RUNG_FRAMEWORK, "at the limit");
     gate_leave();

@@ -10,6 +10,9 @@
 
 bool governor_is_active(void);
 
+/* Enters the gate, if vramgov is governing. Leave with gate_leave. */
+bool governor_enter(void);
+
 /* A GPU call has succeeded. The first one starts vramgov. */
 void governor_note_work(const struct backend *backend);
 

@@ -47,7 +47,7 @@ static void recount(int device) {
 /* A framework is asked on the worker, since this thread may be anywhere inside it. One that is
  * itself the caller is not asked: it empties its cache on seeing the refusal. */
 static void go_down_ladder(int device, uint64_t bytes) {
-    if (gate_is_inside() || !governor_is_active() || !gate_enter())
+    if (gate_is_inside() || !governor_enter())
         return;
     reclaim_bytes(device, accounts_shortfall(device, bytes), RUNG_DRIVER_POOLS, "at the limit");
     gate_leave();

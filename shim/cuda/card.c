@@ -49,7 +49,7 @@ CUresult card_get_total(PFN_cuDeviceTotalMem_v3020 real, size_t *bytes, CUdevice
 void card_look_once(int account) {
     static atomic_bool has_looked[ACCOUNT_COUNT];
     struct place place;
-    if (has_looked[account] || !governor_is_active() || !gate_enter())
+    if (has_looked[account] || !governor_enter())
         return;
     size_t free_bytes = 0, total_bytes = 0;
     has_looked[account] = true;

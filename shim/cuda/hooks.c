@@ -86,10 +86,9 @@
 #define SET_NODE(parameters, ...)                                                                  \
     WORK_AND_THEN(graph_uses_learn_node(executable, node, parameters), __VA_ARGS__)
 #define SET_KERNEL_V1(...)                                                                         \
-    SET_NODE(graph_uses_kernel(with->func, with->kernelParams, with->extra), __VA_ARGS__)
+    SET_NODE(graph_uses_kernel(with->func, NULL, with->kernelParams, with->extra), __VA_ARGS__)
 #define SET_KERNEL_V2(...)                                                                         \
-    SET_NODE(graph_uses_kernel(with->func ? (void *)with->func : with->kern, with->kernelParams,   \
-                               with->extra),                                                       \
+    SET_NODE(graph_uses_kernel(with->func, with->kern, with->kernelParams, with->extra),           \
              __VA_ARGS__)
 #define SET_COPY(...) SET_NODE(graph_uses_copy(with), __VA_ARGS__)
 #define SET_FILL(...) SET_NODE(graph_uses_fill(with->dst), __VA_ARGS__)

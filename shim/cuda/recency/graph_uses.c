@@ -6,8 +6,6 @@
 #include "policy/hash.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/graph_walk.h"
-#include "shim/cuda/recency/touches.h"
-#include "shim/cuda/spill/ability.h"
 
 struct list {
     struct entry {
@@ -27,10 +25,6 @@ struct record {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct record *records;
 
-static bool is_worth_listing(void) {
-    return touches_any_watched() && !ability_is_revoked();
-}
-
 /* With no host memory the entry is dropped, and its block looks colder than it is. */
 static void append(struct list *list, struct entry entry) {
     struct entry *entries =
@@ -47,9 +41,11 @@ static void take(const struct uses *uses, uint64_t address) {
 
 /* Reading nodes. */
 
-CUgraphNodeParams graph_uses_kernel(void *kernel, void **parameters, void **extra) {
-    return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_KERNEL,
-                               .kernel = {kernel, .kernelParams = parameters, .extra = extra}};
+CUgraphNodeParams graph_uses_kernel(CUfunction function, CUkernel kernel, void **parameters,
+                                    void **extra) {
+    return (CUgraphNodeParams){
+        CU_GRAPH_NODE_TYPE_KERNEL,
+        .kernel = {function, .kernelParams = parameters, .extra = extra, .kern = kernel}};
 }
 
 CUgraphNodeParams graph_uses_copy(const CUDA_MEMCPY3D *copy) {
@@ -81,8 +77,7 @@ static CUgraphNodeParams parameters_of(CUgraphNode node, CUgraphNodeType type) {
     CUDA_MEMSET_NODE_PARAMS fill = {0};
     if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
         DRIVER_CALL(cuGraphKernelNodeGetParams_v2, node, &launch) == CUDA_SUCCESS)
-        return graph_uses_kernel(launch.func ? (void *)launch.func : launch.kern,
-                                 launch.kernelParams, launch.extra);
+        return graph_uses_kernel(launch.func, launch.kern, launch.kernelParams, launch.extra);
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY &&
         DRIVER_CALL(cuGraphMemcpyNodeGetParams, node, &copy) == CUDA_SUCCESS)
         return graph_uses_copy(&copy);
@@ -142,7 +137,7 @@ void graph_uses_learn(CUgraphExec executable, CUgraph graph) {
 }
 
 void graph_uses_learn_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {
-    if (!is_worth_listing())
+    if (!uses_are_worth_reading())
         return;
     struct list news = {0};
     struct uses uses = {take, .list = &news, .node = node};

@@ -14,7 +14,8 @@ void graph_uses_replay(const struct uses *uses, CUgraphExec executable);
 void graph_uses_forget(CUgraphExec executable);
 
 /* The older ways to describe a node, in the general form. */
-CUgraphNodeParams graph_uses_kernel(void *kernel, void **parameters, void **extra);
+CUgraphNodeParams graph_uses_kernel(CUfunction function, CUkernel kernel, void **parameters,
+                                    void **extra);
 CUgraphNodeParams graph_uses_copy(const CUDA_MEMCPY3D *copy);
 CUgraphNodeParams graph_uses_fill(CUdeviceptr address);
 CUgraphNodeParams graph_uses_child(CUgraph graph);

@@ -29,11 +29,15 @@ static void touch(const struct uses *uses, uint64_t address) {
 }
 
 /* What revokes spill may also unload kernels unseen, and then no layout can be trusted. */
+bool uses_are_worth_reading(void) {
+    return touches_any_watched() && !ability_is_revoked();
+}
+
 bool uses_begin(struct uses *uses) {
     if (!uses_are_wanted())
         return false;
     governor_note_submission();
-    if (!touches_any_watched() || ability_is_revoked() || !governor_is_active())
+    if (!uses_are_worth_reading() || !governor_is_active())
         return false;
     *uses = (struct uses){touch, os_now_ns()};
     return true;

@@ -18,6 +18,9 @@ struct uses {
 /* Whether anything depends on recency or on knowing of submissions. This never changes. */
 bool uses_are_wanted(void);
 
+/* Whether there is memory to find among a launch's arguments, and they can be read safely. */
+bool uses_are_worth_reading(void);
+
 /* For work that has just been submitted. False if there is nothing to note. */
 bool uses_begin(struct uses *uses);
 

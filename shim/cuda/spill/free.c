@@ -55,7 +55,7 @@ void free_sweep(void) {
 }
 
 void free_sweep_without_waiting(void) {
-    if (!movable_any_freed() || !governor_is_active() || !gate_enter())
+    if (!movable_any_freed() || !governor_enter())
         return;
     if (moves_try_lock())
         sweep_and_unlock(false);
@@ -63,7 +63,7 @@ void free_sweep_without_waiting(void) {
 }
 
 bool free_sweep_if_open(void) {
-    if (!movable_any_freed() || !governor_is_active() || !gate_enter())
+    if (!movable_any_freed() || !governor_enter())
         return false;
     free_sweep();
     gate_leave();
@@ -92,7 +92,7 @@ CUresult free_cached_movable(CUdeviceptr address, bool has_waited) {
 
 /* A wait would ruin an open capture, and at exit the driver may be gone. */
 CUresult free_movable(CUdeviceptr address) {
-    if (!governor_is_active() || !gate_enter())
+    if (!governor_enter())
         return end(address, (struct ending){FATE_AWAITS_ALL_WORK});
     CUresult result = free_cached_movable(address, false);
     gate_leave();

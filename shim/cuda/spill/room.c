@@ -99,7 +99,7 @@ enum spill_outcome room_spill(struct room_request request) {
 }
 
 static bool enter(int device) {
-    return ability_is_on(device) && governor_is_active() && !gate_is_inside() && gate_enter();
+    return ability_is_on(device) && !gate_is_inside() && governor_enter();
 }
 
 static bool make(struct room_request request) {
