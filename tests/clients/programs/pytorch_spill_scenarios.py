@@ -131,7 +131,8 @@ def idle_server(scale):
     live = sum(each.nbytes for each in everything) / MIB
 
     def sleep():
-        eventually(lambda: spilled_mib(everything) == live)
+        # A move releases the device's memory only after it has remapped its whole batch.
+        eventually(lambda: spilled_mib(everything) == live and mib("used") < 0.05 * live)
         return mib("used")
 
     def is_right():
