@@ -1,4 +1,4 @@
-# make               build/libvramgov.so; on a Mac, build/libvramgov.dylib
+# make               build/libvramgov.so and build/libvramgov-host.so; on a Mac, build/libvramgov.dylib
 # make demo          cache growth and, on Linux, cold memory, without and with vramgov
 # make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
 #

@@ -21,11 +21,24 @@ $(LIBRARY_OBJECTS): OBJECT_FLAGS := $(LIBRARY_FLAGS)
 
 # -Bsymbolic: a hook's address is our own, whatever else is preloaded.
 # nodelete: programs keep pointers to the hooks, and the worker runs this code.
-LINK_LIBRARY = $(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-Bsymbolic,-z,nodelete,-z,defs
+SYMBOLIC := -Wl,-Bsymbolic
+LINK_LIBRARY = $(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) $(SYMBOLIC) -Wl,-z,nodelete,-z,defs
 
 $(LIBRARY): $(LIBRARY_OBJECTS)
 	$(call step,link)
 	$(Q)$(LINK_LIBRARY) $^ -ldl -o $@
+
+# The same, with the back end that stands in front of malloc.
+HOST_LIBRARY := $(BUILD)/libvramgov-host.so
+HOST_OBJECTS := $(call objects,$(wildcard shim/host/*.c))
+$(HOST_OBJECTS): OBJECT_FLAGS := $(LIBRARY_FLAGS) -fno-builtin
+
+$(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/host/replaceable.txt
+	$(call step,link)
+	$(Q)$(filter-out $(SYMBOLIC),$(LINK_LIBRARY)) -Wl,--dynamic-list=$(filter %.txt,$^) \
+	    $(filter %.o,$^) -ldl -o $@
+
+all demo: $(HOST_LIBRARY)
 
 # They link to libcuda.so.1 by name, so they run on a real driver as well.
 DEMO_PROGRAMS += $(BUILD)/examples/voices

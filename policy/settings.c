@@ -166,7 +166,7 @@ static const char *why_in_vain(const struct settings *settings, const struct set
                                unsigned features) {
     unsigned missing = setting->needs & ~features;
     if (missing == FEATURE_REUSE)
-        return "vramgov keeps blocks of its own only on CUDA";
+        return "vramgov keeps blocks of its own only on CUDA and in libvramgov-host.so";
     if (missing == FEATURE_LIMIT)
         return "it limits GPUs, and the program has not used one so far";
     if (missing == FEATURE_HEARTBEAT)

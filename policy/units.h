@@ -25,6 +25,10 @@ static inline uint64_t units_least(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
+static inline uint64_t units_most(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
 static inline uint64_t units_minus(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }

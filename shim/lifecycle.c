@@ -6,6 +6,7 @@
 #include "policy/units.h"
 #include "shim/config.h"
 #include "shim/gate.h"
+#include "shim/host_memory.h"
 #include "shim/log.h"
 #include "shim/log_line.h"
 #include "shim/os/os.h"
@@ -15,7 +16,8 @@
 #define EXIT_PATIENCE_WITH_MOVE_NS (10 * SECOND)
 
 enum {
-    STATUS_BAD_SETTING = 2
+    STATUS_BAD_SETTING = 2,
+    HOST_FEATURES = FEATURE_REUSE,
 };
 
 static _Atomic enum phase phase;
@@ -47,17 +49,25 @@ static void stop_in_child(void) {
     log_silence();
 }
 
-static void announce(const struct backend *backend) {
+static void announce(const char *memory, unsigned features) {
     char settings[LOG_MESSAGE_CAPACITY] = "";
-    settings_describe(config(), backend->features, settings, sizeof settings);
+    settings_describe(config(), features, settings, sizeof settings);
     LOG(LOG_INFO, "start", "%s %s memory: %s",
-        config()->mode == MODE_OBSERVE ? "only observing" : "governing", backend->name, settings);
+        config()->mode == MODE_OBSERVE ? "only observing" : "governing", memory, settings);
+}
+
+static void report_bad_settings(void) {
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&said))
+        config_report(report);
 }
 
 static void start(void) {
-    config_report(report);
-    settings_check(config(), lifecycle_backend()->features, report);
-    announce(lifecycle_backend());
+    const struct backend *backend = lifecycle_backend();
+    report_bad_settings();
+    settings_check(config(), backend->features | (host_memory_is_adopted() ? HOST_FEATURES : 0),
+                   report);
+    announce(backend->name, backend->features);
     if (pthread_atfork(NULL, NULL, stop_in_child) != 0 || atexit(lifecycle_stop) != 0) {
         LOG(LOG_ERROR, "start", "no memory for fork and exit handlers; passing all calls through");
         phase = PHASE_STOPPED;
@@ -81,7 +91,18 @@ void lifecycle_start(const struct backend *backend) {
     const struct backend *current = started_by;
     if (phase == PHASE_GOVERNING && current->provisional && !backend->provisional &&
         atomic_compare_exchange_strong(&started_by, &current, backend))
-        announce(backend);
+        announce(backend->name, backend->features);
+}
+
+void lifecycle_announce_host(void) {
+    report_bad_settings();
+    announce("host", HOST_FEATURES);
+}
+
+void lifecycle_check_without_gpu(void) {
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (phase == PHASE_WAITING && !atomic_flag_test_and_set(&said))
+        settings_check(config(), HOST_FEATURES, report);
 }
 
 const struct backend *lifecycle_backend(void) {

@@ -15,6 +15,11 @@ enum phase lifecycle_phase(void);
 /* The first back end governs, unless it is provisional. Once started, this only loads. */
 void lifecycle_start(const struct backend *backend);
 
+/* Host memory changes no phase. Its use often comes before a GPU's, so only later, when the
+ * program idles or ends, is it told of settings that need one. */
+void lifecycle_announce_host(void);
+void lifecycle_check_without_gpu(void);
+
 /* Valid once started. */
 const struct backend *lifecycle_backend(void);
 

@@ -117,3 +117,7 @@ void log_write(enum log_level level, const char *event, const char *format, ...)
 void log_silence(void) {
     silenced = true;
 }
+
+void log_unlock_in_child(void) {
+    pthread_mutex_init(&rate_lock, NULL);
+}

@@ -25,3 +25,4 @@ __attribute__((format(printf, 3, 4))) void log_write(enum log_level level, const
 
 /* For a forked child, where the log's lock may be held by a thread that no longer exists. */
 void log_silence(void);
+void log_unlock_in_child(void);

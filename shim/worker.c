@@ -5,6 +5,7 @@
 #include "policy/timers.h"
 #include "shim/config.h"
 #include "shim/gate.h"
+#include "shim/host_memory.h"
 #include "shim/keep_alive.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
@@ -13,7 +14,7 @@
 
 #define ERRAND_PATIENCE_NS (2 * SECOND)
 
-static atomic_bool started, worked, grew, submitted;
+static atomic_bool has_thread, tends_gpu, worked, grew, submitted;
 /* Set while the worker will look again within a tick, so that hooks need not wake it. */
 static atomic_bool ticking;
 static struct os_bell bell;
@@ -37,6 +38,8 @@ static void act(enum timers_action action) {
     else
         reclaim_to_ceiling(RUNG_FRAMEWORK);
     unbind_thread();
+    if (action == TIMERS_EMPTY_CACHES) /* what a framework has just freed may be host memory */
+        host_memory_trim();
 }
 
 void worker_reclaim(int device, uint64_t bytes, const char *why) {
@@ -83,31 +86,58 @@ static uint64_t tend_spill(bool has_worked, bool has_submitted) {
                                              : NEVER;
 }
 
+static uint64_t tend_gpu(struct timers *timers) {
+    if (!tends_gpu || lifecycle_phase() != PHASE_GOVERNING)
+        return NEVER;
+    run_errands();
+    bool has_worked;
+    uint64_t look_ns = tend_caches(timers, &has_worked);
+    /* After `worked` was read: a submission that is missed here is work at the next look. */
+    bool has_submitted = atomic_exchange(&submitted, false);
+    look_ns = units_least(look_ns, keep_alive_tend(has_submitted));
+    return units_least(look_ns, tend_spill(has_worked, has_submitted));
+}
+
+/* A program that ends with its last thread must not wait for this one. Whoever rings meanwhile
+ * either sees that it has gone, or is seen here. */
+static bool retire(void) {
+    if (tends_gpu && lifecycle_phase() == PHASE_GOVERNING)
+        return false;
+    has_thread = false;
+    return !bell.rung || atomic_exchange(&has_thread, true);
+}
+
 static void *run(void *unused) {
     is_worker = true;
     os_name_this_thread("vramgov");
     struct timers timers = timers_start(config()->idle_trim_ns);
-    while (lifecycle_phase() == PHASE_GOVERNING) {
-        run_errands();
-        bool has_worked;
-        uint64_t look_ns = tend_caches(&timers, &has_worked);
-        /* After `worked` was read: a submission that is missed here is work at the next look. */
-        bool has_submitted = atomic_exchange(&submitted, false);
-        look_ns = units_least(look_ns, keep_alive_tend(has_submitted));
-        look_ns = units_least(look_ns, tend_spill(has_worked, has_submitted));
+    for (;;) {
+        uint64_t look_ns = tend_gpu(&timers);
+        look_ns = units_least(look_ns, host_memory_tend());
+        if (look_ns == NEVER && retire())
+            return unused;
         os_bell_wait(&bell, look_ns);
     }
-    return unused;
 }
 
-void worker_start(void) {
-    if (atomic_load_explicit(&started, memory_order_relaxed) || atomic_exchange(&started, true))
-        return;
-    worked = true;
-    int error = os_start_thread(run);
+void worker_summon(void) {
+    os_bell_ring(&bell);
+    int error = atomic_exchange(&has_thread, true) ? 0 : os_start_thread(run);
     if (error != 0)
         LOG(LOG_WARN, "fault", "cannot start a thread (%s): there is no idle trim and no heartbeat",
             strerror(error));
+}
+
+void worker_start(void) {
+    if (atomic_load_explicit(&tends_gpu, memory_order_relaxed))
+        return;
+    worked = true;
+    if (!atomic_exchange(&tends_gpu, true))
+        worker_summon();
+}
+
+void worker_forget_in_child(void) {
+    has_thread = false;
 }
 
 void worker_note_work(void) {

@@ -5,8 +5,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Call when there is something that could be trimmed. Only the first call starts the thread. */
+/* Call when a GPU or a framework has something that could be trimmed. The thread then stays. */
 void worker_start(void);
+
+/* For host memory: wakes the thread, or starts one that ends again when nothing is due. */
+void worker_summon(void);
+void worker_forget_in_child(void);
 
 /* The program has used the GPU. While it keeps doing so, this is one load. */
 void worker_note_work(void);

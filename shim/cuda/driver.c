@@ -1,6 +1,5 @@
 #include "shim/cuda/driver.h"
 
-#include <dlfcn.h>
 #include <stdatomic.h>
 
 #include "shim/log.h"
@@ -26,7 +25,7 @@ static void find_functions(void *library, struct driver *found) {
 /* Hooks go straight to the driver. Were they to call the next library in line, one that looks the
  * driver up by handle would be given the hook again, and recurse. */
 static void warn_of_bypassed_library(void) {
-    void *next = os_symbol(RTLD_NEXT, "cuMemAlloc_v2");
+    void *next = os_next_symbol("cuMemAlloc_v2");
     if (next && next != (void *)bound.cuMemAlloc_v2)
         LOG(LOG_WARN, "lookup",
             "another library that intercepts cuMemAlloc comes after vramgov, and is bypassed. Put "

@@ -12,6 +12,7 @@
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/hazards.h"
 #include "shim/governor.h"
+#include "shim/host_memory.h"
 #include "shim/lifecycle.h"
 #include "shim/limit.h"
 #include "shim/log.h"
@@ -103,7 +104,7 @@ static struct interception interception_of(const char *symbol) {
 static void *look_past_exports(void *handle, const char *symbol) {
     void *hidden =
         handle == RTLD_DEFAULT ? os_shadowed_symbol(symbol, __builtin_return_address(0)) : NULL;
-    void *volatile found = os_dlsym()(RTLD_NEXT, symbol); /* volatile: not a tail call */
+    void *found = vramgov_next_symbol_v1(symbol);
     if (!found && hidden)
         dlerror();
     return found ? found : hidden;
@@ -142,6 +143,7 @@ static bool must_hide(void *handle, const char *name, struct interception known,
 }
 
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
+    host_memory_note_lookup(handle);
     if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
         return os_dlsym();
     struct interception known = interception_of(name);

@@ -3,6 +3,11 @@
 
 #include "shim/os/os.h"
 
+/* The next definition of `name` that is in no copy of vramgov, so that only the first one governs.
+ * Copies ask each other through the export, which leaves an error for dlerror as dlsym does. */
+OS_EXPORT void *vramgov_next_symbol_v1(const char *name);
+void *os_next_symbol(const char *name);
+
 /* The definition that code at `caller` would have reached if vramgov did not export `name`. */
 void *os_shadowed_symbol(const char *name, const void *caller);
 
@@ -27,9 +32,17 @@ os_dlsym_fn *os_dlsym_in_line(os_dlsym_fn *chosen);
 /* The path of a library whose dlsym stands before vramgov's and has passed nothing on, or NULL. */
 const char *os_dlsym_hidden_by(void);
 
+/* How far a walk over the libraries has come. Zeroed, it is at the start. */
+struct os_progress {
+    size_t libraries;
+    uint64_t unloads;
+};
+
 /* Calls `visit` with each symbol that a loaded library or the executable takes from another, if it
- * starts with `prefix`. It must not call the loader. */
-void os_visit_imports(const char *prefix, void (*visit)(const char *name, void *), void *argument);
+ * starts with `prefix`. It must not call the loader. Libraries behind `progress` are passed over.
+ */
+void os_visit_imports(struct os_progress *progress, const char *prefix,
+                      void (*visit)(const char *name, void *), void *argument);
 
 /* RAM, or the tightest limit of this process's cgroups if that is less. */
 uint64_t os_host_memory_bytes(void);

@@ -8,6 +8,8 @@ struct search {
     const char *prefix;
     void (*visit)(const char *name, void *argument);
     void *argument;
+    struct os_progress *progress;
+    size_t position;
 };
 
 /* The loader has already relocated most dynamic sections, but not a read-only one. */
@@ -44,8 +46,14 @@ static void search_relocations(const struct dl_phdr_info *library, const ElfW(Dy
     }
 }
 
-static int search_library(struct dl_phdr_info *library, size_t size, void *search) {
+static int search_library(struct dl_phdr_info *library, size_t size, void *argument) {
     (void)size;
+    struct search *search = argument;
+    if (search->progress->unloads != library->dlpi_subs) /* the rest have moved up */
+        *search->progress = (struct os_progress){.unloads = library->dlpi_subs};
+    if (search->position++ < search->progress->libraries)
+        return 0;
+    search->progress->libraries++;
     for (int i = 0; i < library->dlpi_phnum; i++) {
         if (library->dlpi_phdr[i].p_type != PT_DYNAMIC)
             continue;
@@ -57,6 +65,7 @@ static int search_library(struct dl_phdr_info *library, size_t size, void *searc
     return 0;
 }
 
-void os_visit_imports(const char *prefix, void (*visit)(const char *name, void *), void *argument) {
-    os_walk_libraries(search_library, &(struct search){prefix, visit, argument});
+void os_visit_imports(struct os_progress *progress, const char *prefix,
+                      void (*visit)(const char *name, void *), void *argument) {
+    os_walk_libraries(search_library, &(struct search){prefix, visit, argument, progress});
 }

@@ -45,8 +45,21 @@ const char *os_dlsym_hidden_by(void) {
     return os_image_mentions(image, "VRAMGOV_") ? NULL : image.path; /* another copy governs */
 }
 
+void *vramgov_next_symbol_v1(const char *name) {
+    void *(*copy)(const char *) = (void *(*)(const char *))os_symbol(RTLD_NEXT, __func__);
+    void *volatile found = os_dlsym()(RTLD_NEXT, name); /* volatile: not a tail call */
+    return copy && os_in_same_library(found, (void *)copy) ? copy(name) : found;
+}
+
+void *os_next_symbol(const char *name) {
+    void *found = vramgov_next_symbol_v1(name);
+    if (!found)
+        dlerror();
+    return found;
+}
+
 void *os_shadowed_symbol(const char *name, const void *caller) {
-    void *global = os_symbol(RTLD_NEXT, name);
+    void *global = os_next_symbol(name);
     Dl_info place;
     if (global || !dladdr(caller, &place))
         return global;

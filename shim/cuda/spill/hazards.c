@@ -111,7 +111,7 @@ static void consider(const char *symbol, void *argument) {
 
 static void look_at_imports(void) {
     for (struct search search = {0};; search.next[0] = '\0') {
-        os_visit_imports("cu", consider, &search);
+        os_visit_imports(&(struct os_progress){0}, "cu", consider, &search);
         if (!search.next[0])
             return;
         if (is_the_drivers(search.next))

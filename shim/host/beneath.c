@@ -1,0 +1,51 @@
+#include "shim/host/beneath.h"
+
+#include <dlfcn.h>
+
+#include "shim/os/linux.h"
+
+const struct allocator *_Atomic beneath_bound;
+
+static bool tells_sizes;
+static int (*jemalloc_control)(const char *name, void *old, size_t *old_size, void *, size_t);
+static void (*tcmalloc_release)(void);
+static void (*mimalloc_collect)(bool force);
+
+static void *refuse(size_t count, size_t size) {
+    (void)count, (void)size;
+    return NULL;
+}
+
+/* Before glibc 2.34 a lookup calls calloc, and does without if that fails. No second thread can be
+ * here, since starting one allocates. */
+const struct allocator *beneath_bind(void) {
+    static struct allocator found = {.calloc = refuse};
+    static atomic_flag has_begun = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&has_begun))
+        return &found;
+#define LOOK_UP(name) found.name = (__typeof__(&name))os_symbol(RTLD_NEXT, #name);
+    BENEATH_FUNCTIONS(LOOK_UP)
+    beneath_bound = &found;
+    return &found;
+}
+
+void beneath_examine(void) {
+    tells_sizes = os_in_same_library(beneath()->malloc, beneath()->malloc_usable_size);
+    jemalloc_control = os_symbol(RTLD_NEXT, "mallctl");
+    tcmalloc_release = os_symbol(RTLD_NEXT, "MallocExtension_ReleaseFreeMemory");
+    mimalloc_collect = os_symbol(RTLD_NEXT, "mi_collect");
+}
+
+bool beneath_tells_sizes(void) {
+    return tells_sizes;
+}
+
+void beneath_trim(void) {
+    if (jemalloc_control)
+        jemalloc_control("arena.4096.purge", NULL, NULL, NULL, 0); /* 4096 stands for all */
+    if (tcmalloc_release)
+        tcmalloc_release();
+    if (mimalloc_collect)
+        mimalloc_collect(true);
+    beneath()->malloc_trim(0);
+}

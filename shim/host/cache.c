@@ -1,0 +1,133 @@
+#include "shim/host/cache.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "shim/host/pages.h"
+#include "shim/log.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct extents extents;
+static uint64_t live_peak_bytes; /* since the cache was last emptied */
+
+/* To hold the lock across a fork could deadlock: another library's fork handler may wait for a
+ * thread that is allocating. */
+static atomic_uint forks;
+
+static _Atomic uint64_t ceiling_bytes, most_live_bytes, most_cached_bytes, released_bytes;
+/* An estimate, since glibc frees and resizes some blocks unseen. */
+static _Atomic int64_t live_bytes;
+
+static bool enter(void) {
+    if (forks > 0) /* a child's earlier fork handlers may find the lock held */
+        return false;
+    pthread_mutex_lock(&lock);
+    if (forks == 0)
+        return true;
+    pthread_mutex_unlock(&lock);
+    return false;
+}
+
+static struct extent leave_with(struct extent extent) {
+    pthread_mutex_unlock(&lock);
+    return extent;
+}
+
+struct extent cache_take(uint64_t length) {
+    return enter() ? leave_with(extents_take(&extents, length)) : (struct extent){0};
+}
+
+struct extent cache_take_at(uint64_t start, uint64_t length) {
+    return enter() ? leave_with(extents_take_at(&extents, start, length)) : (struct extent){0};
+}
+
+static void release(struct extent extent) {
+    pages_release(extent);
+    released_bytes += extent.length;
+}
+
+static struct extent next_victim(uint64_t keep_bytes) {
+    int64_t estimate = live_bytes;
+    uint64_t live = estimate > 0 ? (uint64_t)estimate : 0;
+    live_peak_bytes = units_most(live_peak_bytes, live);
+    struct extent victim =
+        extents_evict(&extents, extents_allowance(keep_bytes, live, live_peak_bytes));
+    if (live > most_live_bytes)
+        most_live_bytes = live;
+    if (victim.length == 0 && extents.cached_bytes > most_cached_bytes)
+        most_cached_bytes = extents.cached_bytes;
+    return victim;
+}
+
+/* Entered with the lock. Returns the bytes that were released. */
+static uint64_t evict_and_leave(uint64_t keep_bytes) {
+    /* What other threads cache meanwhile must not keep this one here for ever. */
+    uint64_t most_bytes = extents.cached_bytes, evicted_bytes = 0;
+    for (struct extent victim; (victim = leave_with(next_victim(keep_bytes))).length > 0;) {
+        LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.length).text,
+            victim.start);
+        release(victim);
+        evicted_bytes += victim.length;
+        if (evicted_bytes >= most_bytes || !enter())
+            break;
+    }
+    return evicted_bytes;
+}
+
+/* A block above the ceiling would push out every other one. */
+void cache_put(struct extent spare) {
+    bool is_kept = spare.length == 0;
+    if (enter()) {
+        is_kept = is_kept || (spare.length <= ceiling_bytes && extents_add(&extents, spare));
+        evict_and_leave(ceiling_bytes);
+    }
+    if (!is_kept)
+        release(spare);
+}
+
+void cache_count_live(int64_t change_bytes) {
+    live_bytes += change_bytes;
+}
+
+void cache_set_ceiling(uint64_t bytes) {
+    if (atomic_exchange(&ceiling_bytes, bytes) > bytes && enter())
+        evict_and_leave(bytes);
+}
+
+uint64_t cache_ceiling(void) {
+    return ceiling_bytes;
+}
+
+bool cache_empty(const char *why) {
+    if (!enter())
+        return false;
+    live_peak_bytes = 0;
+    uint64_t bytes = evict_and_leave(0);
+    if (bytes > 0)
+        LOG(LOG_DEBUG, "trim", "%s: released %s from the host cache", why, units_size(bytes).text);
+    return bytes > 0;
+}
+
+struct cache_figures cache_figures(void) {
+    return (struct cache_figures){most_live_bytes, most_cached_bytes, released_bytes};
+}
+
+void cache_before_fork(void) {
+    forks++;
+    pthread_mutex_lock(&lock); /* waits for whoever is inside */
+    pthread_mutex_unlock(&lock);
+}
+
+void cache_after_fork_in_parent(void) {
+    forks--;
+}
+
+/* The parent will write to these pages again, which would leave the child with copies. */
+void cache_after_fork_in_child(void) {
+    pthread_mutex_init(&lock, NULL);
+    forks = 0;
+    for (struct extent each; (each = extents_evict(&extents, 0)).length > 0;)
+        pages_release(each);
+    live_peak_bytes = 0;
+    most_live_bytes = most_cached_bytes = released_bytes = 0;
+}

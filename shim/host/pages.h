@@ -1,0 +1,17 @@
+/* Anonymous memory from the kernel, laid out for transparent huge pages. Lengths are whole pages.
+ * A failure returns no extent. Nothing here changes errno. */
+#pragma once
+
+#include "policy/extents.h"
+
+uint64_t pages_size(void);
+
+/* Starts on a huge page, and asks for those, if it can hold one. */
+struct extent pages_map(uint64_t length);
+/* For memory of which little may ever be written. */
+struct extent pages_map_sparse(uint64_t length);
+
+/* Keeps the contents, and the place within a huge page. A failure leaves `old` as it was. */
+struct extent pages_grow(struct extent old, uint64_t length);
+
+void pages_release(struct extent extent);

@@ -1,0 +1,93 @@
+#include "shim/host_memory.h"
+
+#include "policy/timers.h"
+#include "shim/config.h"
+#include "shim/governor.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/usage.h"
+#include "shim/worker.h"
+
+static const struct host_backend *_Atomic host;
+static atomic_bool has_started, has_ended, worked;
+/* Set while the worker will look again within a tick, so that the program need not wake it. */
+static atomic_bool ticking;
+static struct timers timers;
+
+static void note_work(void) {
+    if (worked || has_ended)
+        return;
+    worked = true;
+    if (!atomic_exchange(&has_started, true))
+        lifecycle_announce_host();
+    if (!ticking)
+        worker_summon();
+}
+
+/* A server that loads its model and then forks does all of its work in the children. */
+static void start_afresh(void) {
+    has_started = worked = ticking = false;
+    timers = timers_start(config()->idle_trim_ns);
+}
+
+static void start_afresh_in_child(void) {
+    worker_forget_in_child();
+    log_unlock_in_child();
+    start_afresh();
+}
+
+host_work_fn *vramgov_adopt_host_v1(const struct host_backend *backend) {
+    if (host || pthread_atfork(NULL, NULL, start_afresh_in_child) != 0)
+        return NULL;
+    start_afresh();
+    host = backend;
+    return note_work;
+}
+
+bool host_memory_is_adopted(void) {
+    return host != NULL;
+}
+
+void host_memory_note_lookup(void *library) {
+    if (host)
+        host->note_lookup(library);
+}
+
+void host_memory_trim(void) {
+    if (has_started && !has_ended)
+        host->trim_when_idle();
+}
+
+/* Host blocks are the cheapest to get again, so they have what the other caches leave. */
+static void share_ceiling(void) {
+    if (!governor_enter())
+        return;
+    uint64_t cached_bytes[RUNG_COUNT];
+    usage_by_rung(ANY_DEVICE, cached_bytes);
+    gate_leave();
+    host->hold(units_minus(config()->cache_limit_bytes, ladder_total(cached_bytes)));
+}
+
+uint64_t host_memory_tend(void) {
+    if (!host || has_ended)
+        return NEVER;
+    ticking = false; /* before `worked` is read, so that later work summons the worker */
+    struct timers_look seen = {.now_ns = os_now_ns(), .worked = atomic_exchange(&worked, false)};
+    ticking = seen.worked;
+    share_ceiling();
+    struct timers_decision decision = timers_decide(&timers, seen);
+    if (decision.action == TIMERS_EMPTY_CACHES) {
+        lifecycle_check_without_gpu();
+        host_memory_trim();
+    }
+    return decision.next_look_ns;
+}
+
+/* Not an exit handler: to register one from inside free could wait for a lock of its caller's. */
+__attribute__((destructor)) static void conclude(void) {
+    has_ended = true;
+    if (!has_started)
+        return;
+    lifecycle_check_without_gpu();
+    host->conclude();
+}

@@ -1,0 +1,34 @@
+/* Host memory is governed beside any GPU: it starts, idles and forks by itself, and shares the
+ * worker, the log and the ceiling. Its back end is in libvramgov-host.so alone. */
+#pragma once
+
+#include <stdint.h>
+
+#include "shim/os/os.h"
+
+/* Two builds of vramgov may meet here, so a change needs a new version in the name below. */
+struct host_backend {
+    /* For the worker. The first evicts down to this much, and keeps no more from then on. */
+    void (*hold)(uint64_t most_cached_bytes);
+    void (*trim_when_idle)(void);
+    /* The program is looking a symbol up, and so the loader may be called. */
+    void (*note_lookup)(void *library);
+    /* At exit, once the program has worked. */
+    void (*conclude)(void);
+};
+
+/* Says that the program has worked. The first call starts governing. It may start the worker. */
+typedef void host_work_fn(void);
+
+/* Exported, so that the first vramgov in a process governs all of it. NULL if that one has a host
+ * back end already. */
+OS_EXPORT host_work_fn *vramgov_adopt_host_v1(const struct host_backend *backend);
+
+/* The rest does nothing without a host back end. */
+
+bool host_memory_is_adopted(void);
+void host_memory_note_lookup(void *library);
+
+/* For the worker. The first returns when to call again. */
+uint64_t host_memory_tend(void);
+void host_memory_trim(void);
