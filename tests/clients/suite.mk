@@ -1,4 +1,4 @@
-# Real frameworks and servers on the simulator.
+# Real frameworks and servers, on the simulator and on the CPU.
 
 .PHONY: test-clients
 
@@ -11,6 +11,7 @@ $(TESTS)/random.gguf: tests/clients/programs/write_gguf.py | $(call need,gguf)
 
 test-clients: $(LIBRARY) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
               $(TESTS)/libbooks.so $(TESTS)/random.gguf \
+              $(HOST_LIBRARY) build/reranker/onnx/model.onnx \
               $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda) \
               $(call need,llama-cpp onnxruntime jax numba transformers models nvml-py)
 	@$(PYTEST) --numprocesses=2 tests/clients $(ARGS)
