@@ -1,5 +1,5 @@
 # make               build/libvramgov.so and build/libvramgov-host.so; on a Mac, build/libvramgov.dylib
-# make demo          cache growth and, on Linux, cold memory, without and with vramgov
+# make demo          cache growth and, on Linux, cold memory and CPU inference, without and with
 # make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
 #
 # On Linux only:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 GROWTH_SETTINGS = {"VRAMGOV_CACHE_LIMIT": "256M", "VRAMGOV_ADAPTERS": "retry"}
 VOICES_SETTINGS = {"VRAMGOV_RESIDENT_LIMIT": "384M"}
+HEAP_SETTINGS = {"VRAMGOV_CACHE_LIMIT": "128M", "VRAMGOV_IDLE_TRIM": "250ms"}
 VOICES_CARD_MIB = 768
 STATUS_OUT_OF_MEMORY = 2
 PRELOAD, LIBRARY = (
@@ -42,9 +43,11 @@ def run(program: Path, variables: Variables, may_run_out: bool = False) -> Run:
     return Run(card, demand, held, done.stderr, ran_out)
 
 
-def run_governed(program: Path, place: Variables, settings: Variables) -> Run:
+def run_governed(
+    program: Path, place: Variables, settings: Variables, library: str = LIBRARY
+) -> Run:
     print("With vramgov:", *(f"{name}={value}" for name, value in settings.items()), "\n")
-    return run(program, place | settings | {PRELOAD: str(program.parents[1] / LIBRARY)})
+    return run(program, place | settings | {PRELOAD: str(program.parents[1] / library)})
 
 
 def bar(held_mib: list[int], requests: int, full_mib: int) -> str:
@@ -88,6 +91,16 @@ def show_voices(program: Path, place: Variables, is_simulated: bool) -> None:
     print(f"\n{governed.log}", end="")
 
 
+def show_heap(program: Path) -> None:
+    print("\nCache growth on the CPU: nothing is simulated, and the figures are the kernel's RSS.")
+    bare = run(program, {})
+    governed = run_governed(program, {}, HEAP_SETTINGS, "libvramgov-host.so")
+    bare_idle_mib, idle_mib = bare.held_mib.pop(), governed.held_mib.pop()
+    chart(bare, governed, requests_per_row=6)
+    print(f"The largest request needs {max(bare.demand)} MiB.")
+    print(f"Idle: {bare_idle_mib} MiB without, {idle_mib} MiB with.\n\n{governed.log}", end="")
+
+
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
     growth = build / "examples/growth"
@@ -98,12 +111,13 @@ def main() -> None:
         bare, place = run(growth, simulator), simulator
     is_simulated = bare.card == "Simulated GPU"
     if is_simulated:
-        print("\nNo usable GPU was found, so this runs on the simulator.")
+        print("\nNo usable GPU was found, so each GPU case runs on the simulator.")
     else:
         print(f"\nThis runs on real hardware: {bare.card}.")
     show_growth(growth, place, bare)
     if sys.platform != "darwin":
         show_voices(build / "examples/voices", place, is_simulated)
+        show_heap(build / "examples/heap")
 
 
 if __name__ == "__main__":

@@ -46,3 +46,8 @@ $(BUILD)/examples/growth: examples/growth/cuda.c
 $(DEMO_PROGRAMS): $(BUILD)/examples/%: examples/%/server.c $(BUILD)/sim/libcuda.so.1
 	$(call step,link)
 	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(filter %.c,$^) $(BUILD)/sim/libcuda.so.1 -o $@
+
+DEMO_PROGRAMS += $(BUILD)/examples/heap
+$(BUILD)/examples/heap: examples/heap/server.c
+	$(call step,link)
+	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) -fno-builtin $< -o $@

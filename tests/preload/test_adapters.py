@@ -93,7 +93,7 @@ def test_the_demo_program_stays_within_its_need_plus_the_ceiling():
     assert governed <= needed + 256 + page_rounding < bare / 5
 
 
-def test_the_demo_says_where_it_runs_and_cures_both_failures():
+def test_the_demo_says_where_it_runs_and_cures_each_failure():
     command = sys.executable, ROOT / "examples/demo.py", BUILD
     chart = subprocess.check_output(command, env=environment(preload=None), text=True)
     assert "runs on the simulator" in chart
@@ -102,3 +102,7 @@ def test_the_demo_says_where_it_runs_and_cures_both_failures():
     assert "the card is full after 29 voices" in chart
     assert re.search(r"Peak: 7\d\d MiB without, 384 MiB with", chart)
     assert "all 34 voices read back bit for bit" in chart
+    on_the_cpu = re.findall(r"(\d+) MiB without, (\d+) MiB with", chart)[-2:]
+    (bare_peak, peak), (bare_idle, idle) = ([int(mib) for mib in pair] for pair in on_the_cpu)
+    assert peak < 128 < bare_peak / 2
+    assert idle < 32 < bare_idle / 4
