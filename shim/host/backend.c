@@ -19,6 +19,9 @@
 /* This much freed is one piece of work. Less is a small tool, or a health check: asyncio takes a
  * large buffer for every read from a socket. */
 #define WORK_BYTES (4 * MIB)
+/* glibc trims a heap at twice the largest mapped chunk that it has freed. Seeing no other large
+ * one, it would shrink and grow its heaps all the time, so the probe doubles as that chunk. */
+#define PROBE_BYTES (2 * MIB)
 #define EXIT_PATIENCE_NS SECOND
 
 enum {
@@ -53,17 +56,17 @@ static void stand_down(const char *why) {
 
 /* Work. */
 
-static bool is_c_library(const void *code) {
-    return os_image_holds(libc, code) || os_image_holds(libpthread, code) ||
-           os_image_holds(loader, code);
+bool backend_can_start_worker(const void *caller) {
+    return !os_image_holds(libc, caller) && !os_image_holds(libpthread, caller) &&
+           !os_image_holds(loader, caller);
 }
 
 void backend_note_freed(uint64_t bytes, const void *caller) {
-    if ((bytes_since_work += bytes) < WORK_BYTES || is_c_library(caller))
+    if ((bytes_since_work += bytes) < WORK_BYTES || !backend_can_start_worker(caller))
         return;
     bytes_since_work = 0;
-    has_seen_work = true;
     note_work();
+    has_seen_work = true;
 }
 
 bool backend_has_seen_work(void) {
@@ -144,7 +147,6 @@ static void after_fork_in_child(void) {
     pthread_mutex_init(&trim_lock, NULL);
     trims_barred = bytes_since_work = served = reused = 0;
     has_seen_work = false;
-    log_unlock_in_child();
     cache_after_fork_in_child();
     hold(config()->cache_limit_bytes);
 }
@@ -155,7 +157,7 @@ static void after_fork_in_child(void) {
  * tell. If it keeps them, its free would not know a pointer from another of these hooks. */
 static void probe(void) {
     state = PROBING;
-    free(malloc(BLOCKS_LEAST_BYTES));
+    free(malloc(PROBE_BYTES));
     if (state != PROBING)
         return;
     const char *first = os_image_at(malloc).path;

@@ -29,7 +29,12 @@ const struct allocator *beneath_bind(void) {
     return &found;
 }
 
+void beneath_wake_wrappers(void) {
+    free(malloc(1));
+}
+
 void beneath_examine(void) {
+    beneath_wake_wrappers();
     tells_sizes = os_in_same_library(beneath()->malloc, beneath()->malloc_usable_size);
     jemalloc_control = os_symbol(RTLD_NEXT, "mallctl");
     tcmalloc_release = os_symbol(RTLD_NEXT, "MallocExtension_ReleaseFreeMemory");

@@ -36,6 +36,10 @@ static inline const struct allocator *beneath(void) {
     return bound ? bound : beneath_bind();
 }
 
+/* Call before a lookup that may fail. That frees its message, and a wrapper that chose this first
+ * free to look up the next one would free the message again. */
+void beneath_wake_wrappers(void);
+
 /* Looks up what the functions below need. It calls the loader, and they do not. */
 void beneath_examine(void);
 

@@ -6,7 +6,6 @@
 #include "shim/host/backend.h"
 #include "shim/host/cache.h"
 #include "shim/host/pages.h"
-#include "shim/log.h"
 
 /* No machine has more. It also keeps the sums below from overflowing. */
 #define MOST_BYTES (128 * TIB)
@@ -80,8 +79,8 @@ static void *hand_out(struct supply supply, size_t size, size_t alignment) {
     cache_around(block, supply.extent);
     bool is_reused = supply.used_bytes > 0;
     backend_note_served(is_reused);
-    LOG(LOG_TRACE, is_reused ? "reuse" : "allocate", "%s %s of host memory at %#" PRIx64,
-        is_reused ? "reusing" : "allocated", units_size(size).text, address);
+    LOG_IF_AT_WORK(LOG_TRACE, is_reused ? "reuse" : "allocate", "%s %s of host memory at %#" PRIx64,
+                   is_reused ? "reusing" : "allocated", units_size(size).text, address);
     return (void *)address;
 }
 
@@ -141,14 +140,24 @@ void *blocks_resize(void *pointer, size_t size, const void *caller) {
     return pointer;
 }
 
+/* A small tool such as sort takes one large buffer in case it needs it. That starts nothing. */
+static uint64_t work_in(struct extent block) {
+    bool counts = backend_has_seen_work() || pages_is_resident(block.start + block.length / 2);
+    return counts ? block.length : BLOCKS_LEAST_BYTES;
+}
+
 void blocks_free(void *pointer, const void *caller) {
     struct extent block = label_read(pointer);
-    LOG(LOG_TRACE, "free", "freeing %s of host memory at %p", units_size(block.length).text,
-        pointer);
+    LOG_IF_AT_WORK(LOG_TRACE, "free", "freeing %s of host memory at %p",
+                   units_size(block.length).text, pointer);
     label_detach(pointer);
     cache_count_live(-(int64_t)block.length);
-    cache_put(block);
-    backend_note_freed(block.length, caller);
+    uint64_t work_bytes = work_in(block);
+    if (backend_can_start_worker(caller))
+        cache_put(block);
+    else /* there may be nobody to trim it */
+        pages_release(block);
+    backend_note_freed(work_bytes, caller);
 }
 
 size_t blocks_usable_bytes(const void *pointer) {

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <pthread.h>
 
+#include "shim/host/backend.h"
 #include "shim/host/pages.h"
-#include "shim/log.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct extents extents;
@@ -64,8 +64,8 @@ static uint64_t evict_and_leave(uint64_t keep_bytes) {
     /* What other threads cache meanwhile must not keep this one here for ever. */
     uint64_t most_bytes = extents.cached_bytes, evicted_bytes = 0;
     for (struct extent victim; (victim = leave_with(next_victim(keep_bytes))).length > 0;) {
-        LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.length).text,
-            victim.start);
+        LOG_IF_AT_WORK(LOG_TRACE, "evict", "evicting %s at %#" PRIx64,
+                       units_size(victim.length).text, victim.start);
         release(victim);
         evicted_bytes += victim.length;
         if (evicted_bytes >= most_bytes || !enter())
@@ -104,7 +104,8 @@ bool cache_empty(const char *why) {
     live_peak_bytes = 0;
     uint64_t bytes = evict_and_leave(0);
     if (bytes > 0)
-        LOG(LOG_DEBUG, "trim", "%s: released %s from the host cache", why, units_size(bytes).text);
+        LOG_IF_AT_WORK(LOG_DEBUG, "trim", "%s: released %s from the host cache", why,
+                       units_size(bytes).text);
     return bytes > 0;
 }
 

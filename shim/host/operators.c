@@ -21,6 +21,7 @@ static struct {
 
 /* At load or before, so that no call waits for the loader's lock later. */
 __attribute__((constructor)) static void bind(void) {
+    beneath_wake_wrappers();
     void *plain = os_symbol(RTLD_NEXT, PLAIN_NEW);
     void *first = os_symbol(os_loaded_library(NULL), PLAIN_NEW);
     next.go_round_malloc = plain && os_in_same_library(plain, beneath()->malloc);

@@ -86,6 +86,14 @@ struct extent pages_grow(struct extent old, uint64_t length) {
     return grown;
 }
 
+bool pages_is_resident(uint64_t address) {
+    int saved_errno = errno;
+    unsigned char is_resident = 1;
+    mincore((void *)(address - address % pages_size()), 1, &is_resident);
+    errno = saved_errno;
+    return is_resident & 1;
+}
+
 /* A huge page that is unmapped in part leaves RSS at once, but stays charged to the cgroup until
  * memory runs short. This advice has the kernel split it now. */
 static void split_huge_page(uint64_t address) {

@@ -14,4 +14,5 @@ struct extent pages_map_sparse(uint64_t length);
 /* Keeps the contents, and the place within a huge page. A failure leaves `old` as it was. */
 struct extent pages_grow(struct extent old, uint64_t length);
 
+bool pages_is_resident(uint64_t address);
 void pages_release(struct extent extent);

@@ -40,7 +40,7 @@ def test_another_allocator_in_either_order(name):
 def test_a_second_copy_counts_nothing_twice(tmp_path):
     for preload in both_orders(shutil.copy(LIBRARY, tmp_path / "copy.so")):
         for route in ROUTES:
-            assert assert_counted_once(route, preload).count("warn") == 1
+            assert "warn" not in assert_counted_once(route, preload)
 
 
 @with_64_mib

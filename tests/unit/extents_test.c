@@ -1,0 +1,165 @@
+#include "policy/extents.h"
+
+#include <string.h>
+
+#include "tests/unit/unit.h"
+
+static struct extents extents;
+
+/* These two speak in MiB. */
+
+static void add(uint64_t start, uint64_t length) {
+    assert_true(extents_add(&extents, (struct extent){start * MIB, length * MIB}));
+}
+
+#define assert_extent(actual, start_mib, length_mib)                                               \
+    do {                                                                                           \
+        struct extent seen = actual;                                                               \
+        assert_int_equal(seen.length, (length_mib)*MIB);                                           \
+        assert_int_equal(seen.start, (start_mib)*MIB);                                             \
+    } while (0)
+
+static void clear(void) {
+    memset(&extents, 0, sizeof extents);
+}
+
+TEST(the_tightest_fit_is_cut_and_the_rest_stays) {
+    clear();
+    add(100, 20), add(200, 6), add(300, 3), add(400, 8);
+    assert_extent(extents_take(&extents, 5 * MIB), 200, 5);
+    assert_extent(extents_take(&extents, MIB), 205, 1);
+    assert_int_equal(extents.cached_bytes, 31 * MIB);
+}
+
+TEST(of_equal_fits_the_latest_is_taken) {
+    clear();
+    add(100, 4), add(300, 4), add(200, 4);
+    assert_extent(extents_take(&extents, 4 * MIB), 200, 4);
+    assert_extent(extents_take(&extents, 4 * MIB), 300, 4);
+}
+
+TEST(with_no_fit_the_largest_is_taken_if_it_has_a_huge_page) {
+    clear();
+    add(100, 1), add(200, 6), add(300, 3);
+    assert_extent(extents_take(&extents, 10 * MIB), 200, 6);
+    assert_extent(extents_take(&extents, 10 * MIB), 300, 3);
+    assert_extent(extents_take(&extents, 10 * MIB), 0, 0);
+}
+
+TEST(neighbours_are_joined) {
+    clear();
+    add(100, 2), add(105, 4), add(110, 1), add(102, 3);
+    assert_int_equal(extents.count, 2);
+    assert_extent(extents_take(&extents, 9 * MIB), 100, 9);
+}
+
+TEST(a_block_grows_only_into_what_follows_it) {
+    clear();
+    add(100, 4);
+    assert_extent(extents_take_at(&extents, 101 * MIB, MIB), 0, 0);
+    assert_extent(extents_take_at(&extents, 100 * MIB, MIB), 100, 1);
+    assert_extent(extents_take_at(&extents, 101 * MIB, 9 * MIB), 101, 3);
+}
+
+TEST(the_least_recently_freed_goes_first) {
+    clear();
+    add(300, 4), add(100, 4), add(200, 4);
+    assert_extent(extents_evict(&extents, 12 * MIB), 0, 0);
+    assert_extent(extents_evict(&extents, 4 * MIB), 300, 4);
+    assert_extent(extents_evict(&extents, 4 * MIB), 100, 4);
+    assert_extent(extents_evict(&extents, 4 * MIB), 0, 0);
+}
+
+TEST(a_joined_extent_loses_its_colder_end) {
+    clear();
+    add(100, 4), add(104, 4), add(108, 4);
+    assert_extent(extents_evict(&extents, 8 * MIB), 100, 4);
+    clear();
+    add(108, 4), add(104, 4), add(100, 4);
+    assert_extent(extents_evict(&extents, 8 * MIB), 108, 4);
+}
+
+TEST(an_eviction_breaks_no_huge_page) {
+    clear();
+    add(101, 10);
+    assert_extent(extents_evict(&extents, 8 * MIB), 108, 3);
+    clear();
+    add(101, 4), add(105, 6);
+    assert_extent(extents_evict(&extents, 8 * MIB), 101, 3);
+}
+
+TEST(a_full_table_refuses_and_then_gives_up_its_oldest) {
+    clear();
+    for (uint64_t i = 1; i <= MOST_EXTENTS; i++)
+        add(i * 10, 1);
+    assert_false(extents_add(&extents, (struct extent){MIB, MIB}));
+    add(21, 1);
+    assert_extent(extents_evict(&extents, UNLIMITED), 10, 1);
+    assert_extent(extents_evict(&extents, UNLIMITED), 0, 0);
+}
+
+TEST(the_cache_may_not_raise_the_peak) {
+    assert_int_equal(extents_allowance(128 * MIB, 0, GIB), 128 * MIB);
+    assert_int_equal(extents_allowance(128 * MIB, GIB - 50 * MIB, GIB), 58 * MIB);
+    assert_int_equal(extents_allowance(UNLIMITED, GIB, GIB), 8 * MIB);
+    assert_int_equal(extents_allowance(0, GIB, GIB), 0);
+}
+
+/* A model in which each unit of a small address space is cached or not. */
+
+enum {
+    UNITS = 400,
+    UNIT = 512 * KIB,
+};
+
+static bool is_cached[UNITS];
+
+static void flip(struct extent extent, bool to) {
+    assert_int_equal(extent.start % UNIT + extent.length % UNIT, 0);
+    for (uint64_t unit = extent.start / UNIT; unit < extent_end(extent) / UNIT; unit++) {
+        assert_int_not_equal(is_cached[unit], to);
+        is_cached[unit] = to;
+    }
+}
+
+static void free_some(uint64_t first, uint64_t most) {
+    uint64_t count = 0;
+    while (count < most && first + count < UNITS && !is_cached[first + count])
+        count++;
+    struct extent freed = {first * UNIT, count * UNIT};
+    flip(freed, true);
+    assert_true(count == 0 || extents_add(&extents, freed));
+}
+
+TEST(no_page_is_lost_or_given_out_twice) {
+    clear();
+    uint64_t seed = 1;
+    for (int step = 0; step < 100000; step++) {
+        uint64_t unit = random_below(&seed, UNITS), count = 1 + random_below(&seed, 20);
+        uint64_t operation = random_below(&seed, 6);
+        if (operation < 3)
+            free_some(unit, count);
+        else
+            flip(operation == 3   ? extents_take(&extents, count * UNIT)
+                 : operation == 4 ? extents_take_at(&extents, unit * UNIT, count * UNIT)
+                                  : extents_evict(&extents, unit * UNIT),
+                 false);
+        uint64_t units = 0, runs = 0;
+        for (int i = 0; i < UNITS; i++)
+            units += is_cached[i], runs += is_cached[i] && (i == 0 || !is_cached[i - 1]);
+        assert_int_equal(extents.cached_bytes, units * UNIT);
+        assert_int_equal(extents.count, runs);
+    }
+}
+
+MAIN(cmocka_unit_test(the_tightest_fit_is_cut_and_the_rest_stays),
+     cmocka_unit_test(of_equal_fits_the_latest_is_taken),
+     cmocka_unit_test(with_no_fit_the_largest_is_taken_if_it_has_a_huge_page),
+     cmocka_unit_test(neighbours_are_joined),
+     cmocka_unit_test(a_block_grows_only_into_what_follows_it),
+     cmocka_unit_test(the_least_recently_freed_goes_first),
+     cmocka_unit_test(a_joined_extent_loses_its_colder_end),
+     cmocka_unit_test(an_eviction_breaks_no_huge_page),
+     cmocka_unit_test(a_full_table_refuses_and_then_gives_up_its_oldest),
+     cmocka_unit_test(the_cache_may_not_raise_the_peak),
+     cmocka_unit_test(no_page_is_lost_or_given_out_twice))
