@@ -1,14 +1,13 @@
 #include "shim/host/backend.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/auxv.h>
 
 #include "shim/config.h"
+#include "shim/host/activity.h"
 #include "shim/host/beneath.h"
-#include "shim/host/blocks.h"
 #include "shim/host/cache.h"
+#include "shim/host/label.h"
 #include "shim/host/marks.h"
 #include "shim/host/observer.h"
 #include "shim/host/side_doors.h"
@@ -16,9 +15,6 @@
 #include "shim/log.h"
 #include "shim/os/linux.h"
 
-/* This much freed is one piece of work. Less is a small tool, or a health check: asyncio takes a
- * large buffer for every read from a socket. */
-#define WORK_BYTES (4 * MIB)
 /* glibc trims a heap at twice the largest mapped chunk that it has freed. Seeing no other large
  * one, it would shrink and grow its heaps all the time, so the probe doubles as that chunk. */
 #define PROBE_BYTES (2 * MIB)
@@ -36,12 +32,7 @@ static _Atomic enum {
     SERVING,
 } state;
 
-static host_work_fn *note_work;
-static _Atomic uint64_t bytes_since_work, served, reused;
-static atomic_bool has_seen_work;
-
-/* These free memory under locks that starting a thread needs. */
-static struct os_image libc, libpthread, loader;
+static _Atomic uint64_t served, reused;
 
 /* Held while the worker is inside the next allocator. tcmalloc has no fork handlers of its own. */
 static pthread_mutex_t trim_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -54,41 +45,30 @@ static void stand_down(const char *why) {
     cache_set_ceiling(0);
 }
 
-/* Work. */
-
-bool backend_can_start_worker(const void *caller) {
-    return !os_image_holds(libc, caller) && !os_image_holds(libpthread, caller) &&
-           !os_image_holds(loader, caller);
-}
-
-void backend_note_freed(uint64_t bytes, const void *caller) {
-    if ((bytes_since_work += bytes) < WORK_BYTES || !backend_can_start_worker(caller))
-        return;
-    bytes_since_work = 0;
-    note_work();
-    has_seen_work = true;
-}
-
-bool backend_has_seen_work(void) {
-    return has_seen_work;
-}
+/* For the hooks. */
 
 void backend_note_served(bool is_reused) {
     served++;
     reused += is_reused;
 }
 
-bool backend_admits(uint64_t size, const void *caller) {
-    if (state == PROBING)
-        state = config()->mode == MODE_OBSERVE ? OBSERVING : SERVING;
-    else if (state == OBSERVING) {
-        served++;
-        backend_note_freed(size, caller); /* its free will pass unseen */
-    } else if (state == SERVING && !label_learn_form())
-        stand_down("glibc keeps its chunks in a form that vramgov does not know");
-    else if (state == SERVING)
+static bool can_serve(void) {
+    if (label_learn_form())
         return marks_count() < MOST_LIVE_BLOCKS;
+    stand_down("glibc keeps its chunks in a form that vramgov does not know");
     return false;
+}
+
+bool backend_admits(uint64_t size, const void *caller) {
+    if (state == PROBING) {
+        state = config()->mode == MODE_OBSERVE ? OBSERVING : SERVING;
+        return false;
+    }
+    if (state != PASSING)
+        activity_note_request(size, caller);
+    if (state == OBSERVING)
+        served++;
+    return state == SERVING && can_serve();
 }
 
 /* For the core. */
@@ -145,8 +125,9 @@ static void after_fork_in_parent(void) {
 
 static void after_fork_in_child(void) {
     pthread_mutex_init(&trim_lock, NULL);
-    trims_barred = bytes_since_work = served = reused = 0;
-    has_seen_work = false;
+    trims_barred = 0;
+    served = reused = 0;
+    activity_forget_in_child();
     cache_after_fork_in_child();
     hold(config()->cache_limit_bytes);
 }
@@ -169,13 +150,11 @@ static void probe(void) {
 static void start(void) {
     __typeof__(&vramgov_adopt_host_v1) adopt =
         os_symbol(os_loaded_library(NULL), "vramgov_adopt_host_v1");
-    note_work = adopt ? adopt(&HOST_BACKEND) : NULL;
+    host_work_fn *note_work = adopt ? adopt(&HOST_BACKEND) : NULL;
     if (!note_work || pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
         return;
-    libc = os_image_at(getauxval);
-    libpthread = os_image_at(os_symbol(RTLD_NEXT, "pthread_join"));
-    loader = os_image_at((void *)getauxval(AT_BASE));
     beneath_examine();
+    activity_prepare(note_work);
     label_prepare();
     host_observer_prepare();
     struct side_door door = side_doors_find_at_load();

@@ -52,5 +52,5 @@ void beneath_trim(void) {
         tcmalloc_release();
     if (mimalloc_collect)
         mimalloc_collect(true);
-    beneath()->malloc_trim(0);
+    beneath_bound->malloc_trim(0);
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "shim/host/activity.h"
 #include "shim/host/backend.h"
 #include "shim/host/cache.h"
 #include "shim/host/pages.h"
@@ -24,7 +25,7 @@ static uint64_t whole_pages(uint64_t bytes) {
 /* New memory runs to the end of a huge page, which then costs one fault and not hundreds. The rest
  * is cached. A small tool would pay for that rest and never use it. */
 static uint64_t length_to_map(uint64_t start, uint64_t length) {
-    bool rest_is_wanted = length >= HUGE_PAGE || backend_has_seen_work();
+    bool rest_is_wanted = length >= HUGE_PAGE || activity_has_begun();
     return rest_is_wanted && cache_ceiling() >= 2 * HUGE_PAGE
                ? units_round_up(start + length, HUGE_PAGE) - start
                : length;
@@ -106,6 +107,10 @@ void *blocks_allocate_zeroed(size_t size, const void *caller) {
     return pointer;
 }
 
+static void give_up(struct extent pages, const void *caller) {
+    (activity_note_free(pages, caller) ? cache_put : pages_release)(pages);
+}
+
 /* Into the cached pages that follow, and with mremap if those are not enough. */
 static struct extent extend(struct extent block, uint64_t length) {
     struct extent following = cache_take_at(extent_end(block), length - block.length);
@@ -135,15 +140,12 @@ void *blocks_resize(void *pointer, size_t size, const void *caller) {
     pointer = (void *)(whole.start + offset);
     label_attach(pointer, (struct extent){whole.start, length});
     cache_count_live((int64_t)(length - old.length));
-    cache_around((struct extent){whole.start, length}, whole);
-    backend_note_freed(units_minus(old.length, length), caller);
+    struct extent rest = {whole.start + length, whole.length - length};
+    if (length < old.length)
+        give_up(rest, caller);
+    else
+        cache_put(rest);
     return pointer;
-}
-
-/* A small tool such as sort takes one large buffer in case it needs it. That starts nothing. */
-static uint64_t work_in(struct extent block) {
-    bool counts = backend_has_seen_work() || pages_is_resident(block.start + block.length / 2);
-    return counts ? block.length : BLOCKS_LEAST_BYTES;
 }
 
 void blocks_free(void *pointer, const void *caller) {
@@ -152,12 +154,7 @@ void blocks_free(void *pointer, const void *caller) {
                    units_size(block.length).text, pointer);
     label_detach(pointer);
     cache_count_live(-(int64_t)block.length);
-    uint64_t work_bytes = work_in(block);
-    if (backend_can_start_worker(caller))
-        cache_put(block);
-    else /* there may be nobody to trim it */
-        pages_release(block);
-    backend_note_freed(work_bytes, caller);
+    give_up(block, caller);
 }
 
 size_t blocks_usable_bytes(const void *pointer) {
