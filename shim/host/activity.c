@@ -55,14 +55,19 @@ void activity_note_request(uint64_t bytes, const void *caller) {
         count(bytes);
 }
 
-bool activity_note_free(struct extent pages, const void *caller) {
-    if (is_c_library(caller))
-        return false;
-    /* A tool such as sort takes one large buffer in case it needs it. */
+bool activity_may_cache_for(const void *caller) {
+    return !is_c_library(caller);
+}
+
+/* A tool such as sort takes one large buffer in case it needs it. */
+uint64_t activity_weigh(struct extent pages) {
     bool was_used = has_begun || pages_is_resident(pages.start + pages.length / 2);
+    return was_used ? pages.length : BLOCKS_LEAST_BYTES;
+}
+
+void activity_note_free(uint64_t weight_bytes) {
     if (!counts_requests)
-        count(was_used ? pages.length : BLOCKS_LEAST_BYTES);
-    return true;
+        count(weight_bytes);
 }
 
 bool activity_has_begun(void) {

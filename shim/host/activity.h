@@ -18,7 +18,10 @@ void activity_forget_in_child(void);
 
 void activity_note_request(uint64_t bytes, const void *caller);
 
-/* Before the pages go to the cache. False if nobody might come to trim them there. */
-bool activity_note_free(struct extent pages, const void *caller);
+/* False if nobody might come to trim what this code frees. */
+bool activity_may_cache_for(const void *caller);
+/* The work that freeing these pages stands for. It is noted once they are cached. */
+uint64_t activity_weigh(struct extent pages);
+void activity_note_free(uint64_t weight_bytes);
 
 bool activity_has_begun(void);

@@ -108,7 +108,13 @@ void *blocks_allocate_zeroed(size_t size, const void *caller) {
 }
 
 static void give_up(struct extent pages, const void *caller) {
-    (activity_note_free(pages, caller) ? cache_put : pages_release)(pages);
+    if (!activity_may_cache_for(caller)) {
+        pages_release(pages);
+        return;
+    }
+    uint64_t weight_bytes = activity_weigh(pages);
+    cache_put(pages);
+    activity_note_free(weight_bytes);
 }
 
 /* Into the cached pages that follow, and with mremap if those are not enough. */
