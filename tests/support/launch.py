@@ -10,6 +10,7 @@ BUILD = ROOT / os.environ.get("BUILD", "build")
 DEPS = ROOT / os.environ.get("DEPS", "build/deps")
 ON_A_MAC = sys.platform == "darwin"
 LIBRARY = BUILD / ("libvramgov.dylib" if ON_A_MAC else "libvramgov.so")
+HOST_LIBRARY = BUILD / "libvramgov-host.so"
 PRELOAD = "DYLD_INSERT_LIBRARIES" if ON_A_MAC else "LD_PRELOAD"
 
 # `make test-gpu` sets this. The driver is then whichever the machine's loader finds.
