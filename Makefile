@@ -5,7 +5,8 @@
 # On Linux only:
 # make test-clients  real frameworks and servers (a large download, once)
 # make test-gpu      conformance checks and preload tests on a real GPU, with a report
-# make bench         what vramgov adds to a launch
+# make bench         what vramgov adds to a launch, and the reranker under five allocators
+# make curve         the README's picture of the reranker's memory
 # make macos         build/macos/libvramgov.dylib, cross-built; make test-macos inspects it
 # make lint          format and static checks; make format applies the formats
 # make sim           the simulated driver and its stand-ins, for tests/sim/run

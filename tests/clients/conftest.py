@@ -23,8 +23,8 @@ def run_client():
             "timeout": 300,
         }
         command = ROOT / "tests/sim/run", sys.executable, ROOT / "tests/clients/programs" / script
-        preload = LIBRARY if governed else None
-        done = launch(*command, *scenario, preload=preload, **defaults | variables)
+        defaults["preload"] = LIBRARY if governed else None
+        done = launch(*command, *scenario, **defaults | variables)
         assert "cudasim:" not in done.stderr
         return json.loads(done.stdout), done.stderr
 

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from launch import BUILD, DEPS, LIBRARY, ROOT, launch
+from launch import BUILD, DEPS, HOST_LIBRARY, LIBRARY, ROOT, launch
 
 CEILING = 256
 HUGE = 64 * 1024
@@ -16,8 +16,8 @@ PATH = DEPS / "mlx-cpu/packages", ROOT / "tests/support", ROOT / "examples"
 
 def python(*command, governed=True, driver=None, **variables):
     defaults = {"VRAMGOV_CACHE_LIMIT": "256M", "PYTHONPATH": os.pathsep.join(map(str, PATH))}
-    preload = LIBRARY if governed else None
-    return launch(sys.executable, *command, preload=preload, driver=driver, **defaults | variables)
+    defaults["preload"] = LIBRARY if governed else None
+    return launch(sys.executable, *command, driver=driver, **defaults | variables)
 
 
 def run(*scenario, **variables):
@@ -38,6 +38,14 @@ def test_changing_shapes_stay_bounded_and_idle_empties_the_cache(record_property
     assert governed["rss_peak"] <= bare["live_peak"] + 2 * CEILING
     assert governed["cache_peak"] <= 1.5 * CEILING
     assert governed["idle_cache"] == 0
+
+
+def test_with_the_host_library_what_mlx_releases_leaves_the_process(record_property):
+    result = run("idle_rss", preload=HOST_LIBRARY, VRAMGOV_IDLE_TRIM="500ms")
+    figures = ", ".join(f"{figure} {mib:.0f}" for figure, mib in result.items())
+    record_property("figures", f"mlx-cpu reranker, real RSS, host library: {figures}")
+    assert result["rss_peak"] <= result["live_peak"] + 2 * CEILING
+    assert result["idle_rss"] < result["rss_before"] + 32
 
 
 def test_the_oldest_buffer_goes_where_a_bare_limit_drops_the_newest():

@@ -1,6 +1,7 @@
 """Real PyTorch wheels, unmodified, on the simulator. All memory figures are MiB."""
 
 import pytest
+from launch import HOST_LIBRARY, LIBRARY
 
 CEILING = 256
 OPTIONS = {
@@ -53,6 +54,14 @@ def test_changing_shapes_stay_bounded_and_idle_releases_all(
     assert governed["idle"] == governed["emptied"] < CEILING
     assert bare["idle"] > bare["emptied"] + CEILING
     assert mode != "native" or bare["peak"] > 2 * most
+
+
+@pytest.mark.parametrize("wheel", ["torch-new"])
+def test_the_host_library_governs_it_alike_alone_or_behind_the_other(run):
+    for preload in HOST_LIBRARY, f"{LIBRARY}:{HOST_LIBRARY}":
+        governed = run("workload", "rising", preload=preload, VRAMGOV_IDLE_TRIM="500ms")
+        assert governed["peak"] <= 1.05 * (governed["live_peak"] + CEILING)
+        assert governed["idle"] == governed["emptied"] < CEILING
 
 
 def test_an_async_program_that_never_waits_is_bounded(run, wheel, record_property):

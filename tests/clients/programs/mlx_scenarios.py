@@ -43,6 +43,14 @@ def reranker(waits_for_idle):
     }
 
 
+def idle_rss():
+    before = kernel_mib("VmRSS")
+    result = reranker("True")
+    eventually(lambda: kernel_mib("VmRSS") < before + 32, seconds=10)
+    peaks = {name: result[name] for name in ("live_peak", "rss_peak")}
+    return {"rss_before": before, **peaks, "idle_rss": kernel_mib("VmRSS")}
+
+
 def eviction_order(limit_mib):
     mx.set_cache_limit(int(limit_mib) * MIB)
     for size in 50, 60, 70, 50, 90, 1:  # 270 MiB, of which the 60 were used longest ago
