@@ -48,9 +48,9 @@ bool host_memory_is_adopted(void) {
     return host != NULL;
 }
 
-void host_memory_note_lookup(void *library) {
-    if (host)
-        host->note_lookup(library);
+void host_memory_note_lookup(void *library, const char *name) {
+    if (host && name)
+        host->note_lookup(library, name);
 }
 
 void host_memory_trim(void) {

@@ -12,7 +12,7 @@ struct host_backend {
     void (*hold)(uint64_t most_cached_bytes);
     void (*trim_when_idle)(void);
     /* The program is looking a symbol up, and so the loader may be called. */
-    void (*note_lookup)(void *library);
+    void (*note_lookup)(void *library, const char *name);
     /* At exit, once the program has worked. */
     void (*conclude)(void);
 };
@@ -27,7 +27,7 @@ OS_EXPORT host_work_fn *vramgov_adopt_host_v1(const struct host_backend *backend
 /* The rest does nothing without a host back end. */
 
 bool host_memory_is_adopted(void);
-void host_memory_note_lookup(void *library);
+void host_memory_note_lookup(void *library, const char *name);
 
 /* For the worker. The first returns when to call again. */
 uint64_t host_memory_tend(void);

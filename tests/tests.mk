@@ -61,7 +61,7 @@ endif
 test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest ptxas) \
       $(UNIT_TESTS) $(METAL_PROGRAMS) $(SIM)/libmlx-cuda.so \
       $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
-      $(addprefix $(TESTS)/,libcaller.so libc10_cuda.so libibverbs.so.1) \
+      $(addprefix $(TESTS)/,libcaller.so libinterceptor.so libc10_cuda.so libibverbs.so.1) \
       $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(DEMO_PROGRAMS) \
       $(HOST_LIBRARY)
 	@PYTHONDONTWRITEBYTECODE= $(PYTEST) --numprocesses=2 $(SUITES) $(ARGS)

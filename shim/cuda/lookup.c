@@ -143,7 +143,7 @@ static bool must_hide(void *handle, const char *name, struct interception known,
 }
 
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
-    host_memory_note_lookup(handle);
+    host_memory_note_lookup(handle, name);
     if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
         return os_dlsym();
     struct interception known = interception_of(name);

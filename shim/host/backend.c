@@ -85,8 +85,9 @@ static void trim_when_idle(void) {
     pthread_mutex_unlock(&trim_lock);
 }
 
-static void note_lookup(void *library) {
-    struct side_door door = state == SERVING ? side_doors_find_at_lookup(library) : NO_SIDE_DOOR;
+static void note_lookup(void *library, const char *name) {
+    struct side_door door =
+        state == SERVING ? side_doors_find_at_lookup(library, name) : NO_SIDE_DOOR;
     if (door.text[0])
         stand_down(door.text);
 }

@@ -18,8 +18,9 @@ struct supply {
     uint64_t used_bytes;  /* at its front, and so not zero */
 };
 
-static uint64_t whole_pages(uint64_t bytes) {
-    return units_round_up(bytes, pages_size());
+/* The end of a block whose data ends here. */
+static uint64_t end_for(uint64_t data_end) {
+    return units_round_up(data_end + label_dead_bytes(), pages_size());
 }
 
 /* New memory runs to the end of a huge page, which then costs one fault and not hundreds. The rest
@@ -71,7 +72,7 @@ static void *hand_out(struct supply supply, size_t size, size_t alignment) {
         return NULL;
     uint64_t address = units_round_up(supply.extent.start + LABEL_ROOM, alignment);
     struct extent block = {(address - LABEL_ROOM) / pages_size() * pages_size()};
-    block.length = whole_pages(address + size) - block.start;
+    block.length = end_for(address + size) - block.start;
     if (!label_attach((void *)address, block)) {
         cache_put(supply.extent);
         return NULL;
@@ -91,13 +92,13 @@ void *blocks_allocate(size_t size, size_t alignment, const void *caller) {
         !backend_admits(size, caller))
         return NULL;
     alignment = units_most(alignment, LABEL_ROOM);
-    return hand_out(supply_of(whole_pages(alignment + size)), size, alignment);
+    return hand_out(supply_of(end_for(alignment + size)), size, alignment);
 }
 
 void *blocks_allocate_zeroed(size_t size, const void *caller) {
     if (size > MOST_BYTES || !backend_admits(size, caller))
         return NULL;
-    uint64_t length = whole_pages(LABEL_ROOM + size);
+    uint64_t length = end_for(LABEL_ROOM + size);
     struct supply supply = size >= SPARSE_CALLOC_BYTES
                                ? (struct supply){map_with_relief(pages_map_sparse, length)}
                                : supply_of(length);
@@ -132,7 +133,7 @@ void *blocks_resize(void *pointer, size_t size, const void *caller) {
     if (size > MOST_BYTES || !backend_admits(size, caller))
         return NULL;
     struct extent old = label_read(pointer);
-    uint64_t offset = (uintptr_t)pointer - old.start, length = whole_pages(offset + size);
+    uint64_t offset = (uintptr_t)pointer - old.start, length = end_for(offset + size);
     if (length == old.length)
         return pointer;
 
@@ -164,5 +165,5 @@ void blocks_free(void *pointer, const void *caller) {
 }
 
 size_t blocks_usable_bytes(const void *pointer) {
-    return extent_end(label_read(pointer)) - (uintptr_t)pointer;
+    return extent_end(label_read(pointer)) - label_dead_bytes() - (uintptr_t)pointer;
 }

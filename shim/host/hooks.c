@@ -93,9 +93,8 @@ OS_EXPORT void *valloc(size_t size) {
     return pointer ? pointer : beneath()->valloc(size);
 }
 
-/* A block that starts on a page also ends on one. */
 OS_EXPORT void *pvalloc(size_t size) {
-    void *pointer = BLOCKS_OFFER(size, pages_size());
+    void *pointer = BLOCKS_OFFER(units_round_up(size, pages_size()), pages_size());
     return pointer ? pointer : beneath()->pvalloc(size);
 }
 

@@ -75,6 +75,10 @@ bool label_learn_form(void) {
     return trailer_bytes != SIZE_MAX;
 }
 
+size_t label_dead_bytes(void) {
+    return trailer_bytes > 0 ? sizeof(size_t) : 0;
+}
+
 bool label_attach(void *pointer, struct extent block) {
     struct label *label = label_of(pointer);
     size_t before = (uintptr_t)&label->chunk - block.start;

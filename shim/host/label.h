@@ -21,6 +21,9 @@ void label_prepare(void);
 /* Learns glibc's header from a chunk of glibc's own. False if it is of no known form. */
 bool label_learn_form(void);
 
+/* Bytes at the end of a block that glibc would take to hold no data. */
+size_t label_dead_bytes(void);
+
 /* The distance must be a power of two, at most a page. False if there is no memory to mark the
  * pointer. */
 bool label_attach(void *pointer, struct extent block);

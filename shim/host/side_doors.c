@@ -63,9 +63,12 @@ struct side_door side_doors_find_at_load(void) {
 }
 
 /* Nothing tells whether a library was loaded with RTLD_DEEPBIND, so any may have been. */
-struct side_door side_doors_find_at_lookup(void *library) {
+struct side_door side_doors_find_at_lookup(void *library, const char *name) {
     struct side_door door = NO_SIDE_DOOR;
-    if (!allocator.path || library == RTLD_NEXT)
+    if (!allocator.path)
+        return door;
+    consider(name, &door);
+    if (door.text[0] || library == RTLD_NEXT)
         return door;
     if (library == RTLD_DEFAULT || os_symbol(library, "free") != beneath()->free)
         return among_imports();

@@ -9,5 +9,5 @@ struct side_door {
 #define NO_SIDE_DOOR ((struct side_door){""})
 
 struct side_door side_doors_find_at_load(void);
-/* `library` is a handle, as for dlsym. */
-struct side_door side_doors_find_at_lookup(void *library);
+/* Takes the arguments of dlsym. */
+struct side_door side_doors_find_at_lookup(void *library, const char *name);

@@ -62,5 +62,8 @@ host-programs: $(addprefix $(HOST_TESTS)/,operators own_operators cxx_host) \
                $(addprefix $(HOST_TESTS)/,libcxx_plugin.so libcxx_plugin_static.so)
 endif
 
+# These are also built for aarch64 and for an old glibc.
+interposition-programs: $(HOST_LIBRARY) $(addprefix $(HOST_TESTS)/,family side_doors libplugin.so)
+
 test: host-programs
 test-clients: $(HOST_LIBRARY)

@@ -53,3 +53,9 @@ def test_it_stands_down_for_a_plugin_that_links_the_allocator(beneath):
         "side_doors", "a_deep_bound_door_is_opened", f"liblinks_{beneath}.so", beneath=beneath
     )
     assert len(warnings(done)) == 1
+
+
+@on_the_others
+def test_it_stands_down_when_the_allocators_own_free_is_looked_up(beneath):
+    done = run("side_doors", "an_own_free_is_looked_up", OWN_FREES[beneath], beneath=beneath)
+    assert len(warnings(done)) == 1

@@ -66,7 +66,22 @@ def test_a_moved_or_doubled_library_governs_once(tmp_path):
         done = launch(program("routes"), route, preload=f"{copy}:{LIBRARY}")
         assert done.stdout == "1 driver allocations\n"
         assert done.stderr.count("governing") == 1
-        assert done.stderr.count("comes after vramgov, and is bypassed") == 1
+        assert "warn" not in done.stderr
+
+
+def test_a_second_copy_is_not_taken_for_a_driver(tmp_path):
+    copy = shutil.copy(LIBRARY, tmp_path / "copy.so")
+    bare, doubled = (
+        launch(program("loader"), preload=preload, driver=BUILD / "tests").stdout
+        for preload in (None, f"{copy}:{LIBRARY}")
+    )
+    assert doubled == bare
+
+
+def test_a_library_that_intercepts_later_is_said_to_be_bypassed():
+    done = launch(program("routes"), "linked", preload=f"{LIBRARY}:{program('libinterceptor.so')}")
+    assert done.stdout == "1 driver allocations\n"
+    assert done.stderr.count("comes after vramgov, and is bypassed") == 1
 
 
 def dynamic_symbols(which):

@@ -53,12 +53,21 @@ static void pass_a_block_around(const struct plugin *plugin, unsigned *seed) {
     either(plugin, seed)->free(block);
 }
 
-SCENARIO(blocks_cross_at_random) {
+static void pass_many_around(void) {
     const struct plugin *plugin = open_plugin_bound_to_glibc();
-    size_t before = resident_bytes();
     unsigned seed = 1;
     for (int i = 0; i < 400; i++)
         pass_a_block_around(plugin, &seed);
+}
+
+/* For an emulator, whose RSS is its own. */
+SCENARIO(blocks_cross_intact) {
+    pass_many_around();
+}
+
+SCENARIO(blocks_cross_at_random) {
+    size_t before = resident_bytes();
+    pass_many_around();
     malloc_trim(0);
     CHECK(resident_bytes() < before + 2 * MIB);
 }
@@ -133,6 +142,14 @@ SCENARIO(a_door_is_opened) {
 
 SCENARIO(a_deep_bound_door_is_opened) {
     stand_down_on_opening(RTLD_DEEPBIND);
+}
+
+/* The argument is the function's name. */
+SCENARIO(an_own_free_is_looked_up) {
+    CHECK(malloc_is_governed());
+    void (*own_free)(void *, size_t, int) = dlsym(RTLD_DEFAULT, scenario_argument());
+    CHECK(own_free);
+    own_free(filled(MIB, 0), MIB, 0);
 }
 
 /* For a preloaded plug-in. A weak reference finds it without the dlsym that would warn vramgov. */
