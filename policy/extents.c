@@ -60,7 +60,7 @@ static bool suits_better(const struct cached_extent *a, const struct cached_exte
     if (a->extent.length == b->extent.length)
         return a->last_use > b->last_use;
     bool both_fit = a->extent.length >= length && b->extent.length >= length;
-    return both_fit == (a->extent.length < b->extent.length);
+    return both_fit ? a->extent.length < b->extent.length : a->extent.length > b->extent.length;
 }
 
 struct extent extents_take(struct extents *extents, uint64_t length) {

@@ -8,11 +8,16 @@
 #include "shim/usage.h"
 #include "shim/worker.h"
 
+#define RETRY_NS (10 * MILLISECOND)
+
 static const struct host_backend *_Atomic host;
-static atomic_bool has_started, has_ended, worked;
+static atomic_bool has_started, has_ended, worked, timer_is_running;
 /* Set while the worker will look again within a tick, so that the program need not wake it. */
 static atomic_bool ticking;
+
+/* The worker's own. */
 static struct timers timers;
+static bool trim_is_due;
 
 static void note_work(void) {
     if (worked || has_ended)
@@ -20,13 +25,19 @@ static void note_work(void) {
     worked = true;
     if (!atomic_exchange(&has_started, true))
         lifecycle_announce_host();
-    if (!ticking)
-        worker_summon();
+    if (!ticking && !worker_summon())
+        worked = false; /* so that the next work tries again */
 }
+
+static bool will_trim(void) {
+    return worked || timer_is_running;
+}
+
+static const struct host_core CORE = {note_work, will_trim};
 
 /* A server that loads its model and then forks does all of its work in the children. */
 static void start_afresh(void) {
-    has_started = worked = ticking = false;
+    has_started = worked = timer_is_running = ticking = trim_is_due = false;
     timers = timers_start(config()->idle_trim_ns);
 }
 
@@ -36,12 +47,12 @@ static void start_afresh_in_child(void) {
     start_afresh();
 }
 
-host_work_fn *vramgov_adopt_host_v1(const struct host_backend *backend) {
+const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend) {
     if (host || pthread_atfork(NULL, NULL, start_afresh_in_child) != 0)
         return NULL;
     start_afresh();
     host = backend;
-    return note_work;
+    return &CORE;
 }
 
 bool host_memory_is_adopted(void) {
@@ -53,9 +64,8 @@ void host_memory_note_lookup(void *library, const char *name) {
         host->note_lookup(library, name);
 }
 
-void host_memory_trim(void) {
-    if (has_started && !has_ended)
-        host->trim_when_idle();
+void host_memory_trim_soon(void) {
+    trim_is_due = has_started;
 }
 
 /* Host blocks are the cheapest to get again, so they have what the other caches leave. */
@@ -74,17 +84,21 @@ uint64_t host_memory_tend(void) {
     ticking = false; /* before `worked` is read, so that later work summons the worker */
     struct timers_look seen = {.now_ns = os_now_ns(), .worked = atomic_exchange(&worked, false)};
     ticking = seen.worked;
+    if (seen.worked)
+        timer_is_running = true;
     share_ceiling();
     struct timers_decision decision = timers_decide(&timers, seen);
     if (decision.action == TIMERS_EMPTY_CACHES) {
+        timer_is_running = false;
+        trim_is_due = true;
         lifecycle_check_without_gpu();
-        host_memory_trim();
     }
-    return decision.next_look_ns;
+    trim_is_due = trim_is_due && !host->trim_when_idle();
+    return units_least(decision.next_look_ns, trim_is_due ? seen.now_ns + RETRY_NS : NEVER);
 }
 
 /* Not an exit handler: to register one from inside free could wait for a lock of its caller's. */
-__attribute__((destructor)) static void conclude(void) {
+__attribute__((destructor)) static void on_unload(void) {
     has_ended = true;
     if (!has_started)
         return;

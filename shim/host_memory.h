@@ -2,6 +2,7 @@
  * worker, the log and the ceiling. Its back end is in libvramgov-host.so alone. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "shim/os/os.h"
@@ -10,19 +11,23 @@
 struct host_backend {
     /* For the worker. The first evicts down to this much, and keeps no more from then on. */
     void (*hold)(uint64_t most_cached_bytes);
-    void (*trim_when_idle)(void);
+    bool (*trim_when_idle)(void); /* false if that cannot be done just now */
     /* The program is looking a symbol up, and so the loader may be called. */
     void (*note_lookup)(void *library, const char *name);
     /* At exit, once the program has worked. */
     void (*conclude)(void);
 };
 
-/* Says that the program has worked. The first call starts governing. It may start the worker. */
-typedef void host_work_fn(void);
+struct host_core {
+    /* Restarts the idle timer. The first call starts governing. It may start the worker. */
+    void (*note_work)(void);
+    /* Whether the idle timer is running. */
+    bool (*will_trim)(void);
+};
 
 /* Exported, so that the first vramgov in a process governs all of it. NULL if that one has a host
  * back end already. */
-OS_EXPORT host_work_fn *vramgov_adopt_host_v1(const struct host_backend *backend);
+OS_EXPORT const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend);
 
 /* The rest does nothing without a host back end. */
 
@@ -31,4 +36,4 @@ void host_memory_note_lookup(void *library, const char *name);
 
 /* For the worker. The first returns when to call again. */
 uint64_t host_memory_tend(void);
-void host_memory_trim(void);
+void host_memory_trim_soon(void);

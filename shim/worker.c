@@ -39,7 +39,7 @@ static void act(enum timers_action action) {
         reclaim_to_ceiling(RUNG_FRAMEWORK);
     unbind_thread();
     if (action == TIMERS_EMPTY_CACHES) /* what a framework has just freed may be host memory */
-        host_memory_trim();
+        host_memory_trim_soon();
 }
 
 void worker_reclaim(int device, uint64_t bytes, const char *why) {
@@ -120,12 +120,15 @@ static void *run(void *unused) {
     }
 }
 
-void worker_summon(void) {
+bool worker_summon(void) {
     os_bell_ring(&bell);
     int error = atomic_exchange(&has_thread, true) ? 0 : os_start_thread(run);
-    if (error != 0)
-        LOG(LOG_WARN, "fault", "cannot start a thread (%s): there is no idle trim and no heartbeat",
-            strerror(error));
+    if (error == 0)
+        return true;
+    has_thread = false;
+    LOG_ONCE(LOG_WARN, "fault",
+             "cannot start a thread (%s): there is no idle trim and no heartbeat", strerror(error));
+    return false;
 }
 
 void worker_start(void) {

@@ -8,8 +8,9 @@
 /* Call when a GPU or a framework has something that could be trimmed. The thread then stays. */
 void worker_start(void);
 
-/* For host memory: wakes the thread, or starts one that ends again when nothing is due. */
-void worker_summon(void);
+/* For host memory: wakes the thread, or starts one that ends again when nothing is due.
+ * False if it cannot be started. */
+bool worker_summon(void);
 void worker_forget_in_child(void);
 
 /* The program has used the GPU. While it keeps doing so, this is one load. */

@@ -14,6 +14,7 @@ import hashlib
 import json
 import math
 import random
+import socket
 import struct
 import sys
 import time
@@ -25,6 +26,7 @@ from typing import NamedTuple
 CLIENTS = 4
 REQUESTS = 200
 PATIENCE_SECONDS = 300
+START_UP_SECONDS = 120
 # Each of these is one token.
 PROSE = """the a of in and to is for with on how what why when river city market water energy
 history music school health price engine garden winter bridge language island doctor railway
@@ -90,6 +92,17 @@ def describe(requests: list[Request]) -> str:
     return f"{len(requests)} requests of {documents} documents, the longest of {words} words"
 
 
+def await_server(port: int) -> None:
+    """It listens once it has loaded its model. If it never does, the first request says so."""
+    for second in range(START_UP_SECONDS):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        if second == 0:
+            print(f"waiting for a server on port {port}", file=sys.stderr)
+        time.sleep(1)
+
+
 def positive(argument: str) -> int:
     if int(argument) < 1:
         raise ValueError(argument)
@@ -104,6 +117,7 @@ def main() -> None:
     options = parser.parse_args()
     url, requests = f"http://127.0.0.1:{options.port}", workload(options.requests, options.seed)
     print(describe(requests), flush=True)
+    await_server(options.port)
     start = time.monotonic()
     try:
         digest = send(url, requests)

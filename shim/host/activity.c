@@ -4,26 +4,21 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
+#include "policy/turnover.h"
 #include "shim/config.h"
-#include "shim/host/blocks.h"
 #include "shim/host/pages.h"
 #include "shim/os/linux.h"
 
-/* This much freed is one piece of work. Less is a small tool, or a health check: asyncio takes a
- * large buffer for every read from a socket. */
-#define WORK_BYTES (4 * MIB)
-
-static host_work_fn *tell_core;
-static _Atomic uint64_t bytes_since_work;
+static const struct host_core *core;
+static struct turnover turnover;
 static atomic_bool has_begun;
 
-/* These free memory under a lock that starting a thread needs. */
 static struct os_image libc, libpthread, loader;
 /* Where frees pass unseen, or through a wrapper that hides their caller, requests count instead. */
 static bool counts_requests;
 
-void activity_prepare(host_work_fn *note_work) {
-    tell_core = note_work;
+void activity_prepare(const struct host_core *adopted_by) {
+    core = adopted_by;
     libc = os_image_at(os_symbol(RTLD_NEXT, "getauxval"));
     libpthread = os_image_at(os_symbol(RTLD_NEXT, "pthread_join"));
     loader = os_image_at((void *)getauxval(AT_BASE));
@@ -33,41 +28,45 @@ void activity_prepare(host_work_fn *note_work) {
 }
 
 void activity_forget_in_child(void) {
-    bytes_since_work = 0;
+    turnover = (struct turnover){0};
     has_begun = false;
 }
 
-static bool is_c_library(const void *code) {
-    return os_image_holds(libc, code) || os_image_holds(libpthread, code) ||
-           os_image_holds(loader, code);
+bool activity_is_c_library(const void *caller) {
+    return os_image_holds(libc, caller) || os_image_holds(libpthread, caller) ||
+           os_image_holds(loader, caller);
 }
 
 static void count(uint64_t bytes) {
-    if (atomic_fetch_add(&bytes_since_work, bytes) + bytes < WORK_BYTES)
-        return;
-    bytes_since_work = 0;
-    tell_core();
-    has_begun = true;
+    enum turnover_verdict verdict = turnover_add(&turnover, bytes, os_now_ns());
+    if (verdict == TURNOVER_WORK || (verdict == TURNOVER_TRICKLE && !core->will_trim())) {
+        core->note_work();
+        has_begun = true;
+    }
 }
 
-void activity_note_request(uint64_t bytes, const void *caller) {
-    if (counts_requests && !is_c_library(caller))
+void activity_note_request(uint64_t bytes) {
+    if (counts_requests)
         count(bytes);
 }
 
-bool activity_may_cache_for(const void *caller) {
-    return !is_c_library(caller);
+static bool free_counts(const void *caller) {
+    return !counts_requests && !activity_is_c_library(caller);
 }
 
-/* A tool such as sort takes one large buffer in case it needs it. */
-uint64_t activity_weigh(struct extent pages) {
-    bool was_used = has_begun || pages_is_resident(pages.start + pages.length / 2);
-    return was_used ? pages.length : BLOCKS_LEAST_BYTES;
+/* A tool such as sort takes one large buffer in case it needs it, which must start nothing. */
+static bool is_hardly_used(struct extent pages) {
+    return !has_begun && pages.length >= HUGE_PAGE &&
+           !pages_is_resident(pages.start + pages.length / 2);
 }
 
-void activity_note_free(uint64_t weight_bytes) {
-    if (!counts_requests)
-        count(weight_bytes);
+bool activity_may_cache(struct extent pages, const void *caller) {
+    return free_counts(caller) ? !is_hardly_used(pages) : core->will_trim();
+}
+
+void activity_note_free(uint64_t bytes, const void *caller) {
+    if (free_counts(caller))
+        count(bytes);
 }
 
 bool activity_has_begun(void) {

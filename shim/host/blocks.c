@@ -4,14 +4,13 @@
 #include <string.h>
 
 #include "shim/host/activity.h"
-#include "shim/host/backend.h"
 #include "shim/host/cache.h"
+#include "shim/host/glibc.h"
 #include "shim/host/pages.h"
+#include "shim/host/service.h"
 
 /* No machine has more. It also keeps the sums below from overflowing. */
 #define MOST_BYTES (128 * TIB)
-/* From here glibc's calloc touches nothing, and programs count on that for sparse tables. */
-#define SPARSE_CALLOC_BYTES (32 * MIB)
 
 struct supply {
     struct extent extent; /* may be longer than was asked */
@@ -20,7 +19,7 @@ struct supply {
 
 /* The end of a block whose data ends here. */
 static uint64_t end_for(uint64_t data_end) {
-    return units_round_up(data_end + label_dead_bytes(), pages_size());
+    return units_round_up(data_end + glibc_dead_bytes(), pages_size());
 }
 
 /* New memory runs to the end of a huge page, which then costs one fault and not hundreds. The rest
@@ -59,11 +58,8 @@ static struct supply supply_of(uint64_t length) {
     return (struct supply){map_with_relief(pages_map, length_to_map(0, length))};
 }
 
-/* Caches what lies on either side of the block. That also evicts for the sake of the peak, before
- * the program has touched any new page. */
 static void cache_around(struct extent block, struct extent whole) {
-    if (block.start > whole.start)
-        cache_put((struct extent){whole.start, block.start - whole.start});
+    cache_put((struct extent){whole.start, block.start - whole.start});
     cache_put((struct extent){extent_end(block), extent_end(whole) - extent_end(block)});
 }
 
@@ -79,8 +75,10 @@ static void *hand_out(struct supply supply, size_t size, size_t alignment) {
     }
     cache_count_live((int64_t)block.length);
     cache_around(block, supply.extent);
+    if (supply.used_bytes < supply.extent.length)
+        cache_give_way(); /* before the new pages are touched, for the sake of the peak */
     bool is_reused = supply.used_bytes > 0;
-    backend_note_served(is_reused);
+    service_note_served(is_reused);
     LOG_IF_AT_WORK(LOG_TRACE, is_reused ? "reuse" : "allocate", "%s %s of host memory at %#" PRIx64,
                    is_reused ? "reusing" : "allocated", units_size(size).text, address);
     return (void *)address;
@@ -89,18 +87,19 @@ static void *hand_out(struct supply supply, size_t size, size_t alignment) {
 void *blocks_allocate(size_t size, size_t alignment, const void *caller) {
     bool is_power_of_two = alignment > 0 && (alignment & (alignment - 1)) == 0;
     if (size > MOST_BYTES || alignment > MOST_BYTES || !is_power_of_two ||
-        !backend_admits(size, caller))
+        !service_admits(size, caller))
         return NULL;
     alignment = units_most(alignment, LABEL_ROOM);
     return hand_out(supply_of(end_for(alignment + size)), size, alignment);
 }
 
+/* A huge table may stay sparse, so it is not touched. */
 void *blocks_allocate_zeroed(size_t size, const void *caller) {
-    if (size > MOST_BYTES || !backend_admits(size, caller))
+    if (size > MOST_BYTES || !service_admits(size, caller))
         return NULL;
     uint64_t length = end_for(LABEL_ROOM + size);
-    struct supply supply = size >= SPARSE_CALLOC_BYTES
-                               ? (struct supply){map_with_relief(pages_map_sparse, length)}
+    struct supply supply = size >= GLIBC_MAPPED_BYTES
+                               ? (struct supply){map_with_relief(pages_map_plain, length)}
                                : supply_of(length);
     void *pointer = hand_out(supply, size, LABEL_ROOM);
     if (pointer)
@@ -108,14 +107,11 @@ void *blocks_allocate_zeroed(size_t size, const void *caller) {
     return pointer;
 }
 
+/* One that is not kept counts for little, so that it starts the worker only by repetition. */
 static void give_up(struct extent pages, const void *caller) {
-    if (!activity_may_cache_for(caller)) {
-        pages_release(pages);
-        return;
-    }
-    uint64_t weight_bytes = activity_weigh(pages);
-    cache_put(pages);
-    activity_note_free(weight_bytes);
+    bool may_cache = activity_may_cache(pages, caller);
+    (may_cache ? cache_put : pages_release)(pages);
+    activity_note_free(may_cache ? pages.length : BLOCKS_LEAST_BYTES, caller);
 }
 
 /* Into the cached pages that follow, and with mremap if those are not enough. */
@@ -130,7 +126,7 @@ static struct extent extend(struct extent block, uint64_t length) {
 }
 
 void *blocks_resize(void *pointer, size_t size, const void *caller) {
-    if (size > MOST_BYTES || !backend_admits(size, caller))
+    if (size > MOST_BYTES || !service_admits(size, caller))
         return NULL;
     struct extent old = label_read(pointer);
     uint64_t offset = (uintptr_t)pointer - old.start, length = end_for(offset + size);
@@ -148,10 +144,12 @@ void *blocks_resize(void *pointer, size_t size, const void *caller) {
     label_attach(pointer, (struct extent){whole.start, length});
     cache_count_live((int64_t)(length - old.length));
     struct extent rest = {whole.start + length, whole.length - length};
-    if (length < old.length)
+    if (length < old.length) {
         give_up(rest, caller);
-    else
+    } else {
         cache_put(rest);
+        cache_give_way();
+    }
     return pointer;
 }
 
@@ -161,9 +159,12 @@ void blocks_free(void *pointer, const void *caller) {
                    units_size(block.length).text, pointer);
     label_detach(pointer);
     cache_count_live(-(int64_t)block.length);
+    /* Its holder may have used it as a mapping, and left the rest to munmap. */
+    if (block.length >= GLIBC_MAPPED_BYTES || (uintptr_t)pointer % pages_size() == 0)
+        pages_reset(block);
     give_up(block, caller);
 }
 
 size_t blocks_usable_bytes(const void *pointer) {
-    return extent_end(label_read(pointer)) - label_dead_bytes() - (uintptr_t)pointer;
+    return extent_end(label_read(pointer)) - glibc_dead_bytes() - (uintptr_t)pointer;
 }

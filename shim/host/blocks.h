@@ -16,7 +16,7 @@ void *blocks_allocate_zeroed(size_t size, const void *caller);
 
 /* These take a pointer that has a label. */
 
-/* Without copying. On failure the block is as it was. */
+/* Moves pages, and copies nothing. A failure leaves the block as it was. */
 void *blocks_resize(void *pointer, size_t size, const void *caller);
 void blocks_free(void *pointer, const void *caller);
 size_t blocks_usable_bytes(const void *pointer);

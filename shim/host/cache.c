@@ -6,9 +6,9 @@
 #include "shim/host/activity.h"
 #include "shim/host/pages.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* It is held so briefly that to spin is cheaper than to sleep. */
+static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct extents extents;
-static uint64_t live_peak_bytes; /* since the cache was last emptied */
 
 /* To hold the lock across a fork could deadlock: another library's fork handler may wait for a
  * thread that is allocating. */
@@ -17,6 +17,7 @@ static atomic_uint forks;
 static _Atomic uint64_t ceiling_bytes, most_live_bytes, most_cached_bytes, released_bytes;
 /* An estimate, since glibc frees and resizes some blocks unseen. */
 static _Atomic int64_t live_bytes;
+static _Atomic uint64_t live_peak_bytes; /* since the cache was last emptied */
 
 static bool enter(void) {
     if (forks > 0) /* a child's earlier fork handlers may find the lock held */
@@ -46,14 +47,14 @@ static void release(struct extent extent) {
     released_bytes += extent.length;
 }
 
-static struct extent next_victim(uint64_t keep_bytes) {
+static uint64_t live_now(void) {
     int64_t estimate = live_bytes;
-    uint64_t live = estimate > 0 ? (uint64_t)estimate : 0;
-    live_peak_bytes = units_most(live_peak_bytes, live);
+    return estimate > 0 ? (uint64_t)estimate : 0;
+}
+
+static struct extent next_victim(uint64_t keep_bytes) {
     struct extent victim =
-        extents_evict(&extents, extents_allowance(keep_bytes, live, live_peak_bytes));
-    if (live > most_live_bytes)
-        most_live_bytes = live;
+        extents_evict(&extents, extents_allowance(keep_bytes, live_now(), live_peak_bytes));
     if (victim.length == 0 && extents.cached_bytes > most_cached_bytes)
         most_cached_bytes = extents.cached_bytes;
     return victim;
@@ -76,22 +77,35 @@ static uint64_t evict_and_leave(uint64_t keep_bytes) {
 
 /* A block above the ceiling would push out every other one. */
 void cache_put(struct extent spare) {
-    bool is_kept = spare.length == 0;
-    if (enter()) {
-        is_kept = is_kept || (spare.length <= ceiling_bytes && extents_add(&extents, spare));
+    if (spare.length == 0)
+        return;
+    bool is_kept = false;
+    if (spare.length <= ceiling_bytes && enter()) {
+        is_kept = extents_add(&extents, spare);
         evict_and_leave(ceiling_bytes);
     }
     if (!is_kept)
         release(spare);
 }
 
+void cache_give_way(void) {
+    if (enter())
+        evict_and_leave(ceiling_bytes);
+}
+
+/* A race may leave a peak a little low, which costs one eviction. */
 void cache_count_live(int64_t change_bytes) {
     live_bytes += change_bytes;
+    uint64_t live = live_now();
+    if (live > live_peak_bytes)
+        live_peak_bytes = live;
+    if (live > most_live_bytes)
+        most_live_bytes = live;
 }
 
 void cache_set_ceiling(uint64_t bytes) {
-    if (atomic_exchange(&ceiling_bytes, bytes) > bytes && enter())
-        evict_and_leave(bytes);
+    if (atomic_exchange(&ceiling_bytes, bytes) > bytes)
+        cache_give_way();
 }
 
 uint64_t cache_ceiling(void) {
@@ -101,7 +115,7 @@ uint64_t cache_ceiling(void) {
 bool cache_empty(const char *why) {
     if (!enter())
         return false;
-    live_peak_bytes = 0;
+    live_peak_bytes = live_now();
     uint64_t bytes = evict_and_leave(0);
     if (bytes > 0)
         LOG_IF_AT_WORK(LOG_DEBUG, "trim", "%s: released %s from the host cache", why,
@@ -125,10 +139,10 @@ void cache_after_fork_in_parent(void) {
 
 /* The parent will write to these pages again, which would leave the child with copies. */
 void cache_after_fork_in_child(void) {
-    pthread_mutex_init(&lock, NULL);
+    lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     forks = 0;
     for (struct extent each; (each = extents_evict(&extents, 0)).length > 0;)
         pages_release(each);
-    live_peak_bytes = 0;
+    live_peak_bytes = live_now();
     most_live_bytes = most_cached_bytes = released_bytes = 0;
 }

@@ -1,5 +1,5 @@
 /* The host cache behind its lock, with the eviction that goes with it. No call is made under that
- * lock, and nobody waits for a fork: while one is under way, the cache is empty and keeps nothing.
+ * lock, and nobody waits for a fork: while one is under way, the cache gives and keeps nothing.
  */
 #pragma once
 
@@ -9,8 +9,10 @@
 struct extent cache_take(uint64_t length);
 struct extent cache_take_at(uint64_t start, uint64_t length);
 
-/* Keeps `spare` or releases it, and then evicts what is over the allowance. */
+/* Keeps `spare` or releases it, and evicts what is then over the allowance. */
 void cache_put(struct extent spare);
+/* Evicts to make up for live pages that are new. */
+void cache_give_way(void);
 void cache_count_live(int64_t change_bytes);
 
 /* The ceiling starts at 0. */

@@ -1,5 +1,6 @@
 /* The C allocation functions. Each offers a large request to vramgov, and passes on whatever that
  * does not serve, so every error is the next allocator's own. */
+#include <errno.h>
 #include <string.h>
 
 #include "policy/units.h"
@@ -9,15 +10,21 @@
 #include "shim/host/pages.h"
 #include "shim/os/os.h"
 
+/* The next allocator may have failed for want of what the cache holds, as under RLIMIT_AS. */
+#define FROM_BENEATH(pointer, call)                                                                \
+    ((pointer) || ((pointer) = beneath()->call) || !cache_empty("out of memory")                   \
+         ? (pointer)                                                                               \
+         : beneath()->call)
+
 OS_EXPORT void *malloc(size_t size) {
     void *pointer = BLOCKS_OFFER(size, 1);
-    return pointer ? pointer : beneath()->malloc(size);
+    return FROM_BENEATH(pointer, malloc(size));
 }
 
 OS_EXPORT void *calloc(size_t count, size_t size) {
     size_t total = units_times(count, size);
     void *pointer = total >= BLOCKS_LEAST_BYTES ? blocks_allocate_zeroed(total, CALLER) : NULL;
-    return pointer ? pointer : beneath()->calloc(count, size);
+    return FROM_BENEATH(pointer, calloc(count, size));
 }
 
 OS_EXPORT void free(void *pointer) {
@@ -57,8 +64,9 @@ static void *resize(void *pointer, size_t size, const void *caller) {
 OS_EXPORT void *realloc(void *pointer, size_t size) {
     if (label_is_on(pointer))
         return resize(pointer, size, CALLER);
-    void *large = size >= BLOCKS_LEAST_BYTES ? move_in(pointer, size, CALLER) : NULL;
-    return large ? large : beneath()->realloc(pointer, size);
+    void *resized = size >= BLOCKS_LEAST_BYTES ? move_in(pointer, size, CALLER) : NULL;
+    return size > 0 ? FROM_BENEATH(resized, realloc(pointer, size))
+                    : beneath()->realloc(pointer, 0);
 }
 
 OS_EXPORT void *reallocarray(void *pointer, size_t count, size_t size) {
@@ -72,30 +80,33 @@ OS_EXPORT void *reallocarray(void *pointer, size_t count, size_t size) {
 
 OS_EXPORT int posix_memalign(void **out, size_t alignment, size_t size) {
     void *pointer = alignment >= sizeof(void *) ? BLOCKS_OFFER(size, alignment) : NULL;
-    if (!pointer)
-        return beneath()->posix_memalign(out, alignment, size);
-    *out = pointer;
-    return 0;
+    if (pointer) {
+        *out = pointer;
+        return 0;
+    }
+    int error = beneath()->posix_memalign(out, alignment, size);
+    bool may_succeed_now = error == ENOMEM && cache_empty("out of memory");
+    return may_succeed_now ? beneath()->posix_memalign(out, alignment, size) : error;
 }
 
 OS_EXPORT void *aligned_alloc(size_t alignment, size_t size) {
     void *pointer = BLOCKS_OFFER(size, alignment);
-    return pointer ? pointer : beneath()->aligned_alloc(alignment, size);
+    return FROM_BENEATH(pointer, aligned_alloc(alignment, size));
 }
 
 OS_EXPORT void *memalign(size_t alignment, size_t size) {
     void *pointer = BLOCKS_OFFER(size, alignment);
-    return pointer ? pointer : beneath()->memalign(alignment, size);
+    return FROM_BENEATH(pointer, memalign(alignment, size));
 }
 
 OS_EXPORT void *valloc(size_t size) {
     void *pointer = BLOCKS_OFFER(size, pages_size());
-    return pointer ? pointer : beneath()->valloc(size);
+    return FROM_BENEATH(pointer, valloc(size));
 }
 
 OS_EXPORT void *pvalloc(size_t size) {
     void *pointer = BLOCKS_OFFER(units_round_up(size, pages_size()), pages_size());
-    return pointer ? pointer : beneath()->pvalloc(size);
+    return FROM_BENEATH(pointer, pvalloc(size));
 }
 
 /* C23's sized frees, which the next allocator may lack. */

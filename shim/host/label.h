@@ -15,17 +15,10 @@ enum {
     LABEL_ROOM = 64 /* the least distance from a block's start to its pointer */
 };
 
-/* Calls the loader. */
 void label_prepare(void);
 
-/* Learns glibc's header from a chunk of glibc's own. False if it is of no known form. */
-bool label_learn_form(void);
-
-/* Bytes at the end of a block that glibc would take to hold no data. */
-size_t label_dead_bytes(void);
-
-/* The distance must be a power of two, at most a page. False if there is no memory to mark the
- * pointer. */
+/* `pointer` must lie a power of two into `block`, and at most a page. False if there is no memory
+ * to mark it. */
 bool label_attach(void *pointer, struct extent block);
 /* Afterwards glibc takes a free of the pointer for the fault that it is. */
 void label_detach(void *pointer);

@@ -33,7 +33,7 @@ static uint64_t bit_of(const void *pointer) {
 }
 
 static bool add_region(struct region *_Atomic *slot) {
-    struct extent made = pages_map_sparse(sizeof(struct region));
+    struct extent made = pages_map_plain(sizeof(struct region));
     struct region *none = NULL;
     if (!atomic_compare_exchange_strong(slot, &none, (struct region *)made.start))
         pages_release(made);

@@ -35,7 +35,7 @@ uint64_t pages_size(void) {
     return (uint64_t)getpagesize();
 }
 
-struct extent pages_map_sparse(uint64_t length) {
+struct extent pages_map_plain(uint64_t length) {
     int saved_errno = errno;
     struct extent extent = map(length);
     errno = saved_errno;
@@ -44,7 +44,7 @@ struct extent pages_map_sparse(uint64_t length) {
 
 struct extent pages_map(uint64_t length) {
     if (length < HUGE_PAGE)
-        return pages_map_sparse(length);
+        return pages_map_plain(length);
     int saved_errno = errno;
     struct extent extent = map_aligned(length, 0);
     if (extent.length > 0)
@@ -84,6 +84,14 @@ struct extent pages_grow(struct extent old, uint64_t length) {
         madvise((void *)grown.start, length, MADV_HUGEPAGE);
     errno = saved_errno;
     return grown;
+}
+
+void pages_reset(struct extent extent) {
+    int saved_errno = errno;
+    mprotect((void *)extent.start, extent.length, PROT_READ | PROT_WRITE);
+    madvise((void *)extent.start, extent.length, MADV_DOFORK);
+    madvise((void *)extent.start, extent.length, MADV_KEEPONFORK);
+    errno = saved_errno;
 }
 
 bool pages_is_resident(uint64_t address) {

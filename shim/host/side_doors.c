@@ -8,7 +8,8 @@
 #include "shim/host/beneath.h"
 #include "shim/os/linux.h"
 
-/* The allocators' own functions that take a pointer from malloc, by how their names begin. */
+/* The allocators' own functions that take a pointer from malloc. Each also stands for those whose
+ * names go on with an underscore. */
 static const char *const TAKERS[] = {
     "dallocx",
     "sdallocx",
@@ -20,26 +21,45 @@ static const char *const TAKERS[] = {
     "tc_realloc",
     "tc_malloc_size",
     "tc_delete",
+    "tc_deletearray",
     "mi_free",
     "mi_cfree",
     "mi_realloc",
+    "mi_reallocn",
+    "mi_reallocf",
+    "mi_reallocarray",
     "mi_rezalloc",
     "mi_recalloc",
     "mi_expand",
-    "mi_usable",
-    "mi_malloc_usable",
+    "mi_usable_size",
+    "mi_malloc_size",
+    "mi_malloc_usable_size",
+    "__libc_free",
+    "__libc_cfree",
+    "__libc_realloc",
+    "cfree",
+    "malloc_size",
+    "reallocf",
+    "reallocarr",
     "MallocExtension_GetAllocatedSize",
 };
 
+static bool is_offered[COUNT_OF(TAKERS)];
 static struct os_image allocator; /* empty if it is glibc's */
 
 static pthread_mutex_t progress_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct os_progress progress;
 
+static bool stands_for(const char *taker, const char *name) {
+    while (*taker != '\0' && *taker == *name)
+        taker++, name++;
+    return *taker == '\0' && (*name == '\0' || *name == '_');
+}
+
 static void consider(const char *name, void *argument) {
     struct side_door *door = argument;
     for (size_t i = 0; i < COUNT_OF(TAKERS); i++)
-        if (name[0] == TAKERS[i][0] && strncmp(name, TAKERS[i], strlen(TAKERS[i])) == 0)
+        if (is_offered[i] && stands_for(TAKERS[i], name))
             snprintf(door->text, sizeof door->text, "the program calls %.40s of %.60s", name,
                      basename(allocator.path));
 }
@@ -58,6 +78,8 @@ struct side_door side_doors_find_at_load(void) {
     struct os_image image = os_image_at(beneath()->free);
     if (strcmp(basename(image.path), "libc.so.6") == 0)
         return NO_SIDE_DOOR;
+    for (size_t i = 0; i < COUNT_OF(TAKERS); i++)
+        is_offered[i] = os_image_holds(image, os_symbol(RTLD_NEXT, TAKERS[i]));
     allocator = image;
     return among_imports();
 }

@@ -27,7 +27,10 @@ def test_every_form_is_cached_from_the_threshold_up(beneath):
     [
         "a_repeated_shape_soon_stops_faulting",
         "growing_shapes_fault_little",
+        "memory_streams_soon_stop_faulting",
         "malloc_trim_empties_the_cache",
+        "the_cache_gives_way_to_small_requests",
+        "protection_and_advice_end_with_the_block",
         "a_huge_calloc_stays_untouched",
         "a_reused_untouched_calloc_stays_untouched",
     ],

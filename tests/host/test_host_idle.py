@@ -3,7 +3,18 @@
 import sys
 
 import pytest
-from heaps import log, messages, on_each_allocator, run, run_both_ways, starts, warnings
+from heaps import (
+    BUILT,
+    chain,
+    log,
+    messages,
+    on_each_allocator,
+    run,
+    run_both_ways,
+    scenarios_in,
+    starts,
+    warnings,
+)
 from launch import HOST_LIBRARY, ROOT, launch
 
 SOON = {"VRAMGOV_IDLE_TRIM": "20ms"}
@@ -57,6 +68,16 @@ def test_what_counts_as_work(scenario):
     run("idle", scenario, VRAMGOV_IDLE_TRIM="100ms")
 
 
+@pytest.mark.parametrize("scenario", scenarios_in("leftovers.c"))
+def test_nothing_is_left_in_the_cache(scenario):
+    run("leftovers", scenario, **SOON)
+
+
+def test_behind_a_wrapper_a_late_free_is_not_left_in_the_cache():
+    preload = chain(BUILT / "libwrapper.so", HOST_LIBRARY)
+    run("leftovers", "a_free_after_the_worker_has_ended", preload=preload, **SOON)
+
+
 def test_no_burst_is_missed_by_a_worker_that_is_ending():
     run("idle", "no_burst_is_missed_by_a_worker_that_is_ending", VRAMGOV_IDLE_TRIM="1ms")
 
@@ -71,6 +92,10 @@ def test_the_worker_takes_no_signal():
 
 def test_off_passes_everything_on_in_silence():
     assert not log(run("idle", "work_without_a_worker", VRAMGOV_MODE="off"))
+
+
+def test_observe_leaves_glibcs_threshold_alone():
+    run_both_ways("idle", "glibc_still_maps_a_large_block", VRAMGOV_MODE="observe")
 
 
 def test_observe_passes_everything_on():

@@ -59,3 +59,9 @@ def test_it_stands_down_for_a_plugin_that_links_the_allocator(beneath):
 def test_it_stands_down_when_the_allocators_own_free_is_looked_up(beneath):
     done = run("side_doors", "an_own_free_is_looked_up", OWN_FREES[beneath], beneath=beneath)
     assert len(warnings(done)) == 1
+
+
+@pytest.mark.parametrize("beneath, stands_down", [("tcmalloc", True), ("jemalloc", False)])
+def test_glibcs_inner_name_is_a_door_only_where_the_allocator_has_taken_it(beneath, stands_down):
+    done = run("side_doors", "an_own_free_is_looked_up", "__libc_free", beneath=beneath)
+    assert len(warnings(done)) == stands_down

@@ -1,8 +1,10 @@
 /* Which blocks are kept, and what reusing them saves. */
 #include <errno.h>
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/host/programs/scenario.h"
@@ -194,6 +196,43 @@ SCENARIO(the_cache_gives_way_when_address_space_runs_out) {
     fill(block, 20 * MIB, 1);
     CHECK(!ask_as_named(block, 512 * MIB) && errno == ENOMEM);
     CHECK(holds(block, 20 * MIB, 1));
+}
+
+SCENARIO(the_cache_gives_way_to_small_requests) {
+    use_blocks(16, 2 * MIB);
+    rlim_t limit = address_space_bytes() + MIB;
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
+    static void *blocks[256];
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        CHECK(blocks[i] = malloc(64 * KIB));
+}
+
+SCENARIO(protection_and_advice_end_with_the_block) {
+    size_t page = (size_t)getpagesize();
+    char *block = fill(memalign(page, 8 * MIB), 8 * MIB, 0);
+    CHECK(madvise(block, 8 * MIB, MADV_DONTFORK) == 0 && mprotect(block, page, PROT_NONE) == 0);
+    free(block);
+    char *next = filled(7 * MIB, 1);
+    int status = 1;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!holds(next, 7 * MIB, 1));
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* The C library frees these itself as the stream grows. */
+SCENARIO(memory_streams_soon_stop_faulting) {
+    static char text[MIB];
+    long faults = 0;
+    for (int round = -10; round < 100; round++) {
+        faults = round == 0 ? page_faults() : faults;
+        char *buffer;
+        size_t size;
+        FILE *stream = open_memstream(&buffer, &size);
+        CHECK(stream && fwrite(text, 1, MIB, stream) == MIB && fclose(stream) == 0);
+        free(buffer);
+    }
+    CHECK(page_faults() - faults < 100);
 }
 
 /* The argument is the alignment. */

@@ -29,6 +29,13 @@ SCENARIO(work_is_passed_on) {
     CHECK(!malloc_is_governed());
 }
 
+SCENARIO(glibc_still_maps_a_large_block) {
+    void *block = filled(MIB, 0);
+    uintptr_t address = (uintptr_t)block + MIB / 2;
+    free(block);
+    CHECK(!is_mapped(address) && !is_mapped(address - MIB / 2));
+}
+
 SCENARIO(work_without_a_worker) {
     work_is_passed_on();
     CHECK(thread_count() == 1);

@@ -1,4 +1,4 @@
-#include "shim/host/backend.h"
+#include "shim/host/service.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -6,8 +6,9 @@
 #include "shim/config.h"
 #include "shim/host/activity.h"
 #include "shim/host/beneath.h"
+#include "shim/host/blocks.h"
 #include "shim/host/cache.h"
-#include "shim/host/label.h"
+#include "shim/host/glibc.h"
 #include "shim/host/marks.h"
 #include "shim/host/observer.h"
 #include "shim/host/side_doors.h"
@@ -15,10 +16,8 @@
 #include "shim/log.h"
 #include "shim/os/linux.h"
 
-/* glibc trims a heap at twice the largest mapped chunk that it has freed. Seeing no other large
- * one, it would shrink and grow its heaps all the time, so the probe doubles as that chunk. */
-#define PROBE_BYTES (2 * MIB)
 #define EXIT_PATIENCE_NS SECOND
+#define NOT_GOVERNING "not governing host memory, because "
 
 enum {
     /* Each may need a mapping, and the program must keep its part of the kernel's usual 65,530. */
@@ -28,47 +27,34 @@ enum {
 static _Atomic enum {
     PASSING, /* at first, when off, and after standing down */
     PROBING,
+    PROBE_ARRIVED,
     OBSERVING,
     SERVING,
 } state;
 
 static _Atomic uint64_t served, reused;
 
-/* Held while the worker is inside the next allocator. tcmalloc has no fork handlers of its own. */
+/* A fork waits for the worker's trim, since tcmalloc has no fork handlers of its own. */
 static pthread_mutex_t trim_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint trims_barred;
 
-static void stand_down(const char *why) {
-    if (atomic_exchange(&state, PASSING) == PASSING)
-        return;
-    LOG(LOG_WARN, "lookup", "not governing host memory, because %s", why);
-    cache_set_ceiling(0);
-}
-
 /* For the hooks. */
 
-void backend_note_served(bool is_reused) {
+void service_note_served(bool is_reused) {
     served++;
     reused += is_reused;
 }
 
-static bool can_serve(void) {
-    if (label_learn_form())
-        return marks_count() < MOST_LIVE_BLOCKS;
-    stand_down("glibc keeps its chunks in a form that vramgov does not know");
-    return false;
-}
-
-bool backend_admits(uint64_t size, const void *caller) {
-    if (state == PROBING) {
-        state = config()->mode == MODE_OBSERVE ? OBSERVING : SERVING;
+/* The C library's own large buffers are left to it, since their frees could start no worker. */
+bool service_admits(uint64_t size, const void *caller) {
+    if (state == PROBING)
+        state = PROBE_ARRIVED;
+    if ((state != SERVING && state != OBSERVING) || activity_is_c_library(caller))
         return false;
-    }
-    if (state != PASSING)
-        activity_note_request(size, caller);
+    activity_note_request(size);
     if (state == OBSERVING)
         served++;
-    return state == SERVING && can_serve();
+    return state == SERVING && marks_count() < MOST_LIVE_BLOCKS;
 }
 
 /* For the core. */
@@ -77,19 +63,24 @@ static void hold(uint64_t most_cached_bytes) {
     cache_set_ceiling(state == SERVING && config()->reuse ? most_cached_bytes : 0);
 }
 
-static void trim_when_idle(void) {
-    cache_empty("idle");
+static bool trim_when_idle(void) {
     pthread_mutex_lock(&trim_lock);
-    if (trims_barred == 0)
+    bool may_trim = trims_barred == 0;
+    if (may_trim) {
+        cache_empty("idle");
         (config()->mode == MODE_OBSERVE ? host_observer_note_idle : beneath_trim)();
+    }
     pthread_mutex_unlock(&trim_lock);
+    return may_trim;
 }
 
 static void note_lookup(void *library, const char *name) {
     struct side_door door =
         state == SERVING ? side_doors_find_at_lookup(library, name) : NO_SIDE_DOOR;
-    if (door.text[0])
-        stand_down(door.text);
+    if (!door.text[0] || atomic_exchange(&state, PASSING) == PASSING)
+        return;
+    LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s", door.text);
+    cache_set_ceiling(0);
 }
 
 /* The next allocator's destructors are about to run. */
@@ -137,32 +128,48 @@ static void after_fork_in_child(void) {
 
 /* A library before this one may pass calls on, as a profiler does, or keep them. Only a call can
  * tell. If it keeps them, its free would not know a pointer from another of these hooks. */
-static void probe(void) {
+static bool calls_arrive(void) {
+    if (os_in_same_library(malloc, calls_arrive))
+        return true;
     state = PROBING;
-    free(malloc(PROBE_BYTES));
-    if (state != PROBING)
-        return;
+    free(malloc(BLOCKS_LEAST_BYTES));
+    if (atomic_exchange(&state, PASSING) == PROBE_ARRIVED)
+        return true;
     const char *first = os_image_at(malloc).path;
-    LOG(LOG_WARN, "lookup", "not governing host memory, because %s has a malloc of its own%s",
+    LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s has a malloc of its own%s",
         first[0] ? first : "the program", first[0] ? ". Put it after vramgov in LD_PRELOAD" : "");
-    state = PASSING;
+    return false;
+}
+
+static void begin_serving(void) {
+    struct side_door door = side_doors_find_at_load();
+    if (door.text[0] || !glibc_learn_form()) {
+        LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s",
+            door.text[0] ? door.text : "the form of glibc's chunks could not be learnt");
+        return;
+    }
+    glibc_steady_heaps();
+    label_prepare();
+    state = SERVING;
+    hold(config()->cache_limit_bytes);
 }
 
 static void start(void) {
     __typeof__(&vramgov_adopt_host_v1) adopt =
         os_symbol(os_loaded_library(NULL), "vramgov_adopt_host_v1");
-    host_work_fn *note_work = adopt ? adopt(&HOST_BACKEND) : NULL;
-    if (!note_work || pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
+    const struct host_core *core = adopt ? adopt(&HOST_BACKEND) : NULL;
+    if (!core || pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
         return;
     beneath_examine();
-    activity_prepare(note_work);
-    label_prepare();
+    activity_prepare(core);
+    if (!calls_arrive())
+        return;
+    if (config()->mode == MODE_ENFORCE) {
+        begin_serving();
+        return;
+    }
     host_observer_prepare();
-    struct side_door door = side_doors_find_at_load();
-    probe();
-    if (door.text[0])
-        stand_down(door.text);
-    hold(config()->cache_limit_bytes);
+    state = OBSERVING;
 }
 
 /* Everything that needs the loader happens here. Inside malloc, its lock could deadlock with one

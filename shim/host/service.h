@@ -5,6 +5,6 @@
 #include <stdint.h>
 
 /* Whether vramgov serves this large request. Never before the library's constructor has run. */
-bool backend_admits(uint64_t size, const void *caller);
+bool service_admits(uint64_t size, const void *caller);
 
-void backend_note_served(bool is_reused);
+void service_note_served(bool is_reused);
