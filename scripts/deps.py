@@ -201,6 +201,18 @@ def allocators() -> Links:
     return {name: next(prefix.glob(f"lib/*/{name}")) for name in names}
 
 
+def promtool() -> Links:
+    """Debian 12 has it in the server's package, and later releases in one of its own."""
+    if installed := shutil.which("promtool"):
+        return {"promtool": Path(installed)}
+    if ON_A_MAC:
+        return {"promtool": homebrew("prometheus") / "bin/promtool"}
+    program = debian_packages("prometheus") / "usr/bin/promtool"
+    if not program.exists():
+        program = debian_packages("promtool") / "usr/bin/promtool"
+    return {"promtool": program}
+
+
 def cuda12() -> Links:
     return {"include": python_packages("cuda12") / "nvidia/cuda_runtime/include"}
 
@@ -223,7 +235,7 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    special = uthash, cmocka, objc, cuda, cuda12, allocators, llama_cpp, models
+    special = uthash, cmocka, objc, cuda, cuda12, allocators, promtool, llama_cpp, models
     finders = {each.__name__.replace("_", "-"): each for each in special}
     links = finders[name]() if name in finders else {"packages": python_packages(name)}
     folder.mkdir(parents=True, exist_ok=True)
