@@ -38,15 +38,19 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wno-missing-field-initializers
 COMMON_FLAGS = -std=c11 -D_GNU_SOURCE -pthread -I. -isystem $(DEPS)/uthash $(WARNINGS)
 
 POLICY_SOURCES := $(wildcard policy/*.c)
-CORE_SOURCES := $(POLICY_SOURCES) $(wildcard shim/*.c) shim/os/posix.c \
+STATE_SOURCES := $(wildcard state/*.c) shim/os/posix.c
+CORE_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) $(wildcard shim/*.c) shim/os/posix_loader.c \
                 $(addprefix shim/adapters/,retry.c visit.c mlx/abi.c mlx/adapter.c)
 METAL_SOURCES := $(CORE_SOURCES) $(wildcard shim/metal/*.c) shim/adapters/pytorch_mps.c
-HEADERS := $(shell find policy shim -name '*.h')
+HEADERS := $(shell find policy state shim cli -name '*.h')
 
 DYLIB_SOURCES := $(METAL_SOURCES) $(wildcard shim/os/darwin*.c)
 DYLIB_FLAGS = $(COMMON_FLAGS) -DVRAMGOV_METAL -fvisibility=hidden -dynamiclib \
               -Wl,-install_name,@rpath/libvramgov.dylib -lobjc -framework Metal
 OLDEST_MACOS := 13.0
+
+COMMAND := $(BUILD)/vramgov
+COMMAND_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) $(shell find cli -name '*.c')
 
 DEMO_PROGRAMS := $(BUILD)/examples/growth
 
@@ -65,7 +69,7 @@ include make/linux.mk make/cross.mk make/lint.mk tests/sim/sim.mk tests/sim/stan
 include tests/sim/metal.mk tests/tests.mk $(wildcard tests/*/suite.mk)
 endif
 
-all: $(LIBRARY)
+all: $(LIBRARY) $(COMMAND)
 
 demo: $(LIBRARY) $(DEMO_PROGRAMS)
 	@$(PYTHON) examples/demo.py $(BUILD)

@@ -1,6 +1,6 @@
 .PHONY: lint format
 
-C_FILES = $(shell find policy shim examples tests -name '*.[ch]')
+C_FILES = $(shell find policy state shim cli examples tests -name '*.[ch]')
 DARWIN_FILES = $(wildcard shim/os/darwin*.c)
 RUFF = $(DEPS)/lint/packages/bin/ruff
 

@@ -40,6 +40,10 @@ $(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/host/replaceable.txt
 
 all demo: $(HOST_LIBRARY)
 
+$(COMMAND): $(call objects,$(COMMAND_SOURCES))
+	$(call step,link)
+	$(Q)$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ -ldl -o $@
+
 # They link to libcuda.so.1 by name, so they run on a real driver as well.
 DEMO_PROGRAMS += $(BUILD)/examples/voices
 $(BUILD)/examples/growth: examples/growth/cuda.c

@@ -8,7 +8,7 @@
 
 const char *const LOG_LEVEL_NAMES[] = {"off", "error", "warn", "info", "debug", "trace", NULL};
 static const char *const LOG_FORMAT_NAMES[] = {"text", "json", NULL};
-static const char *const MODE_NAMES[] = {"enforce", "observe", "off", NULL};
+const char *const MODE_NAMES[] = {"enforce", "observe", "off", NULL};
 /* In the order of the bits of enum adapter_flag. */
 static const char *const ADAPTER_NAMES[] = {"pytorch", "mlx", "retry", NULL};
 
@@ -46,21 +46,28 @@ static void show_size(const void *field, char *buffer, size_t capacity) {
 }
 
 const struct setting_type SETTING_SIZE = {
+    .placeholder = "SIZE",
     .parse = parse_size,
     .accepted = "a size such as 512M, 1.5G, 4GiB or plain bytes, or off",
     .doubt = doubt_size,
     .show = show_size,
 };
 
+#define SHARE_FORMS "a size such as 512M, 1.5G or 4GiB, a percentage up to 100%, or off"
+
 static bool parse_share(const char *text, void *field) {
     return units_parse_share(text, field);
+}
+
+static const char *doubt_amount(const char *text, const void *field) {
+    return doubt_size(text, &((const struct share *)field)->bytes);
 }
 
 static const char *doubt_share(const char *text, const void *field) {
     const struct share *share = field;
     if (share->bytes == 0 && share->millionths == 0)
         return "allows nothing; write off to disable it";
-    return doubt_size(text, &share->bytes);
+    return doubt_amount(text, field);
 }
 
 static void show_share(const void *field, char *buffer, size_t capacity) {
@@ -68,9 +75,19 @@ static void show_share(const void *field, char *buffer, size_t capacity) {
 }
 
 const struct setting_type SETTING_SHARE = {
+    .placeholder = "SIZE",
     .parse = parse_share,
-    .accepted = "a size such as 512M, 1.5G or 4GiB, a percentage up to 100%, or off",
+    .accepted = SHARE_FORMS,
     .doubt = doubt_share,
+    .show = show_share,
+};
+
+/* A share for which 0 has a use. */
+const struct setting_type SETTING_AMOUNT = {
+    .placeholder = "SIZE",
+    .parse = parse_share,
+    .accepted = SHARE_FORMS,
+    .doubt = doubt_amount,
     .show = show_share,
 };
 
@@ -95,6 +112,7 @@ static void show_limits(const void *field, char *buffer, size_t capacity) {
 }
 
 const struct setting_type SETTING_LIMITS = {
+    .placeholder = "LIMIT",
     .parse = parse_limits,
     .accepted =
         "a size such as 512M or 1.5G, a percentage above 0 and up to 100%, off, or a list such as "
@@ -112,9 +130,15 @@ static bool parse_mode(const char *text, void *field) {
     return true;
 }
 
+static void show_mode(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", MODE_NAMES[*(const unsigned *)field]);
+}
+
 const struct setting_type SETTING_MODE = {
+    .placeholder = "MODE",
     .parse = parse_mode,
     .accepted = "enforce, observe or off",
+    .show = show_mode,
 };
 
 static bool parse_duration(const char *text, void *field) {
@@ -131,6 +155,7 @@ static void show_duration(const void *field, char *buffer, size_t capacity) {
 }
 
 const struct setting_type SETTING_DURATION = {
+    .placeholder = "TIME",
     .parse = parse_duration,
     .accepted = "a duration such as 500ms, 30s, 5m, 1h30m or plain seconds, or off",
     .doubt = doubt_duration,
@@ -164,6 +189,7 @@ static void show_lifetime(const void *field, char *buffer, size_t capacity) {
 }
 
 const struct setting_type SETTING_LIFETIME = {
+    .placeholder = "TIME",
     .parse = parse_lifetime,
     .accepted = "a duration such as 30s, 5m or 1h30m, on (which is 3m), forever or off",
     .doubt = doubt_lifetime,
@@ -187,6 +213,7 @@ static const char *doubt_period(const char *text, const void *field) {
 }
 
 const struct setting_type SETTING_PERIOD = {
+    .placeholder = "TIME",
     .parse = parse_period,
     .accepted = "a duration of at least 1ms, such as 500ms or 0.5s, or off",
     .doubt = doubt_period,
@@ -202,6 +229,7 @@ static void show_switch(const void *field, char *buffer, size_t capacity) {
 }
 
 const struct setting_type SETTING_SWITCH = {
+    .placeholder = "on|off",
     .parse = parse_switch,
     .accepted = "on/off, 1/0, true/false or yes/no",
     .show = show_switch,
@@ -244,6 +272,7 @@ static void show_adapters(const void *field, char *buffer, size_t capacity) {
 }
 
 const struct setting_type SETTING_ADAPTERS = {
+    .placeholder = "LIST",
     .parse = parse_adapters,
     .accepted = "auto, off, or a comma-separated list of pytorch, mlx and retry",
     .show = show_adapters,
@@ -253,18 +282,30 @@ static bool parse_log_level(const char *text, void *field) {
     return find_word(LOG_LEVEL_NAMES, text, strlen(text), field);
 }
 
+static void show_log_level(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", LOG_LEVEL_NAMES[*(const unsigned *)field]);
+}
+
 const struct setting_type SETTING_LOG_LEVEL = {
+    .placeholder = "LEVEL",
     .parse = parse_log_level,
     .accepted = "off, error, warn, info, debug or trace",
+    .show = show_log_level,
 };
 
 static bool parse_log_format(const char *text, void *field) {
     return find_word(LOG_FORMAT_NAMES, text, strlen(text), field);
 }
 
+static void show_log_format(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", LOG_FORMAT_NAMES[*(const unsigned *)field]);
+}
+
 const struct setting_type SETTING_LOG_FORMAT = {
+    .placeholder = "FORMAT",
     .parse = parse_log_format,
     .accepted = "text or json",
+    .show = show_log_format,
 };
 
 static bool parse_log_path(const char *text, void *field) {
@@ -277,16 +318,55 @@ static bool parse_log_path(const char *text, void *field) {
     return copy_text(text_equals(text, "stderr") ? "" : text, field, SETTINGS_PATH_CAPACITY);
 }
 
+static void show_log_path(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", *(const char *)field ? (const char *)field : "stderr");
+}
+
 const struct setting_type SETTING_LOG_PATH = {
+    .placeholder = "PATH",
     .parse = parse_log_path,
     .accepted = "stderr, or a path of at most 1023 bytes in which % is followed by p, h or %",
+    .show = show_log_path,
 };
 
 static bool parse_label(const char *text, void *field) {
     return copy_text(text, field, SETTINGS_NAME_CAPACITY);
 }
 
+static void show_label(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", (const char *)field);
+}
+
 const struct setting_type SETTING_LABEL = {
+    .placeholder = "LABEL",
     .parse = parse_label,
     .accepted = "a label of at most 63 bytes",
+    .show = show_label,
+};
+
+/* YAML turns a bare off into false. */
+static bool parse_folder(const char *text, void *field) {
+    bool on = true;
+    bool is_word = units_parse_switch(text, &on) || text_equals(text, "auto");
+    return copy_text(!is_word ? text : on ? "auto" : "", field, SETTINGS_PATH_CAPACITY);
+}
+
+static const char *doubt_folder(const char *text, const void *field) {
+    const char *path = field;
+    (void)text;
+    return path[0] == '/' || path[0] == '\0' || text_equals(path, "auto")
+               ? NULL
+               : "is relative, so processes in different directories will not meet";
+}
+
+static void show_folder(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", *(const char *)field ? (const char *)field : "off");
+}
+
+const struct setting_type SETTING_FOLDER = {
+    .placeholder = "DIR",
+    .parse = parse_folder,
+    .accepted = "auto, off, or a path of at most 1023 bytes",
+    .doubt = doubt_folder,
+    .show = show_folder,
 };

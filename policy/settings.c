@@ -10,23 +10,41 @@
 #define FIELD(name) offsetof(struct settings, name)
 
 const struct setting SETTINGS[] = {
-    {PREFIX "CACHE_LIMIT", "2G", &SETTING_SIZE, FIELD(cache_limit_bytes), true},
-    {PREFIX "IDLE_TRIM", "5s", &SETTING_DURATION, FIELD(idle_trim_ns), true},
-    {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse), true, FEATURE_REUSE},
-    {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters), true},
-    {PREFIX "LIMIT", "off", &SETTING_LIMITS, FIELD(limits), true, FEATURE_LIMIT},
-    {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns), true, FEATURE_HEARTBEAT},
-    {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), true, FEATURE_HEARTBEAT},
-    {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire), true, FEATURE_WIRE},
-    {PREFIX "RESIDENT_LIMIT", "off", &SETTING_LIMITS, FIELD(resident_limits), true, FEATURE_SPILL},
-    {PREFIX "IDLE_SPILL", "off", &SETTING_DURATION, FIELD(idle_spill_ns), true, FEATURE_SPILL},
-    {PREFIX "SPILL_LIMIT", "50%", &SETTING_SHARE, FIELD(spill_limit), true, FEATURE_SPILL},
-    {PREFIX "MODE", "enforce", &SETTING_MODE, FIELD(mode), false},
-    {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level), false},
-    {PREFIX "LOG_FORMAT", "text", &SETTING_LOG_FORMAT, FIELD(log_format), false},
-    {PREFIX "LOG_FILE", "stderr", &SETTING_LOG_PATH, FIELD(log_file), false},
-    {PREFIX "NAME", "", &SETTING_LABEL, FIELD(name), false},
-    {PREFIX "STRICT", "off", &SETTING_SWITCH, FIELD(strict), false},
+    {PREFIX "CACHE_LIMIT", "2G", &SETTING_SIZE, FIELD(cache_limit_bytes),
+     "Ceiling on cached memory, all caches together", ANNOUNCED},
+    {PREFIX "IDLE_TRIM", "5s", &SETTING_DURATION, FIELD(idle_trim_ns),
+     "Empty the caches after this long without work", ANNOUNCED},
+    {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse),
+     "Keep freed blocks for reuse, under the ceiling", ANNOUNCED, FEATURE_REUSE},
+    {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters),
+     "auto, off, or a list of pytorch, mlx and retry", ANNOUNCED | FIXED},
+    {PREFIX "LIMIT", "off", &SETTING_LIMITS, FIELD(limits),
+     "Hard limit for each device: 8G, 50% or 0=8G,1=50%", ANNOUNCED, FEATURE_LIMIT},
+    {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns),
+     "Run the heartbeat this long after the last work", ANNOUNCED, FEATURE_HEARTBEAT},
+    {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), "The heartbeat's period",
+     ANNOUNCED, FEATURE_HEARTBEAT},
+    {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire),
+     "Metal: wire this much for a program that does not", ANNOUNCED | FIXED, FEATURE_WIRE},
+    {PREFIX "RESIDENT_LIMIT", "off", &SETTING_LIMITS, FIELD(resident_limits),
+     "Spill live memory to keep each device under this", ANNOUNCED, FEATURE_SPILL},
+    {PREFIX "IDLE_SPILL", "off", &SETTING_DURATION, FIELD(idle_spill_ns),
+     "Spill everything after this long without work", ANNOUNCED, FEATURE_SPILL},
+    {PREFIX "KEEP_FREE", "off", &SETTING_AMOUNT, FIELD(keep_free),
+     "While idle, yield to neighbours and keep this free", ANNOUNCED, FEATURE_SPILL},
+    {PREFIX "SPILL_LIMIT", "50%", &SETTING_AMOUNT, FIELD(spill_limit),
+     "The most host memory for spill", ANNOUNCED, FEATURE_SPILL},
+    {PREFIX "MODE", "enforce", &SETTING_MODE, FIELD(mode), "enforce, observe or off", FIXED},
+    {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level),
+     "off, error, warn, info, debug or trace"},
+    {PREFIX "LOG_FORMAT", "text", &SETTING_LOG_FORMAT, FIELD(log_format), "text or json"},
+    {PREFIX "LOG_FILE", "stderr", &SETTING_LOG_PATH, FIELD(log_file),
+     "Where to log; %p is the process id, %h the host"},
+    {PREFIX "NAME", "", &SETTING_LABEL, FIELD(name), "Label in the log, status and metrics"},
+    {PREFIX "STATE_DIR", "auto", &SETTING_FOLDER, FIELD(state_dir),
+     "Where processes and the command meet, or off", FIXED},
+    {PREFIX "STRICT", "off", &SETTING_SWITCH, FIELD(strict),
+     "End the process at start-up on a bad setting", FIXED},
 };
 const size_t SETTINGS_COUNT = COUNT_OF(SETTINGS);
 _Static_assert(COUNT_OF(SETTINGS) <= 32, "settings.given has a bit for each");
@@ -50,30 +68,29 @@ static struct span unwrapped(const char *value) {
     return span;
 }
 
-static void reject_value(const struct setting *setting, struct span value,
+static void reject_value(const struct setting *setting, struct span value, bool falls_back,
                          settings_complaint_fn *complain) {
     char message[SETTINGS_COMPLAINT_CAPACITY] = "";
-    text_append(message, sizeof message, "%s=\"%.*s%s\" is not valid: expected %s. The default",
+    text_append(message, sizeof message, "%s=\"%.*s%s\" is not valid: expected %s",
                 setting->variable, quotable_length(value), value.start,
                 value.length > LONGEST_QUOTATION ? "..." : "", setting->type->accepted);
-    text_append(message, sizeof message, " is %s",
-                setting->fallback[0] ? setting->fallback : "the program's name");
-    if (setting->type == &SETTING_LIMITS)
-        text_append(message, sizeof message, ", so there is no limit");
+    if (falls_back)
+        text_append(message, sizeof message, ". The default is %s%s",
+                    setting->fallback[0] ? setting->fallback : "the program's name",
+                    setting->type == &SETTING_LIMITS ? ", so there is no limit" : "");
     complain(LOG_ERROR, message);
 }
 
-static void apply(struct settings *settings, const struct setting *setting, struct span value,
+/* False, with nothing said or changed, if the value is not valid. */
+static bool apply(struct settings *settings, const struct setting *setting, struct span value,
                   settings_complaint_fn *complain) {
     char text[SETTINGS_PATH_CAPACITY] = "";
     void *field = (char *)settings + setting->offset;
-    bool fits = value.length < sizeof text;
-    if (fits)
-        memcpy(text, value.start, value.length);
-    if (!fits || !setting->type->parse(text, field)) {
-        reject_value(setting, value, complain);
-        return;
-    }
+    if (value.length >= sizeof text)
+        return false;
+    memcpy(text, value.start, value.length);
+    if (!setting->type->parse(text, field))
+        return false;
     settings->given |= 1U << (setting - SETTINGS);
     const char *doubt = setting->type->doubt ? setting->type->doubt(text, field) : NULL;
     if (doubt) {
@@ -82,9 +99,19 @@ static void apply(struct settings *settings, const struct setting *setting, stru
                     quotable_length(value), text, doubt);
         complain(LOG_WARN, message);
     }
+    return true;
 }
 
-static const struct setting *nearest_setting(struct span name) {
+bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
+                     settings_complaint_fn *complain) {
+    struct span span = unwrapped(value);
+    if (apply(settings, setting, span.length > 0 ? span : unwrapped(setting->fallback), complain))
+        return true;
+    reject_value(setting, span, false, complain);
+    return false;
+}
+
+const struct setting *settings_nearest(struct span name) {
     const struct setting *nearest = NULL;
     size_t fewest_slips = MOST_TYPING_SLIPS + 1;
     for (size_t i = 0; i < SETTINGS_COUNT; i++) {
@@ -103,7 +130,7 @@ static void reject_name(struct span name, settings_complaint_fn *complain) {
     char message[SETTINGS_COMPLAINT_CAPACITY] = "";
     text_append(message, sizeof message, "\"%.*s\" is not a setting and has no effect. ",
                 quotable_length(name), name.start);
-    const struct setting *nearest = nearest_setting(name);
+    const struct setting *nearest = settings_nearest(name);
     if (nearest) {
         text_append(message, sizeof message, "Did you mean %s?", nearest->variable);
     } else {
@@ -114,7 +141,7 @@ static void reject_name(struct span name, settings_complaint_fn *complain) {
     complain(LOG_ERROR, message);
 }
 
-static const struct setting *setting_named(struct span name) {
+const struct setting *settings_named(struct span name) {
     for (size_t i = 0; i < SETTINGS_COUNT; i++)
         if (strlen(SETTINGS[i].variable) == name.length &&
             memcmp(SETTINGS[i].variable, name.start, name.length) == 0)
@@ -131,11 +158,11 @@ static void read_variable(struct settings *settings, const char *entry,
     if (value.length == 0)
         return;
     struct span name = {entry, (size_t)(equals - entry)};
-    const struct setting *setting = setting_named(name);
-    if (setting)
-        apply(settings, setting, value, complain);
-    else
+    const struct setting *setting = settings_named(name);
+    if (!setting)
         reject_name(name, complain);
+    else if (!apply(settings, setting, value, complain))
+        reject_value(setting, value, true, complain);
 }
 
 void settings_parse(struct settings *settings, char *const *environment,
@@ -149,16 +176,49 @@ void settings_parse(struct settings *settings, char *const *environment,
 }
 
 bool settings_was_given(const struct settings *settings, const char *variable) {
-    const struct setting *setting = setting_named((struct span){variable, strlen(variable)});
+    const struct setting *setting = settings_named((struct span){variable, strlen(variable)});
     return setting && settings->given >> (setting - SETTINGS) & 1;
 }
 
 bool settings_ask_for_spill(const struct settings *settings) {
-    return limit_list_limits_any(&settings->resident_limits) || settings->idle_spill_ns != NEVER;
+    return limit_list_limits_any(&settings->resident_limits) || settings_spill_anywhere(settings);
 }
 
-static void show(const struct settings *settings, const struct setting *setting, char *buffer,
-                 size_t capacity) {
+bool settings_spill_anywhere(const struct settings *settings) {
+    bool has_host_room = settings->spill_limit.bytes > 0 || settings->spill_limit.millionths > 0;
+    return settings->idle_spill_ns != NEVER || (settings_yield(settings) && has_host_room);
+}
+
+bool settings_yield(const struct settings *settings) {
+    return settings->keep_free.bytes != UNLIMITED;
+}
+
+static bool tracks_use(const struct settings *settings, unsigned features) {
+    return settings->keep_alive_ns > 0 ||
+           (features & FEATURE_SPILL ? settings_ask_for_spill(settings)
+                                     : settings->wire.bytes != UNLIMITED);
+}
+
+const char *settings_why_fixed(const struct settings *at_start, const struct settings *wanted,
+                               const struct setting *setting, unsigned features) {
+    if (setting->traits & FIXED)
+        return "it is read only at the start";
+    if (setting->needs & ~features)
+        return NULL; /* and it has no effect */
+    bool needs_spill =
+        (setting->offset == FIELD(idle_spill_ns) && wanted->idle_spill_ns != NEVER) ||
+        (setting->offset == FIELD(resident_limits) &&
+         limit_list_limits_any(&wanted->resident_limits));
+    if (needs_spill && !settings_ask_for_spill(at_start))
+        return "spill was off at the start, so the program's blocks are not movable";
+    if (setting->offset == FIELD(keep_alive_ns) && wanted->keep_alive_ns > 0 &&
+        !tracks_use(at_start, features))
+        return "it was off at the start, so vramgov has not followed what to keep resident";
+    return NULL;
+}
+
+void settings_show(const struct settings *settings, const struct setting *setting, char *buffer,
+                   size_t capacity) {
     setting->type->show((const char *)settings + setting->offset, buffer, capacity);
 }
 
@@ -175,8 +235,9 @@ static const char *why_in_vain(const struct settings *settings, const struct set
         return "only Metal unwires the memory of an idle program";
     if (missing == FEATURE_SPILL)
         return "only CUDA has device memory apart from the host's";
-    if (setting->offset == FIELD(spill_limit) && !settings_ask_for_spill(settings))
-        return PREFIX "RESIDENT_LIMIT and " PREFIX "IDLE_SPILL are off";
+    if (setting->offset == FIELD(spill_limit) && !settings_ask_for_spill(settings) &&
+        !settings_yield(settings))
+        return PREFIX "RESIDENT_LIMIT, " PREFIX "IDLE_SPILL and " PREFIX "KEEP_FREE are off";
     if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)
         return PREFIX "KEEP_ALIVE is off";
     if (setting->offset == FIELD(keep_alive_ns) && settings->heartbeat_ns == NEVER)
@@ -193,7 +254,7 @@ void settings_check(const struct settings *settings, unsigned features,
         if (!why || !settings_was_given(settings, setting->variable))
             continue;
         char value[LONGEST_QUOTATION] = "", message[SETTINGS_COMPLAINT_CAPACITY] = "";
-        show(settings, setting, value, sizeof value);
+        settings_show(settings, setting, value, sizeof value);
         text_append(message, sizeof message, "%s=%s has no effect here: %s", setting->variable,
                     value, why);
         if (!text_equals(value, "off"))
@@ -205,10 +266,10 @@ void settings_describe(const struct settings *settings, unsigned features, char 
                        size_t capacity) {
     const char *separator = "";
     for (const struct setting *setting = SETTINGS; setting < SETTINGS + SETTINGS_COUNT; setting++) {
-        if (!setting->announced || setting->needs & ~features)
+        if (!(setting->traits & ANNOUNCED) || setting->needs & ~features)
             continue;
         text_append(buffer, capacity, "%s%s=", separator, setting->variable + PREFIX_LENGTH);
-        show(settings, setting, buffer, capacity);
+        settings_show(settings, setting, buffer, capacity);
         separator = " ";
     }
 }

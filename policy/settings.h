@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "policy/limit_list.h"
+#include "policy/text.h"
 #include "policy/units.h"
 
 enum log_level {
@@ -61,15 +62,22 @@ struct settings {
     uint64_t heartbeat_ns;  /* or NEVER */
     struct share wire;      /* UNLIMITED is off */
     struct limit_list resident_limits;
-    uint64_t idle_spill_ns;                /* or NEVER */
-    struct share spill_limit;              /* or UNLIMITED */
-    unsigned mode;                         /* enum mode */
-    unsigned log_level;                    /* enum log_level */
-    unsigned log_format;                   /* enum log_format */
-    char log_file[SETTINGS_PATH_CAPACITY]; /* empty for stderr */
-    char name[SETTINGS_NAME_CAPACITY];     /* empty for the program's name */
+    uint64_t idle_spill_ns;                 /* or NEVER */
+    struct share keep_free;                 /* UNLIMITED is off */
+    struct share spill_limit;               /* or UNLIMITED */
+    unsigned mode;                          /* enum mode */
+    unsigned log_level;                     /* enum log_level */
+    unsigned log_format;                    /* enum log_format */
+    char log_file[SETTINGS_PATH_CAPACITY];  /* empty for stderr */
+    char name[SETTINGS_NAME_CAPACITY];      /* empty for the program's name */
+    char state_dir[SETTINGS_PATH_CAPACITY]; /* a path, "auto", or empty for off */
     bool strict;
     uint32_t given; /* a bit for each row of SETTINGS that the environment has set */
+};
+
+enum setting_trait {
+    ANNOUNCED = 1 << 0, /* in the start-up line */
+    FIXED = 1 << 1,     /* a running process cannot change it */
 };
 
 struct setting {
@@ -77,14 +85,15 @@ struct setting {
     const char *fallback; /* the default as a user would write it; "" leaves the field empty */
     const struct setting_type *type;
     size_t offset;
-    bool announced; /* in the start-up line */
-    unsigned needs; /* an enum feature, or 0 */
+    const char *meaning; /* for --help */
+    unsigned traits;     /* enum setting_trait */
+    unsigned needs;      /* an enum feature, or 0 */
 };
 
 extern const struct setting SETTINGS[];
 extern const size_t SETTINGS_COUNT;
 
-extern const char *const LOG_LEVEL_NAMES[];
+extern const char *const LOG_LEVEL_NAMES[], *const MODE_NAMES[];
 
 /* LOG_ERROR: the variable was not used. LOG_WARN: it was, but is probably a slip. */
 typedef void settings_complaint_fn(enum log_level level, const char *message);
@@ -93,12 +102,33 @@ typedef void settings_complaint_fn(enum log_level level, const char *message);
 void settings_parse(struct settings *settings, char *const *environment,
                     settings_complaint_fn *complain);
 
+/* Changes one. An empty value means the default. On false nothing has changed. */
+bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
+                     settings_complaint_fn *complain);
+
+/* These take a whole variable's name, and give NULL if there is none: the same, or a likely slip.
+ */
+const struct setting *settings_named(struct span name);
+const struct setting *settings_nearest(struct span name);
+
+/* Appends the value to a terminated buffer. */
+void settings_show(const struct settings *settings, const struct setting *setting, char *buffer,
+                   size_t capacity);
+
 bool settings_was_given(const struct settings *settings, const char *variable);
 
-/* Whether either of the settings that spill live memory is on. */
+/* Whether a setting that spills live memory is on; and one that does so on every device. */
 bool settings_ask_for_spill(const struct settings *settings);
+bool settings_spill_anywhere(const struct settings *settings);
 
-/* These two take the features of a back end. */
+/* Whether VRAMGOV_KEEP_FREE is on. */
+bool settings_yield(const struct settings *settings);
+
+/* The rest take the features of a back end. */
+
+/* Why a running process cannot give `setting` the value that it has in `wanted`, or NULL. */
+const char *settings_why_fixed(const struct settings *at_start, const struct settings *wanted,
+                               const struct setting *setting, unsigned features);
 
 /* Warns of each setting that was asked for and can have no effect. */
 void settings_check(const struct settings *settings, unsigned features,

@@ -86,16 +86,92 @@ struct span text_next_item(const char **rest) {
     return text_without_spaces(item);
 }
 
-bool text_parse_index(struct span span, int count, int *index) {
-    int value = 0;
-    for (size_t i = 0; i < span.length; i++) {
-        if (!text_is_digit(span.start[i]))
+struct span text_cut(struct span *rest, char separator) {
+    const char *found = memchr(rest->start, separator, rest->length);
+    struct span front = {rest->start, found ? (size_t)(found - rest->start) : rest->length};
+    size_t taken = front.length + (found != NULL);
+    *rest = (struct span){rest->start + taken, rest->length - taken};
+    return front;
+}
+
+bool text_parse_number(struct span span, uint64_t *number) {
+    uint64_t value = 0;
+    for (size_t i = 0; i < span.length; i++)
+        if (!text_is_digit(span.start[i]) || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, span.start[i] - '0', &value))
             return false;
-        value = 10 * value + span.start[i] - '0';
-        if (value >= count)
-            return false;
-    }
     if (span.length > 0)
-        *index = value;
+        *number = value;
     return span.length > 0;
+}
+
+bool text_parse_index(struct span span, int count, int *index) {
+    uint64_t value;
+    if (!text_parse_number(span, &value) || value >= (uint64_t)count)
+        return false;
+    *index = (int)value;
+    return true;
+}
+
+/* Escapes. */
+
+size_t text_printable_length(const char *text) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    if (bytes[0] < 0x80)
+        return bytes[0] >= ' ' && bytes[0] != 0x7f;
+    static const uint32_t LEAST_BY_LENGTH[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    size_t length = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
+    uint32_t code = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (bytes[i] & 0x3fU);
+    }
+    bool valid = bytes[0] >= 0xc0 && bytes[0] < 0xf8 && code >= LEAST_BY_LENGTH[length] &&
+                 code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+    return valid ? length : 0;
+}
+
+void text_append_escaped(char *buffer, size_t capacity, const char *text, enum escapes escapes) {
+    bool is_json = escapes == ESCAPES_JSON;
+    for (size_t used = strlen(buffer); *text != '\0';) {
+        char piece[8] = "";
+        size_t length = text_printable_length(text);
+        if (length == 0 || (escapes == ESCAPES_STORED && *text == '\\'))
+            snprintf(piece, sizeof piece, is_json ? "\\u%04x" : "\\x%02x", (unsigned char)*text);
+        else if (is_json && strchr("\"\\", *text))
+            snprintf(piece, sizeof piece, "\\%c", *text);
+        else
+            memcpy(piece, text, length);
+        if (used + strlen(piece) >= capacity)
+            return;
+        memcpy(buffer + used, piece, strlen(piece) + 1);
+        used += strlen(piece);
+        text += length ? length : 1;
+    }
+}
+
+static int hex_value(char c) {
+    return text_is_digit(c) ? c - '0' : c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
+}
+
+/* The byte that "\x1b" stands for, or 0. */
+static int escaped_byte(const char *text, size_t length) {
+    bool is_whole =
+        length >= 4 && text[1] == 'x' && hex_value(text[2]) >= 0 && hex_value(text[3]) >= 0;
+    return is_whole ? 16 * hex_value(text[2]) + hex_value(text[3]) : 0;
+}
+
+bool text_unescape(struct span span, char *buffer, size_t capacity) {
+    size_t used = 0;
+    buffer[0] = '\0';
+    for (size_t i = 0; i < span.length; i += span.start[i] == '\\' ? 4 : 1) {
+        const char *at = span.start + i;
+        int byte = *at == '\\' ? escaped_byte(at, span.length - i) : (unsigned char)*at;
+        if (byte == 0 || used + 1 == capacity)
+            return false;
+        buffer[used++] = (char)byte;
+        buffer[used] = '\0';
+    }
+    return true;
 }

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 bool text_is_digit(char c);
 bool text_is_letter(char c);
@@ -29,6 +30,27 @@ bool text_span_equals(const char *span, size_t length, const char *word);
 /* Edits that turn `span` into `word`, or SIZE_MAX if `word` is too long to be a name. */
 size_t text_distance(const char *span, size_t length, const char *word);
 
+/* Bytes in the printable character at `text`; 0 for a control character or broken UTF-8. */
+size_t text_printable_length(const char *text);
+
 /* Appends to a terminated buffer and cuts off what does not fit. */
 __attribute__((format(printf, 3, 4))) void text_append(char *buffer, size_t capacity,
                                                        const char *format, ...);
+
+enum escapes {
+    ESCAPES_TERMINAL, /* \x1b for whatever is not printable */
+    ESCAPES_STORED,   /* and for a backslash, so that text_unescape gives the same bytes back */
+    ESCAPES_JSON,
+};
+
+/* The same, so that any bytes make one line of valid UTF-8. It cuts between characters. */
+void text_append_escaped(char *buffer, size_t capacity, const char *text, enum escapes escapes);
+
+/* Replaces the buffer's text. False if the result would not fit, or would hold a zero byte. */
+bool text_unescape(struct span span, char *buffer, size_t capacity);
+
+/* Digits alone, for a number that fits. */
+bool text_parse_number(struct span span, uint64_t *number);
+
+/* Takes what comes before the first `separator`, or all, off the front of `rest`. */
+struct span text_cut(struct span *rest, char separator);

@@ -35,6 +35,11 @@ const struct settings *config(void) {
     return &settings;
 }
 
+const char *config_name(void) {
+    const char *name = config()->name;
+    return name[0] ? name : os_program_name();
+}
+
 bool config_has_errors(void) {
     config();
     return has_errors;

@@ -5,6 +5,9 @@
 
 const struct settings *config(void);
 
+/* VRAMGOV_NAME, or else the program's. */
+const char *config_name(void);
+
 bool config_has_errors(void);
 
 /* Complaints wait for this call, so that a shell that merely inherits the preload stays silent. */

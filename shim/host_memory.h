@@ -26,8 +26,11 @@ struct host_core {
 };
 
 /* Exported, so that the first vramgov in a process governs all of it. NULL if that one has a host
- * back end already. */
-OS_EXPORT const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend);
+ * back end already. A Mac has no host library, and its dylib exports nothing. */
+#ifndef __APPLE__
+OS_EXPORT
+#endif
+const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend);
 
 /* The rest does nothing without a host back end. */
 

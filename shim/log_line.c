@@ -7,41 +7,17 @@
 #include "policy/text.h"
 #include "policy/units.h"
 #include "shim/config.h"
-#include "shim/os/os.h"
 
 #define APPEND(line, ...) text_append((line)->text, sizeof(line)->text, __VA_ARGS__)
 
-/* Bytes in the printable character at `text`; 0 for a control character or broken UTF-8. */
-static size_t printable_length(const unsigned char *text) {
-    if (text[0] < 0x80)
-        return text[0] >= ' ' && text[0] != 0x7f;
-    static const uint32_t LEAST_BY_LENGTH[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    size_t length = text[0] < 0xe0 ? 2 : text[0] < 0xf0 ? 3 : 4;
-    uint32_t code = text[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    bool valid = text[0] >= 0xc0 && text[0] < 0xf8 && code >= LEAST_BY_LENGTH[length] &&
-                 code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-    return valid ? length : 0;
-}
-
 static void append_escaped(struct log_line *line, const char *text, bool json) {
-    while (*text != '\0') {
-        size_t length = printable_length((const unsigned char *)text);
-        if (length == 0)
-            APPEND(line, json ? "\\u%04x" : "\\x%02x", (unsigned char)*text);
-        else
-            APPEND(line, "%s%.*s", json && strchr("\"\\", *text) ? "\\" : "", (int)length, text);
-        text += length ? length : 1;
-    }
+    text_append_escaped(line->text, sizeof line->text, text,
+                        json ? ESCAPES_JSON : ESCAPES_TERMINAL);
 }
 
 static void append_name(struct log_line *line, bool json) {
     char name[SETTINGS_NAME_CAPACITY] = "";
-    text_append(name, sizeof name, "%s", config()->name[0] ? config()->name : os_program_name());
+    text_append(name, sizeof name, "%s", config_name());
     append_escaped(line, name, json);
 }
 

@@ -63,7 +63,7 @@ test: interposition-programs interposition-O0 interposition-aarch64 $(call need,
       $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
       $(addprefix $(TESTS)/,libcaller.so libinterceptor.so libc10_cuda.so libibverbs.so.1) \
       $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(DEMO_PROGRAMS) \
-      $(HOST_LIBRARY)
+      $(HOST_LIBRARY) $(COMMAND)
 	@PYTHONDONTWRITEBYTECODE= $(PYTEST) --numprocesses=2 $(SUITES) $(ARGS)
 
 test-macos: macos $(call need,pytest mach-o mac-wheels mac-mlx-old)

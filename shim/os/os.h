@@ -1,6 +1,6 @@
 /* What a platform must supply. Nothing here changes errno.
  *
- * posix.c is shared; the other files are named after their platform. */
+ * The posix files are shared; the others are named after their platform. */
 #pragma once
 
 #include <pthread.h>
@@ -13,6 +13,7 @@
 /* Time and threads. */
 
 uint64_t os_now_ns(void);
+uint64_t os_date_ns(void); /* since 1970 */
 void os_sleep(uint64_t ns);
 bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns);
 
@@ -38,6 +39,7 @@ const char *os_program_name(void);
  * They return 0 or an errno value. */
 int os_write_stderr(const char *text, size_t length);
 int os_append_file(const char *path, const char *text, size_t length);
+int os_write(int descriptor, const char *text, size_t length); /* which must not block */
 
 /* The loader. Only os_dlsym ever leaves an error for dlerror. */
 

@@ -1,6 +1,5 @@
 #include "shim/os/os.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -14,10 +13,18 @@ enum {
     STALLED_READER_MS = 50
 };
 
-uint64_t os_now_ns(void) {
+static uint64_t read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+uint64_t os_now_ns(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t os_date_ns(void) {
+    return read_clock(CLOCK_REALTIME);
 }
 
 void os_sleep(uint64_t ns) {
@@ -96,20 +103,9 @@ int os_append_file(const char *path, const char *text, size_t length) {
     return error;
 }
 
-static void *discreetly(void *result, int saved_errno) {
-    if (!result)
-        dlerror();
+int os_write(int descriptor, const char *text, size_t length) {
+    int saved_errno = errno;
+    int error = write_without_signals(descriptor, text, length);
     errno = saved_errno;
-    return result;
-}
-
-void *os_loaded_library(const char *name) {
-    int saved_errno = errno;
-    /* RTLD_GLOBAL is Darwin's default, and would make a private library's symbols public. */
-    return discreetly(dlopen(name, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD), saved_errno);
-}
-
-void *os_symbol(void *library, const char *name) {
-    int saved_errno = errno;
-    return discreetly(os_dlsym()(library, name), saved_errno);
+    return error;
 }

@@ -257,7 +257,7 @@ TEST(a_setting_without_effect_says_why) {
     assert_in_vain("VRAMGOV_KEEP_ALIVE=on", "VRAMGOV_HEARTBEAT=off", FEATURE_HEARTBEAT,
                    "HEARTBEAT is off");
     assert_in_vain("VRAMGOV_IDLE_SPILL=5m", NULL, FEATURE_LIMIT, "only CUDA has device memory");
-    assert_in_vain("VRAMGOV_SPILL_LIMIT=1G", NULL, FEATURE_SPILL, "IDLE_SPILL are off");
+    assert_in_vain("VRAMGOV_SPILL_LIMIT=1G", NULL, FEATURE_SPILL, "KEEP_FREE are off");
     assert_in_vain("VRAMGOV_SPILL_LIMIT=1G", "VRAMGOV_RESIDENT_LIMIT=1=50%", FEATURE_SPILL, NULL);
 }
 

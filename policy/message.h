@@ -1,0 +1,56 @@
+/* What passes between mailboxes, as one line each. docs/state.md has the format. */
+#pragma once
+
+#include "policy/text.h"
+
+enum {
+    /* The most that every system writes to a FIFO in one piece. */
+    MESSAGE_LINE_CAPACITY = 512,
+    MESSAGE_TEXT_CAPACITY = 448,
+    ID_LENGTH = 16,
+};
+
+/* Names a mailbox. Unlike a pid it is never reused, and means the same in every namespace. */
+struct id {
+    char digits[ID_LENGTH + 1];
+};
+
+enum word {
+    /* Requests. The text of `set` is VARIABLE=VALUE, and that of `yield` is in policy/plea.h. */
+    WORD_REPORT,
+    WORD_SET,
+    WORD_TRIM,
+    WORD_SLEEP,
+    WORD_WAKE,
+    WORD_PROGRESS, /* of the latest sleep or wake */
+    WORD_YIELD,
+
+    /* Answers. Their text is for people. */
+    WORD_DONE,
+    WORD_FAILED,
+    WORD_PENDING, /* ask for the progress in a moment */
+    WORD_HEARD,   /* it may take long, and another answer follows */
+    WORD_GAVE,    /* some memory; ask again for more */
+    WORD_BUSY,
+
+    WORD_UNKNOWN, /* a later release's */
+};
+
+struct message {
+    struct id from;
+    uint64_t serial; /* an answer has its request's */
+    enum word word;
+    char text[MESSAGE_TEXT_CAPACITY];
+};
+
+static inline bool message_is_answer(const struct message *message) {
+    return message->word >= WORD_DONE && message->word != WORD_UNKNOWN;
+}
+
+bool id_parse(struct span span, struct id *id);
+bool id_equals(struct id a, struct id b);
+
+/* False if the text had to be cut. */
+bool message_format(const struct message *message, char line[MESSAGE_LINE_CAPACITY]);
+/* Takes a line without its end. */
+bool message_parse(struct span line, struct message *message);

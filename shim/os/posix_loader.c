@@ -1,0 +1,22 @@
+#include "shim/os/os.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+
+static void *discreetly(void *result, int saved_errno) {
+    if (!result)
+        dlerror();
+    errno = saved_errno;
+    return result;
+}
+
+void *os_loaded_library(const char *name) {
+    int saved_errno = errno;
+    /* RTLD_GLOBAL is Darwin's default, and would make a private library's symbols public. */
+    return discreetly(dlopen(name, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD), saved_errno);
+}
+
+void *os_symbol(void *library, const char *name) {
+    int saved_errno = errno;
+    return discreetly(os_dlsym()(library, name), saved_errno);
+}

@@ -1,0 +1,102 @@
+#include "state/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "policy/units.h"
+
+/* Not XDG_RUNTIME_DIR, which a user's services and shells do not share. */
+#ifdef __APPLE__
+#define RUNTIME_FOLDER "/tmp"
+#else
+#define RUNTIME_FOLDER "/dev/shm"
+#endif
+
+/* In the order of removal: a report is never seen without its mailbox. */
+static const char *const KINDS[] = {UNFINISHED_FILE, REPORT_FILE, MAILBOX_FILE};
+
+void folder_locate(const char *setting, char path[PATH_MAX]) {
+    path[0] = '\0';
+    if (strcmp(setting, "auto") == 0) {
+        text_append(path, PATH_MAX, RUNTIME_FOLDER "/vramgov-%u", (unsigned)geteuid());
+        return;
+    }
+    char directory[PATH_MAX];
+    if (setting[0] != '\0' && setting[0] != '/' && getcwd(directory, sizeof directory))
+        text_append(path, PATH_MAX, "%s/", directory);
+    text_append(path, PATH_MAX, "%s", setting);
+    /* With a slash at the end, a link would be followed unseen. */
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+}
+
+static void judge(struct folder *folder, const char *path) {
+    struct stat target, link;
+    char *problem = folder->problem;
+    if (folder->descriptor < 0 || fstat(folder->descriptor, &target) != 0 ||
+        lstat(path, &link) != 0)
+        text_append(problem, sizeof folder->problem, "%s", strerror(errno));
+    else if (target.st_uid != geteuid())
+        text_append(problem, sizeof folder->problem, "it belongs to user %u, and this is user %u",
+                    (unsigned)target.st_uid, (unsigned)geteuid());
+    else if (link.st_uid != geteuid() && link.st_uid != 0)
+        text_append(problem, sizeof folder->problem, "it is a link that belongs to user %u",
+                    (unsigned)link.st_uid);
+    else if (target.st_mode & (S_IWGRP | S_IWOTH))
+        text_append(problem, sizeof folder->problem,
+                    "others can write to it (mode %o). Use a folder of mode 700",
+                    (unsigned)target.st_mode & 07777);
+}
+
+struct folder folder_open(const char *path) {
+    struct folder folder = {open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (folder.descriptor < 0 && errno == ENOENT) {
+        bool is_made = mkdir(path, S_IRWXU) == 0;
+        if (is_made)
+            chmod(path, S_IRWXU); /* whatever the umask */
+        if (is_made || errno == EEXIST)
+            folder.descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    }
+    judge(&folder, path);
+    if (folder.problem[0] != '\0')
+        folder_close(&folder);
+    return folder;
+}
+
+void folder_close(struct folder *folder) {
+    if (folder->descriptor >= 0)
+        close(folder->descriptor);
+    folder->descriptor = -1;
+}
+
+struct file_name folder_file_name(struct id id, const char *kind) {
+    struct file_name name = {""};
+    text_append(name.text, sizeof name.text, "%s%s", id.digits, kind);
+    return name;
+}
+
+void folder_visit(int folder, void (*visit)(struct id, const char *kind, void *), void *argument) {
+    int descriptor = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = descriptor < 0 ? NULL : fdopendir(descriptor);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        struct id id;
+        if (!id_parse((struct span){entry->d_name, strcspn(entry->d_name, ".")}, &id))
+            continue;
+        for (size_t i = 0; i < COUNT_OF(KINDS); i++)
+            if (strcmp(entry->d_name + ID_LENGTH, KINDS[i]) == 0)
+                visit(id, KINDS[i], argument);
+    }
+    if (listing)
+        closedir(listing);
+    else if (descriptor >= 0)
+        close(descriptor);
+}
+
+void folder_remove_files(int folder, struct id id) {
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++)
+        unlinkat(folder, folder_file_name(id, KINDS[i]).text, 0);
+}

@@ -1,0 +1,178 @@
+#include "state/mailbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "policy/units.h"
+#include "shim/os/os.h"
+
+#define OPEN_FLAGS (O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY)
+
+enum {
+    /* Above the standard streams, which may be closed, and the numbers that scripts choose. */
+    LOWEST_DESCRIPTOR = 40
+};
+
+/* The stack's address differs between threads, and between containers whose pids are the same. */
+static struct id new_id(void) {
+    struct id id = {""};
+    uint64_t bits = ((uint64_t)getpid() << 44 ^ (uintptr_t)&id) * UINT64_C(0x9e3779b97f4a7c15);
+    text_append(id.digits, sizeof id.digits, "%016" PRIx64, bits ^ os_date_ns());
+    return id;
+}
+
+static int out_of_the_way(int descriptor) {
+    int higher = fcntl(descriptor, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
+    if (higher < 0)
+        higher = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(descriptor);
+    return higher;
+}
+
+/* Nobody waits for this lock. It is there because F_GETLK tells others the pid of its holder, in
+ * their own namespace. */
+static void sign(int descriptor) {
+    fcntl(descriptor, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET});
+}
+
+/* Under another name at first, since a mailbox that nobody holds is swept away. */
+static bool create(int folder, struct mailbox *mailbox) {
+    struct file_name draft = folder_file_name(mailbox->id, UNFINISHED_FILE);
+    struct stat facts;
+    if (mkfifoat(folder, draft.text, S_IRUSR | S_IWUSR) != 0)
+        return false;
+    fchmodat(folder, draft.text, S_IRUSR | S_IWUSR, 0); /* whatever the umask */
+    int descriptor = openat(folder, draft.text, O_RDWR | OPEN_FLAGS);
+    if (descriptor < 0 || (descriptor = out_of_the_way(descriptor)) < 0)
+        return false;
+    fstat(descriptor, &facts);
+    *mailbox = (struct mailbox){mailbox->id, descriptor, facts.st_dev, facts.st_ino};
+    sign(descriptor);
+    return renameat(folder, draft.text, folder, folder_file_name(mailbox->id, MAILBOX_FILE).text) ==
+           0;
+}
+
+int mailbox_open(int folder, struct mailbox *mailbox) {
+    *mailbox = (struct mailbox){new_id(), -1};
+    if (create(folder, mailbox))
+        return 0;
+    int error = errno;
+    mailbox_close(folder, mailbox);
+    return error;
+}
+
+void mailbox_close(int folder, struct mailbox *mailbox) {
+    if (folder >= 0)
+        folder_remove_files(folder, mailbox->id);
+    if (mailbox_is_held(mailbox))
+        close(mailbox->descriptor);
+    mailbox->descriptor = -1;
+}
+
+static bool is_same_file(const struct mailbox *mailbox, const struct stat *facts) {
+    return facts->st_dev == mailbox->device && facts->st_ino == mailbox->inode;
+}
+
+bool mailbox_is_held(const struct mailbox *mailbox) {
+    struct stat facts;
+    return fstat(mailbox->descriptor, &facts) == 0 && is_same_file(mailbox, &facts);
+}
+
+bool mailbox_is_listed(int folder, const struct mailbox *mailbox) {
+    struct stat facts;
+    return fstatat(folder, folder_file_name(mailbox->id, MAILBOX_FILE).text, &facts, 0) == 0 &&
+           is_same_file(mailbox, &facts);
+}
+
+/* Receiving. */
+
+void mailbox_await(const struct mailbox *mailbox, uint64_t deadline_ns) {
+    if (memchr(mailbox->unread, '\n', mailbox->unread_length))
+        return;
+    uint64_t wait_ns = units_round_up(units_minus(deadline_ns, os_now_ns()), MILLISECOND);
+    poll(&(struct pollfd){mailbox->descriptor, POLLIN}, 1,
+         deadline_ns == NEVER ? -1 : (int)units_least(wait_ns / MILLISECOND, INT_MAX));
+}
+
+bool mailbox_nudge(const struct mailbox *mailbox) {
+    if (!mailbox_is_held(mailbox))
+        return false;
+    os_write(mailbox->descriptor, "\n", 1); /* if it is full, the wait has ended anyway */
+    return true;
+}
+
+static bool read_more(struct mailbox *mailbox) {
+    if (mailbox->unread_length >= MESSAGE_LINE_CAPACITY) {
+        mailbox->unread_length = 0;
+        mailbox->is_in_long_line = true;
+    }
+    if (!mailbox_is_held(mailbox))
+        return false;
+    ssize_t count = read(mailbox->descriptor, mailbox->unread + mailbox->unread_length,
+                         sizeof mailbox->unread - mailbox->unread_length);
+    mailbox->unread_length += count > 0 ? (size_t)count : 0;
+    return count > 0;
+}
+
+static bool take_line(struct mailbox *mailbox, struct message *message) {
+    struct span rest = {mailbox->unread, mailbox->unread_length};
+    struct span line = text_cut(&rest, '\n');
+    bool is_message = !mailbox->is_in_long_line && message_parse(line, message);
+    memmove(mailbox->unread, rest.start, mailbox->unread_length = rest.length);
+    mailbox->is_in_long_line = false;
+    return is_message;
+}
+
+/* Bounded, so that a stream of noise cannot hold the reader. */
+bool mailbox_take(struct mailbox *mailbox, struct message *message) {
+    for (size_t step = 0; step < sizeof mailbox->unread; step++) {
+        bool has_line = memchr(mailbox->unread, '\n', mailbox->unread_length);
+        if (has_line ? take_line(mailbox, message) : !read_more(mailbox))
+            return has_line;
+    }
+    return false;
+}
+
+/* Sending. */
+
+/* A descriptor, or else the negative of an errno value. */
+static int open_to_write(int folder, struct id id) {
+    int descriptor = openat(folder, folder_file_name(id, MAILBOX_FILE).text, O_WRONLY | OPEN_FLAGS);
+    if (descriptor < 0)
+        return errno == ENXIO || errno == ENOENT || errno == ELOOP || errno == EISDIR ? -ESRCH
+                                                                                      : -errno;
+    struct stat facts;
+    if (fstat(descriptor, &facts) == 0 && S_ISFIFO(facts.st_mode))
+        return descriptor;
+    close(descriptor);
+    return -ESRCH;
+}
+
+int mailbox_send(int folder, struct id to, const struct message *message) {
+    char line[MESSAGE_LINE_CAPACITY];
+    if (!message_format(message, line) && !message_is_answer(message))
+        return EMSGSIZE;
+    int descriptor = open_to_write(folder, to);
+    if (descriptor < 0)
+        return -descriptor;
+    int error = os_write(descriptor, line, strlen(line));
+    close(descriptor);
+    return error == EPIPE ? ESRCH : error;
+}
+
+/* An error of this process's own, such as a lack of descriptors, is no proof of another's death. */
+struct presence mailbox_presence(int folder, struct id id) {
+    int descriptor = open_to_write(folder, id);
+    if (descriptor < 0)
+        return (struct presence){descriptor != -ESRCH};
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    bool is_signed = fcntl(descriptor, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    close(descriptor);
+    return (struct presence){true, is_signed && lock.l_pid > 0 ? lock.l_pid : 0};
+}

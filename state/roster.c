@@ -1,0 +1,115 @@
+#include "state/roster.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "policy/array.h"
+#include "shim/os/os.h"
+#include "state/mailbox.h"
+
+#define OPEN_FLAGS (O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY)
+
+/* A mailbox is unfinished for microseconds, unless its owner is stopped just then. */
+#define ABANDONED_AFTER_NS (60 * SECOND)
+
+static int write_file(int folder, const char *name, const char *text, size_t length) {
+    int descriptor =
+        openat(folder, name, O_WRONLY | O_CREAT | O_TRUNC | OPEN_FLAGS, S_IRUSR | S_IWUSR);
+    if (descriptor < 0)
+        return errno;
+    fchmod(descriptor, S_IRUSR | S_IWUSR); /* whatever the umask */
+    int error = os_write(descriptor, text, length);
+    if (error == 0 && lseek(descriptor, 0, SEEK_CUR) != (off_t)length)
+        error = ENOSPC;
+    close(descriptor);
+    return error;
+}
+
+int roster_write(int folder, struct id self, const struct report *report) {
+    struct file_name draft = folder_file_name(self, UNFINISHED_FILE);
+    char *text = malloc(REPORT_CAPACITY);
+    int error = text ? write_file(folder, draft.text, text, report_format(report, text)) : ENOMEM;
+    free(text);
+    if (error == 0 &&
+        renameat(folder, draft.text, folder, folder_file_name(self, REPORT_FILE).text) != 0)
+        error = errno;
+    if (error != 0)
+        unlinkat(folder, draft.text, 0);
+    return error;
+}
+
+/* Of an oversized file the end is not read, and so it counts as damaged. */
+enum report_verdict roster_read(int folder, struct id id, struct report *report) {
+    int descriptor = openat(folder, folder_file_name(id, REPORT_FILE).text, O_RDONLY | OPEN_FLAGS);
+    char *text = malloc(REPORT_CAPACITY);
+    ssize_t length = descriptor >= 0 && text ? read(descriptor, text, REPORT_CAPACITY) : 0;
+    enum report_verdict verdict =
+        report_parse(length > 0 ? (struct span){text, (size_t)length} : (struct span){""}, report);
+    free(text);
+    if (descriptor >= 0)
+        close(descriptor);
+    return verdict;
+}
+
+struct listing {
+    int folder;
+    struct id self;
+    struct roster roster;
+};
+
+static bool is_being_made(int folder, struct id id) {
+    struct stat facts;
+    return fstatat(folder, folder_file_name(id, UNFINISHED_FILE).text, &facts,
+                   AT_SYMLINK_NOFOLLOW) != 0 ||
+           (uint64_t)facts.st_mtime * SECOND + ABANDONED_AFTER_NS > os_date_ns();
+}
+
+static void add(struct roster *roster, struct member member) {
+    for (size_t i = 0; i < roster->count; i++) /* a file that is replaced may be listed twice */
+        if (id_equals(roster->members[i].id, member.id))
+            return;
+    struct member *members =
+        array_with_room(roster->members, sizeof member, roster->count, &roster->capacity);
+    if (members)
+        (roster->members = members)[roster->count++] = member;
+}
+
+static bool has_file(int folder, struct id id, const char *kind) {
+    return faccessat(folder, folder_file_name(id, kind).text, F_OK, 0) == 0;
+}
+
+/* It goes by the mailboxes, because a listing may miss a report while that is being replaced. */
+static void examine(struct id id, const char *kind, void *argument) {
+    struct listing *listing = argument;
+    int folder = listing->folder;
+    bool is_mailbox = strcmp(kind, MAILBOX_FILE) == 0;
+    if (id_equals(id, listing->self) || (!is_mailbox && has_file(folder, id, MAILBOX_FILE)) ||
+        (strcmp(kind, UNFINISHED_FILE) == 0 && is_being_made(folder, id)))
+        return;
+    struct presence presence = mailbox_presence(folder, id);
+    if (!presence.is_alive)
+        folder_remove_files(folder, id);
+    else if (has_file(folder, id, REPORT_FILE))
+        add(&listing->roster, (struct member){id, presence.pid});
+}
+
+struct roster roster_list(int folder, struct id self) {
+    struct listing listing = {folder, self};
+    folder_visit(folder, examine, &listing);
+    return listing.roster;
+}
+
+static void count_report(struct id id, const char *kind, void *count) {
+    (void)id;
+    *(size_t *)count += strcmp(kind, REPORT_FILE) == 0;
+}
+
+size_t roster_count(int folder) {
+    size_t count = 0;
+    folder_visit(folder, count_report, &count);
+    return count;
+}
