@@ -1,0 +1,36 @@
+#include "cli/command.h"
+
+#include <string.h>
+
+#include "cli/complain.h"
+#include "cli/suggestion.h"
+#include "policy/units.h"
+
+/* In the order of --help. */
+const struct command COMMANDS[] = {
+    {"help", "Show the help for a command", help_command, &HELP_USAGE},
+};
+const size_t COMMAND_COUNT = COUNT_OF(COMMANDS);
+
+const struct command *command_named(const char *name) {
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(COMMANDS[i].name, name) == 0)
+            return &COMMANDS[i];
+    return NULL;
+}
+
+const struct command *command_required(const char *name) {
+    const struct command *command = command_named(name);
+    if (command)
+        return command;
+    struct suggestion suggestion = {.typed = {name, strlen(name)}};
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (COMMANDS[i].summary)
+            suggestion_consider(&suggestion, COMMANDS[i].name);
+    if (suggestion.best)
+        complain_of_usage(NULL, "\"%s\" is not a command. Did you mean %s?", name, suggestion.best);
+    else
+        complain_of_usage(NULL, "\"%s\" is not a command. To start a program, use vramgov run",
+                          name);
+    return NULL;
+}
