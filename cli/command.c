@@ -8,6 +8,7 @@
 
 /* In the order of --help. */
 const struct command COMMANDS[] = {
+    {"run", "Start a program under vramgov", run_command, &RUN_USAGE},
     {"help", "Show the help for a command", help_command, &HELP_USAGE},
 };
 const size_t COMMAND_COUNT = COUNT_OF(COMMANDS);

@@ -58,5 +58,6 @@ const struct command *command_named(const char *name);
 /* Complains if there is none, and suggests one. */
 const struct command *command_required(const char *name);
 
+enum status run_command(int count, char **arguments);
 enum status help_command(int count, char **arguments);
-extern const struct usage HELP_USAGE;
+extern const struct usage RUN_USAGE, HELP_USAGE;

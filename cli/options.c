@@ -84,12 +84,14 @@ static int take_flag(const struct command *command, char **words, struct options
     bool takes_next = !equals && options_flag_takes(&known, words[1]);
     if (equals && !known.flag.placeholder)
         exit(complain_of_usage(command->name, "--%s takes no value", known.flag.name));
-    if (!equals && !takes_next && known.flag.placeholder && !is_switch(&known))
+    const char *alone = is_switch(&known) ? "on" : "";
+    const char *value = equals ? equals + 1 : takes_next ? words[1] : alone;
+    /* An empty one is probably a variable that was never set. */
+    if (known.flag.placeholder && *text_skip_spaces(value) == '\0')
         exit(complain_of_usage(command->name, "--%s needs a value: --%s %s", known.flag.name,
                                known.flag.name, known.flag.placeholder));
-    const char *alone = is_switch(&known) ? "on" : "";
     const char **values = known.setting ? options->settings : options->flags;
-    values[known.index] = equals ? equals + 1 : takes_next ? words[1] : alone;
+    values[known.index] = value;
     return 1 + takes_next;
 }
 

@@ -1,0 +1,34 @@
+#include "cli/platform.h"
+
+#include <stdlib.h>
+
+#ifdef __APPLE__
+
+#include <mach-o/dyld.h>
+
+bool platform_own_path(char path[PATH_MAX]) {
+    char started_as[PATH_MAX];
+    uint32_t capacity = sizeof started_as;
+    return _NSGetExecutablePath(started_as, &capacity) == 0 && realpath(started_as, path);
+}
+
+bool platform_has_capabilities(const char *path) {
+    (void)path;
+    return false;
+}
+
+#else
+
+#include <sys/auxv.h>
+#include <sys/xattr.h>
+
+/* The name that was given to exec serves where /proc is not mounted. */
+bool platform_own_path(char path[PATH_MAX]) {
+    return realpath("/proc/self/exe", path) || realpath((const char *)getauxval(AT_EXECFN), path);
+}
+
+bool platform_has_capabilities(const char *path) {
+    return getxattr(path, "security.capability", NULL, 0) > 0;
+}
+
+#endif

@@ -1,0 +1,89 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/complain.h"
+#include "cli/environment.h"
+#include "cli/library.h"
+#include "cli/platform.h"
+#include "cli/preload.h"
+#include "cli/program/binary.h"
+#include "cli/program/obstacles.h"
+
+enum {
+    FLAG_HOST,
+};
+
+const struct usage RUN_USAGE = {
+    .synopsis = "[FLAG]... [--] PROGRAM [ARGUMENT]...",
+    .description =
+        "Starts PROGRAM with vramgov preloaded, in place of this process. Its children are "
+        "governed too. A flag sets the variable of the same name, as --cache-limit sets "
+        "VRAMGOV_CACHE_LIMIT, and wins over the environment. With a bad setting, nothing starts.\n"
+        "\n"
+        "A SIZE is like 512M or 1.5G, and a TIME like 500ms, 30s or 5m. Either can be off.\n"
+        "\n"
+        "  vramgov run --cache-limit 256M -- python server.py\n"
+        "  vramgov run --limit 8G -- llama-server -m model.gguf",
+    .operands = OPERANDS_PROGRAM,
+    .flags = {[FLAG_HOST] = {"host", NULL, "Also govern the heap, for CPU inference on Linux"}},
+    .takes_settings = true,
+};
+
+/* A shell takes a text file with no #! line for one of its own scripts. */
+static void exec_through_shell(const char *file, char *const *arguments) {
+    struct words words = {0};
+    words_add_all(&words, (char *[]){"/bin/sh", (char *)file, NULL});
+    words_add_all(&words, arguments + 1);
+    execv(words.items[0], words.items);
+}
+
+static enum status exec_file(const char *file, char *const *arguments, const char *binary_path) {
+    execv(file, arguments);
+    int error = errno;
+    struct binary binary = binary_inspect(binary_path);
+    if (error == ENOEXEC && !binary.architectures)
+        exec_through_shell(file, arguments);
+    if (error == ENOENT && binary.loader)
+        complain("cannot run \"%s\": its loader, %s, is missing", binary_path, binary.loader);
+    else
+        complain("cannot run \"%s\": %s", file, strerror(error));
+    return error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
+}
+
+static enum status exec_launch(const struct launch *launch, char *const *words) {
+    if (!ON_A_MAC)
+        return exec_file(launch->file, words, launch->binary);
+    /* On the way, /bin/sh or env would drop the preload. */
+    for (size_t i = 0; i < launch->assignments.count; i++)
+        putenv(launch->assignments.items[i]);
+    return exec_file(launch->binary, launch->arguments.items, launch->binary);
+}
+
+enum status run_command(int count, char **arguments) {
+    struct options options = options_parse(count, arguments);
+    struct settings settings;
+    if (!environment_prepare(&options, &settings, complain_of_setting))
+        return STATUS_USAGE;
+    if (options.operand_count == 0)
+        return complain_of_usage("run", "run needs a program to start");
+    if (options.flags[FLAG_HOST] && ON_A_MAC)
+        return complain_of_usage("run", "--host is for Linux only");
+
+    const char *list = getenv(PRELOAD_VARIABLE);
+    struct library library =
+        library_find(options.flags[FLAG_HOST] || preload_has_host_library(list));
+    if (!library.path)
+        return complain("%s", library.problem);
+    struct launch launch = launch_resolve(options.operands);
+    if (launch.problem) {
+        complain("%s", launch.problem);
+        return launch.status;
+    }
+    const char *obstacle = obstacle_in_launch(&launch, library.path);
+    if (obstacle)
+        complain_mildly("%s", obstacle);
+    environment_set(PRELOAD_VARIABLE, preload_with(list, library.path));
+    return exec_launch(&launch, options.operands);
+}
