@@ -9,6 +9,12 @@
 /* In the order of --help. */
 const struct command COMMANDS[] = {
     {"run", "Start a program under vramgov", run_command, &RUN_USAGE},
+    {"status", "Show the memory of governed processes", status_command, &STATUS_COMMAND_USAGE},
+    {"metrics", "Write their figures for Prometheus", metrics_command, &METRICS_USAGE},
+    {"set", "Change the settings of a running process", set_command, &SET_USAGE},
+    {"trim", "Give back cached memory now", trim_command, &TRIM_USAGE},
+    {"sleep", "Spill a process's memory to the host", sleep_command, &SLEEP_USAGE},
+    {"wake", "Restore spilled memory now", wake_command, &WAKE_USAGE},
     {"help", "Show the help for a command", help_command, &HELP_USAGE},
 };
 const size_t COMMAND_COUNT = COUNT_OF(COMMANDS);

@@ -61,3 +61,12 @@ const struct command *command_required(const char *name);
 enum status run_command(int count, char **arguments);
 enum status help_command(int count, char **arguments);
 extern const struct usage RUN_USAGE, HELP_USAGE;
+
+enum status status_command(int count, char **arguments);
+enum status metrics_command(int count, char **arguments);
+enum status set_command(int count, char **arguments);
+enum status trim_command(int count, char **arguments);
+enum status sleep_command(int count, char **arguments);
+enum status wake_command(int count, char **arguments);
+extern const struct usage STATUS_COMMAND_USAGE, METRICS_USAGE, SET_USAGE, TRIM_USAGE, SLEEP_USAGE,
+    WAKE_USAGE;

@@ -37,3 +37,6 @@ enum survey_manner {
  * off or refused. Either way, survey_free follows. */
 bool survey_take(struct survey *survey, const char *state_dir, unsigned manner);
 void survey_free(struct survey *survey);
+
+/* Says on stdout that nothing is governed, and what the usual causes are. */
+void survey_print_absence(const struct survey *survey);

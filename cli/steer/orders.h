@@ -1,0 +1,27 @@
+/* Has processes do something, and prints a line for each outcome. */
+#pragma once
+
+#include "cli/command.h"
+#include "policy/message.h"
+
+/* What set, trim, sleep and wake put first among their flags. */
+enum {
+    ORDERS_ALL,
+    ORDERS_TIMEOUT,
+    ORDERS_STATE_DIR,
+};
+#define ORDERS_ALL_FLAG                                                                            \
+    { "all", NULL, "Every governed process, instead of a TARGET" }
+#define ORDERS_TIMEOUT_FLAG                                                                        \
+    { "timeout", "TIME", "How long to wait for it to end, or off [60s]" }
+
+struct orders {
+    const char *command;
+    const char *state_dir, *timeout; /* the flags' values, or NULL */
+    char *const *targets;
+    int target_count;               /* 0 for all */
+    const struct message *messages; /* each follows the answers to the one before */
+    size_t message_count;
+};
+
+enum status orders_give(const struct orders *orders);
