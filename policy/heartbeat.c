@@ -15,10 +15,28 @@ static void plan(struct heartbeat *heartbeat, uint64_t at_ns) {
 }
 
 struct heartbeat heartbeat_start(uint64_t keep_alive_ns, uint64_t period_ns) {
-    return (struct heartbeat){keep_alive_ns, period_ns, .next_ns = NEVER};
+    return (struct heartbeat){keep_alive_ns, period_ns, .submitted_ns = NEVER, .next_ns = NEVER};
+}
+
+void heartbeat_adjust(struct heartbeat *heartbeat, uint64_t now_ns, uint64_t keep_alive_ns,
+                      uint64_t period_ns) {
+    if (heartbeat->keep_alive_ns == keep_alive_ns && heartbeat->period_ns == period_ns)
+        return;
+    heartbeat->keep_alive_ns = keep_alive_ns;
+    heartbeat->period_ns = period_ns;
+    if (heartbeat->submitted_ns == NEVER)
+        return;
+    heartbeat->until_ns = units_later(heartbeat->submitted_ns, keep_alive_ns);
+    heartbeat->next_ns = NEVER;
+    plan(heartbeat, units_later(now_ns, period_ns));
+}
+
+void heartbeat_stop(struct heartbeat *heartbeat) {
+    *heartbeat = heartbeat_start(heartbeat->keep_alive_ns, heartbeat->period_ns);
 }
 
 void heartbeat_note_submission(struct heartbeat *heartbeat, uint64_t now_ns) {
+    heartbeat->submitted_ns = now_ns;
     heartbeat->until_ns = units_later(now_ns, heartbeat->keep_alive_ns);
     heartbeat->setbacks = 0;
     plan(heartbeat, units_later(now_ns, heartbeat->period_ns));

@@ -108,6 +108,20 @@ void placement_note_spill(struct piece *piece, bool is_idle) {
 
 /* Bringing back. */
 
+static bool is_missed(const struct piece *piece) {
+    return piece->is_wanted || piece->awaits_waking || piece->hold != HOLD_NONE;
+}
+
+uint64_t placement_wanted_bytes(struct pieces pieces) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < pieces.count; i++) {
+        const struct piece *piece = pieces.items[i];
+        if (piece->is_spilled && piece->hold != HOLD_IN_PLACE && is_missed(piece))
+            bytes += piece->size;
+    }
+    return bytes;
+}
+
 /* What a spilled piece may take. */
 struct claim {
     bool exists, is_cycling;
@@ -189,7 +203,7 @@ static void choose_returns(struct plan *plan, struct placement_step *step) {
             continue;
         step->batch.bytes -= piece->size;
         step->batch.count--;
-        step->leaves_wants |= piece->is_wanted || piece->awaits_waking || piece->hold;
+        step->leaves_wants |= is_missed(piece);
         step->lacks_host_room |= piece->is_wanted && piece->size > plan->view.host_room_bytes;
         if (piece->is_wanted && piece->size > plan->most_room_bytes)
             step->oversized_bytes = piece->size;

@@ -93,6 +93,9 @@ struct placement_step {
     uint64_t settled_bytes;   /* in use, and left in host memory because moving it would thrash */
 };
 
+/* What is spilled, and would come back if there were room. */
+uint64_t placement_wanted_bytes(struct pieces pieces);
+
 void placement_plan(struct placement *placement, struct pieces pieces, struct placement_view view,
                     struct placement_step *step);
 void placement_note_return(struct placement *placement, struct piece *piece, uint64_t now_ns);

@@ -175,6 +175,10 @@ void settings_parse(struct settings *settings, char *const *environment,
         read_variable(settings, *environment, complain);
 }
 
+bool settings_is_about(const struct setting *setting, const char *message) {
+    return settings_named((struct span){message, strcspn(message, "=")}) == setting;
+}
+
 bool settings_was_given(const struct settings *settings, const char *variable) {
     const struct setting *setting = settings_named((struct span){variable, strlen(variable)});
     return setting && settings->given >> (setting - SETTINGS) & 1;
@@ -191,30 +195,6 @@ bool settings_spill_anywhere(const struct settings *settings) {
 
 bool settings_yield(const struct settings *settings) {
     return settings->keep_free.bytes != UNLIMITED;
-}
-
-static bool tracks_use(const struct settings *settings, unsigned features) {
-    return settings->keep_alive_ns > 0 ||
-           (features & FEATURE_SPILL ? settings_ask_for_spill(settings)
-                                     : settings->wire.bytes != UNLIMITED);
-}
-
-const char *settings_why_fixed(const struct settings *at_start, const struct settings *wanted,
-                               const struct setting *setting, unsigned features) {
-    if (setting->traits & FIXED)
-        return "it is read only at the start";
-    if (setting->needs & ~features)
-        return NULL; /* and it has no effect */
-    bool needs_spill =
-        (setting->offset == FIELD(idle_spill_ns) && wanted->idle_spill_ns != NEVER) ||
-        (setting->offset == FIELD(resident_limits) &&
-         limit_list_limits_any(&wanted->resident_limits));
-    if (needs_spill && !settings_ask_for_spill(at_start))
-        return "spill was off at the start, so the program's blocks are not movable";
-    if (setting->offset == FIELD(keep_alive_ns) && wanted->keep_alive_ns > 0 &&
-        !tracks_use(at_start, features))
-        return "it was off at the start, so vramgov has not followed what to keep resident";
-    return NULL;
 }
 
 void settings_show(const struct settings *settings, const struct setting *setting, char *buffer,
@@ -244,6 +224,30 @@ static const char *why_in_vain(const struct settings *settings, const struct set
         return PREFIX "HEARTBEAT is off";
     if (setting->offset == FIELD(keep_alive_ns) && settings->keep_alive_ns < settings->heartbeat_ns)
         return "it ends before the first " PREFIX "HEARTBEAT";
+    return NULL;
+}
+
+static bool tracks_use(const struct settings *settings, unsigned features) {
+    return settings->keep_alive_ns > 0 ||
+           (features & FEATURE_SPILL ? settings_ask_for_spill(settings)
+                                     : settings->wire.bytes != UNLIMITED);
+}
+
+const char *settings_why_fixed(const struct settings *at_start, const struct settings *wanted,
+                               const struct setting *setting, unsigned features) {
+    if (setting->traits & FIXED)
+        return "it is read only at the start";
+    if (setting->needs & ~features)
+        return why_in_vain(wanted, setting, features);
+    bool needs_spill =
+        (setting->offset == FIELD(idle_spill_ns) && wanted->idle_spill_ns != NEVER) ||
+        (setting->offset == FIELD(resident_limits) &&
+         limit_list_limits_any(&wanted->resident_limits));
+    if (needs_spill && !settings_ask_for_spill(at_start))
+        return "spill was off at the start, so the program's blocks are not movable";
+    if (setting->offset == FIELD(keep_alive_ns) && wanted->keep_alive_ns > 0 &&
+        !tracks_use(at_start, features))
+        return "it was off at the start, so vramgov has not followed what to keep resident";
     return NULL;
 }
 

@@ -98,6 +98,9 @@ extern const char *const LOG_LEVEL_NAMES[], *const MODE_NAMES[];
 /* LOG_ERROR: the variable was not used. LOG_WARN: it was, but is probably a slip. */
 typedef void settings_complaint_fn(enum log_level level, const char *message);
 
+/* Whether a complaint is of this setting's value. */
+bool settings_is_about(const struct setting *setting, const char *message);
+
 /* `environment` is a NULL-terminated list of NAME=VALUE. */
 void settings_parse(struct settings *settings, char *const *environment,
                     settings_complaint_fn *complain);

@@ -14,13 +14,29 @@ enum {
 };
 
 struct spill_timers spill_timers_start(uint64_t idle_spill_ns) {
-    return (struct spill_timers){
-        idle_spill_ns < SHORTEST_IDLE_NS ? SHORTEST_IDLE_NS : idle_spill_ns, .idle_at_ns = NEVER};
+    return (struct spill_timers){units_most(idle_spill_ns, SHORTEST_IDLE_NS), .idle_at_ns = NEVER,
+                                 .worked_at_ns = NEVER};
+}
+
+void spill_timers_adjust(struct spill_timers *timers, uint64_t idle_spill_ns) {
+    idle_spill_ns = units_most(idle_spill_ns, SHORTEST_IDLE_NS);
+    if (timers->idle_spill_ns != idle_spill_ns)
+        timers->idle_at_ns = units_later(timers->worked_at_ns, idle_spill_ns);
+    timers->idle_spill_ns = idle_spill_ns;
+}
+
+void spill_timers_note_yield(struct spill_timers *timers) {
+    timers->is_asleep = true;
+    timers->is_due = false;
 }
 
 enum spill_action spill_timers_decide(struct spill_timers *timers, struct spill_look look) {
-    if (look.worked || look.submitted)
+    if (look.worked || look.submitted) {
+        timers->worked_at_ns = look.now_ns;
         timers->idle_at_ns = units_later(look.now_ns, timers->idle_spill_ns);
+    }
+    if (look.is_told_to_sleep)
+        timers->idle_at_ns = timers->rest_until_ns = look.now_ns;
     if (look.submitted && timers->is_asleep) {
         timers->is_asleep = false;
         timers->is_due = true;

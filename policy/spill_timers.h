@@ -9,8 +9,9 @@ struct spill_timers {
     uint64_t idle_spill_ns;
     uint64_t idle_at_ns; /* NEVER once everything has been spilled */
     uint64_t rest_until_ns;
+    uint64_t worked_at_ns;
     unsigned setbacks;
-    bool is_asleep; /* from an idle spill until the next submission */
+    bool is_asleep; /* from an idle spill or a yield until the next submission */
     bool is_due;    /* placement may be out of date */
 };
 
@@ -20,6 +21,7 @@ struct spill_look {
     bool worked;    /* the program made a GPU call */
     bool submitted; /* and sent work with it */
     bool has_cause; /* spilled memory was used, the limit is passed, or the heart has beaten */
+    bool is_told_to_sleep; /* which outranks the work before it */
 };
 
 enum spill_action {
@@ -36,6 +38,10 @@ enum spill_outcome {
 };
 
 struct spill_timers spill_timers_start(uint64_t idle_spill_ns);
+/* A new idle time counts from the last work. */
+void spill_timers_adjust(struct spill_timers *timers, uint64_t idle_spill_ns);
+/* Memory has gone to a neighbour, and must not come back before the program works. */
+void spill_timers_note_yield(struct spill_timers *timers);
 enum spill_action spill_timers_decide(struct spill_timers *timers, struct spill_look look);
 void spill_timers_note(struct spill_timers *timers, uint64_t now_ns, enum spill_action action,
                        enum spill_outcome outcome);

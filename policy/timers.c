@@ -31,11 +31,18 @@ static enum timers_action choose(struct timers *timers, struct timers_look look)
 }
 
 struct timers timers_start(uint64_t idle_trim_ns) {
-    return (struct timers){idle_trim_ns, 0, NEVER, NEVER};
+    return (struct timers){idle_trim_ns, 0, NEVER, NEVER, NEVER};
+}
+
+void timers_adjust(struct timers *timers, uint64_t idle_trim_ns) {
+    if (timers->idle_trim_ns != idle_trim_ns)
+        timers->idle_at_ns = units_later(timers->worked_at_ns, idle_trim_ns);
+    timers->idle_trim_ns = idle_trim_ns;
 }
 
 struct timers_decision timers_decide(struct timers *timers, struct timers_look look) {
     if (look.worked) {
+        timers->worked_at_ns = look.now_ns;
         timers->pause_at_ns = look.now_ns + tick_ns(timers);
         timers->idle_at_ns = units_later(look.now_ns, timers->idle_trim_ns);
     }

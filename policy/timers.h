@@ -9,6 +9,7 @@ struct timers {
     uint64_t pause_at_ns; /* a tick after the last work */
     uint64_t idle_at_ns;  /* NEVER once the caches have been emptied */
     uint64_t over_since_ns;
+    uint64_t worked_at_ns;
 };
 
 /* What happened since the last look. */
@@ -31,4 +32,6 @@ struct timers_decision {
 };
 
 struct timers timers_start(uint64_t idle_trim_ns);
+/* A new idle time counts from the last work. */
+void timers_adjust(struct timers *timers, uint64_t idle_trim_ns);
 struct timers_decision timers_decide(struct timers *timers, struct timers_look look);

@@ -5,13 +5,14 @@
 
 #include "shim/config.h"
 
-/* Nothing is called while it is held. */
+/* Nothing that takes another lock is called while it is held. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct account accounts[ACCOUNT_COUNT] = {
     [ACCOUNT_PINNED].budget.limit_bytes = UNLIMITED,
     [ACCOUNT_IMPORTED].budget.limit_bytes = UNLIMITED,
 };
-static atomic_bool is_open[MOST_DEVICES];
+static atomic_bool is_open[MOST_DEVICES], is_limited[ACCOUNT_COUNT];
+static bool is_lifted[MOST_DEVICES];
 
 static struct budget *locked(int account) {
     pthread_mutex_lock(&lock);
@@ -22,16 +23,25 @@ static void unlock(void) {
     pthread_mutex_unlock(&lock);
 }
 
+static void apply_limits(int device) {
+    struct account *account = &accounts[device];
+    const struct settings *settings = config();
+    struct share hard = limit_list_share(&settings->limits, device, &account->uuid);
+    struct share resident = limit_list_share(&settings->resident_limits, device, &account->uuid);
+    account->limit_bytes = units_share_of(hard, account->capacity_bytes);
+    account->resident_limit_bytes =
+        is_lifted[device] ? UNLIMITED : units_share_of(resident, account->capacity_bytes);
+    account->budget.limit_bytes = settings->mode == MODE_ENFORCE ? account->limit_bytes : UNLIMITED;
+    is_limited[device] = account->budget.limit_bytes != UNLIMITED;
+}
+
 bool accounts_open(int device, const struct uuid *uuid, uint64_t capacity_bytes) {
-    struct share share = limit_list_share(&config()->limits, device, uuid);
-    uint64_t limit_bytes = units_share_of(share, capacity_bytes);
-    share = limit_list_share(&config()->resident_limits, device, uuid);
-    uint64_t resident_bytes = units_share_of(share, capacity_bytes);
-    uint64_t enforced_bytes = config()->mode == MODE_ENFORCE ? limit_bytes : UNLIMITED;
     locked(device);
     bool is_new = !is_open[device];
-    if (is_new)
-        accounts[device] = (struct account){{enforced_bytes}, limit_bytes, resident_bytes};
+    if (is_new) {
+        accounts[device] = (struct account){.uuid = *uuid, .capacity_bytes = capacity_bytes};
+        apply_limits(device);
+    }
     is_open[device] = true;
     unlock();
     return is_new;
@@ -41,9 +51,24 @@ bool accounts_is_open(int device) {
     return is_open[device];
 }
 
-/* A limit never changes once its account is open. */
+void accounts_apply_limits(void) {
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        locked(device);
+        if (is_open[device])
+            apply_limits(device);
+        unlock();
+    }
+}
+
+int accounts_find(const struct uuid *uuid) {
+    for (int device = 0; device < MOST_DEVICES; device++)
+        if (is_open[device] && uuid_starts_with(&accounts[device].uuid, uuid))
+            return device;
+    return ANY_DEVICE;
+}
+
 bool accounts_is_limited(int account) {
-    return accounts[account].budget.limit_bytes != UNLIMITED;
+    return is_limited[account];
 }
 
 void accounts_limit_spill(uint64_t bytes) {
@@ -85,6 +110,7 @@ uint64_t accounts_resident_ceiling(int device) {
 
 void accounts_lift_resident_limit(int device) {
     locked(device);
+    is_lifted[device] = true;
     accounts[device].resident_limit_bytes = UNLIMITED;
     unlock();
 }

@@ -19,12 +19,18 @@ struct account {
     struct budget budget;          /* has no limit unless vramgov enforces one */
     uint64_t limit_bytes;          /* what VRAMGOV_LIMIT says, in any mode */
     uint64_t resident_limit_bytes; /* likewise VRAMGOV_RESIDENT_LIMIT */
-    uint64_t outside_bytes;        /* in use on the card and not in the books, when last seen */
+    struct uuid uuid;
+    uint64_t capacity_bytes;
+    uint64_t outside_bytes; /* in use on the card and not in the books, when last seen */
 };
 
 /* A percentage is of `capacity_bytes`. False if the account was open already. */
 bool accounts_open(int device, const struct uuid *uuid, uint64_t capacity_bytes);
 bool accounts_is_open(int device);
+/* After the settings have changed. What is held already may then be over a limit. */
+void accounts_apply_limits(void);
+/* The open account of a card, or ANY_DEVICE. */
+int accounts_find(const struct uuid *uuid);
 bool accounts_is_limited(int account);
 
 void accounts_limit_spill(uint64_t bytes);

@@ -17,7 +17,7 @@ static const struct adapter *const ADAPTERS[] = {
 };
 
 /* Sets of enum adapter_flag. */
-static _Atomic unsigned attached, examined;
+static _Atomic unsigned attached, examined, declined;
 
 #define FOR_EACH_IN(set, adapter)                                                                  \
     for (size_t i = 0; i < COUNT_OF(ADAPTERS); i++)                                                \
@@ -31,6 +31,8 @@ static bool begin_examining(const struct adapter *adapter) {
 static void conclude(const struct adapter *adapter, enum detection found) {
     if (found == FRAMEWORK_ABSENT)
         atomic_fetch_and(&examined, ~(unsigned)adapter->flag);
+    if (found == FRAMEWORK_DECLINED)
+        atomic_fetch_or(&declined, adapter->flag);
     if (found == FRAMEWORK_ATTACHED) {
         atomic_fetch_or(&attached, adapter->flag);
         LOG(LOG_DEBUG, "adapter", "the %s adapter is attached", adapter->name);
@@ -55,6 +57,15 @@ void adapters_recognise(struct client client) {
 
 bool adapters_know_program(void) {
     return examined != 0;
+}
+
+bool adapters_miss_cache(void) {
+    const struct adapter *adapter;
+    FOR_EACH_ATTACHED(adapter) {
+        if (!adapter->cache.cached_bytes)
+            return true;
+    }
+    return declined != 0;
 }
 
 void adapters_describe(char *buffer, size_t capacity) {

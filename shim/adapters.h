@@ -73,6 +73,9 @@ void adapters_recognise(struct client client);
 /* Whether an adapter has attached, or has said why not. */
 bool adapters_know_program(void);
 
+/* Whether a framework is there whose cache cannot be measured. */
+bool adapters_miss_cache(void);
+
 /* Appends the names of the attached adapters, or "none". */
 void adapters_describe(char *buffer, size_t capacity);
 

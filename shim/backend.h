@@ -5,7 +5,7 @@
 #pragma once
 
 #include "policy/budget.h"
-#include "policy/settings.h"
+#include "policy/report.h"
 #include "shim/books.h"
 
 /* Cached memory that someone else holds, and a way to get it back. Both take ANY_DEVICE too. */
@@ -29,6 +29,20 @@ struct residency {
     uint64_t (*working_set_bytes)(void);
 };
 
+/* What has happened since the worker last looked. */
+struct news {
+    bool worked;    /* the program made a GPU call */
+    bool submitted; /* and sent work with it */
+    bool is_told_to_sleep, settings_have_changed;
+};
+
+enum wakefulness {
+    AWAKE,
+    WAKING,
+    FALLING_ASLEEP,
+    ASLEEP,
+};
+
 /* The last rung of the ladder. Each does nothing while spill is off, and enters the gate itself. */
 struct spill {
     /* Goes down the whole ladder until `bytes` more fit under both limits. False if they cannot. */
@@ -37,7 +51,8 @@ struct spill {
      * has. ANY_DEVICE is the calling thread's. False if nothing came of it. */
     bool (*relieve)(int device, uint64_t bytes, bool is_guess);
     /* For the worker. Does a bounded part of what is due, and returns when to call again. */
-    uint64_t (*tend)(bool worked, bool submitted);
+    uint64_t (*tend)(struct news news);
+    enum wakefulness (*wakefulness)(void);
     /* After the gate has been closed: returns once no memory is on its way. */
     void (*await_move)(uint64_t patience_ns);
 };
@@ -63,6 +78,13 @@ struct backend {
     /* The most that the device's pools can hold beyond their use, even when trimmed. */
     uint64_t (*pool_overhead_bytes)(int device);
 
+    /* For the report. The first names a cache that no adapter reaches, or gives NULL. The second
+     * fills in what the device has spilled, and whether it can; it makes no driver call. */
+    const char *(*hidden_cache)(void);
+    void (*describe)(int device, struct device_report *report);
+    /* The real card, whatever the limit. False if it cannot be measured now. */
+    bool (*measure_card)(int device, struct card *card);
+
     /* Told that libraries have been loaded, once the adapters have looked at them. */
     void (*note_libraries)(void);
 
@@ -87,4 +109,7 @@ struct backend {
     /* With FEATURE_SPILL. */
 
     struct spill spill;
+    /* For the worker. Goes down the ladder for this much, as far as one batch of spill. False if
+     * that cannot be done now. */
+    bool (*yield)(int device, uint64_t bytes, const char *why);
 };

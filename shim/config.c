@@ -1,11 +1,13 @@
 #include "shim/config.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "policy/units.h"
 #include "shim/os/os.h"
 
-static struct settings settings;
+static struct settings at_start;
+static const struct settings *_Atomic current;
 static bool has_errors;
 
 static struct {
@@ -25,14 +27,39 @@ static void remember(enum log_level level, const char *message) {
 }
 
 static void load(void) {
-    settings_parse(&settings, os_environment(), remember);
+    settings_parse(&at_start, os_environment(), remember);
+    current = &at_start;
 }
 
 /* Another library's constructor can reach a hook before vramgov's own has run. */
 const struct settings *config(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    return &settings;
+    if (!current)
+        pthread_once(&once, load);
+    return current;
+}
+
+const struct settings *config_at_start(void) {
+    config();
+    return &at_start;
+}
+
+static void withdraw_complaints(const struct setting *setting) {
+    size_t kept = 0;
+    for (size_t i = 0; i < complaint_count; i++)
+        if (!settings_is_about(setting, complaints[i].message))
+            complaints[kept++] = complaints[i];
+    complaint_count = kept;
+}
+
+/* Readers take no lock, and are done long before a copy comes round again. */
+void config_replace(const struct settings *changed, const struct setting *setting) {
+    static struct settings copies[32];
+    static size_t count;
+    struct settings *copy = &copies[count++ % COUNT_OF(copies)];
+    *copy = *changed;
+    current = copy;
+    withdraw_complaints(setting);
 }
 
 const char *config_name(void) {

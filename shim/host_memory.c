@@ -11,7 +11,7 @@
 #define RETRY_NS (10 * MILLISECOND)
 
 static const struct host_backend *_Atomic host;
-static atomic_bool has_started, has_ended, worked, timer_is_running;
+static atomic_bool has_started, has_ended, is_headless, worked, timer_is_running;
 /* Set while the worker will look again within a tick, so that the program need not wake it. */
 static atomic_bool ticking;
 
@@ -35,9 +35,18 @@ static bool will_trim(void) {
 
 static const struct host_core CORE = {note_work, will_trim};
 
+static pthread_key_t main_thread_mark;
+
+static void note_end_of_main_thread(void *unused) {
+    (void)unused;
+    is_headless = true;
+    worker_wake();
+}
+
 /* A server that loads its model and then forks does all of its work in the children. */
 static void start_afresh(void) {
-    has_started = worked = timer_is_running = ticking = trim_is_due = false;
+    pthread_setspecific(main_thread_mark, &main_thread_mark);
+    has_started = is_headless = worked = timer_is_running = ticking = trim_is_due = false;
     timers = timers_start(config()->idle_trim_ns);
 }
 
@@ -48,7 +57,8 @@ static void start_afresh_in_child(void) {
 }
 
 const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend) {
-    if (host || pthread_atfork(NULL, NULL, start_afresh_in_child) != 0)
+    if (host || pthread_key_create(&main_thread_mark, note_end_of_main_thread) != 0 ||
+        pthread_atfork(NULL, NULL, start_afresh_in_child) != 0)
         return NULL;
     start_afresh();
     host = backend;
@@ -69,31 +79,51 @@ void host_memory_trim_soon(void) {
 }
 
 /* Host blocks are the cheapest to get again, so they have what the other caches leave. */
-static void share_ceiling(void) {
-    if (!governor_enter())
+void host_memory_hold_ceiling(void) {
+    if (!host)
         return;
-    uint64_t cached_bytes[RUNG_COUNT];
-    usage_by_rung(ANY_DEVICE, cached_bytes);
-    gate_leave();
-    host->hold(units_minus(config()->cache_limit_bytes, ladder_total(cached_bytes)));
+    uint64_t cached_bytes[RUNG_COUNT] = {0};
+    if (governor_is_active()) {
+        if (!gate_enter())
+            return;
+        usage_by_rung(ANY_DEVICE, cached_bytes);
+        gate_leave();
+    }
+    host->hold(
+        config()->reuse ? units_minus(config()->cache_limit_bytes, ladder_total(cached_bytes)) : 0);
 }
 
-uint64_t host_memory_tend(void) {
+void host_memory_trim(const char *why) {
+    if (has_started && !host->trim(why))
+        trim_is_due = true;
+}
+
+bool host_memory_measure(struct host_usage *usage) {
+    *usage = has_started ? host->measure() : (struct host_usage){0};
+    return has_started;
+}
+
+bool host_memory_is_headless(void) {
+    return is_headless;
+}
+
+uint64_t host_memory_tend(bool *has_worked) {
     if (!host || has_ended)
         return NEVER;
     ticking = false; /* before `worked` is read, so that later work summons the worker */
     struct timers_look seen = {.now_ns = os_now_ns(), .worked = atomic_exchange(&worked, false)};
-    ticking = seen.worked;
+    ticking = *has_worked = seen.worked;
     if (seen.worked)
         timer_is_running = true;
-    share_ceiling();
+    host_memory_hold_ceiling();
+    timers_adjust(&timers, config()->idle_trim_ns);
     struct timers_decision decision = timers_decide(&timers, seen);
     if (decision.action == TIMERS_EMPTY_CACHES) {
         timer_is_running = false;
         trim_is_due = true;
         lifecycle_check_without_gpu();
     }
-    trim_is_due = trim_is_due && !host->trim_when_idle();
+    trim_is_due = trim_is_due && !host->trim("idle");
     return units_least(decision.next_look_ns, trim_is_due ? seen.now_ns + RETRY_NS : NEVER);
 }
 

@@ -7,11 +7,17 @@
 
 #include "shim/os/os.h"
 
+struct host_usage {
+    uint64_t live_bytes, cached_bytes, peak_bytes;
+    uint64_t released_bytes; /* so far */
+};
+
 /* Two builds of vramgov may meet here, so a change needs a new version in the name below. */
 struct host_backend {
     /* For the worker. The first evicts down to this much, and keeps no more from then on. */
     void (*hold)(uint64_t most_cached_bytes);
-    bool (*trim_when_idle)(void); /* false if that cannot be done just now */
+    bool (*trim)(const char *why); /* false if that cannot be done just now */
+    struct host_usage (*measure)(void);
     /* The program is looking a symbol up, and so the loader may be called. */
     void (*note_lookup)(void *library, const char *name);
     /* At exit, once the program has worked. */
@@ -37,6 +43,19 @@ const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend
 bool host_memory_is_adopted(void);
 void host_memory_note_lookup(void *library, const char *name);
 
-/* For the worker. The first returns when to call again. */
-uint64_t host_memory_tend(void);
+/* The rest is for the worker. */
+
+/* Returns when to call again. */
+uint64_t host_memory_tend(bool *has_worked);
 void host_memory_trim_soon(void);
+
+/* These act at once. */
+void host_memory_hold_ceiling(void);
+void host_memory_trim(const char *why);
+
+/* False, with nothing measured, until the program has worked on the host. */
+bool host_memory_measure(struct host_usage *usage);
+
+/* Whether the main thread has ended. The process then ends with its last thread, whichever that is.
+ */
+bool host_memory_is_headless(void);

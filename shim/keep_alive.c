@@ -14,7 +14,7 @@ static bool wire_is_on(void) {
 
 bool keep_alive_is_wanted(void) {
     return lifecycle_backend()->features & FEATURE_HEARTBEAT && config()->mode == MODE_ENFORCE &&
-           (config()->keep_alive_ns > 0 || wire_is_on());
+           (config_at_start()->keep_alive_ns > 0 || config()->keep_alive_ns > 0 || wire_is_on());
 }
 
 /* Checked at every look, since a program may wire for one request and then stop, as mlx-lm's
@@ -81,16 +81,19 @@ static void tend_beat(const struct backend *backend, struct heartbeat *heartbeat
     heartbeat_note_beat(heartbeat, os_now_ns(), BEAT_MADE);
 }
 
-uint64_t keep_alive_tend(bool submitted) {
+uint64_t keep_alive_tend(struct news news) {
     static struct heartbeat heartbeat;
     static bool has_begun; /* memory that is wired before any GPU work can stay so after its free */
-    if (!has_begun && !(submitted && keep_alive_is_wanted()))
+    if (!has_begun && !(news.submitted && keep_alive_is_wanted()))
         return NEVER;
     if (!has_begun)
         heartbeat = heartbeat_start(config()->keep_alive_ns, config()->heartbeat_ns);
     has_begun = true;
-    if (submitted)
+    heartbeat_adjust(&heartbeat, os_now_ns(), config()->keep_alive_ns, config()->heartbeat_ns);
+    if (news.submitted)
         heartbeat_note_submission(&heartbeat, os_now_ns());
+    if (news.is_told_to_sleep)
+        heartbeat_stop(&heartbeat);
 
     if (lifecycle_phase() != PHASE_GOVERNING)
         return NEVER;

@@ -10,7 +10,9 @@
 #include "shim/log.h"
 #include "shim/log_line.h"
 #include "shim/os/os.h"
+#include "shim/presence.h"
 #include "shim/tally.h"
+#include "shim/worker.h"
 
 #define EXIT_PATIENCE_NS SECOND
 #define EXIT_PATIENCE_WITH_MOVE_NS (10 * SECOND)
@@ -65,8 +67,7 @@ static void report_bad_settings(void) {
 static void start(void) {
     const struct backend *backend = lifecycle_backend();
     report_bad_settings();
-    settings_check(config(), backend->features | (host_memory_is_adopted() ? HOST_FEATURES : 0),
-                   report);
+    settings_check(config(), lifecycle_features(), report);
     announce(backend->name, backend->features);
     if (pthread_atfork(NULL, NULL, stop_in_child) != 0 || atexit(lifecycle_stop) != 0) {
         LOG(LOG_ERROR, "start", "no memory for fork and exit handlers; passing all calls through");
@@ -74,6 +75,8 @@ static void start(void) {
         return;
     }
     phase = PHASE_GOVERNING;
+    if (presence_is_wanted())
+        worker_start();
 }
 
 enum phase lifecycle_phase(void) {
@@ -107,6 +110,11 @@ void lifecycle_check_without_gpu(void) {
 
 const struct backend *lifecycle_backend(void) {
     return started_by;
+}
+
+unsigned lifecycle_features(void) {
+    const struct backend *backend = is_forked_child ? NULL : started_by;
+    return (backend ? backend->features : 0) | (host_memory_is_adopted() ? HOST_FEATURES : 0);
 }
 
 bool lifecycle_is_forked_child(void) {

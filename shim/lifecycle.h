@@ -23,6 +23,9 @@ void lifecycle_check_without_gpu(void);
 /* Valid once started. */
 const struct backend *lifecycle_backend(void);
 
+/* Of all that is governed so far: enum feature. */
+unsigned lifecycle_features(void);
+
 bool lifecycle_is_forked_child(void);
 
 /* For whoever has closed the gate. A trim may be left behind, but half a move may not. */

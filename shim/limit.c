@@ -110,6 +110,13 @@ static bool warning_is_due(void) {
            atomic_compare_exchange_strong(&next_ns, &due_ns, now_ns + WARNING_INTERVAL_NS);
 }
 
+static void count_refusal(int device, uint64_t bytes) {
+    tally.last_refused_bytes[device] = bytes;
+    tally.last_refused_date_ns[device] = os_date_ns();
+    tally.refusals_at_limit[device]++;
+    worker_note_work();
+}
+
 void limit_note_refusal(int device, uint64_t bytes) {
     if (!governor_is_active())
         return;
@@ -117,7 +124,7 @@ void limit_note_refusal(int device, uint64_t bytes) {
     if (will_retry)
         tally.refusals++;
     else
-        tally.refusals_at_limit[device]++;
+        count_refusal(device, bytes);
     enum log_level level = !will_retry && warning_is_due() ? LOG_WARN : LOG_DEBUG;
     if (!log_wants(level))
         return;

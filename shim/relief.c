@@ -1,17 +1,21 @@
 #include "shim/relief.h"
 
+#include "shim/accounts.h"
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
+#include "shim/neighbours.h"
 #include "shim/os/os.h"
 #include "shim/tally.h"
 
 #define PATIENCE_NS (10 * SECOND)
 #define GUESS_BYTES (64 * MIB)
+#define FIRST_MARGIN_BYTES (8 * MIB)
 
 enum {
     /* Ends the retries even if other threads keep refilling a pool. */
     MOST_ROUNDS = 64,
     MOST_GUESSES = 4,
+    MOST_PLEAS = 8,
 };
 
 static atomic_uint threads_short_of_memory;
@@ -23,6 +27,31 @@ static void release_for_retry(void) {
     while (!governor_empty_caches(RUNG_DRIVER_POOLS, "out of memory") && !books_await_evictions() &&
            os_now_ns() < deadline_ns)
         os_sleep(100 * MICROSECOND);
+}
+
+/* Programs find the size of the card by asking for too much. And a framework that is refused
+ * empties its own cache first. */
+static bool is_for_neighbours(struct need need) {
+    if (need.account < 0 || need.account >= MOST_DEVICES || !accounts_is_open(need.account))
+        return false;
+    struct account account = accounts_read(need.account);
+    uint64_t unmovable_bytes =
+        account.budget.held.total_bytes - account.budget.held.bytes[USE_MOVABLE];
+    return units_plus(need.bytes, unmovable_bytes) <= account.capacity_bytes &&
+           !(adapters_is_asking() && FRAMEWORK_CACHES.cached_bytes(need.account) > need.bytes);
+}
+
+/* The driver may refuse although it reports room, and some calls do not say what they take. So each
+ * plea asks for more than the last. */
+static bool ask_neighbours(struct relief *relief) {
+    if (relief->pleas >= MOST_PLEAS || !neighbours_may_be_asked() ||
+        !is_for_neighbours(relief->need))
+        return false;
+    bool is_exact = relief->pleas == 0 && relief->need.bytes > 0;
+    uint64_t margin_bytes = is_exact ? 0 : FIRST_MARGIN_BYTES << relief->pleas;
+    bool may_have_room = neighbours_ask(relief->need.account, relief->need.bytes + margin_bytes);
+    relief->pleas = may_have_room ? relief->pleas + 1 : MOST_PLEAS;
+    return may_have_room;
 }
 
 /* A call that fails for another reason must not cost the program all that it has on the device. */
@@ -40,14 +69,16 @@ struct relief relief_begin(struct need need) {
 }
 
 bool relief_seek(struct relief *relief) {
-    if (!governor_is_active() || relief->rounds == MOST_ROUNDS)
+    if (!governor_is_active())
+        return ask_neighbours(relief);
+    if (relief->rounds == MOST_ROUNDS)
         return false;
     if (relief->rounds++ == 0)
         threads_short_of_memory++;
     release_for_retry();
     uint64_t previous = relief->released_bytes;
     relief->released_bytes = tally_released_bytes();
-    return relief->released_bytes != previous || spill_for(relief);
+    return relief->released_bytes != previous || ask_neighbours(relief) || spill_for(relief);
 }
 
 void relief_end(struct relief relief) {

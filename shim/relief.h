@@ -13,13 +13,13 @@ struct need {
 struct relief {
     struct need need;
     uint64_t released_bytes;
-    unsigned rounds, guesses;
+    unsigned rounds, pleas, guesses;
 };
 
 struct relief relief_begin(struct need need);
 
-/* After the call has run out: empties what it can, or else spills, and says whether memory has gone
- * back since the call began, so that a retry may succeed. */
+/* After the call has run out: empties what it can, or else asks neighbours, or else spills, and
+ * says whether memory has gone back since the call began, so that a retry may succeed. */
 bool relief_seek(struct relief *relief);
 void relief_end(struct relief relief);
 

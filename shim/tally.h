@@ -1,4 +1,4 @@
-/* Counts of what vramgov has done, for the summary at exit. */
+/* Counts of what vramgov has done, for its report and the summary at exit. */
 #pragma once
 
 #include <stdatomic.h>
@@ -12,7 +12,9 @@ struct tally {
     _Atomic uint64_t reuses;
     _Atomic uint64_t refusals; /* that the program answers by trying again */
     _Atomic uint64_t refusals_at_limit[MOST_DEVICES];
+    _Atomic uint64_t last_refused_bytes[MOST_DEVICES], last_refused_date_ns[MOST_DEVICES];
     _Atomic uint64_t released_bytes[RUNG_COUNT];
+    _Atomic uint64_t yielded_bytes;
     _Atomic uint64_t spilled_bytes, restored_bytes, born_spilled_bytes, moves, moves_put_off;
 };
 

@@ -3,6 +3,7 @@
 #include "shim/accounts.h"
 #include "shim/adapters.h"
 #include "shim/books.h"
+#include "shim/host_memory.h"
 #include "shim/lifecycle.h"
 
 static uint64_t in_pools(int device) {
@@ -23,4 +24,21 @@ struct usage usage_of(int device) {
     uint64_t cached = books_cached_bytes(device) + in_pools(device) + adapters_unused_bytes(device);
     uint64_t held = accounts_read(device).budget.held.total_bytes;
     return (struct usage){units_minus(held, cached), units_least(held, cached)};
+}
+
+uint64_t usage_of_all_caches(void) {
+    struct host_usage host;
+    host_memory_measure(&host);
+    if (lifecycle_phase() != PHASE_GOVERNING)
+        return host.cached_bytes;
+    return host.cached_bytes + books_cached_bytes(ANY_DEVICE) + in_pools(ANY_DEVICE) +
+           adapters_unused_bytes(ANY_DEVICE);
+}
+
+const char *usage_hidden_cache(void) {
+    if (lifecycle_phase() != PHASE_GOVERNING)
+        return NULL;
+    const char *name =
+        lifecycle_backend()->hidden_cache ? lifecycle_backend()->hidden_cache() : NULL;
+    return name || !adapters_miss_cache() ? name : "the program's cache";
 }

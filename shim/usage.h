@@ -13,3 +13,8 @@ struct usage {
 };
 
 struct usage usage_of(int device);
+
+/* The rest is safe in every phase. The first takes in host memory. */
+uint64_t usage_of_all_caches(void);
+/* Names a cache that is out of sight, and so counts as live. NULL if none is known. */
+const char *usage_hidden_cache(void);

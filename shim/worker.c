@@ -4,13 +4,18 @@
 
 #include "policy/timers.h"
 #include "shim/config.h"
+#include "shim/control.h"
 #include "shim/gate.h"
 #include "shim/host_memory.h"
 #include "shim/keep_alive.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
+#include "shim/neighbours.h"
 #include "shim/os/os.h"
+#include "shim/presence.h"
 #include "shim/reclaim.h"
+#include "shim/reporter.h"
+#include "shim/yield.h"
 
 #define ERRAND_PATIENCE_NS (2 * SECOND)
 
@@ -20,7 +25,16 @@ static atomic_bool ticking;
 static struct os_bell bell;
 static _Thread_local bool is_worker, is_bound;
 
+static _Atomic uint64_t worked_at_ns; /* on the GPU */
+static struct news orders;            /* the worker's own */
+
 static _Atomic uint64_t wanted_bytes[MOST_DEVICES], errands_asked, errands_done;
+
+/* The worker sleeps on its mailbox if it has one, and else on the bell. */
+static void ring(void) {
+    if (os_bell_ring(&bell) && !is_worker)
+        presence_nudge();
+}
 
 static void bind_thread(void) {
     is_bound = lifecycle_backend()->bind_thread && lifecycle_backend()->bind_thread();
@@ -40,6 +54,10 @@ static void act(enum timers_action action) {
     unbind_thread();
     if (action == TIMERS_EMPTY_CACHES) /* what a framework has just freed may be host memory */
         host_memory_trim_soon();
+}
+
+void worker_hold_ceiling(void) {
+    act(TIMERS_HOLD_CEILING);
 }
 
 void worker_reclaim(int device, uint64_t bytes, const char *why) {
@@ -72,6 +90,9 @@ static uint64_t tend_caches(struct timers *timers, bool *has_worked) {
     ticking = *has_worked = seen.worked;
     seen.over_ceiling = inside && reclaim_is_over_ceiling();
 
+    if (seen.worked)
+        worked_at_ns = seen.now_ns;
+    timers_adjust(timers, config()->idle_trim_ns);
     struct timers_decision decision = timers_decide(timers, seen);
     if (inside && decision.action != TIMERS_WAIT)
         act(decision.action);
@@ -80,29 +101,54 @@ static uint64_t tend_caches(struct timers *timers, bool *has_worked) {
     return decision.next_look_ns;
 }
 
-static uint64_t tend_spill(bool has_worked, bool has_submitted) {
+static uint64_t tend_spill(struct news news) {
     const struct backend *backend = lifecycle_backend();
-    return backend->features & FEATURE_SPILL ? backend->spill.tend(has_worked, has_submitted)
-                                             : NEVER;
+    if (!(backend->features & FEATURE_SPILL))
+        return NEVER;
+    uint64_t look_ns = backend->spill.tend(news);
+    look_ns = units_least(look_ns, yield_tend(news));
+    return units_least(look_ns, neighbours_tend());
 }
 
-static uint64_t tend_gpu(struct timers *timers) {
+static uint64_t tend_gpu(struct timers *timers, bool *has_worked) {
     if (!tends_gpu || lifecycle_phase() != PHASE_GOVERNING)
         return NEVER;
     run_errands();
-    bool has_worked;
-    uint64_t look_ns = tend_caches(timers, &has_worked);
+    struct news news = orders;
+    orders = (struct news){0};
+    uint64_t look_ns = tend_caches(timers, &news.worked);
     /* After `worked` was read: a submission that is missed here is work at the next look. */
-    bool has_submitted = atomic_exchange(&submitted, false);
-    look_ns = units_least(look_ns, keep_alive_tend(has_submitted));
-    return units_least(look_ns, tend_spill(has_worked, has_submitted));
+    news.submitted = atomic_exchange(&submitted, false);
+    *has_worked = news.worked;
+    look_ns = units_least(look_ns, keep_alive_tend(news));
+    return units_least(look_ns, tend_spill(news));
+}
+
+static uint64_t tend(struct timers *timers) {
+    bool on_gpu = false, on_host = false;
+    uint64_t look_ns = tend_gpu(timers, &on_gpu);
+    look_ns = units_least(look_ns, host_memory_tend(&on_host));
+    reporter_note_change(on_gpu || on_host);
+    return look_ns;
+}
+
+/* To answer a reader is no reason to look at the GPU, and so does not end the rest. */
+static void rest(uint64_t look_ns) {
+    do {
+        control_serve();
+        uint64_t until_ns = units_least(look_ns, reporter_tend());
+        if (!bell.rung && !presence_await(until_ns))
+            os_bell_wait(&bell, until_ns);
+    } while (!bell.rung && os_now_ns() < look_ns);
 }
 
 /* A program that ends with its last thread must not wait for this one. Whoever rings meanwhile
  * either sees that it has gone, or is seen here. */
 static bool retire(void) {
-    if (tends_gpu && lifecycle_phase() == PHASE_GOVERNING)
+    if ((tends_gpu && lifecycle_phase() == PHASE_GOVERNING) ||
+        (presence_is_joined() && !host_memory_is_headless()))
         return false;
+    presence_leave();
     has_thread = false;
     return !bell.rung || atomic_exchange(&has_thread, true);
 }
@@ -112,22 +158,23 @@ static void *run(void *unused) {
     os_name_this_thread("vramgov");
     struct timers timers = timers_start(config()->idle_trim_ns);
     for (;;) {
-        uint64_t look_ns = tend_gpu(&timers);
-        look_ns = units_least(look_ns, host_memory_tend());
+        bell.rung = 0;
+        uint64_t look_ns = tend(&timers);
         if (look_ns == NEVER && retire())
             return unused;
-        os_bell_wait(&bell, look_ns);
+        rest(look_ns);
     }
 }
 
 bool worker_summon(void) {
-    os_bell_ring(&bell);
+    ring();
     int error = atomic_exchange(&has_thread, true) ? 0 : os_start_thread(run);
     if (error == 0)
         return true;
     has_thread = false;
     LOG_ONCE(LOG_WARN, "fault",
-             "cannot start a thread (%s): there is no idle trim and no heartbeat", strerror(error));
+             "cannot start a thread (%s): there is no idle trim, no heartbeat and no status",
+             strerror(error));
     return false;
 }
 
@@ -149,7 +196,7 @@ void worker_note_work(void) {
         return;
     worked = true;
     if (!ticking && lifecycle_phase() == PHASE_GOVERNING)
-        os_bell_ring(&bell);
+        ring();
 }
 
 void worker_note_submission(void) {
@@ -168,16 +215,35 @@ void worker_note_growth(void) {
 }
 
 void worker_wake(void) {
-    os_bell_ring(&bell);
+    ring();
 }
 
 void worker_make_room(int device, uint64_t bytes) {
     worker_start();
     wanted_bytes[device] += units_least(bytes, TIB); /* several threads may be asking */
     uint64_t errand = ++errands_asked, deadline_ns = os_now_ns() + ERRAND_PATIENCE_NS;
-    os_bell_ring(&bell);
+    ring();
     while (errands_done < errand && os_now_ns() < deadline_ns)
         os_sleep(100 * MICROSECOND);
+}
+
+uint64_t worker_idle_ns(void) {
+    return worked || ticking ? 0 : units_minus(os_now_ns(), worked_at_ns);
+}
+
+void worker_note_settings(void) {
+    orders.settings_have_changed = true;
+    ring();
+}
+
+void worker_order_sleep(void) {
+    orders.is_told_to_sleep = true;
+    ring();
+}
+
+void worker_order_waking(void) {
+    worked = submitted = true;
+    ring();
 }
 
 bool worker_is_this_thread(void) {

@@ -1,14 +1,15 @@
-/* The one thread. It trims, moves and beats when that is due, and makes no wake-ups once nothing
- * is. */
+/* The one thread. It trims, moves and beats when that is due, answers its mailbox, and makes no
+ * wake-ups otherwise. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Call when a GPU or a framework has something that could be trimmed. The thread then stays. */
+/* Call when a GPU or a framework has something that could be trimmed or reported. The thread then
+ * stays. */
 void worker_start(void);
 
-/* For host memory: wakes the thread, or starts one that ends again when nothing is due.
+/* For host memory: wakes the thread, or starts one that ends again when it has nothing to wait for.
  * False if it cannot be started. */
 bool worker_summon(void);
 void worker_forget_in_child(void);
@@ -28,8 +29,17 @@ void worker_wake(void);
  * framework may need a lock that this thread holds. */
 void worker_make_room(int device, uint64_t bytes);
 
-/* The same, for the worker itself, inside the gate. */
+/* Since the last GPU call, less up to a tick. */
+uint64_t worker_idle_ns(void);
+
+/* For the worker itself. These act at once, inside the gate. */
 void worker_reclaim(int device, uint64_t bytes, const char *why);
+void worker_hold_ceiling(void);
+
+/* Likewise, but these take effect at its next look, which follows at once. */
+void worker_note_settings(void);
+void worker_order_sleep(void);
+void worker_order_waking(void);
 
 bool worker_is_this_thread(void);
 

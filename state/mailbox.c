@@ -14,11 +14,6 @@
 
 #define OPEN_FLAGS (O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY)
 
-enum {
-    /* Above the standard streams, which may be closed, and the numbers that scripts choose. */
-    LOWEST_DESCRIPTOR = 40
-};
-
 /* The stack's address differs between threads, and between containers whose pids are the same. */
 static struct id new_id(void) {
     struct id id = {""};
@@ -27,18 +22,20 @@ static struct id new_id(void) {
     return id;
 }
 
+/* The standard streams may be closed, and scripts choose low numbers. And should a program close
+ * every descriptor, a wait on this one can still be ended only while its number is not reused. */
 static int out_of_the_way(int descriptor) {
-    int higher = fcntl(descriptor, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
-    if (higher < 0)
-        higher = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    static const int LOWEST[] = {1000, 200, STDERR_FILENO + 1};
+    int higher = -1;
+    for (size_t i = 0; higher < 0 && i < COUNT_OF(LOWEST); i++)
+        higher = fcntl(descriptor, F_DUPFD_CLOEXEC, LOWEST[i]);
     close(descriptor);
     return higher;
 }
 
-/* Nobody waits for this lock. It is there because F_GETLK tells others the pid of its holder, in
- * their own namespace. */
-static void sign(int descriptor) {
-    fcntl(descriptor, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET});
+/* Nobody waits for this lock. It is there because F_GETLK gives the pid of its holder. */
+void mailbox_sign(const struct mailbox *mailbox) {
+    fcntl(mailbox->descriptor, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET});
 }
 
 /* Under another name at first, since a mailbox that nobody holds is swept away. */
@@ -53,7 +50,6 @@ static bool create(int folder, struct mailbox *mailbox) {
         return false;
     fstat(descriptor, &facts);
     *mailbox = (struct mailbox){mailbox->id, descriptor, facts.st_dev, facts.st_ino};
-    sign(descriptor);
     return renameat(folder, draft.text, folder, folder_file_name(mailbox->id, MAILBOX_FILE).text) ==
            0;
 }

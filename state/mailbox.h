@@ -22,6 +22,9 @@ int mailbox_open(int folder, struct mailbox *mailbox);
 /* Removes its owner's files too, unless `folder` is -1. */
 void mailbox_close(int folder, struct mailbox *mailbox);
 
+/* Lets others learn the owner's pid, until the owner next opens the file for any reason. */
+void mailbox_sign(const struct mailbox *mailbox);
+
 /* False once the host program has closed the descriptor, and perhaps reused its number. */
 bool mailbox_is_held(const struct mailbox *mailbox);
 /* False once someone has removed the file, or the folder. */
@@ -43,5 +46,4 @@ struct presence {
     pid_t pid; /* as this process knows it, or 0 if it cannot */
 };
 
-/* Never ask of this process's own mailbox, which would then no longer tell its pid. */
 struct presence mailbox_presence(int folder, struct id id);

@@ -34,10 +34,11 @@ static const struct advice ADVICE[] = {
      "build the engine with set_memory_pool_limit(MemoryPoolType.WORKSPACE, size)"},
 };
 
-static bool is_moot(const struct advice *advice) {
+static const char *_Atomic hidden_cache;
+
+static bool keeps_nothing(const struct advice *advice) {
     const char *value = advice->variable ? getenv(advice->variable) : NULL;
-    return (config()->adapters & advice->reached_by) ||
-           (value && strcmp(value, advice->value) == 0);
+    return value && strcmp(value, advice->value) == 0;
 }
 
 static bool operator_expects_trims(void) {
@@ -47,12 +48,28 @@ static bool operator_expects_trims(void) {
            (settings_was_given(settings, "VRAMGOV_IDLE_TRIM") && settings->idle_trim_ns != NEVER);
 }
 
+/* The operator has chosen this, so it gets no advice. */
+static void note_frameworks_without_adapter(void) {
+    if (!(config()->adapters & ADAPTER_PYTORCH) && os_has_library_like("libc10_cuda"))
+        hidden_cache = "PyTorch's cache";
+    if (!(config()->adapters & ADAPTER_MLX) && os_has_library_like("libmlx"))
+        hidden_cache = "MLX's cache";
+}
+
+const char *advice_hidden_cache(void) {
+    return hidden_cache;
+}
+
 void advice_give(void) {
+    note_frameworks_without_adapter();
     static _Atomic bool seen[COUNT_OF(ADVICE)];
     for (size_t i = 0; i < COUNT_OF(ADVICE); i++) {
         const struct advice *advice = &ADVICE[i];
         if (!os_has_library_like(advice->library) || atomic_exchange(&seen[i], true) ||
-            is_moot(advice))
+            keeps_nothing(advice))
+            continue;
+        hidden_cache = advice->cache;
+        if (config()->adapters & advice->reached_by)
             continue;
         enum log_level level = operator_expects_trims() ? LOG_WARN : LOG_INFO;
         LOG(level, "adapter", "the cache ceiling and the idle trim cannot reach %s: %s",

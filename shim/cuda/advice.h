@@ -3,3 +3,6 @@
 
 /* Logs one line for each that is loaded and has not had its line yet. */
 void advice_give(void);
+
+/* As in struct backend. */
+const char *advice_hidden_cache(void);

@@ -4,6 +4,7 @@
 #include "shim/cuda/advice.h"
 #include "shim/cuda/card.h"
 #include "shim/cuda/contexts.h"
+#include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/graph_memory.h"
 #include "shim/cuda/heartbeat.h"
@@ -18,6 +19,7 @@
 #include "shim/cuda/spill/tend.h"
 #include "shim/limit.h"
 #include "shim/log.h"
+#include "shim/neighbours.h"
 #include "shim/os/os.h"
 
 /* Small blocks share pages, and larger ones take whole pages. */
@@ -41,6 +43,14 @@ void backend_note_growth(int account) {
     contexts_note_use();
     governor_note_growth(account);
     card_look_once(account);
+}
+
+bool backend_seek_relief(struct relief *relief) {
+    int *account = &relief->need.account;
+    if (neighbours_may_be_asked() &&
+        (*account != ANY_DEVICE || DRIVER_CALL(cuCtxGetDevice, account) == CUDA_SUCCESS))
+        devices_open(*account);
+    return relief_seek(relief);
 }
 
 /* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
@@ -143,7 +153,11 @@ const struct backend CUDA_BACKEND = {
     .pools = {cached_in_driver, release_from_driver},
     .recount = recount,
     .pool_overhead_bytes = pools_overhead_bytes,
+    .hidden_cache = advice_hidden_cache,
+    .describe = ability_report,
+    .measure_card = card_measure,
     .note_libraries = advice_give,
     .beat = heartbeat_beat,
-    .spill = {room_make_for_native, room_relieve, tend_spill, moves_await},
+    .spill = {room_make_for_native, room_relieve, tend_spill, tend_wakefulness, moves_await},
+    .yield = tend_yield,
 };

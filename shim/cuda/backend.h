@@ -27,6 +27,9 @@ void backend_note_growth(int account);
 /* Such a library can give a network card the pages of a block, with no CUDA call. */
 bool backend_has_rdma(void);
 
+/* relief_seek, once the device is known. */
+bool backend_seek_relief(struct relief *relief);
+
 /* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
  * vramgov can give memory back. A success counts as work. The second form says what the call takes.
  */
@@ -36,7 +39,7 @@ bool backend_has_rdma(void);
         struct relief relief = relief_begin((struct need){account, bytes});                        \
         do                                                                                         \
             (result) = (call);                                                                     \
-        while ((result) == CUDA_ERROR_OUT_OF_MEMORY && relief_seek(&relief));                      \
+        while ((result) == CUDA_ERROR_OUT_OF_MEMORY && backend_seek_relief(&relief));              \
         relief_end(relief);                                                                        \
         if ((result) == CUDA_SUCCESS)                                                              \
             governor_note_work(&CUDA_BACKEND);                                                     \

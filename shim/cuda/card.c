@@ -4,6 +4,7 @@
 
 #include "shim/accounts.h"
 #include "shim/cuda/backend.h"
+#include "shim/cuda/contexts.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/free.h"
@@ -57,4 +58,14 @@ void card_look_once(int account) {
         DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total_bytes) == CUDA_SUCCESS)
         accounts_note_card(account, (struct card){total_bytes, free_bytes});
     gate_leave();
+}
+
+bool card_measure(int device, struct card *card) {
+    if (!devices_enter(device))
+        return false;
+    size_t free_bytes = 0, total_bytes = 0;
+    CUresult result = DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total_bytes);
+    contexts_pop();
+    *card = (struct card){total_bytes, free_bytes};
+    return result == CUDA_SUCCESS;
 }

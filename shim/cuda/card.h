@@ -1,6 +1,8 @@
 /* Shows the program a card of the size of its limit. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "policy/budget.h"
 #include "shim/cuda/api.h"
 
@@ -12,3 +14,6 @@ CUresult card_get_total(PFN_cuDeviceTotalMem_v3020 real, size_t *bytes, CUdevice
 
 /* Notes how much of the card is in use outside the books, for the summary at exit. */
 void card_look_once(int account);
+
+/* As in struct backend. */
+bool card_measure(int device, struct card *card);

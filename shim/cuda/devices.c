@@ -49,6 +49,8 @@ static void check_limits(int device, uint64_t capacity_bytes) {
     struct account account = accounts_read(device);
     check_size("VRAMGOV_LIMIT", device, account.limit_bytes, capacity_bytes);
     check_size("VRAMGOV_RESIDENT_LIMIT", device, account.resident_limit_bytes, capacity_bytes);
+    check_size("VRAMGOV_KEEP_FREE", device, units_share_of(config()->keep_free, capacity_bytes),
+               capacity_bytes);
 }
 
 int devices_attribute(CUdevice device, CUdevice_attribute attribute) {
@@ -92,6 +94,27 @@ CUresult devices_of_stream(CUstream stream, struct place *place) {
         RETURN_IF_FAILED(DRIVER_CALL(cuStreamGetCtx, stream, &context));
     return is_default || context == contexts_current() ? devices_of_thread(place)
                                                        : devices_of_context(context, place);
+}
+
+static bool enter_if_on(CUcontext context, int device) {
+    CUdevice current = -1;
+    if (!context || contexts_push(context) != CUDA_SUCCESS)
+        return false;
+    if (DRIVER_CALL(cuCtxGetDevice, &current) == CUDA_SUCCESS && current == device)
+        return true;
+    contexts_pop();
+    return false;
+}
+
+bool devices_enter(int device) {
+    if (enter_if_on(contexts_last_used(), device))
+        return true;
+    struct context_list list;
+    size_t count = contexts_list(&list) == CUDA_SUCCESS ? list.count : 0;
+    for (size_t i = 0; i < count; i++)
+        if (enter_if_on(list.items[i], device))
+            return true;
+    return false;
 }
 
 CUresult devices_of_location(CUmemLocation location, int *account) {

@@ -16,10 +16,17 @@ static inline bool devices_in_range(CUdevice device) {
     return device >= 0 && device < MOST_DEVICES;
 }
 
+static inline int devices_or_any(CUdevice device) {
+    return devices_in_range(device) ? device : ANY_DEVICE;
+}
+
 CUresult devices_open(CUdevice device);
 CUresult devices_of_thread(struct place *place);
 CUresult devices_of_context(CUcontext context, struct place *place);
 CUresult devices_of_stream(CUstream stream, struct place *place);
+
+/* Makes some context of the device current, until contexts_pop. False if it has none. */
+bool devices_enter(int device);
 
 /* ACCOUNT_PINNED for the host, and ANY_DEVICE for a location that says nothing. */
 CUresult devices_of_location(CUmemLocation location, int *account);

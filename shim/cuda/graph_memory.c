@@ -86,9 +86,10 @@ static CUresult note_mapping(const struct graph_use *use, CUresult result) {
 }
 
 static CUresult map(const struct graph_use *use) {
-    CUresult result = limit_is_enforced() ? CUDA_SUCCESS : use->call(use);
+    bool is_limited = limit_is_enforced();
+    CUresult result = is_limited ? CUDA_SUCCESS : use->call(use);
     pthread_mutex_lock(&lock);
-    result = note_mapping(use, limit_is_enforced() ? use->call(use) : result);
+    result = note_mapping(use, is_limited ? use->call(use) : result);
     pthread_mutex_unlock(&lock);
     return result;
 }

@@ -47,7 +47,8 @@ CUresult green_create(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *out,
     if (!green)
         return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, real(out, resources, device, flags));
     CUresult result;
-    CALL_WITH_RELIEF(result, CONTEXT_BIRTH(real(out, resources, device, flags)));
+    CALL_WITH_RELIEF_FOR(devices_or_any(device), 0, result,
+                         CONTEXT_BIRTH(real(out, resources, device, flags)));
     if (result != CUDA_SUCCESS) {
         free(green);
         return result;

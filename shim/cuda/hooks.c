@@ -10,6 +10,7 @@
 #include "shim/cuda/captures.h"
 #include "shim/cuda/card.h"
 #include "shim/cuda/contexts.h"
+#include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/graph_memory.h"
 #include "shim/cuda/graphs.h"
@@ -43,10 +44,11 @@
 
 #define WORK_AND_THEN(...) TAKE_AND_THEN(ANY_DEVICE, __VA_ARGS__)
 #define WORK(...) WORK_AND_THEN((void)0, __VA_ARGS__)
-#define RETAIN_CONTEXT(...) WORK(contexts_retain, __VA_ARGS__)
+#define RETAIN_CONTEXT(...)                                                                        \
+    TAKE_AND_THEN(devices_or_any(device), (void)0, contexts_retain, __VA_ARGS__)
 #define CREATE_CONTEXT(real, ...)                                                                  \
     CUresult result;                                                                               \
-    CALL_WITH_RELIEF(result, CONTEXT_BIRTH(real(__VA_ARGS__)));                                    \
+    CALL_WITH_RELIEF_FOR(devices_or_any(device), 0, result, CONTEXT_BIRTH(real(__VA_ARGS__)));     \
     if (result == CUDA_SUCCESS)                                                                    \
         contexts_note_created(*out);                                                               \
     return result

@@ -14,6 +14,7 @@ static struct extents extents;
  * thread that is allocating. */
 static atomic_uint forks;
 
+static _Atomic uint64_t cached_bytes; /* as of the last change */
 static _Atomic uint64_t ceiling_bytes, most_live_bytes, most_cached_bytes, released_bytes;
 /* An estimate, since glibc frees and resizes some blocks unseen. */
 static _Atomic int64_t live_bytes;
@@ -30,6 +31,7 @@ static bool enter(void) {
 }
 
 static struct extent leave_with(struct extent extent) {
+    atomic_store_explicit(&cached_bytes, extents.cached_bytes, memory_order_relaxed);
     pthread_mutex_unlock(&lock);
     return extent;
 }
@@ -124,7 +126,8 @@ bool cache_empty(const char *why) {
 }
 
 struct cache_figures cache_figures(void) {
-    return (struct cache_figures){most_live_bytes, most_cached_bytes, released_bytes};
+    return (struct cache_figures){live_now(), cached_bytes, most_live_bytes, most_cached_bytes,
+                                  released_bytes};
 }
 
 void cache_before_fork(void) {
@@ -144,5 +147,5 @@ void cache_after_fork_in_child(void) {
     for (struct extent each; (each = extents_evict(&extents, 0)).length > 0;)
         pages_release(each);
     live_peak_bytes = live_now();
-    most_live_bytes = most_cached_bytes = released_bytes = 0;
+    cached_bytes = most_live_bytes = most_cached_bytes = released_bytes = 0;
 }

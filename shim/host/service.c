@@ -60,18 +60,31 @@ bool service_admits(uint64_t size, const void *caller) {
 /* For the core. */
 
 static void hold(uint64_t most_cached_bytes) {
-    cache_set_ceiling(state == SERVING && config()->reuse ? most_cached_bytes : 0);
+    cache_set_ceiling(state == SERVING ? most_cached_bytes : 0);
 }
 
-static bool trim_when_idle(void) {
+/* Until the worker has shared the ceiling out. */
+static void hold_whole_ceiling(void) {
+    hold(config()->reuse ? config()->cache_limit_bytes : 0);
+}
+
+static bool trim(const char *why) {
     pthread_mutex_lock(&trim_lock);
     bool may_trim = trims_barred == 0;
     if (may_trim) {
-        cache_empty("idle");
+        cache_empty(why);
         (config()->mode == MODE_OBSERVE ? host_observer_note_idle : beneath_trim)();
     }
     pthread_mutex_unlock(&trim_lock);
     return may_trim;
+}
+
+static struct host_usage measure(void) {
+    struct cache_figures cache = cache_figures();
+    return (struct host_usage){
+        cache.live_bytes, cache.cached_bytes,
+        units_most(cache.most_live_bytes, cache.live_bytes + cache.cached_bytes),
+        cache.released_bytes};
 }
 
 static void note_lookup(void *library, const char *name) {
@@ -99,7 +112,7 @@ static void conclude(void) {
             units_size(cache.most_cached_bytes).text, units_size(cache.released_bytes).text);
 }
 
-static const struct host_backend HOST_BACKEND = {hold, trim_when_idle, note_lookup, conclude};
+static const struct host_backend HOST_BACKEND = {hold, trim, measure, note_lookup, conclude};
 
 /* Fork. */
 
@@ -121,7 +134,7 @@ static void after_fork_in_child(void) {
     served = reused = 0;
     activity_forget_in_child();
     cache_after_fork_in_child();
-    hold(config()->cache_limit_bytes);
+    hold_whole_ceiling();
 }
 
 /* Start. */
@@ -151,7 +164,7 @@ static void begin_serving(void) {
     glibc_steady_heaps();
     label_prepare();
     state = SERVING;
-    hold(config()->cache_limit_bytes);
+    hold_whole_ceiling();
 }
 
 static void start(void) {

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "shim/adapters.h"
+#include "shim/config.h"
 #include "shim/metal/devices.h"
 #include "shim/metal/residency.h"
 #include "shim/os/os.h"
@@ -39,10 +41,17 @@ bool metal_is_system_code(const void *code) {
     return last_is_system;
 }
 
+/* A framework is known only by its adapter. */
+static const char *hidden_cache(void) {
+    bool all_have_looked = (config()->adapters & ADAPTERS_AUTO) == ADAPTERS_AUTO;
+    return all_have_looked || adapters_know_program() ? NULL : "the program's cache";
+}
+
 const struct backend METAL_BACKEND = {
     .name = "Metal",
     .features = FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_WIRE,
     .bind_thread = bind_thread,
     .unbind_thread = unbind_thread,
+    .hidden_cache = hidden_cache,
     .residency = {residency_survey, is_under_pressure, devices_smallest_working_set},
 };

@@ -28,7 +28,7 @@ static void add(id object, uint64_t working_set) {
         limit_check_names("VRAMGOV_LIMIT", &config()->limits, NONE, COUNT_OF(NONE));
     accounts_open(index, NONE, working_set);
     uint64_t limit = accounts_read(index).budget.limit_bytes;
-    devices[index] = (struct device){object, index, limit, units_least(limit, working_set)};
+    devices[index] = (struct device){object, index, units_least(limit, working_set)};
     device_count++;
 }
 

@@ -9,7 +9,6 @@
 struct device {
     id object;
     int account;
-    uint64_t limit_bytes;       /* as enforced, or UNLIMITED */
     uint64_t working_set_bytes; /* what it first reported, cut to the limit */
     struct ranges viewed;       /* belongs to views.c */
 };

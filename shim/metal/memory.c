@@ -137,5 +137,5 @@ uintptr_t memory_new_view(const struct call *call) {
 uintptr_t memory_working_set(const struct call *call) {
     struct device *device = devices_find(call->self);
     uint64_t bytes = patch_call_original(call);
-    return device && device->limit_bytes < bytes ? device->limit_bytes : bytes;
+    return device ? units_least(bytes, accounts_read(device->account).budget.limit_bytes) : bytes;
 }

@@ -16,14 +16,15 @@ void os_name_this_thread(const char *name) {
     pthread_setname_np(name);
 }
 
-void os_bell_ring(struct os_bell *bell) {
+bool os_bell_ring(struct os_bell *bell) {
     if (atomic_exchange(&bell->rung, 1) != 0)
-        return;
+        return false;
     int saved_errno = errno;
     pthread_mutex_lock(&bell_lock);
     pthread_cond_broadcast(&bell_rang);
     pthread_mutex_unlock(&bell_lock);
     errno = saved_errno;
+    return true;
 }
 
 void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns) {
@@ -37,7 +38,6 @@ void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns) {
     else if (!bell->rung && wait_ns > 0)
         pthread_cond_timedwait_relative_np(&bell_rang, &bell_lock, &wait);
     pthread_mutex_unlock(&bell_lock);
-    atomic_store(&bell->rung, 0);
     errno = saved_errno;
 }
 

@@ -13,9 +13,11 @@ void os_name_this_thread(const char *name) {
     pthread_setname_np(pthread_self(), name);
 }
 
-void os_bell_ring(struct os_bell *bell) {
-    if (atomic_exchange(&bell->rung, 1) == 0)
-        syscall(SYS_futex, &bell->rung, FUTEX_WAKE_PRIVATE, 1);
+bool os_bell_ring(struct os_bell *bell) {
+    if (atomic_exchange(&bell->rung, 1) != 0)
+        return false;
+    syscall(SYS_futex, &bell->rung, FUTEX_WAKE_PRIVATE, 1);
+    return true;
 }
 
 void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns) {
@@ -23,7 +25,6 @@ void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns) {
     struct timespec deadline = {(time_t)(deadline_ns / SECOND), (long)(deadline_ns % SECOND)};
     syscall(SYS_futex, &bell->rung, FUTEX_WAIT_BITSET_PRIVATE, 0,
             deadline_ns == NEVER ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
-    atomic_store(&bell->rung, 0);
     errno = saved_errno;
 }
 

@@ -26,7 +26,8 @@ struct os_bell {
     _Atomic uint32_t rung;
 };
 
-void os_bell_ring(struct os_bell *bell);
+/* False if it had rung already. It stays so until its owner clears `rung`. */
+bool os_bell_ring(struct os_bell *bell);
 /* The deadline is on the clock of os_now_ns; UINT64_MAX waits for ever. May return early. */
 void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns);
 

@@ -1,8 +1,12 @@
 """Starts programs with or without vramgov and the simulator."""
 
+import atexit
+import functools
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -24,6 +28,15 @@ NOT_INHERITED += ("XLA_", "JAX_", "NUMBA_", "LLAMA_", "GGML_")
 CARD_SETTINGS = ("CUDASIM_", "CUDA_VISIBLE_DEVICES")
 
 
+@functools.cache
+def state_folder():
+    """Tests must not meet the developer's servers, or those of a test that runs beside them."""
+    folder = tempfile.mkdtemp(prefix="vramgov-test-")
+    owner = os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return Path(folder)
+
+
 def environment(preload=LIBRARY, driver=DRIVER, **variables):
     dropped = NOT_INHERITED if ON_A_GPU else NOT_INHERITED + CARD_SETTINGS
     env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
@@ -33,6 +46,7 @@ def environment(preload=LIBRARY, driver=DRIVER, **variables):
         env[PRELOAD] = str(preload)
     if driver:
         env["LD_LIBRARY_PATH"] = str(driver)
+    env["VRAMGOV_STATE_DIR"] = str(state_folder())
     return env | {name: str(value) for name, value in variables.items()}
 
 

@@ -13,12 +13,13 @@
 /* Asked at every launch. */
 bool uses_are_wanted(void) {
     static _Atomic enum {
-        UNKNOWN,
+        UNDECIDED,
         YES,
         NO
     } answer;
-    if (answer == UNKNOWN)
-        answer = ability_is_wanted() || (config()->mode == MODE_ENFORCE && config()->keep_alive_ns)
+    if (answer == UNDECIDED)
+        answer = ability_is_wanted() ||
+                         (config()->mode == MODE_ENFORCE && config_at_start()->keep_alive_ns)
                      ? YES
                      : NO;
     return answer == YES;

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "policy/report.h"
 #include "shim/cuda/api.h"
 #include "shim/log.h"
 
@@ -18,9 +19,11 @@ struct ability {
 bool ability_is_wanted(void);
 bool ability_is_wanted_on(int device); /* whose account is open */
 
-/* For the probe: before it begins, and once the device has passed. */
+/* For the probe: before it begins, and once the device has passed or failed. */
 void ability_describe(int device, struct ability ability);
 void ability_grant(int device);
+void ability_deny(int device, const char *why);
+bool ability_is_denied(int device);
 
 const struct ability *ability_of(int device);
 
@@ -30,6 +33,9 @@ bool ability_is_on(int device);
 /* For good, and on every device. True the first time. */
 bool ability_revoke(void);
 bool ability_is_revoked(void);
+
+/* As `describe` in struct backend. */
+void ability_report(int device, struct device_report *report);
 
 #define WARN_NOT_SPILLED(what)                                                                     \
     do {                                                                                           \

@@ -8,6 +8,7 @@
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/balance.h"
+#include "shim/cuda/spill/claim.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
@@ -43,6 +44,7 @@ static CUresult place_on_device(struct mapped_piece *piece, uint64_t remaining_b
                                    .is_plain = true, .why = "at the limit"};
     CUresult result = provide(piece, SITE_DEVICE);
     for (int round = 0; result == CUDA_ERROR_OUT_OF_MEMORY && *may_make_room; round++) {
+        claim_for_allocation(piece->device, remaining_bytes);
         *may_make_room = room_make(request) && round < MOST_ROUNDS;
         result = provide(piece, SITE_DEVICE);
     }
@@ -98,6 +100,14 @@ static bool is_hopeless(int device, uint64_t size) {
            beyond_host > units_plus(space_under_hard_limit(device), space_in_caches(device));
 }
 
+static bool has_hope_from_neighbours(int device, uint64_t size) {
+    struct account account = accounts_read(device);
+    uint64_t most_bytes = units_least(account.budget.limit_bytes, account.capacity_bytes);
+    uint64_t live_bytes = units_minus(account.budget.held.total_bytes, space_in_caches(device));
+    return units_plus(live_bytes, size) <= most_bytes && claim_for_allocation(device, size) &&
+           !is_hopeless(device, size);
+}
+
 static void conclude(struct movable_facts facts) {
     governor_allocated((struct block_facts){facts.place.context, facts.address, facts.size,
                                             facts.footprint, .device = facts.place.device,
@@ -110,7 +120,7 @@ static void conclude(struct movable_facts facts) {
 
 /* As allocate_movable. */
 static bool allocate(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
-    if (is_hopeless(place.device, size)) {
+    if (is_hopeless(place.device, size) && !has_hope_from_neighbours(place.device, size)) {
         if (accounts_shortfall(place.device, size) > 0)
             limit_note_refusal(place.device, size);
         *result = CUDA_ERROR_OUT_OF_MEMORY;

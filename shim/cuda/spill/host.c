@@ -40,6 +40,16 @@ static bool find_host(int device, struct ability *ability) {
            try_host(device, (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST}, ability);
 }
 
+uint64_t host_apply_limit(void) {
+    uint64_t limit_bytes = units_share_of(config()->spill_limit, os_host_memory_bytes());
+    if (limit_bytes != UNLIMITED && limit_bytes > os_host_memory_bytes())
+        LOG_ONCE(LOG_WARN, "setting",
+                 "VRAMGOV_SPILL_LIMIT is %s, but this process can have only %s",
+                 units_size(limit_bytes).text, units_size(os_host_memory_bytes()).text);
+    accounts_limit_spill(limit_bytes);
+    return limit_bytes;
+}
+
 const char *host_examine(int device, struct ability *ability) {
     if (devices_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) > 0)
         return "it shares the host's memory, so spilling would free nothing";
@@ -47,12 +57,7 @@ const char *host_examine(int device, struct ability *ability) {
         return "the driver is older than CUDA 12.5";
     if (!find_host(device, ability))
         return "the driver gives no host memory that can be mapped in place of the device's";
-    uint64_t limit_bytes = units_share_of(config()->spill_limit, os_host_memory_bytes());
-    if (limit_bytes != UNLIMITED && limit_bytes > os_host_memory_bytes())
-        LOG_ONCE(LOG_WARN, "setting",
-                 "VRAMGOV_SPILL_LIMIT is %s, but this process can have only %s",
-                 units_size(limit_bytes).text, units_size(os_host_memory_bytes()).text);
-    accounts_limit_spill(limit_bytes);
-    return limit_bytes < ability->granule_bytes ? "VRAMGOV_SPILL_LIMIT has no room for one block"
-                                                : NULL;
+    return host_apply_limit() < ability->granule_bytes
+               ? "VRAMGOV_SPILL_LIMIT has no room for one block"
+               : NULL;
 }

@@ -6,6 +6,7 @@
 #include "shim/config.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
+#include "shim/cuda/spill/claim.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/hazards.h"
 #include "shim/cuda/spill/host.h"
@@ -18,9 +19,10 @@
 /* Large enough that the calls cost little beside the copy. */
 #define PIECE_BYTES (64 * MIB)
 
-#define STALL_NS (300 * MILLISECOND)
+/* For its blocks and its module. */
+#define PROBE_BYTES (16 * MIB)
 
-static atomic_bool has_failed[MOST_DEVICES];
+#define STALL_NS (300 * MILLISECOND)
 
 struct probe {
     struct movable *block; /* of two pieces */
@@ -134,7 +136,7 @@ static CUresult make_round_trip(struct probe *probe, struct place place) {
 }
 
 static void fail(int device, const char *why) {
-    has_failed[device] = true;
+    ability_deny(device, why);
     LOG(LOG_WARN, "spill", "spill is off for device %d, because %s. Its allocations stay native",
         device, why);
 }
@@ -188,12 +190,14 @@ static void run(struct place place) {
 }
 
 static bool is_undecided(int device) {
-    return !has_failed[device] && !ability_is_on(device) && !ability_is_revoked();
+    return !ability_is_denied(device) && !ability_is_on(device) && !ability_is_revoked();
 }
 
 bool probe_has_passed(struct place place) {
-    if (!has_failed[place.device])
+    if (!ability_is_denied(place.device))
         hazards_look();
+    if (is_undecided(place.device)) /* or the program's first blocks would stay native */
+        claim_for_allocation(place.device, PROBE_BYTES);
     if (is_undecided(place.device) && gate_enter()) {
         moves_lock();
         if (is_undecided(place.device) && !gate_is_closing())

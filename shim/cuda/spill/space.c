@@ -34,11 +34,13 @@ void space_note_refusal(int device, uint64_t bytes) {
     unusable[device].until_ns = os_now_ns() + LESSON_NS;
 }
 
+uint64_t space_unusable(int device) {
+    return os_now_ns() < unusable[device].until_ns ? unusable[device].bytes : 0;
+}
+
 uint64_t space_on_card(int device) {
     uint64_t free_bytes = reported_free(device);
-    return free_bytes == UNLIMITED || os_now_ns() >= unusable[device].until_ns
-               ? free_bytes
-               : units_minus(free_bytes, unusable[device].bytes);
+    return free_bytes == UNLIMITED ? free_bytes : units_minus(free_bytes, space_unusable(device));
 }
 
 static uint64_t committed_bytes(int account) {

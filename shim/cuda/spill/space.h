@@ -15,3 +15,6 @@ uint64_t space_shortfall(int device, uint64_t bytes);
 
 /* The driver has had no memory for this. A card gives somewhat less than it reports as free. */
 void space_note_refusal(int device, uint64_t bytes);
+
+/* What the card has lately reported as free, but refused. */
+uint64_t space_unusable(int device);

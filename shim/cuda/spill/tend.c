@@ -6,13 +6,17 @@
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/balance.h"
+#include "shim/cuda/spill/claim.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/free.h"
+#include "shim/cuda/spill/host.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/room.h"
+#include "shim/cuda/spill/space.h"
 #include "shim/governor.h"
 #include "shim/os/os.h"
+#include "shim/worker.h"
 
 #define SWEEP_INTERVAL_NS (50 * MILLISECOND)
 
@@ -31,6 +35,12 @@ void tend_note_beat(void) {
 
 bool tend_is_asleep(void) {
     return timers.is_asleep;
+}
+
+enum wakefulness tend_wakefulness(void) {
+    if (timers.is_asleep)
+        return timers.idle_at_ns <= os_now_ns() ? FALLING_ASLEEP : ASLEEP;
+    return timers.is_due ? WAKING : AWAKE;
 }
 
 static CUcontext any_owner_on(int device) {
@@ -54,6 +64,13 @@ static enum spill_outcome vacate(int device) {
     return outcome;
 }
 
+/* Neighbours make way before this program's own blocks do. */
+static enum spill_outcome balance(int device, uint64_t guess_since_ns) {
+    return worker_is_this_thread() && claim_for_restore(device)
+               ? SPILL_BLOCKED
+               : balance_step(device, guess_since_ns);
+}
+
 static enum spill_outcome act_on(int device, enum spill_action action, uint64_t guess_since_ns) {
     if (!ability_is_on(device) || !governor_is_active())
         return SPILL_SETTLED;
@@ -62,8 +79,7 @@ static enum spill_outcome act_on(int device, enum spill_action action, uint64_t 
     CUcontext owner = any_owner_on(device);
     enum spill_outcome outcome = owner ? SPILL_PUT_OFF : SPILL_SETTLED;
     if (owner && contexts_push(owner) == CUDA_SUCCESS) {
-        outcome =
-            action == SPILL_EVERYTHING ? vacate(device) : balance_step(device, guess_since_ns);
+        outcome = action == SPILL_EVERYTHING ? vacate(device) : balance(device, guess_since_ns);
         contexts_pop();
     }
     gate_leave();
@@ -84,6 +100,27 @@ void tend_bring_home(int device) {
         movable_hold(block->facts.address, HOLD_ON_DEVICE);
     moves_unlock();
     tend_fetch(device);
+}
+
+static enum spill_outcome give_up(int device, uint64_t bytes, const char *why) {
+    struct room_request request = {device, units_plus(space_under_both_limits(device), bytes),
+                                   .is_idle = true, .why = why};
+    free_sweep();
+    return room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
+}
+
+bool tend_yield(int device, uint64_t bytes, const char *why) {
+    if (!ability_is_on(device)) {
+        worker_reclaim(device, bytes, why);
+        return true;
+    }
+    if (!devices_enter(device))
+        return false;
+    enum spill_outcome outcome = give_up(device, bytes, why);
+    contexts_pop();
+    if (outcome == SPILL_MOVED)
+        spill_timers_note_yield(&timers);
+    return outcome != SPILL_PUT_OFF;
 }
 
 /* One device's progress is not held up by another's setback. */
@@ -108,15 +145,22 @@ static bool any_is_wanting(void) {
     return false;
 }
 
-uint64_t tend_spill(bool worked, bool submitted) {
+uint64_t tend_spill(struct news news) {
     if (!ability_is_wanted())
         return NEVER;
     if (timers.idle_spill_ns == 0)
         timers = spill_timers_start(config()->idle_spill_ns);
+    spill_timers_adjust(&timers, config()->idle_spill_ns);
+    if (news.settings_have_changed)
+        host_apply_limit();
+    if (news.submitted)
+        claim_note_submission();
     bool is_sweeping = free_sweep_if_open();
-    bool has_cause = touches_saw_spilled_use() || heart_has_beaten || (worked && any_is_wanting());
-    enum spill_action action = spill_timers_decide(
-        &timers, (struct spill_look){os_now_ns(), worked, submitted, has_cause});
+    bool has_cause = touches_saw_spilled_use() || heart_has_beaten || news.settings_have_changed ||
+                     (news.worked && any_is_wanting());
+    enum spill_action action =
+        spill_timers_decide(&timers, (struct spill_look){os_now_ns(), news.worked, news.submitted,
+                                                         has_cause, news.is_told_to_sleep});
     if (action != SPILL_WAIT) {
         enum spill_outcome outcome = act(action);
         spill_timers_note(&timers, os_now_ns(), action, outcome);

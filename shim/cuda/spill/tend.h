@@ -1,11 +1,12 @@
-/* The worker's part in spill: the idle spill, and keeping each device in balance. */
+/* The worker's part in spill: the idle spill, yielding, and keeping each device in balance. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "shim/backend.h"
 
-/* As in struct spill. */
-uint64_t tend_spill(bool worked, bool submitted);
+/* As in shim/backend.h. */
+uint64_t tend_spill(struct news news);
+enum wakefulness tend_wakefulness(void);
+bool tend_yield(int device, uint64_t bytes, const char *why);
 
 /* For the heartbeat, on the worker. The first has recently used memory brought into free room. */
 void tend_note_beat(void);

@@ -1,0 +1,44 @@
+#include "shim/control.h"
+
+#include "policy/version.h"
+#include "shim/orders.h"
+#include "shim/presence.h"
+#include "shim/reporter.h"
+#include "shim/retune.h"
+#include "shim/yield.h"
+
+static enum word carry_out(const struct message *request, char sentence[MESSAGE_TEXT_CAPACITY]) {
+    switch (request->word) {
+    case WORD_SET:
+        return retune(request->text, sentence);
+    case WORD_TRIM:
+        return orders_trim(sentence);
+    case WORD_SLEEP:
+        return orders_sleep(sentence);
+    case WORD_WAKE:
+        return orders_wake(sentence);
+    case WORD_PROGRESS:
+        return orders_progress(sentence);
+    case WORD_YIELD:
+        return yield_to_neighbour(request);
+    default:
+        text_append(sentence, MESSAGE_TEXT_CAPACITY,
+                    "it runs vramgov " VRAMGOV_VERSION ", which does not know this request");
+        return WORD_FAILED;
+    }
+}
+
+/* A report that cannot be written gets no answer, so that the old one is not taken for current. */
+void control_serve(void) {
+    struct message request;
+    char sentence[MESSAGE_TEXT_CAPACITY] = "";
+    if (!presence_take_request(&request))
+        return;
+    if (request.word != WORD_REPORT) {
+        enum word answer = carry_out(&request, sentence);
+        reporter_note_change(false);
+        presence_answer(&request, answer, sentence);
+    } else if (reporter_refresh()) {
+        presence_answer(&request, WORD_DONE, "");
+    }
+}

@@ -1,0 +1,70 @@
+#include "shim/cuda/spill/claim.h"
+
+#include "shim/accounts.h"
+#include "shim/cuda/spill/movable.h"
+#include "shim/cuda/spill/moves.h"
+#include "shim/cuda/spill/space.h"
+#include "shim/neighbours.h"
+#include "shim/os/os.h"
+
+/* The program runs meanwhile, if slowly. */
+#define RESTORE_PATIENCE_NS SECOND
+/* Between two pleas, so that the room there is gets used. */
+#define REST_NS (250 * MILLISECOND)
+
+static bool has_earned_plea[MOST_DEVICES];
+static uint64_t rest_until_ns;
+
+/* What the card should have free, or 0 if it is not the neighbours who are in the way. */
+static uint64_t to_ask_for(int device, uint64_t bytes) {
+    struct account account = accounts_read(device);
+    uint64_t most_bytes = units_least(accounts_resident_ceiling(device), account.capacity_bytes);
+    uint64_t cached_bytes = space_in_caches(device);
+    bytes = units_least(units_minus(bytes, cached_bytes),
+                        units_minus(most_bytes, budget_committed_bytes(&account.budget)));
+    uint64_t usable_bytes = bytes > 0 ? space_on_card(device) : 0;
+    return usable_bytes < bytes ? bytes + space_unusable(device) : 0;
+}
+
+bool claim_for_allocation(int device, uint64_t bytes) {
+    if (!neighbours_may_be_asked() || bytes > accounts_read(device).capacity_bytes)
+        return false;
+    uint64_t free_bytes = to_ask_for(device, bytes);
+    return free_bytes > 0 && neighbours_ask(device, free_bytes);
+}
+
+void claim_note_submission(void) {
+    for (int device = 0; device < MOST_DEVICES; device++)
+        has_earned_plea[device] = true;
+}
+
+static uint64_t wanted_bytes(int device) {
+    struct pieces pieces;
+    moves_lock();
+    movable_survey(device, &pieces);
+    uint64_t bytes = placement_wanted_bytes(pieces);
+    moves_unlock();
+    free(pieces.items);
+    return bytes;
+}
+
+/* Spares a survey. */
+static bool may_lack_card(int device) {
+    uint64_t spilled_bytes = backing_spilled_bytes(device);
+    return spilled_bytes > 0 && to_ask_for(device, spilled_bytes) > 0;
+}
+
+bool claim_for_restore(int device) {
+    if (!neighbours_are_being_asked() && has_earned_plea[device] && os_now_ns() >= rest_until_ns &&
+        neighbours_may_be_asked() && may_lack_card(device)) {
+        uint64_t free_bytes = to_ask_for(device, wanted_bytes(device));
+        if (free_bytes == 0)
+            return false;
+        neighbours_begin_plea(device, free_bytes, RESTORE_PATIENCE_NS);
+        has_earned_plea[device] = false;
+        rest_until_ns = os_now_ns() + REST_NS;
+    }
+    if (neighbours_are_being_asked())
+        rest_until_ns = os_now_ns() + REST_NS;
+    return neighbours_are_being_asked();
+}

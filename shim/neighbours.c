@@ -1,0 +1,208 @@
+#include "shim/neighbours.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "policy/plea.h"
+#include "shim/accounts.h"
+#include "shim/config.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/os/os.h"
+#include "shim/presence.h"
+#include "shim/worker.h"
+#include "state/mailbox.h"
+#include "state/roster.h"
+
+#define ALLOCATION_PATIENCE_NS (2 * SECOND)
+/* After a wait in vain, the next allocations ask without waiting for anyone to pause. */
+#define HASTE_NS (2 * SECOND)
+#define STEP_NS (5 * MILLISECOND)
+
+struct neighbour {
+    struct id id;
+    uint64_t worked_at_ms;
+};
+
+struct appeal {
+    int device;
+    uint64_t free_bytes, began_ns;
+    bool is_for_worker;
+    struct folder folder;
+    struct mailbox mailbox;
+    struct neighbour *neighbours;
+    struct plea plea;
+    uint64_t serial;
+};
+
+static atomic_uint waiting_threads;
+static _Atomic uint64_t hasty_until_ns[MOST_DEVICES];
+static struct appeal *workers_appeal;
+
+bool neighbours_may_be_asked(void) {
+    return presence_is_wanted() && config()->mode == MODE_ENFORCE &&
+           lifecycle_phase() != PHASE_STOPPED;
+}
+
+/* Whom to ask. */
+
+/* One that lists no card yet may have taken this one since. */
+static bool may_yield(const struct report *report, const struct uuid *card) {
+    bool has_card = report->device_count == 0;
+    for (size_t i = 0; i < report->device_count; i++)
+        has_card |= strcmp(report->devices[i].uuid, card->digits) == 0;
+    return report->yields == 1 && has_card;
+}
+
+static int by_last_work(const void *a, const void *b) {
+    const struct neighbour *first = a, *second = b;
+    return (first->worked_at_ms > second->worked_at_ms) -
+           (first->worked_at_ms < second->worked_at_ms);
+}
+
+static size_t find_neighbours(struct appeal *appeal) {
+    int folder = appeal->folder.descriptor;
+    struct uuid card = accounts_read(appeal->device).uuid;
+    struct roster roster = roster_list(folder, presence_id());
+    struct report *report = roster.count > 0 ? malloc(sizeof *report) : NULL;
+    appeal->neighbours = report ? calloc(roster.count, sizeof *appeal->neighbours) : NULL;
+    size_t count = 0;
+    for (size_t i = 0; appeal->neighbours && i < roster.count; i++) {
+        struct id id = roster.members[i].id;
+        /* This process may have joined while the folder was being listed. */
+        if (!id_equals(id, presence_id()) && roster_read(folder, id, report) == REPORT_READ &&
+            may_yield(report, &card))
+            appeal->neighbours[count++] = (struct neighbour){id, report->worked_at_ms};
+    }
+    if (count > 1)
+        qsort(appeal->neighbours, count, sizeof *appeal->neighbours, by_last_work);
+    free(report);
+    free(roster.members);
+    return count;
+}
+
+/* One appeal. */
+
+static void discard(struct appeal *appeal) {
+    if (appeal->mailbox.descriptor >= 0)
+        mailbox_close(appeal->folder.descriptor, &appeal->mailbox);
+    folder_close(&appeal->folder);
+    free(appeal->neighbours);
+    free(appeal);
+}
+
+/* NULL if there is nobody to ask. */
+static struct appeal *begin(int device, uint64_t free_bytes, uint64_t patience_ns) {
+    struct appeal *appeal = neighbours_may_be_asked() ? malloc(sizeof *appeal) : NULL;
+    if (!appeal)
+        return NULL;
+    *appeal = (struct appeal){device,
+                              free_bytes,
+                              os_now_ns(),
+                              worker_is_this_thread(),
+                              presence_open_folder(),
+                              .mailbox.descriptor = -1};
+    size_t count = appeal->folder.descriptor >= 0 ? find_neighbours(appeal) : 0;
+    if (count == 0 || mailbox_open(appeal->folder.descriptor, &appeal->mailbox) != 0) {
+        discard(appeal);
+        return NULL;
+    }
+    appeal->plea =
+        plea_start(count, os_now_ns(), os_now_ns() < hasty_until_ns[device] ? 0 : patience_ns);
+    return appeal;
+}
+
+static void ask_next(struct appeal *appeal) {
+    struct message request = {appeal->mailbox.id, ++appeal->serial, WORD_YIELD};
+    struct plea_terms terms = {accounts_read(appeal->device).uuid, appeal->free_bytes,
+                               appeal->is_for_worker ? worker_idle_ns() : 0};
+    plea_format_terms(terms, request.text, sizeof request.text);
+    if (mailbox_send(appeal->folder.descriptor, appeal->neighbours[appeal->plea.turn].id,
+                     &request) != 0)
+        plea_note_answer(&appeal->plea, os_now_ns(), WORD_FAILED);
+}
+
+static void take_answers(struct appeal *appeal) {
+    struct plea *plea = &appeal->plea;
+    for (struct message answer; mailbox_take(&appeal->mailbox, &answer);)
+        if (plea->is_waiting && answer.serial == appeal->serial)
+            plea_note_answer(plea, os_now_ns(), answer.word);
+    if (plea->is_waiting &&
+        !mailbox_presence(appeal->folder.descriptor, appeal->neighbours[plea->turn].id).is_alive)
+        plea_note_answer(plea, os_now_ns(), WORD_FAILED);
+}
+
+/* False once it is over. */
+static bool advance(struct appeal *appeal) {
+    take_answers(appeal);
+    enum plea_action action;
+    while ((action = plea_decide(&appeal->plea, os_now_ns())) == PLEA_ASK)
+        ask_next(appeal);
+    return action == PLEA_WAIT;
+}
+
+static bool conclude(struct appeal *appeal) {
+    struct plea plea = appeal->plea;
+    bool has_waited_in_vain = !plea.is_met && plea.any_is_busy && plea.is_patient;
+    if (has_waited_in_vain)
+        hasty_until_ns[appeal->device] = os_now_ns() + HASTE_NS;
+    LOG(has_waited_in_vain && !appeal->is_for_worker ? LOG_INFO : LOG_DEBUG, "neighbour",
+        "asked neighbours to leave %s free on device %d: after %s, %s",
+        units_size(appeal->free_bytes).text, appeal->device,
+        units_duration(os_now_ns() - appeal->began_ns).text,
+        plea.is_met        ? "they have"
+        : plea.any_is_busy ? "one is still at work or does not answer"
+                           : "they have no more to give");
+    discard(appeal);
+    return plea.is_met || plea.has_gained;
+}
+
+/* The program's threads. */
+
+bool neighbours_ask(int device, uint64_t free_bytes) {
+    int saved_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    waiting_threads++;
+    struct appeal *appeal =
+        worker_is_this_thread() ? NULL : begin(device, free_bytes, ALLOCATION_PATIENCE_NS);
+    while (appeal && advance(appeal))
+        mailbox_await(&appeal->mailbox, os_now_ns() + STEP_NS);
+    bool may_have_room = appeal && conclude(appeal);
+    worker_note_work(); /* or the process would seem to have been idle all this time */
+    waiting_threads--;
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+    return may_have_room;
+}
+
+bool neighbours_hold_up_program(void) {
+    return waiting_threads > 0;
+}
+
+/* The worker. */
+
+void neighbours_begin_plea(int device, uint64_t free_bytes, uint64_t patience_ns) {
+    if (!workers_appeal)
+        workers_appeal = begin(device, free_bytes, patience_ns);
+}
+
+bool neighbours_are_being_asked(void) {
+    return workers_appeal != NULL;
+}
+
+void neighbours_withdraw_plea(void) {
+    if (workers_appeal)
+        discard(workers_appeal);
+    workers_appeal = NULL;
+}
+
+uint64_t neighbours_tend(void) {
+    if (!workers_appeal)
+        return NEVER;
+    if (!advance(workers_appeal)) {
+        conclude(workers_appeal);
+        workers_appeal = NULL;
+    }
+    return os_now_ns() + STEP_NS;
+}

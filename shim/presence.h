@@ -1,0 +1,36 @@
+/* This process's mailbox and report in the state folder, across fork and exit. Whatever goes wrong
+ * here, governing goes on. */
+#pragma once
+
+#include "policy/report.h"
+#include "state/folder.h"
+
+/* On any thread. */
+
+bool presence_is_wanted(void);
+struct folder presence_open_folder(void);
+struct id presence_id(void); /* empty unless joined */
+/* Ends presence_await. Takes no lock and allocates nothing. */
+void presence_nudge(void);
+
+/* For the worker. */
+
+enum publication {
+    PUBLICATION_MADE,
+    PUBLICATION_PUT_OFF, /* for a moment, by a fork */
+    PUBLICATION_FAILED,
+};
+
+/* Joins the folder first, if this process is not or is no longer there. */
+enum publication presence_publish(const struct report *report);
+bool presence_is_joined(void);
+void presence_leave(void);
+/* True if the program had closed the mailbox's descriptor. */
+bool presence_leave_if_lost(void);
+
+/* False, at once, if there is no mailbox to wait on. */
+bool presence_await(uint64_t deadline_ns);
+
+/* Passes over a request whose sender has given up. */
+bool presence_take_request(struct message *request);
+void presence_answer(const struct message *request, enum word word, const char *text);

@@ -1,0 +1,203 @@
+#include "shim/reporter.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "policy/version.h"
+#include "shim/accounts.h"
+#include "shim/config.h"
+#include "shim/governor.h"
+#include "shim/host_memory.h"
+#include "shim/lifecycle.h"
+#include "shim/presence.h"
+#include "shim/tally.h"
+#include "shim/usage.h"
+#include "shim/worker.h"
+#include "shim/yield.h"
+#include "state/roster.h"
+
+#define INTERVAL_NS (250 * MILLISECOND)
+#define AFTER_FORK_NS MILLISECOND
+
+/* What others hold of a card changes without this process's doing. */
+#define LOOK_INTERVAL_MS 5000
+
+#define SET_TEXT(field, text) ((field)[0] = '\0', text_append(field, sizeof(field), "%s", text))
+
+/* What takes driver or framework calls to learn. */
+static struct measurement {
+    uint64_t cached_bytes;
+    uint64_t looked_at_ms, held_at_look_bytes, outside_bytes, processes_at_look;
+} measurements[MOST_DEVICES];
+static uint64_t cached_without_gpu_bytes;
+
+static struct report report;
+static bool is_unmeasured, is_unpublished;
+static uint64_t worked_at_ms, next_ns;
+
+static uint64_t date_ms(void) {
+    return os_date_ns() / MILLISECOND;
+}
+
+/* Measuring. */
+
+static size_t count_processes(void) {
+    struct folder folder = presence_open_folder();
+    size_t count = roster_count(folder.descriptor);
+    folder_close(&folder);
+    return count;
+}
+
+static void look_at_card(int device, struct measurement *last) {
+    uint64_t held_bytes = accounts_read(device).budget.held.total_bytes;
+    bool is_due = held_bytes != last->held_at_look_bytes ||
+                  worked_at_ms >= last->looked_at_ms + LOOK_INTERVAL_MS;
+    struct card card;
+    if (!is_due || !lifecycle_backend()->measure_card ||
+        !lifecycle_backend()->measure_card(device, &card))
+        return;
+    *last = (struct measurement){last->cached_bytes, date_ms(), held_bytes,
+                                 units_minus(card.total_bytes, card.free_bytes + held_bytes),
+                                 count_processes()};
+}
+
+/* Behind a closed gate the last measurements stand. Its opening counts as work. */
+static void measure(void) {
+    if (!governor_enter())
+        return;
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        if (!accounts_is_open(device))
+            continue;
+        measurements[device].cached_bytes = usage_of(device).cached_bytes;
+        look_at_card(device, &measurements[device]);
+    }
+    cached_without_gpu_bytes =
+        lifecycle_backend()->provisional ? FRAMEWORK_CACHES.cached_bytes(ANY_DEVICE) : 0;
+    gate_leave();
+}
+
+/* Describing. */
+
+static void describe_history(int index, struct device_report *device) {
+    const struct measurement *last = &measurements[index];
+    device->refusals = tally.refusals_at_limit[index];
+    if (device->refusals > 0) {
+        device->refused_bytes = units_least(tally.last_refused_bytes[index], UNKNOWN - 1);
+        device->refused_at_ms = tally.last_refused_date_ns[index] / MILLISECOND;
+    }
+    if (last->looked_at_ms > 0) {
+        device->looked_at_ms = last->looked_at_ms;
+        device->outside_bytes = last->outside_bytes;
+        device->processes_at_look = last->processes_at_look;
+    }
+}
+
+static void describe_device(int index) {
+    struct account account = accounts_read(index);
+    struct device_report *device = report_add_device(&report, "");
+    text_append(device->name, sizeof device->name, "%d", index);
+    SET_TEXT(device->uuid, account.uuid.digits);
+    SET_TEXT(device->spill, "off");
+    device->cached_bytes =
+        units_least(measurements[index].cached_bytes, account.budget.held.total_bytes);
+    device->live_bytes = account.budget.held.total_bytes - device->cached_bytes;
+    device->spilled_bytes = 0;
+    device->peak_bytes = account.budget.peak.total_bytes;
+    device->capacity_bytes = account.capacity_bytes;
+    device->limit_bytes = account.limit_bytes;
+    device->resident_limit_bytes = account.resident_limit_bytes;
+    describe_history(index, device);
+    if (lifecycle_backend()->describe)
+        lifecycle_backend()->describe(index, device);
+}
+
+static void describe_gpu(const struct backend *backend) {
+    const char *hidden = usage_hidden_cache();
+    SET_TEXT(report.backend, backend->name);
+    SET_TEXT(report.hidden_cache, hidden ? hidden : "");
+    report.adapter[0] = '\0';
+    adapters_describe(report.adapter, sizeof report.adapter);
+    report.is_asleep =
+        backend->features & FEATURE_SPILL && backend->spill.wakefulness() >= FALLING_ASLEEP;
+    report.yields = yield_is_on();
+    report.released_bytes = tally_released_bytes();
+    report.spill_bytes = tally.spilled_bytes;
+    report.restore_bytes = tally.restored_bytes;
+    report.yielded_bytes = tally.yielded_bytes;
+    for (int index = 0; index < MOST_DEVICES; index++)
+        if (accounts_is_open(index))
+            describe_device(index);
+}
+
+/* Of a framework on the CPU only the cache is known. To the host library that cache looks live. */
+static void describe_host(void) {
+    struct host_usage usage;
+    bool is_governed = host_memory_measure(&usage) && config()->mode == MODE_ENFORCE;
+    bool has_framework = governor_is_active() && lifecycle_backend()->provisional;
+    if (!is_governed && !has_framework && governor_is_active())
+        return;
+    uint64_t framework_bytes = has_framework ? cached_without_gpu_bytes : 0;
+    struct device_report *device = report_add_device(&report, "host");
+    SET_TEXT(device->spill, "off");
+    device->live_bytes = is_governed ? units_minus(usage.live_bytes, framework_bytes) : UNKNOWN;
+    device->cached_bytes =
+        is_governed || has_framework ? usage.cached_bytes + framework_bytes : UNKNOWN;
+    device->peak_bytes = is_governed ? usage.peak_bytes : UNKNOWN;
+    device->spilled_bytes = device->refusals = 0;
+    report.released_bytes += usage.released_bytes;
+}
+
+static void add_warning(enum log_level level, const char *message) {
+    (void)level;
+    if (report.warning_count == MOST_WARNINGS)
+        return;
+    SET_TEXT(report.warnings[report.warning_count], message);
+    report.warning_count++;
+}
+
+static void describe(void) {
+    report_clear(&report);
+    SET_TEXT(report.version, VRAMGOV_VERSION);
+    SET_TEXT(report.name, config_name());
+    SET_TEXT(report.backend, "host");
+    SET_TEXT(report.adapter, "none");
+    SET_TEXT(report.mode, MODE_NAMES[config()->mode]);
+    settings_describe(config(), lifecycle_features(), report.settings, sizeof report.settings);
+    config_report(add_warning);
+    settings_check(config(), lifecycle_features(), add_warning);
+    report.pid = (uint64_t)getpid();
+    report.written_at_ms = date_ms();
+    report.worked_at_ms = worked_at_ms;
+    report.cache_limit_bytes = config()->cache_limit_bytes;
+    report.is_asleep = report.yields = 0;
+    report.released_bytes = report.spill_bytes = report.restore_bytes = report.yielded_bytes = 0;
+    if (governor_is_active())
+        describe_gpu(lifecycle_backend());
+    describe_host();
+}
+
+/* Publishing. */
+
+void reporter_note_change(bool has_worked) {
+    is_unmeasured = is_unpublished = presence_is_wanted();
+    if (has_worked)
+        worked_at_ms = date_ms();
+}
+
+bool reporter_refresh(void) {
+    if (is_unmeasured || worker_idle_ns() == 0)
+        measure();
+    describe();
+    enum publication outcome = presence_publish(&report);
+    is_unmeasured = false;
+    is_unpublished = outcome == PUBLICATION_PUT_OFF;
+    next_ns = os_now_ns() + (is_unpublished ? AFTER_FORK_NS : INTERVAL_NS);
+    return outcome == PUBLICATION_MADE;
+}
+
+uint64_t reporter_tend(void) {
+    is_unpublished |= presence_leave_if_lost();
+    if (is_unpublished && os_now_ns() >= next_ns)
+        reporter_refresh();
+    return is_unpublished ? next_ns : NEVER;
+}

@@ -1,0 +1,106 @@
+#include "shim/retune.h"
+
+#include <string.h>
+
+#include "shim/accounts.h"
+#include "shim/config.h"
+#include "shim/governor.h"
+#include "shim/host_memory.h"
+#include "shim/lifecycle.h"
+#include "shim/log.h"
+#include "shim/usage.h"
+#include "shim/worker.h"
+
+#define SAY(...) text_append(sentence, MESSAGE_TEXT_CAPACITY, __VA_ARGS__)
+#define IS_SETTING(setting, field) ((setting)->offset == offsetof(struct settings, field))
+
+/* The last complaint of the setting that is being changed. */
+static const struct setting *subject;
+static char complaint[SETTINGS_COMPLAINT_CAPACITY];
+
+static void note_complaint(enum log_level level, const char *message) {
+    (void)level;
+    if (!settings_is_about(subject, message))
+        return;
+    complaint[0] = '\0';
+    text_append(complaint, sizeof complaint, "%s", message);
+}
+
+/* Nothing is taken from the program. It is refused until it holds less. */
+static void hold_limits(char *sentence) {
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        if (!accounts_is_limited(device) || accounts_shortfall(device, 0) == 0)
+            continue;
+        worker_reclaim(device, accounts_shortfall(device, 0), "at the limit");
+        if (accounts_shortfall(device, 0) > 0)
+            SAY("; device %d is %s over it for now", device,
+                units_size(accounts_shortfall(device, 0)).text);
+    }
+}
+
+/* Blocks that were cached with no limit may not be reused under one. */
+static void hold_gpu_to(const struct setting *setting, char *sentence) {
+    if (IS_SETTING(setting, limits) || (IS_SETTING(setting, reuse) && !config()->reuse))
+        governor_empty_caches(RUNG_OWN_CACHE, "a setting has changed");
+    if (IS_SETTING(setting, limits))
+        hold_limits(sentence);
+    if (IS_SETTING(setting, cache_limit_bytes))
+        worker_hold_ceiling();
+}
+
+/* Behind a closed gate the caches are left to the timers. */
+static void take_effect(const struct setting *setting, char *sentence) {
+    worker_note_settings();
+    if (governor_is_active())
+        accounts_apply_limits();
+    if (governor_is_active() && !gate_enter())
+        return;
+    uint64_t before = usage_of_all_caches();
+    if (gate_is_inside())
+        hold_gpu_to(setting, sentence);
+    host_memory_hold_ceiling();
+    uint64_t released_bytes = units_minus(before, usage_of_all_caches());
+    if (gate_is_inside())
+        gate_leave();
+    if (released_bytes > 0 && (IS_SETTING(setting, cache_limit_bytes) ||
+                               IS_SETTING(setting, limits) || IS_SETTING(setting, reuse)))
+        SAY("; released %s", units_size(released_bytes).text);
+}
+
+static void change(const struct settings *changed, const struct setting *setting, char *sentence) {
+    char old_value[128] = "", new_value[128] = "";
+    settings_show(config(), setting, old_value, sizeof old_value);
+    settings_show(changed, setting, new_value, sizeof new_value);
+    config_replace(changed, setting);
+    SAY("%s is now %s (was %s)", setting->variable, new_value, old_value[0] ? old_value : "unset");
+    LOG(LOG_INFO, "control", "%s", sentence);
+    take_effect(setting, sentence);
+    settings_check(changed, lifecycle_features(), note_complaint);
+    if (complaint[0] != '\0')
+        SAY("; %s", complaint);
+    if (IS_SETTING(setting, keep_free) && settings_yield(changed) &&
+        !settings_ask_for_spill(config_at_start()))
+        SAY("; only caches will be given back, because spill was off at the start");
+}
+
+enum word retune(const char *assignment, char sentence[MESSAGE_TEXT_CAPACITY]) {
+    struct span value = {assignment, strlen(assignment)}, name = text_cut(&value, '=');
+    struct settings changed = *config();
+    complaint[0] = '\0';
+    if (!(subject = settings_named(name))) {
+        SAY("its release of vramgov has no setting %.*s", (int)name.length, name.start);
+        return WORD_FAILED;
+    }
+    if (!settings_assign(&changed, subject, value.start, note_complaint)) {
+        SAY("%s", complaint);
+        return WORD_FAILED;
+    }
+    const char *why =
+        settings_why_fixed(config_at_start(), &changed, subject, lifecycle_features());
+    if (why) {
+        SAY("%s cannot be set in this process: %s", subject->variable, why);
+        return WORD_FAILED;
+    }
+    change(&changed, subject, sentence);
+    return WORD_DONE;
+}
