@@ -1,6 +1,7 @@
 #include "shim/presence.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -115,13 +116,36 @@ static int join(int folder) {
     return error;
 }
 
+/* Scripts choose low numbers. And should the program close every descriptor, the worker's wait can
+ * be ended only while the number is not reused. The kernel may take some milliseconds to grow its
+ * table, so the report comes first. */
+static void move_out_of_the_way(void) {
+    static const int LOWEST[] = {1000, 200};
+    int higher = -1;
+    joins++;
+    for (size_t i = 0; forks == 0 && higher < 0 && i < COUNT_OF(LOWEST); i++)
+        higher = fcntl(mailbox.descriptor, F_DUPFD_CLOEXEC, LOWEST[i]);
+    if (higher >= 0) {
+        is_joined = false;
+        await_none(&users);
+        mailbox_close(-1, &mailbox);
+        mailbox.descriptor = higher;
+        mailbox_sign(&mailbox);
+        is_joined = true;
+    }
+    joins--;
+}
+
 static int write_files(int folder, const struct report *report, bool *is_new) {
     *is_new = !is_joined || !mailbox_is_held(&mailbox) || !mailbox_is_listed(folder, &mailbox);
     int error = *is_new ? join(folder) : 0;
     if (error != 0)
         return error;
     mailbox_sign(&mailbox);
-    return roster_write(folder, mailbox.id, report);
+    error = roster_write(folder, mailbox.id, report);
+    if (*is_new)
+        move_out_of_the_way();
+    return error;
 }
 
 static enum publication fail(const char *why) {

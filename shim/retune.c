@@ -38,12 +38,24 @@ static void hold_limits(char *sentence) {
     }
 }
 
+static void tell_of_excess(char *sentence) {
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        struct account account = accounts_read(device);
+        uint64_t bytes = units_minus(account.budget.held.total_bytes, account.resident_limit_bytes);
+        if (bytes > 0 && config()->mode == MODE_ENFORCE)
+            SAY("; device %d is %s over it, and spills what it can", device,
+                units_size(bytes).text);
+    }
+}
+
 /* Blocks that were cached with no limit may not be reused under one. */
 static void hold_gpu_to(const struct setting *setting, char *sentence) {
     if (IS_SETTING(setting, limits) || (IS_SETTING(setting, reuse) && !config()->reuse))
         governor_empty_caches(RUNG_OWN_CACHE, "a setting has changed");
     if (IS_SETTING(setting, limits))
         hold_limits(sentence);
+    if (IS_SETTING(setting, resident_limits))
+        tell_of_excess(sentence);
     if (IS_SETTING(setting, cache_limit_bytes))
         worker_hold_ceiling();
 }

@@ -22,13 +22,9 @@ static struct id new_id(void) {
     return id;
 }
 
-/* The standard streams may be closed, and scripts choose low numbers. And should a program close
- * every descriptor, a wait on this one can still be ended only while its number is not reused. */
-static int out_of_the_way(int descriptor) {
-    static const int LOWEST[] = {1000, 200, STDERR_FILENO + 1};
-    int higher = -1;
-    for (size_t i = 0; higher < 0 && i < COUNT_OF(LOWEST); i++)
-        higher = fcntl(descriptor, F_DUPFD_CLOEXEC, LOWEST[i]);
+/* The standard streams may be closed, and what is written to them must not land here. */
+static int above_standard_streams(int descriptor) {
+    int higher = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     close(descriptor);
     return higher;
 }
@@ -46,7 +42,7 @@ static bool create(int folder, struct mailbox *mailbox) {
         return false;
     fchmodat(folder, draft.text, S_IRUSR | S_IWUSR, 0); /* whatever the umask */
     int descriptor = openat(folder, draft.text, O_RDWR | OPEN_FLAGS);
-    if (descriptor < 0 || (descriptor = out_of_the_way(descriptor)) < 0)
+    if (descriptor < 0 || (descriptor = above_standard_streams(descriptor)) < 0)
         return false;
     fstat(descriptor, &facts);
     *mailbox = (struct mailbox){mailbox->id, descriptor, facts.st_dev, facts.st_ino};
