@@ -7,7 +7,7 @@
 # make test-gpu      conformance checks and preload tests on a real GPU, with a report
 # make bench         what vramgov adds to a launch, and the reranker under five allocators
 # make curve         the README's picture of the reranker's memory
-# make macos         build/macos/libvramgov.dylib, cross-built; make test-macos inspects it
+# make macos         the dylib and the command in build/macos/, cross-built; test-macos inspects them
 # make lint          format and static checks; make format applies the formats
 # make sim           the simulated driver and its stand-ins, for tests/sim/run
 
@@ -51,6 +51,7 @@ OLDEST_MACOS := 13.0
 
 COMMAND := $(BUILD)/vramgov
 COMMAND_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) $(shell find cli -name '*.c')
+COMPLETION_SCRIPTS := $(wildcard cli/completion/*vramgov*)
 
 DEMO_PROGRAMS := $(BUILD)/examples/growth
 

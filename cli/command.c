@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/complain.h"
+#include "cli/doctor/probe.h"
 #include "cli/suggestion.h"
 #include "policy/units.h"
 
@@ -15,7 +16,11 @@ const struct command COMMANDS[] = {
     {"trim", "Give back cached memory now", trim_command, &TRIM_USAGE},
     {"sleep", "Spill a process's memory to the host", sleep_command, &SLEEP_USAGE},
     {"wake", "Restore spilled memory now", wake_command, &WAKE_USAGE},
+    {"doctor", "Find out why something is not governed", doctor_command, &DOCTOR_USAGE},
+    {"completion", "Print a shell's completion script", completion_command, &COMPLETION_USAGE},
     {"help", "Show the help for a command", help_command, &HELP_USAGE},
+    {PROBE_COMMAND, NULL, probe_command},
+    {"__complete", NULL, offers_command},
 };
 const size_t COMMAND_COUNT = COUNT_OF(COMMANDS);
 

@@ -45,7 +45,7 @@ struct usage {
 
 struct command {
     const char *name;
-    const char *summary; /* NULL hides it */
+    const char *summary; /* NULL hides it, and then it has no usage */
     enum status (*function)(int count, char **arguments);
     const struct usage *usage;
 };
@@ -59,8 +59,14 @@ const struct command *command_named(const char *name);
 const struct command *command_required(const char *name);
 
 enum status run_command(int count, char **arguments);
+enum status doctor_command(int count, char **arguments);
+enum status completion_command(int count, char **arguments);
 enum status help_command(int count, char **arguments);
-extern const struct usage RUN_USAGE, HELP_USAGE;
+extern const struct usage RUN_USAGE, DOCTOR_USAGE, COMPLETION_USAGE, HELP_USAGE;
+
+/* Hidden, for the command's own use. */
+enum status probe_command(int count, char **arguments);
+enum status offers_command(int count, char **arguments);
 
 enum status status_command(int count, char **arguments);
 enum status metrics_command(int count, char **arguments);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cli/complain.h"
 #include "cli/options.h"
 #include "cli/wrap.h"
 #include "policy/setting_types.h"
@@ -75,7 +76,10 @@ enum status help_command(int count, char **arguments) {
         return STATUS_OK;
     }
     const struct command *command = command_required(options.operands[0]);
-    if (command)
-        help_show(command);
-    return command ? STATUS_OK : STATUS_USAGE;
+    if (!command)
+        return STATUS_USAGE;
+    if (!command->usage)
+        return complain_of_usage(NULL, "%s is for vramgov's own use", command->name);
+    help_show(command);
+    return STATUS_OK;
 }

@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+#define HOST_FLAG                                                                                  \
+    { "host", NULL, "Also govern the heap, for CPU inference on Linux" }
+
 struct library {
     const char *path;    /* in a form that the preload list can carry; NULL on a problem */
     const char *problem; /* a whole sentence */

@@ -21,6 +21,10 @@ const char *options_setting_flag(const struct setting *setting) {
     return name;
 }
 
+const char *options_setting(const struct options *options, const char *variable) {
+    return options->settings[settings_named((struct span){variable, strlen(variable)}) - SETTINGS];
+}
+
 bool options_flag_at(const struct usage *usage, size_t position, struct known_flag *known) {
     size_t setting_count = usage->takes_settings ? SETTINGS_COUNT : 0, own_count = 0;
     while (own_count < MOST_FLAGS && usage->flags[own_count].name)

@@ -20,6 +20,9 @@ struct options {
 /* Takes a subcommand's own arguments, and reorders them. Exits after --help or a usage error. */
 struct options options_parse(int count, char **arguments);
 
+/* The value of the flag for that variable, or NULL. */
+const char *options_setting(const struct options *options, const char *variable);
+
 /* One of a subcommand's flags, whether its own, a setting's or --help. */
 struct known_flag {
     struct flag flag;

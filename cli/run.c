@@ -27,7 +27,7 @@ const struct usage RUN_USAGE = {
         "  vramgov run --cache-limit 256M -- python server.py\n"
         "  vramgov run --limit 8G -- llama-server -m model.gguf",
     .operands = OPERANDS_PROGRAM,
-    .flags = {[FLAG_HOST] = {"host", NULL, "Also govern the heap, for CPU inference on Linux"}},
+    .flags = {[FLAG_HOST] = HOST_FLAG},
     .takes_settings = true,
 };
 

@@ -15,7 +15,7 @@ $(LIBRARY): $(DYLIB_SOURCES) $(HEADERS) | $(call need,uthash)
 	$(Q)codesign --force --sign - --identifier libvramgov $@.new
 	$(Q)mv -f $@.new $@
 
-$(COMMAND): $(COMMAND_SOURCES) $(HEADERS) | $(call need,uthash)
+$(COMMAND): $(COMMAND_SOURCES) $(COMPLETION_SCRIPTS) $(HEADERS) | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) -mmacosx-version-min=$(OLDEST_MACOS) $(COMMON_FLAGS) -Wno-error $(CPPFLAGS) $(CFLAGS) \
 	    $(LDFLAGS) $(COMMAND_SOURCES) -o $@

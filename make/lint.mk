@@ -1,7 +1,7 @@
 .PHONY: lint format
 
 C_FILES = $(shell find policy state shim cli examples tests -name '*.[ch]')
-DARWIN_FILES = $(wildcard shim/os/darwin*.c)
+DARWIN_FILES = $(wildcard shim/os/darwin*.c) cli/doctor/facts_darwin.c
 RUFF = $(DEPS)/lint/packages/bin/ruff
 
 # clang 14 takes the KernelKit environment, which it does not know, for this target's.
@@ -18,7 +18,7 @@ lint: $(call need,uthash cuda cmocka objc zig lint) $(BUILD)/sim/generated/proto
 	@echo "  clang-format"; clang-format --dry-run --Werror $(C_FILES)
 	@echo "  clang-tidy"; $(call tidy,$(filter-out $(DARWIN_FILES),$(filter %.c,$(C_FILES))), \
 	    $(BASE_FLAGS) -I$(BUILD)/sim/generated -isystem $(DEPS)/cmocka -isystem $(DEPS)/objc)
-	@echo "  clang-tidy for Darwin"; $(call tidy,$(DARWIN_FILES) shim/metal/entry.c, \
+	@echo "  clang-tidy for Darwin"; $(call tidy,$(DARWIN_FILES) shim/metal/entry.c cli/platform.c, \
 	    $(COMMON_FLAGS) $(DARWIN_FLAGS))
 	$(RUFF) format --check .
 	$(RUFF) check .

@@ -40,6 +40,7 @@ $(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/host/replaceable.txt
 
 all demo: $(HOST_LIBRARY)
 
+$(call objects,cli/completion/scripts.c): $(COMPLETION_SCRIPTS)
 $(COMMAND): $(call objects,$(COMMAND_SOURCES))
 	$(call step,link)
 	$(Q)$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ -ldl -o $@

@@ -1,0 +1,39 @@
+#include "cli/doctor/findings.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/wrap.h"
+
+enum {
+    LINE_CAPACITY = 8192,
+};
+
+static bool has_problem;
+
+void finding(enum verdict verdict, const char *format, ...) {
+    static const char *const LABELS[] = {[OK] = "ok", [WARNING] = "warning", [PROBLEM] = "problem"};
+    char raw[LINE_CAPACITY], line[LINE_CAPACITY] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    text_append_escaped(line, sizeof line, raw, ESCAPES_TERMINAL);
+
+    has_problem |= verdict == PROBLEM;
+    int column = printf("%-9s", LABELS[verdict]);
+    if (isatty(STDOUT_FILENO))
+        wrap_print(line, column);
+    else
+        puts(line);
+    fflush(stdout); /* the next may take long */
+}
+
+void finding_of_setting(enum log_level level, const char *message) {
+    finding(level == LOG_ERROR ? PROBLEM : WARNING, "%s", message);
+}
+
+enum status findings_status(void) {
+    return has_problem ? STATUS_FAILED : STATUS_OK;
+}

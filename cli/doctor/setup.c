@@ -1,0 +1,105 @@
+/* What is checked before a program starts, the GPUs aside. */
+#include <errno.h>
+#include <libgen.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/doctor/checks.h"
+#include "cli/doctor/findings.h"
+#include "cli/doctor/probe.h"
+#include "cli/environment.h"
+#include "cli/library.h"
+#include "cli/platform.h"
+#include "cli/program/binary.h"
+#include "cli/program/obstacles.h"
+#include "policy/version.h"
+
+enum {
+    FEATURES = FEATURE_LIMIT | FEATURE_HEARTBEAT |
+               (ON_A_MAC ? FEATURE_WIRE : FEATURE_REUSE | FEATURE_SPILL),
+};
+
+const char *check_installation(bool for_host, uint64_t patience_ns) {
+    struct library library = library_find(for_host);
+    if (!library.path) {
+        finding(PROBLEM, "%s", library.problem);
+        return NULL;
+    }
+    struct probe probe = probe_run(library.path, PROBE_NO_DEVICE, patience_ns);
+    if (!probe.mishap) {
+        finding(OK, "vramgov " VRAMGOV_VERSION " has its library, and it loads: %s", library.path);
+        return library.path;
+    }
+    finding(PROBLEM, "%s does not load: a trial %s%s%s. Install a build of vramgov for this system",
+            library.path, probe.mishap, probe.lines.count > 0 ? ", and said: " : "",
+            probe.lines.count > 0 ? probe.lines.items[0] : "");
+    return NULL;
+}
+
+static void check_log_file(const char *path) {
+    const char *folder = dirname(string_format("%s", path));
+    if (path[0] == '\0' || strchr(folder, '%'))
+        return;
+    if (access(access(path, F_OK) == 0 ? path : folder, W_OK) != 0)
+        finding(WARNING,
+                "the log would go to stderr, since %s cannot be written: %s. Make its folder, or "
+                "choose another",
+                path, strerror(errno));
+}
+
+static void check_mode(const struct settings *settings) {
+    if (settings->mode == MODE_OFF)
+        finding(PROBLEM, "VRAMGOV_MODE is off, so the library does nothing. Unset it");
+    if (settings->mode == MODE_OBSERVE)
+        finding(WARNING, "VRAMGOV_MODE is observe, so nothing is enforced. Unset it to govern");
+}
+
+void check_settings(const struct options *options, struct settings *settings) {
+    if (environment_prepare(options, settings, finding_of_setting)) {
+        char text[1024] = "";
+        settings_describe(settings, FEATURES, text, sizeof text);
+        finding(OK, "the settings are valid: %s", text);
+    }
+    settings_check(settings, FEATURES, finding_of_setting);
+    check_mode(settings);
+    check_log_file(settings->log_file);
+}
+
+void check_state_folder(const struct survey *survey, const struct settings *settings) {
+    if (settings->state_dir[0] == '\0')
+        finding(WARNING, "VRAMGOV_STATE_DIR is off, so processes cannot be seen or commanded, and "
+                         "do not yield to one another. Unset it for those");
+    else if (survey->problem[0] != '\0')
+        finding(PROBLEM, "%s. Mend that state folder, or name another in VRAMGOV_STATE_DIR",
+                survey->problem);
+    else if (survey->folder.descriptor >= 0 && access(survey->path, W_OK) == 0)
+        finding(OK, "the state folder %s is private, and has %zu governed process%s", survey->path,
+                survey->count, survey->count == 1 ? "" : "es");
+    else if (survey->folder.descriptor < 0 &&
+             access(dirname(string_format("%s", survey->path)), W_OK) == 0)
+        finding(OK, "the state folder %s will be made by the first governed process", survey->path);
+    else
+        finding(PROBLEM,
+                "the state folder %s cannot be written: %s. Name another in VRAMGOV_STATE_DIR",
+                survey->path, strerror(errno));
+    if (survey->unreadable_count > 0)
+        finding(WARNING,
+                "%zu more there cannot be read, perhaps for being of another version. Restart them",
+                survey->unreadable_count);
+}
+
+void check_program(char *const *words, const char *library) {
+    struct launch launch = launch_resolve(words);
+    const char *problem = launch.problem ? launch.problem : obstacle_in_launch(&launch, library);
+    if (problem)
+        finding(PROBLEM, "%s", problem);
+    else if (!binary_inspect(launch.binary).architectures)
+        finding(WARNING,
+                "%s is no binary that can be read, and has no #! line. If it is a script, "
+                "give it one",
+                launch.binary);
+    else if (launch.script)
+        finding(OK, "%s runs in %s, which takes a preload", launch.script, launch.binary);
+    else
+        finding(OK, "%s takes a preload", launch.binary);
+}
