@@ -1,8 +1,10 @@
 # make               build/libvramgov.so and build/libvramgov-host.so; on a Mac, build/libvramgov.dylib
 # make demo          cache growth and, on Linux, cold memory and CPU inference, without and with
 # make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
+# make install       under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away
 #
 # On Linux only:
+# make dist          a tarball, a .deb and a wheel in build/dist; make test-packages installs them
 # make test-clients  real frameworks and servers (a large download, once)
 # make test-gpu      conformance checks and preload tests on a real GPU, with a report
 # make bench         what vramgov adds to a launch, and the reranker under five allocators
@@ -66,9 +68,10 @@ step = @mkdir -p $(@D); echo "  $(1) $@"
 ifeq ($(SYSTEM),Darwin)
 include make/darwin.mk
 else
-include make/linux.mk make/cross.mk make/lint.mk tests/sim/sim.mk tests/sim/standins.mk
+include make/linux.mk make/cross.mk make/dist.mk make/lint.mk tests/sim/sim.mk tests/sim/standins.mk
 include tests/sim/metal.mk tests/tests.mk $(wildcard tests/*/suite.mk)
 endif
+include make/install.mk
 
 all: $(LIBRARY) $(COMMAND)
 
