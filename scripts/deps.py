@@ -221,6 +221,10 @@ def llama_cpp() -> Links:
     return {"prefix": conda_packages("llama-cpp")}
 
 
+def compose() -> Links:
+    return {"docker-compose": conda_packages("compose") / "bin/docker-compose"}
+
+
 def models() -> Links:
     reranker = "cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a"
     embedder = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -235,7 +239,7 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    special = uthash, cmocka, objc, cuda, cuda12, allocators, promtool, llama_cpp, models
+    special = uthash, cmocka, objc, cuda, cuda12, allocators, promtool, llama_cpp, compose, models
     finders = {each.__name__.replace("_", "-"): each for each in special}
     links = finders[name]() if name in finders else {"packages": python_packages(name)}
     folder.mkdir(parents=True, exist_ok=True)

@@ -69,7 +69,7 @@ def program(name):
     return BUILD / "tests" / name
 
 
-def growth_peaks(server, **variables):
+def growth_peaks(*command, **variables):
     """The most MiB that a build of examples/growth needed, and the most that it held."""
-    lines = launch(server, **variables).stdout.splitlines()[1:]
+    lines = launch(*command, **variables).stdout.splitlines()[1:]
     return [max(int(line.split()[column]) for line in lines) for column in (0, 1)]
