@@ -11,6 +11,7 @@
 const struct command COMMANDS[] = {
     {"run", "Start a program under vramgov", run_command, &RUN_USAGE},
     {"status", "Show the memory of governed processes", status_command, &STATUS_COMMAND_USAGE},
+    {"top", "The same, live, with bars and history", top_command, &TOP_USAGE},
     {"metrics", "Write their figures for Prometheus", metrics_command, &METRICS_USAGE},
     {"set", "Change the settings of a running process", set_command, &SET_USAGE},
     {"trim", "Give back cached memory now", trim_command, &TRIM_USAGE},

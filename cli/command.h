@@ -69,10 +69,11 @@ enum status probe_command(int count, char **arguments);
 enum status offers_command(int count, char **arguments);
 
 enum status status_command(int count, char **arguments);
+enum status top_command(int count, char **arguments);
 enum status metrics_command(int count, char **arguments);
 enum status set_command(int count, char **arguments);
 enum status trim_command(int count, char **arguments);
 enum status sleep_command(int count, char **arguments);
 enum status wake_command(int count, char **arguments);
-extern const struct usage STATUS_COMMAND_USAGE, METRICS_USAGE, SET_USAGE, TRIM_USAGE, SLEEP_USAGE,
-    WAKE_USAGE;
+extern const struct usage STATUS_COMMAND_USAGE, TOP_USAGE, METRICS_USAGE, SET_USAGE, TRIM_USAGE,
+    SLEEP_USAGE, WAKE_USAGE;

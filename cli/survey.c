@@ -128,6 +128,13 @@ void survey_free(struct survey *survey) {
     *survey = (struct survey){.folder = {-1}};
 }
 
+size_t survey_device_count(const struct survey *survey) {
+    size_t count = 0;
+    for (size_t i = 0; i < survey->count; i++)
+        count += survey->processes[i].report->device_count;
+    return count;
+}
+
 void survey_print_absence(const struct survey *survey) {
     char path[4 * PATH_MAX] = "";
     text_append_escaped(path, sizeof path, survey->path, ESCAPES_TERMINAL);

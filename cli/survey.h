@@ -38,5 +38,7 @@ enum survey_manner {
 bool survey_take(struct survey *survey, const char *state_dir, unsigned manner);
 void survey_free(struct survey *survey);
 
+size_t survey_device_count(const struct survey *survey);
+
 /* Says on stdout that nothing is governed, and what the usual causes are. */
 void survey_print_absence(const struct survey *survey);

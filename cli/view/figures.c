@@ -10,6 +10,13 @@ struct amounts figures_plus(struct amounts a, struct amounts b) {
                             units_plus(a.visible_cached, b.visible_cached)};
 }
 
+uint64_t figures_total(struct amounts amounts) {
+    uint64_t parts[] = {amounts.live, amounts.visible_cached, amounts.spilled}, total = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        total = units_plus(total, parts[i] == UNKNOWN ? 0 : parts[i]);
+    return total;
+}
+
 bool figures_has_refused(const struct device_report *device) {
     return device->refusals != 0 && device->refused_at_ms != UNKNOWN;
 }
@@ -88,10 +95,7 @@ static int by_uuid(const void *a, const void *b) {
 }
 
 struct cards figures_of_cards(const struct survey *survey) {
-    size_t most = 0;
-    for (size_t i = 0; i < survey->count; i++)
-        most += survey->processes[i].report->device_count;
-    struct cards cards = {heap_array(most, sizeof *cards.items)};
+    struct cards cards = {heap_array(survey_device_count(survey), sizeof *cards.items)};
     for (size_t i = 0; i < survey->count; i++) {
         const struct report *report = survey->processes[i].report;
         for (size_t j = 0; j < report->device_count; j++)

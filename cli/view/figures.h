@@ -11,6 +11,8 @@ struct amounts {
 struct amounts figures_plus(struct amounts a, struct amounts b);
 struct amounts figures_of_device(const struct report *report, const struct device_report *device);
 struct amounts figures_of_process(const struct report *report);
+/* Of the parts that are known. */
+uint64_t figures_total(struct amounts amounts);
 
 bool figures_has_refused(const struct device_report *device);
 

@@ -1,0 +1,247 @@
+#include "cli/top/screen.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/top/graphics.h"
+#include "cli/view/cells.h"
+#include "cli/view/notes.h"
+
+#define APPEND(line, ...) text_append(line, TABLE_LINE_CAPACITY, __VA_ARGS__)
+
+enum {
+    WIDEST_SCREEN = 400,
+    ROOMY_GRAPHICS = 36, /* columns for a bar and a sparkline */
+    LEAST_FOR_SPARKLINE = 16,
+    CARD_BAR_LEAST = 8,
+    CARD_BAR_MOST = 60,
+    SHORT_UUID = sizeof "GPU-12345678" - 1,
+};
+
+struct screen {
+    const struct survey *survey;
+    const struct history *history;
+    struct cards cards;
+    struct table table;
+    int width, height;
+    int drawn;       /* lines */
+    bool is_stacked; /* a row's graphics are under it, not beside it */
+    int indent, bar_width, sparkline_width;
+    uint64_t scale; /* of every row's bar */
+    int body_line, first_shown, shown_count;
+};
+
+static int least(int a, int b) {
+    return a < b ? a : b;
+}
+
+static int most(int a, int b) {
+    return a > b ? a : b;
+}
+
+/* Erasing first would flicker, and erasing after a full line would take its last character. */
+static void put_line(struct screen *screen, enum tone tone, char *line) {
+    if (screen->drawn >= screen->height)
+        return;
+    cells_cut(line, screen->width);
+    printf("\033[%dH%s%s%s%s", ++screen->drawn, graphics_tone(tone), line,
+           graphics_tone(TONE_PLAIN), cells_width(line) < screen->width ? "\033[K" : "");
+}
+
+static void put_blank_line(struct screen *screen) {
+    put_line(screen, TONE_PLAIN, (char[]){""});
+}
+
+/* The top of the screen. */
+
+static void draw_title(struct screen *screen) {
+    const struct survey *survey = screen->survey;
+    struct amounts sum = {0};
+    for (size_t i = 0; i < survey->count; i++)
+        sum = figures_plus(sum, figures_of_process(survey->processes[i].report));
+    char line[TABLE_LINE_CAPACITY] = "", totals[TABLE_LINE_CAPACITY] = "";
+    APPEND(line, "vramgov: %zu process%s", survey->count, survey->count == 1 ? "" : "es");
+    if (survey->unreadable_count > 0)
+        APPEND(line, " and %zu unreadable", survey->unreadable_count);
+    APPEND(totals, ", %s live, %s cached, %s spilled", cells_size(sum.live, "unknown").text,
+           cells_size(sum.cached, "unknown").text, cells_size(sum.spilled, "unknown").text);
+    if (survey->count > 0 && cells_width(line) + cells_width(totals) <= screen->width)
+        APPEND(line, "%s", totals);
+    put_line(screen, TONE_BOLD, line);
+}
+
+static void draw_card(struct screen *screen, const struct card_use *card) {
+    static const char LONG[] = " 1023M of 1023M in use, unattributed unknown";
+    static const char SHORT[] = " 1023M+ of 1023M";
+    char line[TABLE_LINE_CAPACITY] = "", uuid[SHORT_UUID + 1] = "";
+    text_append(uuid, sizeof uuid, "%s", card->uuid);
+    if (screen->cards.count > 1)
+        APPEND(line, "%s ", table_card_letter(screen->cards, card).text);
+    cells_append(line, sizeof line, uuid);
+    APPEND(line, " ");
+    int room = screen->width - cells_width(line);
+    bool is_long = room >= CARD_BAR_LEAST + (int)sizeof LONG;
+    room -= (int)(is_long ? sizeof LONG : sizeof SHORT);
+    uint64_t parts[PART_COUNT] = {
+        card->amounts.live, card->amounts.visible_cached, [PART_UNATTRIBUTED] = card->unattributed};
+    graphics_bar(line, least(most(room, 0), CARD_BAR_MOST), parts, card->capacity);
+    bool is_whole = card->unattributed != UNKNOWN;
+    uint64_t used = units_plus(units_plus(parts[PART_LIVE], parts[PART_CACHED]),
+                               is_whole ? card->unattributed : 0);
+    APPEND(line, " %s%s of %s", cells_size(used, "?").text, is_whole ? "" : "+",
+           cells_size(card->capacity, "?").text);
+    if (is_long)
+        APPEND(line, " in use, unattributed %s", cells_size(card->unattributed, "unknown").text);
+    put_line(screen, TONE_PLAIN, line);
+}
+
+static void draw_absence(struct screen *screen) {
+    const struct survey *survey = screen->survey;
+    char text[TABLE_LINE_CAPACITY] = "";
+    if (survey->problem[0] == '\0')
+        APPEND(text, "Waiting for a governed process in ");
+    cells_append(text, sizeof text, survey->problem[0] != '\0' ? survey->problem : survey->path);
+    put_line(screen, TONE_PLAIN, text);
+}
+
+/* The rows. */
+
+static struct amounts drawn_amounts(const struct row *row) {
+    return row->device ? figures_of_device(row->process->report, row->device) : (struct amounts){0};
+}
+
+static uint64_t largest_row(const struct table *table) {
+    uint64_t largest = 0;
+    for (const struct row *row = table->rows; row < table->rows + table->count; row++) {
+        uint64_t peak =
+            row->device && row->device->peak_bytes != UNKNOWN ? row->device->peak_bytes : 0;
+        largest = units_most(largest, units_most(peak, figures_total(drawn_amounts(row))));
+    }
+    return largest;
+}
+
+static int line_count(const struct screen *screen) {
+    int count = 0;
+    for (size_t i = 0; i < screen->table.count; i++) {
+        struct notes notes;
+        notes_write(&notes, screen->survey, &screen->table.rows[i], screen->width - screen->indent);
+        count += 1 + screen->is_stacked + (int)notes.count;
+    }
+    return count;
+}
+
+/* Graphics go beside a row if they fit, else under it if all rows then fit, and else they take
+ * the place of some columns. */
+static void lay_out(struct screen *screen) {
+    struct table *table = &screen->table;
+    screen->indent = screen->width < 2 * ROOMY_GRAPHICS ? 2 : table->widths[COLUMN_PID] + 3;
+    screen->is_stacked = table_width(table) + ROOMY_GRAPHICS > screen->width;
+    if (line_count(screen) > screen->shown_count)
+        screen->is_stacked = false;
+    int reserved = screen->is_stacked ? 0 : least(screen->width / 4, ROOMY_GRAPHICS);
+    table_force(table, screen->width - reserved);
+    int room =
+        most(screen->width - (screen->is_stacked ? screen->indent : table_width(table) + 2), 0);
+    screen->sparkline_width = room < LEAST_FOR_SPARKLINE ? 0 : least(room / 2, HISTORY_LENGTH);
+    screen->bar_width = room - screen->sparkline_width - (screen->sparkline_width > 0);
+    screen->scale = largest_row(table);
+}
+
+static void draw_heading(struct screen *screen) {
+    char line[TABLE_LINE_CAPACITY], bar[32] = "";
+    table_line(&screen->table, NULL, line);
+    text_append(bar, sizeof bar, "0 TO %s", cells_size(screen->scale, "?").text);
+    if (!screen->is_stacked && screen->bar_width >= (int)strlen(bar))
+        APPEND(line, "  %-*s%s", screen->bar_width, bar, screen->sparkline_width ? " HISTORY" : "");
+    APPEND(line, "%*s", most(screen->width - cells_width(line), 0), "");
+    put_line(screen, TONE_HEADING, line);
+}
+
+static void put_body_line(struct screen *screen, enum tone tone, char *line) {
+    int position = screen->body_line++ - screen->first_shown;
+    if (position >= 0 && position < screen->shown_count)
+        put_line(screen, tone, line);
+}
+
+static void draw_row(struct screen *screen, const struct row *row) {
+    char line[TABLE_LINE_CAPACITY];
+    table_line(&screen->table, row, line);
+    if (screen->is_stacked) {
+        put_body_line(screen, TONE_PLAIN, line);
+        line[0] = '\0';
+    }
+    APPEND(line, "%*s", screen->is_stacked ? screen->indent : 2, "");
+    struct amounts amounts = drawn_amounts(row);
+    uint64_t parts[PART_COUNT] = {amounts.live, amounts.visible_cached, amounts.spilled};
+    graphics_bar(line, screen->bar_width, parts, screen->scale);
+    if (screen->sparkline_width > 0) {
+        APPEND(line, " ");
+        graphics_sparkline(line, screen->sparkline_width,
+                           history_of(screen->history, row->process, row->device));
+    }
+    put_body_line(screen, TONE_PLAIN, line);
+
+    struct notes notes;
+    notes_write(&notes, screen->survey, row, screen->width - screen->indent);
+    for (size_t i = 0; i < notes.count; i++) {
+        snprintf(line, sizeof line, "%*s%s", screen->indent, "", notes.lines[i]);
+        put_body_line(screen, row->process->response == RESPONSE_MISSING ? TONE_ALARM : TONE_NOTE,
+                      line);
+    }
+}
+
+static int largest_first(const void *first, const void *second) {
+    const struct process *a = *(const struct process *const *)first;
+    const struct process *b = *(const struct process *const *)second;
+    uint64_t a_bytes = figures_total(figures_of_process(a->report));
+    uint64_t b_bytes = figures_total(figures_of_process(b->report));
+    return a_bytes != b_bytes ? (a_bytes < b_bytes) - (a_bytes > b_bytes) : (a > b) - (a < b);
+}
+
+static void draw_table(struct screen *screen, struct scroll *scroll) {
+    struct targets all;
+    targets_find(screen->survey, NULL, 0, &all);
+    qsort(all.processes, all.count, sizeof(void *), largest_first);
+    screen->table = table_make(screen->survey, screen->cards, all);
+    scroll->page = screen->shown_count = most(screen->height - screen->drawn - 2, 1);
+    lay_out(screen);
+    screen->first_shown = most(least(scroll->offset, line_count(screen) - scroll->page), 0);
+    scroll->offset = screen->first_shown;
+    draw_heading(screen);
+    for (size_t i = 0; i < screen->table.count; i++)
+        draw_row(screen, &screen->table.rows[i]);
+    free(screen->table.rows);
+    free(all.processes);
+}
+
+static void draw_footer(struct screen *screen) {
+    char line[TABLE_LINE_CAPACITY] = "", keys[TABLE_LINE_CAPACITY] = "";
+    if (screen->body_line > screen->shown_count)
+        APPEND(keys, "%d-%d of %d, j/k scroll, ", screen->first_shown + 1,
+               screen->first_shown + screen->shown_count, screen->body_line);
+    APPEND(keys, "q quits");
+    graphics_legend(line, screen->width - cells_width(keys));
+    APPEND(line, "%*s", most(screen->width - cells_width(line), 0), keys);
+    while (screen->drawn < screen->height - 1)
+        put_blank_line(screen);
+    put_line(screen, TONE_PLAIN, line);
+}
+
+void screen_draw(const struct survey *survey, const struct history *history,
+                 struct scroll *scroll) {
+    struct screen screen = {survey, history, figures_of_cards(survey), .width = 80, .height = 24};
+    cells_terminal_size(&screen.width, &screen.height);
+    screen.width = least(screen.width, WIDEST_SCREEN);
+    draw_title(&screen);
+    for (size_t i = 0; i < screen.cards.count && screen.drawn < screen.height * 2 / 5; i++)
+        draw_card(&screen, &screen.cards.items[i]);
+    if (screen.drawn < screen.height / 3)
+        put_blank_line(&screen);
+    if (survey->count > 0)
+        draw_table(&screen, scroll);
+    else
+        draw_absence(&screen);
+    draw_footer(&screen);
+    free(screen.cards.items);
+}

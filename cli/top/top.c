@@ -1,0 +1,95 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/complain.h"
+#include "cli/options.h"
+#include "cli/shared_flags.h"
+#include "cli/top/screen.h"
+#include "cli/top/terminal.h"
+#include "cli/view/cells.h"
+#include "cli/view/status.h"
+#include "shim/os/os.h"
+
+enum {
+    FLAG_INTERVAL,
+    FLAG_STATE_DIR,
+};
+
+const struct usage TOP_USAGE = {
+    .synopsis = "[FLAG]...",
+    .description =
+        "Shows what status does, live, with the largest process first. Each row has a bar of its "
+        "live, cached and spilled memory, and the recent history of live plus cached. q quits. The "
+        "arrow keys, j, k and the page keys scroll.\n\n"
+        "Without a terminal it prints the table of status: once, or at each --interval.",
+    .flags = {{"interval", "TIME", "How often to look [1s]"}, STATE_DIR_FLAG},
+};
+
+static bool has_screen(void) {
+    const char *kind = getenv("TERM");
+    return isatty(STDOUT_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+static enum status print_tables(const char *state_dir, uint64_t interval_ns) {
+    for (;; putchar('\n')) {
+        enum status status = status_show(state_dir, NULL, 0, false);
+        if (status != STATUS_OK || interval_ns == NEVER || fflush(stdout) != 0)
+            return status;
+        os_sleep(interval_ns);
+    }
+}
+
+static void move(struct scroll *scroll, enum event event) {
+    int steps[] = {[EVENT_UP] = -1,
+                   [EVENT_DOWN] = 1,
+                   [EVENT_PAGE_UP] = -scroll->page,
+                   [EVENT_PAGE_DOWN] = scroll->page,
+                   [EVENT_HOME] = -scroll->offset,
+                   [EVENT_END] = INT_MAX - scroll->offset};
+    scroll->offset += steps[event];
+}
+
+/* False if it is time to quit. */
+static bool show_until(uint64_t deadline_ns, const struct survey *survey,
+                       const struct history *history, struct scroll *scroll) {
+    do {
+        screen_draw(survey, history, scroll);
+        enum event event = fflush(stdout) == 0 ? terminal_await(deadline_ns) : EVENT_QUIT;
+        if (event == EVENT_QUIT)
+            return false;
+        move(scroll, event);
+    } while (os_now_ns() < deadline_ns);
+    return true;
+}
+
+/* A folder that is refused later is said on the screen, since that may pass. */
+static enum status watch(const char *state_dir, uint64_t interval_ns) {
+    struct survey survey;
+    if (!survey_take(&survey, state_dir, SURVEY_QUIET))
+        return complain("%s", survey.problem);
+    struct history history = {0};
+    struct scroll scroll = {0};
+    terminal_take();
+    uint64_t next_ns;
+    do {
+        next_ns = units_later(os_now_ns(), interval_ns);
+        survey_free(&survey);
+        survey_take(&survey, state_dir, SURVEY_FRESH | SURVEY_QUIET);
+        history_record(&history, &survey);
+    } while (show_until(next_ns, &survey, &history, &scroll));
+    terminal_give_back();
+    survey_free(&survey);
+    free(history.series);
+    return STATUS_OK;
+}
+
+enum status top_command(int count, char **arguments) {
+    struct options options = options_parse(count, arguments);
+    const char *state_dir = options.flags[FLAG_STATE_DIR];
+    uint64_t interval_ns =
+        shared_flags_interval("top", options.flags[FLAG_INTERVAL], has_screen() ? SECOND : NEVER);
+    cells_start();
+    return has_screen() ? watch(state_dir, interval_ns) : print_tables(state_dir, interval_ns);
+}
