@@ -36,7 +36,9 @@ static void tell_outcome(const struct exchange *exchange) {
 
 static void tell_if_absent(const struct exchange *exchange) {
     if (exchange->outcome == OUTCOME_SILENT || exchange->outcome == OUTCOME_UNFINISHED)
-        print_outcome(exchange, "not responding, so nothing was sent. Is it stopped?");
+        print_outcome(
+            exchange,
+            "not responding, so nothing was sent. It may be stopped, or waiting for the GPU");
     else if (exchange->outcome != OUTCOME_DONE)
         tell_outcome(exchange);
 }
@@ -74,6 +76,10 @@ static enum status give_to(const struct survey *survey, struct targets targets,
         struct request request = {message->word, message->text, timeout_ns, tell_outcome};
         is_all_done &= ask(survey, request, exchanges, targets.count);
     }
+    /* So that the next command finds a process by the name that it has just been given. */
+    if (orders->messages[0].word == WORD_SET)
+        ask(survey, (struct request){WORD_REPORT, "", greeting.patience_ns}, exchanges,
+            targets.count);
     free(exchanges);
     return is_all_done ? STATUS_OK : STATUS_FAILED;
 }

@@ -73,6 +73,12 @@ static bool fits(const struct message *message, const struct setting *setting, c
            message_format(&longest, line);
 }
 
+/* The process's answer tells of a value that is only doubtful. */
+static void complain_if_invalid(enum log_level level, const char *message) {
+    if (level == LOG_ERROR)
+        complain("%s", message);
+}
+
 /* Complains if the change cannot be made. */
 static bool compose(const struct setting *setting, const char *value, struct message *message) {
     struct settings scratch = {0};
@@ -84,7 +90,7 @@ static bool compose(const struct setting *setting, const char *value, struct mes
     else if (!fits(message, setting, value))
         complain("the value of %s is too long to send to a running process", setting->variable);
     else
-        return settings_assign(&scratch, setting, value, complain_of_setting);
+        return settings_assign(&scratch, setting, value, complain_if_invalid);
     return false;
 }
 

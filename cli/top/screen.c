@@ -218,10 +218,14 @@ static void draw_table(struct screen *screen, struct scroll *scroll) {
 static void draw_footer(struct screen *screen) {
     char line[TABLE_LINE_CAPACITY] = "", keys[TABLE_LINE_CAPACITY] = "";
     if (screen->body_line > screen->shown_count)
-        APPEND(keys, "%d-%d of %d, j/k scroll, ", screen->first_shown + 1,
-               screen->first_shown + screen->shown_count, screen->body_line);
+        APPEND(keys, "%d-%d of %d, %s", screen->first_shown + 1,
+               screen->first_shown + screen->shown_count, screen->body_line,
+               screen->width < 2 * ROOMY_GRAPHICS ? "" : "j/k scroll, ");
     APPEND(keys, "q quits");
-    graphics_legend(line, screen->width - cells_width(keys));
+    int room = screen->width - cells_width(keys);
+    graphics_legend(line, room);
+    if (screen->is_stacked && cells_width(line) + (int)sizeof " full bar: 1023M " <= room)
+        APPEND(line, " full bar: %s", cells_size(screen->scale, "?").text);
     APPEND(line, "%*s", most(screen->width - cells_width(line), 0), keys);
     while (screen->drawn < screen->height - 1)
         put_blank_line(screen);

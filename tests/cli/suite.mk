@@ -6,3 +6,4 @@ SUITES += tests/cli
 cli-programs: $(COMMAND) $(LIBRARY) $(HOST_LIBRARY) $(SIM_DRIVER)
 
 test: cli-programs
+test: $(call need,promtool)
