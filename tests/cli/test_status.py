@@ -70,7 +70,9 @@ def test_the_json_sums_the_devices(folder):
     assert (gpu["device"], gpu["uuid"], gpu["limit_bytes"]) == (0, CARD_UUID, 8 * GIB)
     assert gpu["last_refusal"]["bytes"] == 512 * MIB and gpu["last_refusal"]["seconds_ago"] >= 600
     assert host["device"] == "host"
-    assert {host[n] for n in ("uuid", "limit_bytes", "unattributed_bytes", "last_refusal")} == {None}
+    assert {host[n] for n in ("uuid", "limit_bytes", "unattributed_bytes", "last_refusal")} == {
+        None
+    }
 
 
 def test_every_name_in_the_json_is_documented(folder):
@@ -119,7 +121,13 @@ def test_absurd_figures_do_not_wrap_round(folder):
 
 @pytest.mark.parametrize(
     ("size", "shown"),
-    [(1023, "1023B"), (1024, "1K"), (GIB - 1, "1G"), (100 * MIB - 1, "100M"), (11900 * MIB, "11.6G")],
+    [
+        (1023, "1023B"),
+        (1024, "1K"),
+        (GIB - 1, "1G"),
+        (100 * MIB - 1, "100M"),
+        (11900 * MIB, "11.6G"),
+    ],
 )
 def test_sizes_are_rounded_to_fit_a_column(folder, size, shown):
     folder.add(devices=[device(live_bytes=size)])
@@ -129,7 +137,9 @@ def test_sizes_are_rounded_to_fit_a_column(folder, size, shown):
 def test_hostile_text_stays_text(folder):
     gpu = device(HOSTILE, uuid=HOSTILE, spill="failed", spill_note=HOSTILE)
     texts = dict.fromkeys(("adapter", "mode", "version", "backend", "hidden_cache"), HOSTILE)
-    folder.add(HOSTILE, devices=[gpu], settings=HOSTILE + b"=" + HOSTILE, warnings=[HOSTILE], **texts)
+    folder.add(
+        HOSTILE, devices=[gpu], settings=HOSTILE + b"=" + HOSTILE, warnings=[HOSTILE], **texts
+    )
     [process] = folder.status()
     assert process["name"] == HOSTILE.decode("latin-1") == process["devices"][0]["device"]
     for words in ["status"], ["status", "--json"], ["metrics"], ["top"], ["trim", "--all"]:
