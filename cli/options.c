@@ -86,6 +86,10 @@ static int take_flag(const struct command *command, char **words, struct options
     }
     const char *equals = strchr(word, '=');
     bool takes_next = !equals && options_flag_takes(&known, words[1]);
+    /* In "run --strict true", the last word must be the program. */
+    if (takes_next && is_switch(&known) && !words[2] &&
+        command->usage->operands == OPERANDS_PROGRAM)
+        takes_next = false;
     if (equals && !known.flag.placeholder)
         exit(complain_of_usage(command->name, "--%s takes no value", known.flag.name));
     const char *alone = is_switch(&known) ? "on" : "";

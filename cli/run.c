@@ -9,7 +9,12 @@
 #include "cli/platform.h"
 #include "cli/preload.h"
 #include "cli/program/binary.h"
+#include "cli/program/image.h"
 #include "cli/program/obstacles.h"
+
+enum {
+    SAMPLE_BYTES = 80,
+};
 
 enum {
     FLAG_HOST,
@@ -32,7 +37,10 @@ const struct usage RUN_USAGE = {
 };
 
 /* A shell takes a text file with no #! line for one of its own scripts. */
-static void exec_through_shell(const char *file, char *const *arguments) {
+static void exec_if_text(const char *file, char *const *arguments) {
+    struct span head = image_part(image_map(file), 0, SAMPLE_BYTES);
+    if (memchr(head.start, '\0', head.length) || image_starts_with(head, "#!"))
+        return;
     struct words words = {0};
     words_add_all(&words, (char *[]){"/bin/sh", (char *)file, NULL});
     words_add_all(&words, arguments + 1);
@@ -43,8 +51,8 @@ static enum status exec_file(const char *file, char *const *arguments, const cha
     execv(file, arguments);
     int error = errno;
     struct binary binary = binary_inspect(binary_path);
-    if (error == ENOEXEC && !binary.architectures)
-        exec_through_shell(file, arguments);
+    if (error == ENOEXEC)
+        exec_if_text(file, arguments);
     if (error == ENOENT && binary.loader)
         complain("cannot run \"%s\": its loader, %s, is missing", binary_path, binary.loader);
     else
@@ -58,6 +66,8 @@ static enum status exec_launch(const struct launch *launch, char *const *words) 
     /* On the way, /bin/sh or env would drop the preload. */
     for (size_t i = 0; i < launch->assignments.count; i++)
         putenv(launch->assignments.items[i]);
+    if (launch->binary != launch->file)
+        launch->arguments.items[0] = (char *)launch->binary;
     return exec_file(launch->binary, launch->arguments.items, launch->binary);
 }
 

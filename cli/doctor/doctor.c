@@ -75,7 +75,7 @@ static enum status examine_setup(const struct options *options, const struct sur
     uint64_t patience_ns =
         shared_flags_timeout("doctor", options->flags[FLAG_TIMEOUT], PATIENCE_NS);
     bool for_host = options->flags[FLAG_HOST] || preload_has_host_library(getenv(PRELOAD_VARIABLE));
-    const char *library = check_installation(for_host, patience_ns);
+    const char *library = check_installation(for_host, PATIENCE_NS);
     struct settings settings;
     check_settings(options, &settings);
     check_state_folder(survey, &settings);
