@@ -31,7 +31,7 @@ uint64_t cudasim_remaps(uint64_t address, uint64_t size);
 uint64_t cudasim_total_calls(void);
 /* After `skip` more of them, the next fails with `error` and has no effect. Error 0 disarms. */
 void cudasim_fail_any(uint64_t skip, int error);
-/* The exported name of the last call that failed in this way, or NULL. */
+/* The exported name of the last call that this or cudasim_fail has failed, or NULL. */
 const char *cudasim_failed_symbol(void);
 
 /* In these, `symbol` is an exported name such as "cuMemFree_v2". */

@@ -23,16 +23,23 @@ OPERATIONS = {
 }
 
 
+def failed_calls(operation, error, *symbols):
+    reuse = "off" if operation == "free" and error == UNKNOWN else "on"
+    command = program("stress-spill/every_failure"), operation, error, *symbols
+    done = launch(*command, VRAMGOV_REUSE=reuse, **SETTINGS)
+    lines = done.stdout.split()
+    assert lines.count("off") == done.stderr.count("spill is off")
+    assert "off" not in lines or error != OUT_OF_MEMORY
+    return [line for line in lines if line != "off"]
+
+
 @pytest.mark.parametrize("error", [OUT_OF_MEMORY, UNKNOWN])
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_any_one_call_may_fail(operation, error):
-    reuse = "off" if operation == "free" and error == UNKNOWN else "on"
-    command = program("stress-spill/every_failure"), operation, error
-    done = launch(*command, VRAMGOV_REUSE=reuse, **SETTINGS)
-    lines = done.stdout.split()
-    assert set(lines) >= OPERATIONS[operation]
-    assert lines.count("off") == done.stderr.count("spill is off")
-    assert "off" not in lines or error != OUT_OF_MEMORY
+    """The worker races the program, so going by position alone can miss a name."""
+    required = OPERATIONS[operation]
+    assert len(failed_calls(operation, error)) >= len(required)
+    assert set(failed_calls(operation, error, *required)) == required
 
 
 @pytest.mark.parametrize("symbol", ["cuMemMap", "cuMemSetAccess"])

@@ -62,6 +62,7 @@ static CUresult injected_failure(struct entry *entry) {
     if (entry->failures_left == 0 || entry->calls_before_failure-- > 0)
         return CUDA_SUCCESS;
     entry->failures_left--;
+    doomed_symbol = entry->symbol;
     return entry->failure;
 }
 

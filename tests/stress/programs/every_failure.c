@@ -1,5 +1,6 @@
 /* every_failure OPERATION ERROR: runs the operation again and again, each time in a new process
- * with the next of its driver calls failing. Prints the name of each call that it has failed. */
+ * with the next of its driver calls failing. Prints the name of each call that it has failed.
+ * With SYMBOL... after those, it fails the first call of each of them instead. */
 #include <sys/wait.h>
 
 #include "tests/stress/programs/scene.h"
@@ -11,15 +12,21 @@ enum {
 };
 
 static uint64_t failing_call;
+static const char *failing_symbol;
 static CUresult error;
 
 /* Without vramgov any of the program's calls could have failed, so it may repeat one. */
 static void arm(void) {
     gpu_tolerate(error);
-    cudasim_fail_any(failing_call, error);
+    if (failing_symbol)
+        cudasim_fail(failing_symbol, 0, 1, error);
+    else
+        cudasim_fail_any(failing_call, error);
 }
 
 static void disarm(void) {
+    if (failing_symbol)
+        cudasim_fail(failing_symbol, 0, 0, CUDA_SUCCESS);
     cudasim_fail_any(0, CUDA_SUCCESS);
 }
 
@@ -154,12 +161,23 @@ static bool run_batch(const struct operation *operation, bool *is_wrong) {
     return any_passed && !is_at_end;
 }
 
+static bool survives_each(const struct operation *operation, char **symbols) {
+    for (; (failing_symbol = *symbols); symbols++)
+        start(operation);
+    bool all_passed = true;
+    for (int status; wait(&status) > 0;)
+        all_passed &= status == 0;
+    return all_passed;
+}
+
 int main(int count, char **arguments) {
-    CHECK(count == 3);
+    CHECK(count >= 3);
     const struct operation *operation = OPERATIONS;
     while (strcmp(operation->name, arguments[1]) != 0)
         CHECK(++operation < OPERATIONS + COUNT_OF(OPERATIONS));
     error = (CUresult)strtol(arguments[2], NULL, 10);
+    if (count > 3)
+        return !survives_each(operation, arguments + 3);
     bool is_wrong = false;
     while (run_batch(operation, &is_wrong))
         continue;
