@@ -63,8 +63,36 @@ TEST(either_setting_turned_off_means_no_beat) {
     submit(&heartbeat, 7, NEVER);
 }
 
+TEST(new_settings_count_from_the_last_submission) {
+    struct heartbeat heartbeat = heartbeat_start(0, SECOND);
+    heartbeat_adjust(&heartbeat, 0, SECOND, SECOND);
+    expect_next(&heartbeat, NEVER);
+    submit(&heartbeat, 1000, 2000);
+    heartbeat_adjust(&heartbeat, 1500 * MILLISECOND, SECOND, SECOND); /* as at every look */
+    beat(&heartbeat, BEAT_MADE, NEVER);
+    heartbeat_adjust(&heartbeat, 5 * SECOND, 4500 * MILLISECOND, 300 * MILLISECOND);
+    expect_next(&heartbeat, 5300);
+    beat(&heartbeat, BEAT_MADE, NEVER);
+    heartbeat_adjust(&heartbeat, 6 * SECOND, NEVER, SECOND);
+    expect_next(&heartbeat, 7000);
+    heartbeat_adjust(&heartbeat, 6 * SECOND, 0, SECOND);
+    expect_next(&heartbeat, NEVER);
+}
+
+TEST(only_a_submission_restarts_a_stopped_heartbeat) {
+    struct heartbeat heartbeat = heartbeat_start(NEVER, SECOND);
+    submit(&heartbeat, 0, 1000);
+    heartbeat_stop(&heartbeat);
+    expect_next(&heartbeat, NEVER);
+    heartbeat_adjust(&heartbeat, SECOND, NEVER, 2 * SECOND);
+    expect_next(&heartbeat, NEVER);
+    submit(&heartbeat, 5000, 7000);
+}
+
 MAIN(cmocka_unit_test(it_beats_until_the_keep_alive_ends_and_resumes_at_a_submission),
      cmocka_unit_test(a_submission_extends_the_keep_alive_and_never_puts_a_beat_off),
      cmocka_unit_test(a_blocked_beat_is_repeated_soon),
      cmocka_unit_test(pressure_doubles_the_wait_up_to_a_bound_until_the_next_submission),
-     cmocka_unit_test(either_setting_turned_off_means_no_beat))
+     cmocka_unit_test(either_setting_turned_off_means_no_beat),
+     cmocka_unit_test(new_settings_count_from_the_last_submission),
+     cmocka_unit_test(only_a_submission_restarts_a_stopped_heartbeat))

@@ -358,6 +358,85 @@ TEST(amounts_are_shown_as_they_can_be_written) {
     assert_string_equal(shown.text, "1h30m50ms");
 }
 
+TEST(keep_free) {
+    struct settings settings = accepted("HOME", "/");
+    assert_false(settings_yield(&settings));
+    settings = accepted("VRAMGOV_KEEP_FREE", "1.5G");
+    assert_int_equal(settings.keep_free.bytes, 1536 * MIB);
+    assert_true(settings_yield(&settings) && settings_ask_for_spill(&settings));
+    assert_int_equal(units_share_of(accepted("VRAMGOV_KEEP_FREE", "25%").keep_free, 8 * GIB),
+                     2 * GIB);
+    assert_rejected("VRAMGOV_KEEP_FREE", "plenty", "off");
+    settings = accepted("HOME", "/");
+    settings_parse(&settings, (char *[]){"VRAMGOV_KEEP_FREE=1G", "VRAMGOV_SPILL_LIMIT=0", NULL},
+                   collect);
+    assert_true(settings_yield(&settings) && !settings_ask_for_spill(&settings));
+}
+
+TEST(state_dir) {
+    assert_string_equal(accepted("HOME", "/").state_dir, "auto");
+    assert_string_equal(accepted("VRAMGOV_STATE_DIR", "AUTO").state_dir, "auto");
+    assert_string_equal(accepted("VRAMGOV_STATE_DIR", "on").state_dir, "auto");
+    assert_string_equal(accepted("VRAMGOV_STATE_DIR", "Off").state_dir, "");
+    assert_string_equal(accepted("VRAMGOV_STATE_DIR", "'/run/a b'\r").state_dir, "/run/a b");
+    assert_string_equal(parse("VRAMGOV_STATE_DIR", "state").state_dir, "state");
+    assert_complaint_has("is relative");
+}
+
+static const struct setting *named(const char *entry) {
+    return settings_named((struct span){entry, strcspn(entry, "=")});
+}
+
+TEST(an_assignment_changes_one_setting_or_nothing) {
+    struct settings settings = accepted("VRAMGOV_IDLE_TRIM", "1m");
+    const struct setting *ceiling = named("VRAMGOV_CACHE_LIMIT");
+    assert_true(settings_assign(&settings, ceiling, " \"3G\" ", collect));
+    assert_int_equal(settings.cache_limit_bytes, 3 * GIB);
+    assert_true(settings_assign(&settings, ceiling, "", collect));
+    assert_int_equal(settings.cache_limit_bytes, 2 * GIB);
+    assert_int_equal(settings.idle_trim_ns, 60 * SECOND);
+
+    struct settings before = settings;
+    assert_false(settings_assign(&settings, named("VRAMGOV_LIMIT"), "0=1G,1=lots", collect));
+    assert_memory_equal(&settings, &before, sizeof settings);
+    assert_true(settings_is_about(named("VRAMGOV_LIMIT"), complaint));
+    assert_false(settings_is_about(ceiling, complaint));
+    assert_null(strstr(complaint, "The default is"));
+}
+
+enum {
+    ON_HOST = FEATURE_REUSE,
+    ON_METAL = FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_WIRE,
+    ON_CUDA = FEATURE_REUSE | FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_SPILL,
+};
+
+static void assert_fixed(char *at_start, const char *change, unsigned features, const char *why) {
+    struct settings start = accepted("HOME", "/");
+    settings_parse(&start, (char *[]){at_start, NULL}, collect);
+    struct settings wanted = start;
+    assert_true(settings_assign(&wanted, named(change), strchr(change, '=') + 1, collect));
+    const char *given = settings_why_fixed(&start, &wanted, named(change), features);
+    if (why ? !given || !strstr(given, why) : given != NULL)
+        fail_msg("%s: %s", change, given ? given : "it was allowed");
+}
+
+TEST(what_a_running_process_cannot_change_says_why) {
+    assert_fixed(NULL, "VRAMGOV_MODE=observe", ON_CUDA, "only at the start");
+    assert_fixed(NULL, "VRAMGOV_CACHE_LIMIT=0", 0, NULL);
+    assert_fixed(NULL, "VRAMGOV_LIMIT=1G", ON_HOST, "it limits GPUs");
+    assert_fixed(NULL, "VRAMGOV_LIMIT=1G", ON_METAL, NULL);
+    assert_fixed(NULL, "VRAMGOV_IDLE_SPILL=5s", ON_METAL, "only CUDA");
+    assert_fixed(NULL, "VRAMGOV_IDLE_SPILL=5s", ON_CUDA, "spill was off at the start");
+    assert_fixed(NULL, "VRAMGOV_RESIDENT_LIMIT=1=1G", ON_CUDA, "spill was off at the start");
+    assert_fixed(NULL, "VRAMGOV_RESIDENT_LIMIT=off", ON_CUDA, NULL);
+    assert_fixed("VRAMGOV_IDLE_SPILL=1h", "VRAMGOV_RESIDENT_LIMIT=1G", ON_CUDA, NULL);
+    assert_fixed(NULL, "VRAMGOV_KEEP_ALIVE=on", ON_CUDA, "it was off at the start");
+    assert_fixed(NULL, "VRAMGOV_KEEP_ALIVE=off", ON_CUDA, NULL);
+    assert_fixed("VRAMGOV_IDLE_SPILL=1h", "VRAMGOV_KEEP_ALIVE=on", ON_CUDA, NULL);
+    assert_fixed("VRAMGOV_IDLE_SPILL=1h", "VRAMGOV_KEEP_ALIVE=on", ON_METAL, "was off");
+    assert_fixed("VRAMGOV_WIRE=1G", "VRAMGOV_KEEP_ALIVE=on", ON_METAL, NULL);
+}
+
 MAIN(cmocka_unit_test(defaults), cmocka_unit_test(sizes), cmocka_unit_test(bad_sizes),
      cmocka_unit_test(durations), cmocka_unit_test(bad_durations), cmocka_unit_test(shares),
      cmocka_unit_test(limits_by_device), cmocka_unit_test(modes),
@@ -367,4 +446,6 @@ MAIN(cmocka_unit_test(defaults), cmocka_unit_test(sizes), cmocka_unit_test(bad_s
      cmocka_unit_test(an_oversized_value_is_refused_not_cut),
      cmocka_unit_test(a_doubtful_value_is_used_with_a_warning),
      cmocka_unit_test(a_misspelt_name_gets_a_suggestion),
-     cmocka_unit_test(amounts_are_shown_as_they_can_be_written))
+     cmocka_unit_test(amounts_are_shown_as_they_can_be_written), cmocka_unit_test(keep_free),
+     cmocka_unit_test(state_dir), cmocka_unit_test(an_assignment_changes_one_setting_or_nothing),
+     cmocka_unit_test(what_a_running_process_cannot_change_says_why))

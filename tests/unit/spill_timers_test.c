@@ -7,11 +7,13 @@ enum {
     WORKED = 1,
     SUBMITTED = 2,
     CAUSE = 4,
+    TOLD_TO_SLEEP = 8,
 };
 
 static void expect(struct spill_timers *timers, uint64_t now_ms, int seen, enum spill_action action,
                    enum spill_outcome outcome, uint64_t next_ms) {
-    struct spill_look look = {now_ms * MILLISECOND, seen & WORKED, seen & SUBMITTED, seen & CAUSE};
+    struct spill_look look = {now_ms * MILLISECOND, seen & WORKED, seen & SUBMITTED, seen & CAUSE,
+                              seen & TOLD_TO_SLEEP};
     assert_int_equal(spill_timers_decide(timers, look), action);
     if (action != SPILL_WAIT)
         spill_timers_note(timers, look.now_ns, action, outcome);
@@ -91,10 +93,33 @@ TEST(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up) {
     assert_int_equal(patience_ns(&patience, 109 * SECOND), USUAL_PATIENCE_NS);
 }
 
+TEST(a_new_idle_time_counts_from_the_last_work) {
+    struct spill_timers timers = spill_timers_start(NEVER);
+    spill_timers_adjust(&timers, 9 * SECOND);
+    expect(&timers, 500, 0, SPILL_WAIT, 0, NEVER);
+    expect(&timers, 1000, WORKED, SPILL_WAIT, 0, 10000);
+    spill_timers_adjust(&timers, NEVER);
+    expect(&timers, 11000, 0, SPILL_WAIT, 0, NEVER);
+    spill_timers_adjust(&timers, SECOND);
+    expect(&timers, 11000, 0, SPILL_EVERYTHING, SPILL_SETTLED, NEVER);
+    spill_timers_adjust(&timers, SECOND); /* as at every look */
+    expect(&timers, 12000, 0, SPILL_WAIT, 0, NEVER);
+}
+
+TEST(an_order_to_sleep_outranks_a_rest_and_earlier_work_but_not_later_work) {
+    struct spill_timers timers = spill_timers_start(NEVER);
+    expect(&timers, 0, CAUSE, SPILL_BALANCE, SPILL_PUT_OFF, 100);
+    expect(&timers, 10, SUBMITTED | TOLD_TO_SLEEP, SPILL_EVERYTHING, SPILL_MOVED, 10);
+    expect(&timers, 20, CAUSE, SPILL_EVERYTHING, SPILL_MOVED, 20);
+    expect(&timers, 30, SUBMITTED, SPILL_BALANCE, SPILL_SETTLED, NEVER);
+}
+
 MAIN(cmocka_unit_test(only_a_submission_ends_an_idle_spill),
      cmocka_unit_test(work_interrupts_an_idle_spill_between_batches),
      cmocka_unit_test(a_cause_during_a_rest_is_not_lost),
      cmocka_unit_test(setbacks_double_the_wait_up_to_a_bound_and_a_move_ends_them),
      cmocka_unit_test(an_idle_spill_that_is_put_off_is_tried_again),
      cmocka_unit_test(work_that_is_still_running_is_looked_at_often),
-     cmocka_unit_test(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up))
+     cmocka_unit_test(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up),
+     cmocka_unit_test(a_new_idle_time_counts_from_the_last_work),
+     cmocka_unit_test(an_order_to_sleep_outranks_a_rest_and_earlier_work_but_not_later_work))

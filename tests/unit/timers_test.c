@@ -80,10 +80,24 @@ TEST(a_rate_admits_its_budget_and_counts_the_rest) {
     assert_int_equal(dropped, 0);
 }
 
+TEST(a_new_idle_time_counts_from_the_last_work) {
+    struct timers timers = timers_start(NEVER);
+    expect(&timers, 1000, WORKED, TIMERS_WAIT, 1100);
+    timers_adjust(&timers, 5 * SECOND);
+    expect(&timers, 3000, 0, TIMERS_WAIT, 6000);
+    timers_adjust(&timers, NEVER);
+    expect(&timers, 7000, 0, TIMERS_WAIT, NEVER);
+    timers_adjust(&timers, SECOND);
+    expect(&timers, 7000, 0, TIMERS_EMPTY_CACHES, NEVER);
+    timers_adjust(&timers, SECOND); /* as at every look */
+    expect(&timers, 8000, 0, TIMERS_WAIT, NEVER);
+}
+
 MAIN(cmocka_unit_test(idle_empties_once_and_then_nothing_is_due),
      cmocka_unit_test(work_puts_the_idle_trim_off),
      cmocka_unit_test(extreme_periods_neither_spin_nor_overflow),
      cmocka_unit_test(the_ceiling_is_held_at_growth_and_at_a_pause),
      cmocka_unit_test(an_early_look_is_not_a_pause),
      cmocka_unit_test(a_busy_program_may_stay_over_for_one_unbroken_second),
-     cmocka_unit_test(a_rate_admits_its_budget_and_counts_the_rest))
+     cmocka_unit_test(a_rate_admits_its_budget_and_counts_the_rest),
+     cmocka_unit_test(a_new_idle_time_counts_from_the_last_work))

@@ -5,12 +5,18 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
+#include "policy/text.h"
 #include "policy/units.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
+
+static inline struct span span_of(const char *text) {
+    return (struct span){text, strlen(text)};
+}
 
 /* A seeded generator that gives the same numbers everywhere. */
 static inline uint64_t random_below(uint64_t *seed, uint64_t bound) {
