@@ -113,6 +113,7 @@ static void await_answers(struct round *round, uint64_t deadline_ns) {
             reminder_ns = os_now_ns() + REMINDER_NS;
         }
     }
+    take_answers(round); /* in case it was this process that was held up */
 }
 
 int post_ask(int folder, struct request request, struct exchange *exchanges, size_t count) {

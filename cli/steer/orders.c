@@ -71,13 +71,12 @@ static enum status give_to(const struct survey *survey, struct targets targets,
     struct request greeting = {WORD_REPORT, "", units_least(timeout_ns, GREETING_TIMEOUT_NS),
                                tell_if_absent};
     bool is_all_done = ask(survey, greeting, exchanges, targets.count);
-    for (size_t i = 0; i < orders->message_count; i++) {
-        const struct message *message = &orders->messages[i];
-        struct request request = {message->word, message->text, timeout_ns, tell_outcome};
+    for (size_t i = 0; i < orders->text_count; i++) {
+        struct request request = {orders->word, orders->texts[i], timeout_ns, tell_outcome};
         is_all_done &= ask(survey, request, exchanges, targets.count);
     }
     /* So that the next command finds a process by the name that it has just been given. */
-    if (orders->messages[0].word == WORD_SET)
+    if (orders->word == WORD_SET)
         ask(survey, (struct request){WORD_REPORT, "", greeting.patience_ns}, exchanges,
             targets.count);
     free(exchanges);

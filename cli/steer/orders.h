@@ -1,7 +1,7 @@
 /* Has processes do something, and prints a line for each outcome. */
 #pragma once
 
-#include "cli/command.h"
+#include "cli/options.h"
 #include "policy/message.h"
 
 /* What set, trim, sleep and wake put first among their flags. */
@@ -19,9 +19,11 @@ struct orders {
     const char *command;
     const char *state_dir, *timeout; /* the flags' values, or NULL */
     char *const *targets;
-    int target_count;               /* 0 for all */
-    const struct message *messages; /* each follows the answers to the one before */
-    size_t message_count;
+    int target_count; /* 0 for all */
+    enum word word;
+    /* One request is sent for each, after the answers to the one before. */
+    char texts[MOST_SETTINGS][MESSAGE_TEXT_CAPACITY];
+    size_t text_count;
 };
 
 enum status orders_give(const struct orders *orders);

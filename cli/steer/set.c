@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "cli/complain.h"
@@ -64,13 +65,12 @@ static enum status read_changes(char *const *words, const char **values) {
     return STATUS_OK;
 }
 
-static bool fits(const struct message *message, const struct setting *setting, const char *value) {
-    struct message longest = *message;
+static bool fits(const struct setting *setting, const char *value) {
+    struct message longest = {.serial = UINT32_MAX, .word = WORD_SET};
     char line[MESSAGE_LINE_CAPACITY];
     memset(longest.from.digits, '0', ID_LENGTH);
-    longest.serial = UINT32_MAX;
-    return strlen(setting->variable) + 1 + strlen(value) < sizeof message->text &&
-           message_format(&longest, line);
+    int length = snprintf(longest.text, sizeof longest.text, "%s=%s", setting->variable, value);
+    return length < (int)sizeof longest.text && message_format(&longest, line);
 }
 
 /* The process's answer tells of a value that is only doubtful. */
@@ -79,41 +79,45 @@ static void complain_if_invalid(enum log_level level, const char *message) {
         complain("%s", message);
 }
 
-/* Complains if the change cannot be made. */
-static bool compose(const struct setting *setting, const char *value, struct message *message) {
+/* Complains if not. */
+static bool can_send(const struct setting *setting, const char *value) {
     struct settings scratch = {0};
-    *message = (struct message){.word = WORD_SET};
-    text_append(message->text, sizeof message->text, "%s=%s", setting->variable, value);
     if (setting->traits & FIXED)
         complain("%s is read only at the start. Restart the process to change it",
                  setting->variable);
-    else if (!fits(message, setting, value))
+    else if (!fits(setting, value))
         complain("the value of %s is too long to send to a running process", setting->variable);
     else
         return settings_assign(&scratch, setting, value, complain_if_invalid);
     return false;
 }
 
-static enum status give_changes(struct orders orders, const char *const *values) {
-    struct message messages[MOST_SETTINGS];
+static enum status give_changes(struct orders *orders, const char *const *values) {
     bool is_valid = true;
-    for (size_t i = 0; i < SETTINGS_COUNT; i++)
-        if (values[i])
-            is_valid &= compose(&SETTINGS[i], values[i], &messages[orders.message_count++]);
-    if (orders.message_count == 0)
+    for (size_t i = 0; i < SETTINGS_COUNT; i++) {
+        if (!values[i])
+            continue;
+        is_valid &= can_send(&SETTINGS[i], values[i]);
+        text_append(orders->texts[orders->text_count++], MESSAGE_TEXT_CAPACITY, "%s=%s",
+                    SETTINGS[i].variable, values[i]);
+    }
+    if (orders->text_count == 0)
         return complain_of_usage("set", "set needs a setting, such as cache-limit=1G");
-    orders.messages = messages;
-    return is_valid ? orders_give(&orders) : STATUS_USAGE;
+    return is_valid ? orders_give(orders) : STATUS_USAGE;
 }
 
 enum status set_command(int count, char **arguments) {
     struct options options = options_parse(count, arguments);
     const char **state_dir = &options.settings[look_up("state-dir", settings_named) - SETTINGS];
-    struct orders orders = {"set", *state_dir, options.flags[ORDERS_TIMEOUT], options.operands,
-                            .target_count = !options.flags[ORDERS_ALL]};
+    struct orders orders = {"set",
+                            *state_dir,
+                            options.flags[ORDERS_TIMEOUT],
+                            options.operands,
+                            .target_count = !options.flags[ORDERS_ALL],
+                            .word = WORD_SET};
     *state_dir = NULL;
     if (orders.target_count > 0 && !starts_with_target(options.operands))
         return complain_of_usage("set", "set needs a pid, a name or --all before the settings");
     enum status status = read_changes(options.operands + orders.target_count, options.settings);
-    return status == STATUS_OK ? give_changes(orders, options.settings) : status;
+    return status == STATUS_OK ? give_changes(&orders, options.settings) : status;
 }

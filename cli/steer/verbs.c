@@ -33,8 +33,8 @@ static enum status order(enum word word, int count, char **arguments) {
         .timeout = options.flags[ORDERS_TIMEOUT],
         .targets = options.operands,
         .target_count = options.operand_count,
-        .messages = &(struct message){.word = word},
-        .message_count = 1,
+        .word = word,
+        .text_count = 1,
     });
 }
 

@@ -12,9 +12,10 @@
 #include "policy/units.h"
 #include "shim/os/os.h"
 
-/* The alternate screen, with no cursor and no wrapping. */
+/* The alternate screen, with no cursor and no wrapping. It is left empty, for the terminals that
+ * have only one screen. */
 #define ENTER "\033[?1049h\033[?25l\033[?7l"
-#define LEAVE "\033[0m\033[?7h\033[?25h\033[?1049l"
+#define LEAVE "\033[0m\033[H\033[J\033[?7h\033[?25h\033[?1049l"
 
 static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH};
 

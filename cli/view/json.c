@@ -5,8 +5,12 @@
 
 #include "policy/report.h"
 
+enum {
+    LONGEST_ESCAPE = 6,
+};
+
 static void print_string(const char *text) {
-    char escaped[sizeof "\\u0000" * sizeof(((struct report *)NULL)->settings)] = "";
+    char escaped[LONGEST_ESCAPE * sizeof(((struct report *)NULL)->settings)] = "";
     text_append_escaped(escaped, sizeof escaped, text, ESCAPES_JSON);
     printf("\"%s\"", escaped);
 }

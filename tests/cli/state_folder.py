@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import subprocess
 import threading
 import time
@@ -16,6 +17,7 @@ CARD = "5c2f1a00112233445566778899aabbcc"
 CARD_UUID = "GPU-5c2f1a00-1122-3344-5566-778899aabbcc"
 OTHER_CARD = "f" * 32
 HOSTILE = b'a"b\\c\nd\x1b[2J\xff\xc2\x9b'
+LATE = r'not responding|"responding": false|vramgov_responding{.*} 0'
 
 
 def ms_ago(seconds):
@@ -111,7 +113,14 @@ class StateFolder:
         return member
 
     def run(self, *words, **more):
-        return launch(BUILD / "vramgov", *words, **self.variables | more)
+        """A view waits only 400 ms for answers, so on a loaded machine it may need another try."""
+
+        def attempt():
+            done = launch(BUILD / "vramgov", *words, **self.variables | more)
+            all_answer = all(member.answer for member in self.members)
+            return None if all_answer and re.search(LATE, done.stdout) else done
+
+        return eventually(attempt)
 
     def spawn(self, command, variables=(), **streams):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

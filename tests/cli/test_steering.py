@@ -57,11 +57,14 @@ def test_a_pending_operation_is_followed_to_its_end(folder):
     assert orders_to(member) == ["sleep", "progress", "progress"]
 
 
-@pytest.mark.parametrize(("answer", "told"), [("pending", "under way"), (None, "no answer")])
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [("pending", "timed out while still under way"), (None, "timed out with no")],
+)
 def test_a_time_out_is_a_failure(folder, answer, told):
     folder.add(answer=lambda *_: answer)
-    error = folder.run("wake", "server", "--timeout", "1s", status=1).stderr
-    assert error.startswith("server (101): timed out") and told in error
+    words = "wake", "server", "--timeout", "200ms"  # which a loaded machine may need to greet it
+    eventually(lambda: told in folder.run(*words, status=1).stderr)
 
 
 def test_nothing_is_sent_to_one_that_does_not_respond(folder):

@@ -77,7 +77,7 @@ def test_it_follows_a_process_from_start_to_end(folder, open_top):
     live, cached, spilled = map(len, bar.groups())
     assert live > 5 and abs(live - cached) <= 1 and abs(live + cached - spilled) <= 1
     member.write(name="server", pid=101, devices=[device(live_bytes=GIB // 4)])
-    assert "256M" in terminal.showing("▇▁")
+    assert "256M" in terminal.showing("▇ *▁")
     member.die()
     terminal.showing("0 processes")
 
@@ -141,8 +141,9 @@ def test_ctrl_z_gives_the_terminal_back_until_it_continues(open_top):
 
 
 def test_without_a_terminal_it_prints_the_table_of_status(folder):
-    folder.add()
+    member = folder.add()
+    assert folder.run("top").stdout == folder.run("status").stdout
+    member.die()
     table = folder.run("status").stdout
-    assert folder.run("top").stdout == table
     repeating = folder.start("top", "--interval=50ms")
     assert repeating.stdout.read(2 * len(table) + 1) == f"{table}\n{table}"
