@@ -18,11 +18,12 @@ SYSROOT := $(RELEASE)/sysroot
 
 # -pie, since the sysroot has the start file for nothing else. A later -shared overrides it.
 RELEASE_CC = $(CC) --sysroot=$(SYSROOT) -B$(SYSROOT)/usr/lib -L$(SYSROOT)/usr/lib -pie \
-             -D__GLIBC_MINOR__=$(OLDEST_GLIBC_MINOR) -Wno-unused-command-line-argument
+             -D__GLIBC_MINOR__=$(OLDEST_GLIBC_MINOR)
 
 # -fPIC for the command too, or it gets copies of glibc's variables. The stubs do not say that
 # `environ` is another name for `__environ`, so glibc would never fill that copy in.
-RELEASE_CFLAGS := -O2 -fPIC -fstack-protector-strong
+# -Wno-error: the headers are a recent glibc's, and may draw a warning that the machine's do not.
+RELEASE_CFLAGS := -O2 -fPIC -fstack-protector-strong -Wno-error
 RELEASE_LDFLAGS := -s -Wl,-z,relro,-z,now,-z,noexecstack
 
 $(SYSROOT)/ready: packaging/sysroot.py make/dist.mk scripts/requirements/zig.txt | $(call need,zig)

@@ -1,11 +1,14 @@
 """Whether an installed vramgov governs, as the simulator's books and the kernel's RSS show it."""
 
+import json
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from installers import tool
 from launch import BUILD, environment, growth_peaks
+from simulator import eventually
 
 SERVER = Path(__file__).parent / "programs/server.py"
 
@@ -24,10 +27,22 @@ def assert_governs_the_host(vramgov, heap=(BUILD / "examples/heap",), **options)
     assert growth_peaks(*heap, preload=None, **options)[1] > 2 * held
 
 
-def driver_allocations(server):
-    """Sends a request to a server, and returns its answer."""
+def assert_answers_governed(server):
+    """Bare, a request costs 100 driver allocations."""
     print(file=server.stdin, flush=True)
-    return int(server.stdout.readline())
+    assert int(server.stdout.readline()) < 10
+
+
+def assert_listed(servers, *vramgov, **state):
+    """A server shows itself shortly after its first GPU call. Returns what the command says."""
+
+    def status():
+        return json.loads(tool(*vramgov, "status", "--json", **state).stdout)
+
+    eventually(lambda: sum(bool(each["devices"]) for each in status()) == len(servers))
+    processes = status()
+    assert {each["pid"] for each in processes} == {server.pid for server in servers}
+    return processes
 
 
 @contextmanager
@@ -37,6 +52,6 @@ def serving(*launcher, **variables):
     env = environment(preload=None, **variables, VRAMGOV_IDLE_TRIM="off")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=env, text=True, **pipes) as server:
-        assert driver_allocations(server) == 1
+        assert_answers_governed(server)
         yield server
     assert server.returncode == 0

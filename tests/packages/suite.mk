@@ -5,7 +5,7 @@
 # Only conda-forge has a glibc 2.28 that runs, and Compose.
 ifeq ($(shell command -v micromamba >/dev/null && uname -m),x86_64)
 old-glibc-examples: $(call need,uthash cuda old-glibc)
-	@$(MAKE) --no-print-directory BUILD=$(BUILD)/old-glibc CC="$(OLD_GLIBC_CC)" CFLAGS=-O0 \
+	@$(MAKE) --silent BUILD=$(BUILD)/old-glibc CC="$(OLD_GLIBC_CC)" CFLAGS=-O0 \
 	    $(addprefix $(BUILD)/old-glibc/examples/,growth heap)
 
 test-packages: $(call need,compose)

@@ -3,7 +3,7 @@
 import json
 import re
 
-from governing import serving
+from governing import assert_listed, serving
 from installers import tool
 from launch import DEPS, ROOT
 
@@ -38,7 +38,8 @@ def as_scraped(metrics):
 
 def test_every_query_finds_something_in_real_metrics(release, tmp_path):
     vramgov, state = release / "bin/vramgov", {"VRAMGOV_STATE_DIR": tmp_path / "state"}
-    with serving(vramgov, "run", "--limit", "8G", "--", **state):
+    with serving(vramgov, "run", "--limit", "8G", "--", **state) as server:
+        assert_listed([server], vramgov, **state)
         metrics = tool(vramgov, "metrics", **state).stdout
     cases = [has_an_answer(query, labels) for query, labels in queries()]
     group = {"interval": "1m", "input_series": [*as_scraped(metrics)], "promql_expr_test": cases}

@@ -1,11 +1,16 @@
 """Each package, from a clean folder outside the checkout."""
 
-import json
 import os
 from pathlib import Path
 
 import pytest
-from governing import assert_governs_the_gpu, assert_governs_the_host, driver_allocations, serving
+from governing import (
+    assert_answers_governed,
+    assert_governs_the_gpu,
+    assert_governs_the_host,
+    assert_listed,
+    serving,
+)
 from installers import (
     BINARIES,
     DIST,
@@ -46,26 +51,18 @@ def test_an_upgrade_leaves_running_servers_alone(way, tmp_path):
         for server in gpu, host:
             mappings = Path(f"/proc/{server.pid}/maps").read_text().splitlines()
             assert {line.split()[-1] for line in mappings if "libvramgov" in line} == {"(deleted)"}
-            assert driver_allocations(server) == 1
-        status = json.loads(tool(vramgov, "status", "--json", **state).stdout)
-        assert {process["pid"] for process in status} == {gpu.pid, host.pid}
+            assert_answers_governed(server)
+        assert_listed([gpu, host], vramgov, **state)
 
 
 @pytest.mark.parametrize("way", [Wheel, Deb])
-def test_the_package_manager_takes_it_away(way, tmp_path):
-    package = way(tmp_path)
-    package.install()
-    assert set(BINARIES) <= everything_in(package.prefix)
-    package.uninstall()
-    assert [path for path in everything_in(package.prefix) if "vramgov" in path] == []
-
-
-@pytest.mark.parametrize("way", [Wheel, Deb])
-def test_all_packages_have_the_same_binaries(way, release, tmp_path):
+def test_a_package_manager_brings_the_tarballs_binaries_and_removes_all(way, release, tmp_path):
     package = way(tmp_path)
     package.install()
     for name in BINARIES:
         assert (package.prefix / name).read_bytes() == (release / name).read_bytes()
+    package.uninstall()
+    assert [path for path in everything_in(package.prefix) if "vramgov" in path] == []
 
 
 def test_the_tarball_can_be_moved_and_linked_to(tmp_path):

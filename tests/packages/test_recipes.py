@@ -9,12 +9,12 @@ import re
 import stat
 import subprocess
 import sys
-import time
 
 import pytest
-from governing import serving
+from governing import assert_answers_governed, assert_listed, serving
 from installers import TARBALL, Deb, tool
 from launch import DEPS, ROOT
+from simulator import eventually
 
 RECIPES = ROOT / "examples/deploy"
 COMPOSE = DEPS / "compose/docker-compose"
@@ -35,7 +35,7 @@ def rehearsal(variables, *launcher, moved):
 def assert_governs(variables, *launcher, moved):
     assert any(name.startswith("VRAMGOV_") for name in variables)
     with rehearsal(variables, *launcher, moved=moved) as server:
-        assert server.poll() is None
+        assert_answers_governed(server)
 
 
 def test_shell_scripts_pass_shellcheck():
@@ -59,9 +59,10 @@ def test_compose_servers_meet_in_one_folder(release, tmp_path):
     tmp_path.chmod(int(project["volumes"]["meeting"]["driver_opts"]["o"].split("=")[1], 8))
     sources = {MOUNT: release, "meeting": tmp_path}
     moved = {volume["target"]: sources[volume["source"]] for volume in chat["volumes"]}
-    with rehearsal(chat["environment"], moved=moved), rehearsal(speech["environment"], moved=moved):
-        status = release / "bin/vramgov", "status", "--json"
-        processes = json.loads(tool(*status, VRAMGOV_STATE_DIR=tmp_path / "state").stdout)
+    first, second = (rehearsal(each["environment"], moved=moved) for each in (chat, speech))
+    with first as one, second as other:
+        state = tmp_path / "state"
+        processes = assert_listed([one, other], release / "bin/vramgov", VRAMGOV_STATE_DIR=state)
     assert {process["name"] for process in processes} == {"chat", "speech"}
 
 
@@ -98,11 +99,7 @@ def test_the_metrics_unit_writes_a_file_that_the_exporter_can_read(debian):
     words = unit["Service"]["ExecStart"].split()
     command = [f"{debian.root}{word}" if word.startswith("/") else word for word in words]
     with subprocess.Popen(command, umask=0o022) as writer:
-        deadline = time.monotonic() + 60
-        while writer.poll() is None and time.monotonic() < deadline:
-            if any(folder.glob("*.prom")):
-                break
-            time.sleep(0.01)
+        eventually(lambda: any(folder.glob("*.prom")))
         writer.terminate()
     (written,) = folder.glob("*.prom")
     assert "vramgov_processes" in written.read_text()

@@ -1,12 +1,11 @@
 """What the released command and libraries ask of the system, and offer to it."""
 
-import json
 import re
 import shutil
 from pathlib import Path
 
 import pytest
-from governing import assert_governs_the_gpu, assert_governs_the_host, serving
+from governing import assert_governs_the_gpu, assert_governs_the_host, assert_listed, serving
 from installers import BINARIES, Tarball, tool
 from launch import BUILD, DEPS
 
@@ -69,5 +68,4 @@ def test_it_governs_on_glibc_2_28(on_old_glibc, tmp_path):
 def test_it_shows_a_server_on_glibc_2_28(on_old_glibc, tmp_path):
     vramgov, state = tmp_path / "bin/vramgov", {"VRAMGOV_STATE_DIR": tmp_path / "state"}
     with serving(vramgov, "run", "--", **state) as server:
-        (process,) = json.loads(tool(*on_old_glibc, vramgov, "status", "--json", **state).stdout)
-    assert process["pid"] == server.pid
+        assert_listed([server], *on_old_glibc, vramgov, **state)
