@@ -40,6 +40,7 @@ const struct command *command_required(const char *name) {
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         if (COMMANDS[i].summary)
             suggestion_consider(&suggestion, COMMANDS[i].name);
+    suggestion_consider(&suggestion, "--version");
     if (suggestion.best)
         complain_of_usage(NULL, "\"%s\" is not a command. Did you mean %s?", name, suggestion.best);
     else

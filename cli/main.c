@@ -12,9 +12,9 @@ static enum status reject_flag(const char *word) {
     struct suggestion suggestion = {.typed = {name, strlen(name)}};
     suggestion_consider(&suggestion, "help");
     suggestion_consider(&suggestion, "version");
-    if (suggestion.best)
-        return complain_of_usage(NULL, "there is no flag %s. Did you mean --%s?", word,
-                                 suggestion.best);
+    const char *meant = text_equals(name, "v") ? "version" : suggestion.best;
+    if (meant)
+        return complain_of_usage(NULL, "there is no flag %s. Did you mean --%s?", word, meant);
     return complain_of_usage(NULL, "a command such as run must come before %s", word);
 }
 

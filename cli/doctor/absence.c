@@ -39,10 +39,10 @@ static const char *explain_missing_entry(const struct facts *facts) {
                              "them replaced the variable. Make it keep the old value, or put "
                              "vramgov run after it",
                              symptom, ancestor.name, ancestor.pid);
+    bool is_suspect = (list && list[0]) || has_settings(facts);
     return string_format("%s. Restart it with vramgov run%s", symptom,
-                         has_settings(facts) ? ". If it was started so, as its VRAMGOV_ variables "
-                                               "suggest, a launcher replaced the variable"
-                                             : "");
+                         is_suspect ? ". If it was started so, a launcher replaced the variable"
+                                    : "");
 }
 
 const char *absence_explain(const struct facts *facts) {
@@ -54,7 +54,7 @@ const char *absence_explain(const struct facts *facts) {
         return obstacle;
     if (!entry)
         return explain_missing_entry(facts);
-    if (entry[0] != '/' && (!library || access(library, R_OK) != 0))
+    if (!library || (entry[0] != '/' && access(library, R_OK) != 0))
         return string_format(
             "the loader did not find \"%s\". Give a whole path with no space in it, "
             "or use vramgov run",

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/complain.h"
 #include "cli/doctor/checks.h"
@@ -7,6 +8,7 @@
 #include "cli/library.h"
 #include "cli/platform.h"
 #include "cli/preload.h"
+#include "cli/program/launch.h"
 #include "cli/shared_flags.h"
 #include "cli/targets.h"
 
@@ -86,6 +88,21 @@ static enum status examine_setup(const struct options *options, const struct sur
     return findings_status();
 }
 
+static enum status examine_word(const struct options *options, const struct survey *survey) {
+    char *word = options->operands[0];
+    if (is_number(word) || is_governed(survey, word))
+        return examine_process(survey, word);
+    struct launch launch = launch_resolve(options->operands);
+    if (launch.file || launch.status != STATUS_NOT_FOUND || access(word, F_OK) == 0 ||
+        strchr(word, '/'))
+        return examine_setup(options, survey);
+    finding(PROBLEM,
+            "\"%s\" is neither a program in PATH nor a governed process (%s). Give its pid", word,
+            survey->problem[0] ? survey->problem
+                               : string_format("none in %s has that name", survey->path));
+    return findings_status();
+}
+
 /* A flag that was given and means nothing for a running process, or NULL. */
 static const char *flag_for_a_start(const struct options *options) {
     for (size_t i = 0; i < SETTINGS_COUNT; i++)
@@ -107,9 +124,8 @@ enum status doctor_command(int count, char **arguments) {
     struct survey survey;
     survey_take(&survey, options_setting(&options, "VRAMGOV_STATE_DIR"),
                 SURVEY_QUIET | (may_be_process ? SURVEY_FRESH : 0));
-    enum status status = may_be_process && (is_number(word) || is_governed(&survey, word))
-                             ? examine_process(&survey, word)
-                             : examine_setup(&options, &survey);
+    enum status status =
+        may_be_process ? examine_word(&options, &survey) : examine_setup(&options, &survey);
     survey_free(&survey);
     return status;
 }

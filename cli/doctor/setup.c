@@ -40,11 +40,12 @@ static void check_log_file(const char *path) {
     const char *folder = dirname(string_format("%s", path));
     if (path[0] == '\0' || strchr(folder, '%'))
         return;
-    if (access(access(path, F_OK) == 0 ? path : folder, W_OK) != 0)
+    bool is_folder = access(string_format("%s/.", path), F_OK) == 0;
+    if (is_folder || access(access(path, F_OK) == 0 ? path : folder, W_OK) != 0)
         finding(WARNING,
                 "the log would go to stderr, since %s cannot be written: %s. Make its folder, or "
                 "choose another",
-                path, strerror(errno));
+                path, strerror(is_folder ? EISDIR : errno));
 }
 
 static void check_mode(const struct settings *settings) {

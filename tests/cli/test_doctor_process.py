@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from commands import BYSTANDER, NOBODY, STATIC, as_root, copy, executable, findings
@@ -40,6 +41,15 @@ def server(folder, *command, **variables):
     pid = start(folder, *(command or SERVE), **variables)[1]
     eventually(lambda: list(variables.get("VRAMGOV_STATE_DIR", folder.path).glob("*.report")))
     return int(pid)
+
+
+def with_its_own(path):
+    """What goes before a command, so that it sees an empty folder there, as in a container."""
+    line = 'mount -t tmpfs -o mode=700 none "$0" && exec "$@"'
+    words = "unshare", "--map-root-user", "--mount", "sh", "-c", line, path
+    if subprocess.run([*words, "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("mount namespaces are not allowed here")
+    return words
 
 
 def problems(folder, target):
@@ -99,6 +109,10 @@ def test_a_process_that_has_ended(folder):
         assert "no running process" in problems(folder, target)
 
 
+def test_a_name_that_means_nothing(folder):
+    assert f"nor a governed process (none in {folder.path} has" in problems(folder, "no-server")
+
+
 # Loaded, but not in this folder.
 
 
@@ -123,6 +137,16 @@ def test_a_library_that_was_replaced(folder, tmp_path):
 def test_another_state_folder_is_named_and_read(folder, tmp_path, command):
     done = folder.run("doctor", server(folder, *command, VRAMGOV_STATE_DIR=tmp_path / "other"))
     assert findings(done, "warning").endswith(f"add --state-dir {tmp_path}/other")
+    assert "is governed" in findings(done, "ok")
+
+
+def test_a_state_folder_in_its_own_mount_namespace(folder):
+    pid = start(folder, *with_its_own(folder.path), *SERVE)[1]
+    inside = Path(f"/proc/{pid}/root{folder.path}")
+    eventually(lambda: list(inside.glob("*.report")))
+    done = folder.run("doctor", pid)
+    assert "in its own mount namespace" in findings(done, "warning")
+    assert findings(done, "warning").endswith(f"add --state-dir {inside}")
     assert "is governed" in findings(done, "ok")
 
 
@@ -175,12 +199,7 @@ def test_a_library_that_the_loader_refused(folder, tmp_path):
 
 def test_a_path_that_its_mount_namespace_lacks(folder, tmp_path):
     library = copy(LIBRARY, tmp_path / "lib" / LIBRARY.name)
-    unshare = "unshare", "--map-root-user", "--mount"
-    mount = "mount", "-t", "tmpfs", "none", library.parent
-    if subprocess.run([*unshare, *mount], capture_output=True, check=False).returncode != 0:
-        pytest.skip("mount namespaces are not allowed here")
-    line = f'{" ".join(map(str, mount))} && exec "$0" wait'
-    child, _ = start(folder, *unshare, "sh", "-c", line, BYSTANDER, preload=library)
+    child, _ = start(folder, *with_its_own(library.parent), BYSTANDER, "wait", preload=library)
     assert "not in its mount namespace" in problems(folder, child.pid)
 
 

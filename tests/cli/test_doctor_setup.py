@@ -60,6 +60,7 @@ def test_settings_that_are_wrong_or_in_vain(tmp_path):
     found = warnings("--wire=1G", "--heartbeat=100ms", f"--log-file={tmp_path}/no/log")
     assert len(re.findall("(WIRE|HEARTBEAT)=.* has no effect", found)) == 2
     assert "the log would go to stderr" in found
+    assert "Is a directory" in warnings("--log-file", tmp_path)
 
 
 def test_a_state_folder_that_is_refused_or_off(tmp_path):

@@ -60,6 +60,8 @@ def test_the_manual_has_the_defaults_of_the_help():
         ("python server.py", "use vramgov run"),
         ("help docter", "Did you mean doctor?"),
         ("help __probe", "own use"),
+        ("version", "Did you mean --version?"),
+        ("-V", "Did you mean --version?"),
         ("--verison", "Did you mean --version?"),
         ("--limit 8G run true", "must come before --limit"),
         ("run --cache_limit=1G true", "no flag --cache_limit. Did you mean --cache-limit?"),

@@ -5,19 +5,20 @@
 #include <string.h>
 #include <unistd.h>
 
-static void meet_trouble(const char *crash, const char *hang) {
-    const char *trouble = getenv("TROUBLE");
-    if (trouble && strcmp(trouble, crash) == 0)
+static const char *trouble(void) {
+    const char *text = getenv("TROUBLE");
+    return text ? text : "";
+}
+
+static void crash_if(const char *word) {
+    if (strcmp(trouble(), word) == 0)
         raise(SIGKILL); /* which leaves no core file */
-    while (trouble && strcmp(trouble, hang) == 0)
-        pause();
 }
 
 CUresult cuInit(unsigned flags) {
     (void)flags;
-    meet_trouble("crash-at-start", "hang-at-start");
-    const char *trouble = getenv("TROUBLE");
-    return trouble ? (CUresult)strtol(trouble, NULL, 10) : CUDA_SUCCESS;
+    crash_if("crash-at-start");
+    return (CUresult)strtol(trouble(), NULL, 10);
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -28,6 +29,8 @@ CUresult cuDeviceGetCount(int *count) {
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     *device = ordinal;
     if (ordinal == 0)
-        meet_trouble("crash", "hang");
+        crash_if("crash");
+    while (ordinal == 0 && strcmp(trouble(), "hang") == 0)
+        pause();
     return CUDA_ERROR_DEVICE_UNAVAILABLE;
 }
