@@ -52,7 +52,9 @@ DYLIB_FLAGS = $(COMMON_FLAGS) -DVRAMGOV_METAL -fvisibility=hidden -dynamiclib \
 OLDEST_MACOS := 13.0
 
 COMMAND := $(BUILD)/vramgov
-COMMAND_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) $(shell find cli -name '*.c')
+COMMAND_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) \
+                   $(shell find cli -name '*.c' ! -name '*_darwin.c')
+MAC_COMMAND_SOURCES := $(COMMAND_SOURCES:_linux.c=_darwin.c)
 COMPLETION_SCRIPTS := $(wildcard cli/completion/*vramgov*)
 
 DEMO_PROGRAMS := $(BUILD)/examples/growth

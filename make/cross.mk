@@ -12,11 +12,12 @@ $(MACOS)/slices/%.dylib: $(DYLIB_SOURCES) $(HEADERS) $(shell find make/stubs -na
 	$(Q)$(ZIG) cc -target $*-macos.$(OLDEST_MACOS) -O2 -L make/stubs -F make/stubs \
 	    $(DYLIB_SOURCES) $(DYLIB_FLAGS) -Wl,-headerpad,0x1000 -o $@
 
-$(MACOS)/slices/%.command: $(COMMAND_SOURCES) $(COMPLETION_SCRIPTS) $(HEADERS) \
+# The checksum is for zig's cache, which does not see the files that the assembler takes in.
+$(MACOS)/slices/%.command: $(MAC_COMMAND_SOURCES) $(COMPLETION_SCRIPTS) $(HEADERS) \
                            | $(call need,uthash zig)
 	$(call step,link)
-	$(Q)$(ZIG) cc -target $*-macos.$(OLDEST_MACOS) -O2 $(COMMAND_SOURCES) $(COMMON_FLAGS) \
-	    -Wl,-headerpad,0x1000 -o $@
+	$(Q)$(ZIG) cc -target $*-macos.$(OLDEST_MACOS) -O2 $(MAC_COMMAND_SOURCES) $(COMMON_FLAGS) \
+	    -DCHECKSUM="$$(cat $(COMPLETION_SCRIPTS) | cksum)" -Wl,-headerpad,0x1000 -o $@
 
 $(MACOS)/libvramgov.dylib: $(MACOS)/slices/x86_64.dylib $(MACOS)/slices/aarch64.dylib
 $(MACOS)/vramgov: $(MACOS)/slices/x86_64.command $(MACOS)/slices/aarch64.command

@@ -15,10 +15,10 @@ $(LIBRARY): $(DYLIB_SOURCES) $(HEADERS) | $(call need,uthash)
 	$(Q)codesign --force --sign - --identifier libvramgov $@.new
 	$(Q)mv -f $@.new $@
 
-$(COMMAND): $(COMMAND_SOURCES) $(COMPLETION_SCRIPTS) $(HEADERS) | $(call need,uthash)
+$(COMMAND): $(MAC_COMMAND_SOURCES) $(COMPLETION_SCRIPTS) $(HEADERS) | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) -mmacosx-version-min=$(OLDEST_MACOS) $(COMMON_FLAGS) -Wno-error $(CPPFLAGS) $(CFLAGS) \
-	    $(LDFLAGS) $(COMMAND_SOURCES) -o $@
+	    $(LDFLAGS) $(MAC_COMMAND_SOURCES) -o $@
 
 # Without CoreGraphics, a command-line program has no default device.
 $(BUILD)/examples/growth: examples/growth/server.c examples/growth/metal.c

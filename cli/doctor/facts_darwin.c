@@ -1,7 +1,5 @@
 #include "cli/doctor/facts.h"
 
-#ifdef __APPLE__
-
 #include <libproc.h>
 #include <string.h>
 #include <sys/proc.h>
@@ -69,5 +67,3 @@ const char *facts_path_here(const struct facts *facts, const char *path) {
     (void)facts;
     return path;
 }
-
-#endif

@@ -1,7 +1,5 @@
 #include "cli/doctor/facts.h"
 
-#ifndef __APPLE__
-
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,5 +82,3 @@ bool facts_read_all(int pid, struct facts *facts) {
 const char *facts_path_here(const struct facts *facts, const char *path) {
     return string_format("/proc/%d/%s%s", facts->pid, path[0] == '/' ? "root" : "cwd/", path);
 }
-
-#endif
