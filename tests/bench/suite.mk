@@ -1,16 +1,20 @@
 # Benchmarks. They judge nothing; docs/results.md has their figures.
 
-.PHONY: bench bench-launch bench-host curve
+.PHONY: bench bench-launch bench-status bench-host curve
 
 $(TESTS)/bench/%: tests/bench/%.c $(PROGRAM_HEADERS) $(SIM_DRIVER)
 	$(call link_program)
 
 # One after the other even under -j, since each needs a quiet machine.
 bench: bench-launch
+	@echo; $(MAKE) --no-print-directory bench-status
 	@echo; $(MAKE) --no-print-directory bench-host
 
 bench-launch: $(LIBRARY) $(TESTS)/bench/launches
 	@BUILD=$(BUILD) PYTHONPATH=tests/support $(PYTHON) tests/bench/launches.py
+
+bench-status: $(COMMAND) $(LIBRARY) $(TESTS)/state/crowd $(call need,pytest)
+	@BUILD=$(BUILD) $(call with,pytest):tests/support:tests/state $(PYTHON) tests/bench/status.py
 
 # The real reranker, for the benchmark, the picture and the test.
 
