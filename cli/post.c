@@ -94,7 +94,8 @@ static void remind(struct round *round) {
         struct exchange *exchange = &round->exchanges[i];
         if (exchange->outcome != OUTCOME_AWAITED)
             continue;
-        if (exchange->is_pending && send_to(round, i, WORD_PROGRESS, "") == 0)
+        if (exchange->is_pending &&
+            send_to(round, i, WORD_PROGRESS, message_spelling(round->request.word)) == 0)
             exchange->is_pending = false;
         bool is_alive = mailbox_presence(round->folder, exchange->with).is_alive;
         take_answers(round); /* it may have answered, and then ended */

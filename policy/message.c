@@ -10,6 +10,10 @@ static const char *const WORDS[] = {"report",   "set",   "trim", "sleep",  "wake
                                     "heard",    "gave",  "busy", "unknown"};
 _Static_assert(COUNT_OF(WORDS) == WORD_UNKNOWN + 1, "each word has its spelling");
 
+const char *message_spelling(enum word word) {
+    return WORDS[word];
+}
+
 bool id_parse(struct span span, struct id *id) {
     if (span.length != ID_LENGTH)
         return false;

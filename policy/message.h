@@ -22,7 +22,7 @@ enum word {
     WORD_TRIM,
     WORD_SLEEP,
     WORD_WAKE,
-    WORD_PROGRESS, /* of the latest sleep or wake */
+    WORD_PROGRESS, /* of a sleep or a wake; its text says which */
     WORD_YIELD,
 
     /* Answers. Their text is for people. */
@@ -46,6 +46,8 @@ struct message {
 static inline bool message_is_answer(const struct message *message) {
     return message->word >= WORD_DONE && message->word != WORD_UNKNOWN;
 }
+
+const char *message_spelling(enum word word);
 
 bool id_parse(struct span span, struct id *id);
 bool id_equals(struct id a, struct id b);

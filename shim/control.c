@@ -18,7 +18,7 @@ static enum word carry_out(const struct message *request, char sentence[MESSAGE_
     case WORD_WAKE:
         return orders_wake(sentence);
     case WORD_PROGRESS:
-        return orders_progress(sentence);
+        return orders_progress(request->text, sentence);
     case WORD_YIELD:
         return yield_to_neighbour(request);
     default:
@@ -28,17 +28,16 @@ static enum word carry_out(const struct message *request, char sentence[MESSAGE_
     }
 }
 
-/* A report that cannot be written gets no answer, so that the old one is not taken for current. */
 void control_serve(void) {
     struct message request;
     char sentence[MESSAGE_TEXT_CAPACITY] = "";
     if (!presence_take_request(&request))
         return;
-    if (request.word != WORD_REPORT) {
-        enum word answer = carry_out(&request, sentence);
-        reporter_note_change(false);
-        presence_answer(&request, answer, sentence);
-    } else if (reporter_refresh()) {
-        presence_answer(&request, WORD_DONE, "");
+    if (request.word == WORD_REPORT) {
+        presence_answer(&request, reporter_refresh() ? WORD_DONE : WORD_FAILED, "");
+        return;
     }
+    enum word answer = carry_out(&request, sentence);
+    reporter_note_change(false);
+    presence_answer(&request, answer, sentence);
 }

@@ -18,7 +18,7 @@
 
 #define PATIENCE_NS (10 * SECOND)
 
-static atomic_bool reuse_stopped;
+static const char *_Atomic why_reuse_stopped;
 
 bool governor_is_active(void) {
     return lifecycle_phase() == PHASE_GOVERNING;
@@ -49,7 +49,7 @@ static void observe(int device, bool is_request) {
 }
 
 static bool reuse_is_on(void) {
-    return lifecycle_backend()->features & FEATURE_REUSE && config()->reuse && !reuse_stopped &&
+    return lifecycle_backend()->features & FEATURE_REUSE && config()->reuse && !why_reuse_stopped &&
            !is_observing();
 }
 
@@ -85,7 +85,9 @@ static void examine_libraries(void) {
     adapters_detect();
     if (lifecycle_backend()->note_libraries)
         lifecycle_backend()->note_libraries();
-    const char *hazard = reuse_is_on() ? lifecycle_backend()->reuse_hazard() : NULL;
+    bool may_ever_reuse =
+        lifecycle_backend()->features & FEATURE_REUSE && !why_reuse_stopped && !is_observing();
+    const char *hazard = may_ever_reuse ? lifecycle_backend()->reuse_hazard() : NULL;
     if (hazard)
         governor_stop_reuse(hazard);
 }
@@ -226,10 +228,14 @@ bool governor_drop_if_cached(uint64_t address) {
 }
 
 void governor_stop_reuse(const char *why) {
-    if (atomic_exchange(&reuse_stopped, true) || !config()->reuse || is_observing())
+    if (atomic_exchange(&why_reuse_stopped, why) || !config()->reuse || is_observing())
         return;
     LOG(LOG_WARN, "reuse", "not reusing freed blocks, because %s. The ceiling still holds", why);
     governor_empty_caches(RUNG_OWN_CACHE, "reuse has stopped");
+}
+
+const char *governor_why_reuse_stopped(void) {
+    return why_reuse_stopped;
 }
 
 bool governor_has_drained_framework(void) {

@@ -60,6 +60,7 @@ bool governor_drop_if_cached(uint64_t address);
 
 /* `why` completes "not reusing freed blocks, because ...". */
 void governor_stop_reuse(const char *why);
+const char *governor_why_reuse_stopped(void); /* or NULL */
 
 /* Memory pressure. */
 

@@ -142,7 +142,11 @@ static enum word conclude_waking(char *sentence) {
     return WORD_DONE;
 }
 
-enum word orders_progress(char sentence[MESSAGE_TEXT_CAPACITY]) {
+enum word orders_progress(const char *of, char sentence[MESSAGE_TEXT_CAPACITY]) {
+    if (!text_equals(of, message_spelling(latest.word))) {
+        SAY("a later %s has overtaken it", message_spelling(latest.word));
+        return WORD_FAILED;
+    }
     enum wakefulness state = can_spill() ? lifecycle_backend()->spill.wakefulness() : AWAKE;
     if (state == (latest.word == WORD_SLEEP ? FALLING_ASLEEP : WAKING))
         return WORD_PENDING;

@@ -7,4 +7,4 @@
 enum word orders_trim(char sentence[MESSAGE_TEXT_CAPACITY]);
 enum word orders_sleep(char sentence[MESSAGE_TEXT_CAPACITY]);
 enum word orders_wake(char sentence[MESSAGE_TEXT_CAPACITY]);
-enum word orders_progress(char sentence[MESSAGE_TEXT_CAPACITY]);
+enum word orders_progress(const char *of, char sentence[MESSAGE_TEXT_CAPACITY]);

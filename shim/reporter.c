@@ -24,12 +24,11 @@
 
 #define SET_TEXT(field, text) ((field)[0] = '\0', text_append(field, sizeof(field), "%s", text))
 
-/* What takes driver or framework calls to learn. */
+/* What takes driver calls to learn. */
 static struct measurement {
-    uint64_t cached_bytes;
+    uint64_t pools_bytes;
     uint64_t looked_at_ms, held_at_look_bytes, outside_bytes, processes_at_look;
 } measurements[MOST_DEVICES];
-static uint64_t cached_without_gpu_bytes;
 
 static struct report report;
 static bool is_unmeasured, is_unpublished;
@@ -56,7 +55,7 @@ static void look_at_card(int device, struct measurement *last) {
     if (!is_due || !lifecycle_backend()->measure_card ||
         !lifecycle_backend()->measure_card(device, &card))
         return;
-    *last = (struct measurement){last->cached_bytes, date_ms(), held_bytes,
+    *last = (struct measurement){last->pools_bytes, date_ms(), held_bytes,
                                  units_minus(card.total_bytes, card.free_bytes + held_bytes),
                                  count_processes()};
 }
@@ -68,11 +67,9 @@ static void measure(void) {
     for (int device = 0; device < MOST_DEVICES; device++) {
         if (!accounts_is_open(device))
             continue;
-        measurements[device].cached_bytes = usage_of(device).cached_bytes;
+        measurements[device].pools_bytes = usage_in_pools(device);
         look_at_card(device, &measurements[device]);
     }
-    cached_without_gpu_bytes =
-        lifecycle_backend()->provisional ? FRAMEWORK_CACHES.cached_bytes(ANY_DEVICE) : 0;
     gate_leave();
 }
 
@@ -94,13 +91,13 @@ static void describe_history(int index, struct device_report *device) {
 
 static void describe_device(int index) {
     struct account account = accounts_read(index);
+    struct usage usage = usage_with_pools(index, measurements[index].pools_bytes);
     struct device_report *device = report_add_device(&report, "");
     text_append(device->name, sizeof device->name, "%d", index);
     SET_TEXT(device->uuid, account.uuid.digits);
     SET_TEXT(device->spill, "off");
-    device->cached_bytes =
-        units_least(measurements[index].cached_bytes, account.budget.held.total_bytes);
-    device->live_bytes = account.budget.held.total_bytes - device->cached_bytes;
+    device->live_bytes = usage.live_bytes;
+    device->cached_bytes = usage.cached_bytes;
     device->spilled_bytes = 0;
     device->peak_bytes = account.budget.peak.total_bytes;
     device->capacity_bytes = account.capacity_bytes;
@@ -136,7 +133,7 @@ static void describe_host(void) {
     bool has_framework = governor_is_active() && lifecycle_backend()->provisional;
     if (!is_governed && !has_framework && governor_is_active())
         return;
-    uint64_t framework_bytes = has_framework ? cached_without_gpu_bytes : 0;
+    uint64_t framework_bytes = has_framework ? FRAMEWORK_CACHES.cached_bytes(ANY_DEVICE) : 0;
     struct device_report *device = report_add_device(&report, "host");
     SET_TEXT(device->spill, "off");
     device->live_bytes = is_governed ? units_minus(usage.live_bytes, framework_bytes) : UNKNOWN;
@@ -180,6 +177,8 @@ static void describe(void) {
 
 void reporter_note_change(bool has_worked) {
     is_unmeasured = is_unpublished = presence_is_wanted();
+    if (is_unpublished && !presence_is_joined() && report.pid != (uint64_t)getpid())
+        next_ns = 0; /* the pause was the parent's */
     if (has_worked)
         worked_at_ms = date_ms();
 }

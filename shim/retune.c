@@ -43,7 +43,7 @@ static void tell_of_excess(char *sentence) {
         struct account account = accounts_read(device);
         uint64_t bytes = units_minus(account.budget.held.total_bytes, account.resident_limit_bytes);
         if (bytes > 0 && config()->mode == MODE_ENFORCE)
-            SAY("; device %d is %s over it, and spills what it can", device,
+            SAY("; device %d is %s over it, and spills what is movable", device,
                 units_size(bytes).text);
     }
 }
@@ -79,20 +79,38 @@ static void take_effect(const struct setting *setting, char *sentence) {
         SAY("; released %s", units_size(released_bytes).text);
 }
 
+static void tell_where_spill_is_off(char *sentence) {
+    for (int index = 0; index < MOST_DEVICES; index++) {
+        struct device_report device = {""};
+        if (accounts_read(index).budget.held.total_bytes > 0)
+            lifecycle_backend()->describe(index, &device);
+        if (device.spill_note[0] != '\0')
+            SAY("; spill was off for device %d, so its live blocks stay where they are", index);
+    }
+}
+
+static bool is_for_spill(const struct setting *setting, const struct settings *changed) {
+    return (IS_SETTING(setting, resident_limits) &&
+            limit_list_limits_any(&changed->resident_limits)) ||
+           (IS_SETTING(setting, idle_spill_ns) && changed->idle_spill_ns != NEVER) ||
+           (IS_SETTING(setting, keep_free) && settings_yield(changed));
+}
+
 static void change(const struct settings *changed, const struct setting *setting, char *sentence) {
     char old_value[128] = "", new_value[128] = "";
     settings_show(config(), setting, old_value, sizeof old_value);
     settings_show(changed, setting, new_value, sizeof new_value);
-    config_replace(changed, setting);
     SAY("%s is now %s (was %s)", setting->variable, new_value, old_value[0] ? old_value : "unset");
-    LOG(LOG_INFO, "control", "%s", sentence);
+    if (is_for_spill(setting, changed))
+        tell_where_spill_is_off(sentence);
+    if (IS_SETTING(setting, reuse) && changed->reuse && governor_why_reuse_stopped())
+        SAY("; GPU blocks are still not reused, because %s", governor_why_reuse_stopped());
+    config_replace(changed, setting);
     take_effect(setting, sentence);
     settings_check(changed, lifecycle_features(), note_complaint);
     if (complaint[0] != '\0')
         SAY("; %s", complaint);
-    if (IS_SETTING(setting, keep_free) && settings_yield(changed) &&
-        !settings_ask_for_spill(config_at_start()))
-        SAY("; only caches will be given back, because spill was off at the start");
+    LOG(LOG_INFO, "control", "%s", sentence);
 }
 
 enum word retune(const char *assignment, char sentence[MESSAGE_TEXT_CAPACITY]) {

@@ -6,7 +6,7 @@
 #include "shim/host_memory.h"
 #include "shim/lifecycle.h"
 
-static uint64_t in_pools(int device) {
+uint64_t usage_in_pools(int device) {
     const struct foreign_cache *pools = &lifecycle_backend()->pools;
     return pools->cached_bytes ? pools->cached_bytes(device) : 0;
 }
@@ -16,12 +16,16 @@ static uint64_t in_pools(int device) {
 void usage_by_rung(int device, uint64_t cached_bytes[RUNG_COUNT]) {
     cached_bytes[RUNG_OWN_CACHE] =
         books_cached_bytes(device) + (device == ANY_DEVICE ? books_slack_bytes() : 0);
-    cached_bytes[RUNG_DRIVER_POOLS] = in_pools(device);
+    cached_bytes[RUNG_DRIVER_POOLS] = usage_in_pools(device);
     cached_bytes[RUNG_FRAMEWORK] = FRAMEWORK_CACHES.cached_bytes(device);
 }
 
 struct usage usage_of(int device) {
-    uint64_t cached = books_cached_bytes(device) + in_pools(device) + adapters_unused_bytes(device);
+    return usage_with_pools(device, usage_in_pools(device));
+}
+
+struct usage usage_with_pools(int device, uint64_t pools_bytes) {
+    uint64_t cached = books_cached_bytes(device) + pools_bytes + adapters_unused_bytes(device);
     uint64_t held = accounts_read(device).budget.held.total_bytes;
     return (struct usage){units_minus(held, cached), units_least(held, cached)};
 }
@@ -31,7 +35,7 @@ uint64_t usage_of_all_caches(void) {
     host_memory_measure(&host);
     if (lifecycle_phase() != PHASE_GOVERNING)
         return host.cached_bytes;
-    return host.cached_bytes + books_cached_bytes(ANY_DEVICE) + in_pools(ANY_DEVICE) +
+    return host.cached_bytes + books_cached_bytes(ANY_DEVICE) + usage_in_pools(ANY_DEVICE) +
            adapters_unused_bytes(ANY_DEVICE);
 }
 

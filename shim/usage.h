@@ -14,6 +14,10 @@ struct usage {
 
 struct usage usage_of(int device);
 
+/* The same in two steps, of which only the first makes driver calls. */
+uint64_t usage_in_pools(int device);
+struct usage usage_with_pools(int device, uint64_t pools_bytes);
+
 /* The rest is safe in every phase. The first takes in host memory. */
 uint64_t usage_of_all_caches(void);
 /* Names a cache that is out of sight, and so counts as live. NULL if none is known. */

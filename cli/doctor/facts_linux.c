@@ -57,7 +57,7 @@ static void find_library(struct words maps, struct facts *facts) {
         char *path = strchr(maps.items[i], '/');
         if (!path || !string_starts_with(string_file_name(path), "libvramgov"))
             continue;
-        char *mark = strstr(string_file_name(path), DELETED);
+        char *mark = strstr(strrchr(path, '/'), DELETED);
         if (mark)
             *mark = '\0';
         facts->library = path;

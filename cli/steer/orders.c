@@ -39,7 +39,7 @@ static void tell_if_absent(const struct exchange *exchange) {
         print_outcome(
             exchange,
             "not responding, so nothing was sent. It may be stopped, or waiting for the GPU");
-    else if (exchange->outcome != OUTCOME_DONE)
+    else if (exchange->outcome == OUTCOME_GONE)
         tell_outcome(exchange);
 }
 
@@ -51,6 +51,8 @@ static bool ask(const struct survey *survey, struct request request, struct exch
         exit(complain("cannot make a mailbox in %s: %s", survey->path, strerror(error)));
     bool is_all_done = true;
     for (struct exchange *each = exchanges; each < exchanges + count; each++) {
+        if (each->outcome == OUTCOME_FAILED && request.word == WORD_REPORT)
+            each->outcome = OUTCOME_DONE; /* it is there, though its disk may be full */
         is_all_done &= each->outcome == OUTCOME_DONE;
         if (each->outcome == OUTCOME_DONE ||
             (each->outcome == OUTCOME_FAILED && request.word == WORD_SET))

@@ -94,14 +94,25 @@ static CUresult map(const struct graph_use *use) {
     return result;
 }
 
+/* The driver does not say which of several devices has run out. */
+static struct need need_of(const struct graph_use *use) {
+    struct need need = {ANY_DEVICE};
+    FOR_EACH_NEEDED(use->needs, device) {
+        if (most_growth(use, device) > need.bytes)
+            need = (struct need){device, most_growth(use, device)};
+    }
+    return need;
+}
+
 static CUresult map_within_limit(const struct graph_use *use) {
     int admitted = 0;
     while (admitted < MOST_DEVICES && (use->needs->bytes[admitted] == 0 ||
                                        backend_admit(admitted, most_growth(use, admitted))))
         admitted++;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    struct need need = need_of(use);
     if (admitted == MOST_DEVICES)
-        CALL_WITH_RELIEF(result, map(use));
+        CALL_WITH_RELIEF_FOR(need.account, need.bytes, result, map(use));
     FOR_EACH_NEEDED(use->needs, device) {
         if (device < admitted)
             backend_conclude(result, device, most_growth(use, device));

@@ -89,6 +89,7 @@ def test_exit_with_a_resident_set_does_not_wait_for_the_next_beat(preload):
 
 def test_at_the_loudest_level_stdout_signals_and_children_are_unchanged():
     settings = {"VRAMGOV_LOG": "trace", "VRAMGOV_IDLE_TRIM": "1ms", **SUPPORT}
+    settings["VRAMGOV_STATE_DIR"] = "off"  # the mailbox is a descriptor
     bare, governed = (
         launch(*scenarios("host"), "work_and_start_a_child", preload=preload, **settings)
         for preload in (None, LIBRARY)

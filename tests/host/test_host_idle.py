@@ -1,4 +1,4 @@
-"""The worker comes only with real work, gives memory back, and then ends."""
+"""The worker comes only with real work, gives memory back, and ends unless it has a mailbox."""
 
 import sys
 
@@ -18,6 +18,7 @@ from heaps import (
 from launch import HOST_LIBRARY, ROOT, launch
 
 SOON = {"VRAMGOV_IDLE_TRIM": "20ms"}
+SOON_AND_ENDS = SOON | {"VRAMGOV_STATE_DIR": "off"}
 TOOLS = {
     "sh": ["sh", "-c", "echo err >&2; ls /proc/$$/task | wc -l; ls /proc/$$/fd; umask"],
     "ls": ["ls", "-l", ROOT / "docs"],
@@ -51,7 +52,7 @@ def test_at_4_mib_it_starts_and_at_exit_it_sums_up():
 
 @on_each_allocator
 def test_after_each_burst_the_cache_is_emptied_and_the_worker_ends(beneath):
-    run("idle", "the_cache_is_emptied_after_each_burst", beneath=beneath, **SOON)
+    run("idle", "the_cache_is_emptied_after_each_burst", beneath=beneath, **SOON_AND_ENDS)
 
 
 @pytest.mark.parametrize("thread", ["main", "other"])
@@ -70,16 +71,18 @@ def test_what_counts_as_work(scenario):
 
 @pytest.mark.parametrize("scenario", scenarios_in("leftovers.c"))
 def test_nothing_is_left_in_the_cache(scenario):
-    run("leftovers", scenario, **SOON)
+    run("leftovers", scenario, **SOON_AND_ENDS)
 
 
 def test_behind_a_wrapper_a_late_free_is_not_left_in_the_cache():
     preload = chain(BUILT / "libwrapper.so", HOST_LIBRARY)
-    run("leftovers", "a_free_after_the_worker_has_ended", preload=preload, **SOON)
+    run("leftovers", "a_free_after_the_worker_has_ended", preload=preload, **SOON_AND_ENDS)
 
 
-def test_no_burst_is_missed_by_a_worker_that_is_ending():
-    run("idle", "no_burst_is_missed_by_a_worker_that_is_ending", VRAMGOV_IDLE_TRIM="1ms")
+@pytest.mark.parametrize("settings", [SOON, SOON_AND_ENDS], ids=["resting", "ending"])
+def test_no_burst_is_missed_by_a_worker_that_is_ending(settings):
+    settings = settings | {"VRAMGOV_IDLE_TRIM": "1ms"}
+    run("idle", "no_burst_is_missed_by_a_worker_that_is_ending", **settings)
 
 
 def test_a_program_whose_main_thread_ends_alone_still_exits():
@@ -104,7 +107,9 @@ def test_observe_passes_everything_on():
 
 
 def test_keep_alive_has_no_effect_and_says_so():
-    done = run("idle", "the_cache_is_emptied_after_each_burst", VRAMGOV_KEEP_ALIVE="on", **SOON)
+    done = run(
+        "idle", "the_cache_is_emptied_after_each_burst", VRAMGOV_KEEP_ALIVE="on", **SOON_AND_ENDS
+    )
     (warning,) = warnings(done)
     assert "VRAMGOV_KEEP_ALIVE" in warning
     assert "no effect" in warning

@@ -53,7 +53,7 @@ def stops_beating():
 
 
 @needs_standins
-@governed()
+@governed(VRAMGOV_STATE_DIR="off")
 def test_without_a_keep_alive_a_pause_unwires_and_no_thread_starts():
     Model().decode()
     assert stat("wired") == WEIGHTS

@@ -37,7 +37,7 @@ def test_without_a_gpu_it_is_byte_identical_and_threadless(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.governed(VRAMGOV_IDLE_TRIM="20ms")
+@pytest.mark.governed(VRAMGOV_IDLE_TRIM="20ms", VRAMGOV_STATE_DIR="off")
 def test_the_worker_starts_late_blocks_signals_and_then_sleeps():
     gpu.use_primary_context()
     block = gpu.allocate(MIB)
