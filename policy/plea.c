@@ -8,11 +8,19 @@
 /* Each side knows the time of its last work only to within a tick. */
 #define IDLE_ERROR_NS (150 * MILLISECOND)
 
-#define SILENCE_NS SECOND
-#define HASTY_SILENCE_NS (100 * MILLISECOND)
 #define BATCH_PATIENCE_NS (10 * SECOND)
 #define LONGEST_PLEA_NS (30 * SECOND)
 #define ROUND_INTERVAL_NS (50 * MILLISECOND)
+#define HASTE_NS (2 * SECOND)
+
+static const struct {
+    uint64_t for_pause_ns, for_answer_ns;
+} PATIENCE[] = {
+    [PLEA_FOR_ALLOCATION] = {2 * SECOND, SECOND},
+    [PLEA_FOR_RESTORE] = {SECOND, SECOND}, /* the program runs meanwhile, if slowly */
+    [PLEA_FOR_MARK] = {0, SECOND},         /* an elder may be in the middle of a batch */
+    [PLEA_IN_HASTE] = {0, 100 * MILLISECOND},
+};
 
 void plea_format_terms(struct plea_terms terms, char *buffer, size_t capacity) {
     text_append(buffer, capacity, "%s %" PRIu64 " %" PRIu64, terms.card.digits, terms.free_bytes,
@@ -34,9 +42,12 @@ bool plea_is_granted(struct plea_terms terms, uint64_t idle_ns) {
     return idle_ns >= QUIET_NS && units_plus(idle_ns, IDLE_ERROR_NS) > terms.idle_ns;
 }
 
-struct plea plea_start(size_t count, uint64_t now_ns, uint64_t patience_ns) {
-    return (struct plea){count, .is_patient = patience_ns > 0,
-                         .patient_until_ns = now_ns + patience_ns,
+struct plea plea_start(enum plea_kind kind, size_t count, uint64_t now_ns,
+                       uint64_t hasty_until_ns) {
+    if (kind != PLEA_FOR_MARK && now_ns < hasty_until_ns)
+        kind = PLEA_IN_HASTE;
+    return (struct plea){count, .kind = kind,
+                         .patient_until_ns = now_ns + PATIENCE[kind].for_pause_ns,
                          .until_ns = now_ns + LONGEST_PLEA_NS};
 }
 
@@ -64,6 +75,11 @@ enum plea_action plea_decide(struct plea *plea, uint64_t now_ns) {
     if (now_ns < plea->next_ns)
         return PLEA_WAIT;
     plea->is_waiting = true;
-    plea->next_ns = now_ns + (plea->is_patient ? SILENCE_NS : HASTY_SILENCE_NS);
+    plea->next_ns = now_ns + PATIENCE[plea->kind].for_answer_ns;
     return PLEA_ASK;
+}
+
+uint64_t plea_hasty_until_ns(const struct plea *plea, uint64_t now_ns) {
+    bool has_waited = plea->any_is_busy && PATIENCE[plea->kind].for_pause_ns > 0;
+    return has_waited && !plea->is_met ? now_ns + HASTE_NS : 0;
 }

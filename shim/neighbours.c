@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/plea.h"
 #include "shim/accounts.h"
 #include "shim/config.h"
 #include "shim/lifecycle.h"
@@ -15,9 +14,6 @@
 #include "state/mailbox.h"
 #include "state/roster.h"
 
-#define ALLOCATION_PATIENCE_NS (2 * SECOND)
-/* After a wait in vain, the next allocations ask without waiting for anyone to pause. */
-#define HASTE_NS (2 * SECOND)
 #define STEP_NS (5 * MILLISECOND)
 
 struct neighbour {
@@ -39,6 +35,7 @@ struct appeal {
 static atomic_uint waiting_threads;
 static _Atomic uint64_t hasty_until_ns[MOST_DEVICES];
 static struct appeal *workers_appeal;
+static bool is_workers_plea_met;
 
 bool neighbours_may_be_asked(void) {
     return presence_is_wanted() && config()->mode == MODE_ENFORCE &&
@@ -93,7 +90,7 @@ static void discard(struct appeal *appeal) {
 }
 
 /* NULL if there is nobody to ask. */
-static struct appeal *begin(int device, uint64_t free_bytes, uint64_t patience_ns) {
+static struct appeal *begin(int device, uint64_t free_bytes, enum plea_kind kind) {
     struct appeal *appeal = neighbours_may_be_asked() ? malloc(sizeof *appeal) : NULL;
     if (!appeal)
         return NULL;
@@ -108,8 +105,7 @@ static struct appeal *begin(int device, uint64_t free_bytes, uint64_t patience_n
         discard(appeal);
         return NULL;
     }
-    appeal->plea =
-        plea_start(count, os_now_ns(), os_now_ns() < hasty_until_ns[device] ? 0 : patience_ns);
+    appeal->plea = plea_start(kind, count, os_now_ns(), hasty_until_ns[device]);
     return appeal;
 }
 
@@ -142,11 +138,12 @@ static bool advance(struct appeal *appeal) {
     return action == PLEA_WAIT;
 }
 
-static bool conclude(struct appeal *appeal) {
+static enum help conclude(struct appeal *appeal) {
     struct plea plea = appeal->plea;
-    bool has_waited_in_vain = !plea.is_met && plea.any_is_busy && plea.is_patient;
+    uint64_t until_ns = plea_hasty_until_ns(&plea, os_now_ns());
+    bool has_waited_in_vain = until_ns > 0;
     if (has_waited_in_vain)
-        hasty_until_ns[appeal->device] = os_now_ns() + HASTE_NS;
+        hasty_until_ns[appeal->device] = until_ns;
     LOG(has_waited_in_vain && !appeal->is_for_worker ? LOG_INFO : LOG_DEBUG, "neighbour",
         "asked neighbours to leave %s free on device %d: after %s, %s",
         units_size(appeal->free_bytes).text, appeal->device,
@@ -155,25 +152,25 @@ static bool conclude(struct appeal *appeal) {
         : plea.any_is_busy ? "one is still at work or does not answer"
                            : "they have no more to give");
     discard(appeal);
-    return plea.is_met || plea.has_gained;
+    return plea.is_met || plea.has_gained ? HELP_GIVEN : HELP_NOT_GIVEN;
 }
 
 /* The program's threads. */
 
-bool neighbours_ask(int device, uint64_t free_bytes) {
+enum help neighbours_ask(int device, uint64_t free_bytes) {
     int saved_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     waiting_threads++;
     struct appeal *appeal =
-        worker_is_this_thread() ? NULL : begin(device, free_bytes, ALLOCATION_PATIENCE_NS);
+        worker_is_this_thread() ? NULL : begin(device, free_bytes, PLEA_FOR_ALLOCATION);
     while (appeal && advance(appeal))
         mailbox_await(&appeal->mailbox, os_now_ns() + STEP_NS);
-    bool may_have_room = appeal && conclude(appeal);
+    enum help help = appeal ? conclude(appeal) : HELP_NOT_SOUGHT;
     worker_note_work(); /* or the process would seem to have been idle all this time */
     waiting_threads--;
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
-    return may_have_room;
+    return help;
 }
 
 bool neighbours_hold_up_program(void) {
@@ -182,9 +179,14 @@ bool neighbours_hold_up_program(void) {
 
 /* The worker. */
 
-void neighbours_begin_plea(int device, uint64_t free_bytes, uint64_t patience_ns) {
+void neighbours_begin_plea(int device, uint64_t free_bytes, enum plea_kind kind) {
+    is_workers_plea_met = false;
     if (!workers_appeal)
-        workers_appeal = begin(device, free_bytes, patience_ns);
+        workers_appeal = begin(device, free_bytes, kind);
+}
+
+bool neighbours_have_met_plea(void) {
+    return is_workers_plea_met;
 }
 
 bool neighbours_are_being_asked(void) {
@@ -201,6 +203,7 @@ uint64_t neighbours_tend(void) {
     if (!workers_appeal)
         return NEVER;
     if (!advance(workers_appeal)) {
+        is_workers_plea_met = workers_appeal->plea.is_met;
         conclude(workers_appeal);
         workers_appeal = NULL;
     }

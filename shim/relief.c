@@ -49,9 +49,9 @@ static bool ask_neighbours(struct relief *relief) {
         return false;
     bool is_exact = relief->pleas == 0 && relief->need.bytes > 0;
     uint64_t margin_bytes = is_exact ? 0 : FIRST_MARGIN_BYTES << relief->pleas;
-    bool may_have_room = neighbours_ask(relief->need.account, relief->need.bytes + margin_bytes);
-    relief->pleas = may_have_room ? relief->pleas + 1 : MOST_PLEAS;
-    return may_have_room;
+    enum help help = neighbours_ask(relief->need.account, relief->need.bytes + margin_bytes);
+    relief->pleas = help == HELP_GIVEN ? relief->pleas + 1 : MOST_PLEAS;
+    return help != HELP_NOT_SOUGHT;
 }
 
 /* A call that fails for another reason must not cost the program all that it has on the device. */

@@ -86,13 +86,14 @@ static uint64_t keep_mark(int device, struct watch *watch) {
     if (neighbours_are_being_asked())
         return POLL_INTERVAL_NS;
     uint64_t bytes = lacking_bytes(device, mark_bytes(device));
-    if (bytes == 0 || bytes == UNKNOWN) {
+    /* If the elders had enough, they go first again. */
+    if (bytes == 0 || bytes == UNKNOWN || (watch->has_asked_elders && neighbours_have_met_plea())) {
         watch->has_asked_elders = false;
         return POLL_INTERVAL_NS;
     }
     if (!watch->has_asked_elders) {
         watch->has_asked_elders = true;
-        neighbours_begin_plea(device, mark_bytes(device), 0);
+        neighbours_begin_plea(device, mark_bytes(device), PLEA_FOR_MARK);
         return 0;
     }
     enum word outcome = give(device, bytes, "under VRAMGOV_KEEP_FREE");

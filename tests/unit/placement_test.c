@@ -261,7 +261,22 @@ TEST(at_any_pace_it_moves_at_most_a_fifth_more_than_lru) {
             assert_in_range(percent_of_textbook(seed, step_ns), 1, 120);
 }
 
+TEST(only_spilled_pieces_that_are_missed_and_can_move_are_wanted) {
+    struct model model = filled(2, 6);
+    assert_placed(&model, "HHHHDD");
+    assert_int_equal(placement_wanted_bytes(model_survey(&model)), 0);
+    for (size_t i = 0; i < 2; i++)
+        placement_note_use(&model.pieces[i], ++model.now_ns);
+    model.pieces[1].hold = HOLD_IN_PLACE;
+    assert_int_equal(placement_wanted_bytes(model_survey(&model)), SIZE);
+    model.pieces[2].hold = model.pieces[5].hold = HOLD_ON_DEVICE;
+    assert_int_equal(placement_wanted_bytes(model_survey(&model)), 2 * SIZE);
+    model_make_room(&model, SIZE, true);
+    assert_int_equal(placement_wanted_bytes(model_survey(&model)), 3 * SIZE);
+}
+
 MAIN(
+    cmocka_unit_test(only_spilled_pieces_that_are_missed_and_can_move_are_wanted),
     cmocka_unit_test(the_least_recently_used_goes_first_and_no_more_than_needed),
     cmocka_unit_test(a_used_piece_comes_back_in_place_of_the_coldest),
     cmocka_unit_test(a_piece_never_displaces_one_that_was_used_later),

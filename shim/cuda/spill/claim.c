@@ -7,8 +7,6 @@
 #include "shim/neighbours.h"
 #include "shim/os/os.h"
 
-/* The program runs meanwhile, if slowly. */
-#define RESTORE_PATIENCE_NS SECOND
 /* Between two pleas, so that the room there is gets used. */
 #define REST_NS (250 * MILLISECOND)
 
@@ -30,7 +28,7 @@ bool claim_for_allocation(int device, uint64_t bytes) {
     if (!neighbours_may_be_asked() || bytes > accounts_read(device).capacity_bytes)
         return false;
     uint64_t free_bytes = to_ask_for(device, bytes);
-    return free_bytes > 0 && neighbours_ask(device, free_bytes);
+    return free_bytes > 0 && neighbours_ask(device, free_bytes) != HELP_NOT_SOUGHT;
 }
 
 void claim_note_submission(void) {
@@ -60,7 +58,7 @@ bool claim_for_restore(int device) {
         uint64_t free_bytes = to_ask_for(device, wanted_bytes(device));
         if (free_bytes == 0)
             return false;
-        neighbours_begin_plea(device, free_bytes, RESTORE_PATIENCE_NS);
+        neighbours_begin_plea(device, free_bytes, PLEA_FOR_RESTORE);
         has_earned_plea[device] = false;
         rest_until_ns = os_now_ns() + REST_NS;
     }

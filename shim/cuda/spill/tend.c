@@ -15,6 +15,7 @@
 #include "shim/cuda/spill/room.h"
 #include "shim/cuda/spill/space.h"
 #include "shim/governor.h"
+#include "shim/neighbours.h"
 #include "shim/os/os.h"
 #include "shim/worker.h"
 
@@ -161,6 +162,8 @@ uint64_t tend_spill(struct news news) {
     enum spill_action action =
         spill_timers_decide(&timers, (struct spill_look){os_now_ns(), news.worked, news.submitted,
                                                          has_cause, news.is_told_to_sleep});
+    if (action == SPILL_EVERYTHING) /* it would not use the room */
+        neighbours_withdraw_plea();
     if (action != SPILL_WAIT) {
         enum spill_outcome outcome = act(action);
         spill_timers_note(&timers, os_now_ns(), action, outcome);
