@@ -1,0 +1,3 @@
+# Processes that share one simulated card.
+
+SUITES += tests/sharing

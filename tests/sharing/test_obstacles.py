@@ -1,0 +1,62 @@
+"""A neighbour that cannot give costs a bounded wait, and then the usual answer. Figures are MiB."""
+
+import signal
+
+from gpu import OUT_OF_MEMORY
+from simulator import eventually
+from tenancy import CARD, YIELDING
+
+IN_VAIN = "one is still at work or does not answer"
+
+
+def test_one_that_works_is_waited_for_once_and_keeps_its_memory(card):
+    server = card.holding(CARD, **YIELDING)
+    server.start_working()
+    asker = card.holding(0)
+    assert [asker.load(8) for _ in range(3)] == [OUT_OF_MEMORY] * 3
+    waits = [line for line in asker.log().splitlines() if IN_VAIN in line and "info: " in line]
+    assert len(waits) == 1
+    assert server.placed() == (CARD, 0)
+
+
+def test_with_spill_the_usual_answer_is_host_memory(card):
+    server, asker = card.holding(CARD - 16, **YIELDING), card.holding(0, **YIELDING)
+    server.start_working()
+    assert (asker.load(32), asker.placed()) == (0, (16, 16))
+    server.stop_working()
+    assert eventually(lambda: asker.is_intact() and asker.placed() == (32, 0))
+
+
+def test_one_that_is_stopped_is_passed_over_and_does_not_obey_later(card):
+    stopped, running = card.holding(64, **YIELDING), card.holding(32, **YIELDING)
+    stopped.process.send_signal(signal.SIGSTOP)
+    asker = card.holding(0)
+    assert (asker.load(32, 32), asker.load(8)) == (0, OUT_OF_MEMORY)
+    assert IN_VAIN in asker.log()
+    stopped.process.send_signal(signal.SIGCONT)
+    card.command("trim", stopped.process.pid)  # whose answer comes after it has read the pleas
+    assert (stopped.placed(), running.placed()) == ((64, 0), (0, 32))
+
+
+def test_a_capture_is_not_disturbed(card):
+    server = card.holding(CARD, **YIELDING)
+    server.begin_capture()
+    asker = card.holding(0)
+    assert asker.load(8) == OUT_OF_MEMORY
+    assert IN_VAIN in asker.log()
+    assert (server.end_capture(), server.placed()) == (0, (CARD, 0))
+    assert eventually(lambda: asker.load(8) == 0)
+
+
+def test_the_room_of_one_that_is_killed_as_it_yields_is_used(card):
+    server, asker = card.holding(CARD, **YIELDING), card.holding(0)
+    server.delay("cuMemUnmap", 600_000)
+    unmaps = server.calls("cuMemUnmap")
+    asker.begin("load", 8)
+    assert eventually(lambda: server.calls("cuMemUnmap") > unmaps)
+    asker.process.send_signal(signal.SIGSTOP)  # until the driver has the memory back
+    server.process.kill()
+    server.process.wait()
+    asker.process.send_signal(signal.SIGCONT)
+    assert asker.finish() == 0
+    assert "they have no more to give" in asker.log()

@@ -1,0 +1,55 @@
+"""Two servers of 64 MiB on a card of 96."""
+
+import time
+
+import pytest
+from simulator import eventually
+from tenancy import PAUSE, YIELDING, together
+
+DRIVERS = {
+    "default": {},
+    "mixed spans": {"CUDASIM_MIXED_SPANS": 1},
+    "mapping waits": {"CUDASIM_MAP_WAITS": 1},
+    "overstated": {"CUDASIM_OVERSTATED": "8M"},
+}
+
+
+def traffic(servers):
+    return [each.mib(way) for each in servers for way in ("copied_to_host", "copied_to_device")]
+
+
+def is_still(servers):
+    before = traffic(servers)
+    time.sleep(2 * PAUSE)
+    return traffic(servers) == before
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_one_request_brings_a_server_wholly_onto_the_card(card, driver):
+    card.variables |= DRIVERS[driver]
+    first, second = card.holding(64, **YIELDING), card.holding(64, **YIELDING)
+    assert second.placed() == (64, 0)
+    for server, other in (first, second), (second, first):
+        server.serve()
+        server.assert_becomes(64, 0)
+        assert other.mib("host_virtual") <= (48 if driver == "overstated" else 32)
+    assert first.is_intact() and second.is_intact()
+
+
+def test_wake_takes_the_card_as_a_request_does(card):
+    first, second = card.holding(64, **YIELDING), card.holding(64, **YIELDING)
+    assert "restored 32MiB" in card.command("wake", first.process.pid)
+    assert (first.placed(), second.placed()) == ((64, 0), (32, 32))
+
+
+def test_two_that_load_and_wake_together_keep_their_data_and_then_leave_the_card_alone(card):
+    servers = [card.holding(8, **YIELDING) for _ in range(2)]
+    assert together(servers, "load", 56) == [0, 0]
+    for server in servers:
+        card.command("sleep", server.process.pid)
+    before = sum(traffic(servers))
+    together(servers, "serve")
+    assert eventually(lambda: is_still(servers))
+    # The card is filled once, and each may take from the other once.
+    assert 64 <= sum(traffic(servers)) - before <= 96 + 2 * 64
+    assert together(servers, "is_intact") == [True, True]
