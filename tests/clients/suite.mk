@@ -9,7 +9,7 @@ $(TESTS)/random.gguf: tests/clients/programs/write_gguf.py | $(call need,gguf)
 	$(call step,write)
 	$(Q)$(call with,gguf) $(PYTHON) $< $@
 
-test-clients: $(LIBRARY) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
+test-clients: $(LIBRARY) $(COMMAND) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
               $(TESTS)/libbooks.so $(TESTS)/random.gguf \
               $(HOST_LIBRARY) build/reranker/onnx/model.onnx \
               $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda) \

@@ -1,10 +1,12 @@
 """llama-server from conda-forge's CUDA build, unmodified, on the simulator. Figures are MiB."""
 
+import json
 import signal
 
 import pytest
+from launch import BUILD, launch
 from llama_server import LlamaServer
-from simulator import eventually
+from simulator import MIB, eventually
 from verdicts import TIGHT_CEILING, advice, limited_to
 
 TRAINED_CONTEXT = 2**15
@@ -46,12 +48,20 @@ def serve(server):
     return server.books() | {"context": context}
 
 
+def status_of(server):
+    done = launch(BUILD / "vramgov", "status", "--json", server.process.pid, preload=None)
+    return json.loads(done.stdout)[0]
+
+
 def test_the_ceiling_changes_nothing(start, record_property):
     bare, server = serve(start(governed=False)), start(**TIGHT_CEILING)
     record_property("figures", f"llama-server: bare {bare}")
     assert serve(server) == bare
     assert bare["context"] == TRAINED_CONTEXT
     assert "--sleep-idle-seconds" in advice(server.log)
+    status = status_of(server)
+    assert status["cached_bytes"] is None and "llama.cpp" in status["hidden_cache"]
+    assert abs(status["live_bytes"] / MIB - server.books()["held"]) < 4
 
 
 def test_asleep_it_holds_nothing_and_it_wakes_for_a_request(start):

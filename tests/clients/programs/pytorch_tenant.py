@@ -1,0 +1,44 @@
+"""The server of examples/pytorch_neighbours.py, for tests/support/tenancy.py to drive."""
+
+import simulator
+import torch
+from pytorch_neighbours import Server
+from simulator import MIB
+from tenancy import obey
+
+
+class Tenant:
+    mib = staticmethod(simulator.mib)
+
+    def load(self, seed, mib):
+        """False if it runs out of memory."""
+        try:
+            self.server = Server(seed, mib / 1024)
+        except torch.cuda.OutOfMemoryError:
+            return False
+        return True
+
+    def serve(self, requests=1):
+        """Returns how many failed."""
+        failures = 0
+        for _ in range(requests):
+            try:
+                self.server.answer()
+            except torch.cuda.OutOfMemoryError:
+                failures += 1
+        return failures
+
+    def is_intact(self):
+        return self.server.is_intact()
+
+    def fill_cache(self, mib):
+        [torch.empty(32 * MIB, dtype=torch.uint8, device="cuda") for _ in range(mib // 32)]
+
+    def own_figures(self):
+        """The bytes of segments that hold a tensor, and of those that hold none."""
+        segments = torch.cuda.memory_snapshot()
+        live = sum(each["total_size"] for each in segments if each["active_size"])
+        return {"live_bytes": live, "cached_bytes": torch.cuda.memory_reserved() - live}
+
+
+obey(Tenant())
