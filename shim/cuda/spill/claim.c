@@ -10,8 +10,13 @@
 /* Between two pleas, so that the room there is gets used. */
 #define REST_NS (250 * MILLISECOND)
 
-static bool has_earned_plea[MOST_DEVICES];
+enum {
+    MOST_PLEAS = 4
+};
+
+static unsigned pleas_left[MOST_DEVICES];
 static uint64_t rest_until_ns;
+static bool has_found_neighbours;
 
 /* What the card should have free, or 0 if it is not the neighbours who are in the way. */
 static uint64_t to_ask_for(int device, uint64_t bytes) {
@@ -33,7 +38,7 @@ bool claim_for_allocation(int device, uint64_t bytes) {
 
 void claim_note_submission(void) {
     for (int device = 0; device < MOST_DEVICES; device++)
-        has_earned_plea[device] = true;
+        pleas_left[device] = MOST_PLEAS;
 }
 
 static uint64_t wanted_bytes(int device) {
@@ -52,17 +57,29 @@ static bool may_lack_card(int device) {
     return spilled_bytes > 0 && to_ask_for(device, spilled_bytes) > 0;
 }
 
+/* A plea that was met may not have been enough: the driver can refuse room that it reports, and a
+ * third process can take it. */
+static uint64_t next_plea_bytes(int device) {
+    bool is_earned =
+        pleas_left[device] == MOST_PLEAS || (pleas_left[device] > 0 && neighbours_have_met_plea());
+    return is_earned && neighbours_may_be_asked() && may_lack_card(device)
+               ? to_ask_for(device, wanted_bytes(device))
+               : 0;
+}
+
 bool claim_for_restore(int device) {
-    if (!neighbours_are_being_asked() && has_earned_plea[device] && os_now_ns() >= rest_until_ns &&
-        neighbours_may_be_asked() && may_lack_card(device)) {
-        uint64_t free_bytes = to_ask_for(device, wanted_bytes(device));
+    if (!neighbours_are_being_asked()) {
+        uint64_t free_bytes = os_now_ns() >= rest_until_ns ? next_plea_bytes(device) : 0;
         if (free_bytes == 0)
             return false;
         neighbours_begin_plea(device, free_bytes, PLEA_FOR_RESTORE);
-        has_earned_plea[device] = false;
-        rest_until_ns = os_now_ns() + REST_NS;
+        has_found_neighbours = neighbours_are_being_asked();
+        pleas_left[device]--;
     }
-    if (neighbours_are_being_asked())
-        rest_until_ns = os_now_ns() + REST_NS;
+    rest_until_ns = os_now_ns() + REST_NS;
     return neighbours_are_being_asked();
+}
+
+bool claim_is_outstanding(int device) {
+    return has_found_neighbours && next_plea_bytes(device) > 0;
 }

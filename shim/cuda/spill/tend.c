@@ -67,9 +67,12 @@ static enum spill_outcome vacate(int device) {
 
 /* Neighbours make way before this program's own blocks do. */
 static enum spill_outcome balance(int device, uint64_t guess_since_ns) {
-    return worker_is_this_thread() && claim_for_restore(device)
-               ? SPILL_BLOCKED
-               : balance_step(device, guess_since_ns);
+    bool may_claim = worker_is_this_thread();
+    if (may_claim && claim_for_restore(device))
+        return SPILL_BLOCKED;
+    enum spill_outcome outcome = balance_step(device, guess_since_ns);
+    return outcome == SPILL_SETTLED && may_claim && claim_is_outstanding(device) ? SPILL_BLOCKED
+                                                                                 : outcome;
 }
 
 static enum spill_outcome act_on(int device, enum spill_action action, uint64_t guess_since_ns) {
