@@ -40,6 +40,7 @@ def test_random_operations_keep_the_books_equal(operations, limit, card, peaks_m
 @pytest.mark.parametrize(("failing", "fewest_calls"), [("driver", 800), ("host", 60)])
 def test_any_one_call_may_fail(failing, fewest_calls, limit, most_mib):
     settings = {"VRAMGOV_LIMIT": limit, "VRAMGOV_IDLE_TRIM": "off", **PROBED}
+    settings["VRAMGOV_STATE_DIR"] = "off"  # or a report that is being written would seem to leak
     done = launch(program("ledger/every_failure"), failing, most_mib, **settings)
     assert int(done.stdout) > fewest_calls
 
