@@ -60,3 +60,14 @@ def test_the_room_of_one_that_is_killed_as_it_yields_is_used(card):
     asker.process.send_signal(signal.SIGCONT)
     assert asker.finish() == 0
     assert "they have no more to give" in asker.log()
+
+
+def test_one_that_is_told_to_sleep_stops_asking_for_a_restore(card):
+    sleeper, server = card.holding(64, **YIELDING), card.holding(CARD, **YIELDING)
+    server.delay("cuMemUnmap", 100)
+    unmaps = server.calls("cuMemUnmap")
+    sleeper.is_intact()
+    assert eventually(lambda: server.calls("cuMemUnmap") > unmaps)
+    server.process.send_signal(signal.SIGSTOP)
+    card.command("sleep", sleeper.process.pid)
+    assert len(list((card.folder / "state").glob("*.mailbox"))) == 2  # a plea has one of its own

@@ -26,10 +26,11 @@ def test_it_keeps_its_memory_until_the_card_is_short_and_then_gives_caches_first
 def test_it_gives_nothing_while_it_works_and_needs_no_state_folder(card):
     server = card.holding(64, VRAMGOV_STATE_DIR="off", **MARK)
     server.start_working()
+    probed = server.mib("copied_to_host")
     card.holding(24, governed=False)
     reads = server.calls("cuMemcpyDtoH_v2")  # 2 ms or more apart, so these outlast the idle time
     assert eventually(lambda: server.calls("cuMemcpyDtoH_v2") > reads + 750)
-    assert server.placed() == (64, 0)
+    assert server.mib("copied_to_host") == probed
     server.stop_working()
     server.assert_becomes(48, 16)
     assert server.is_intact()

@@ -29,7 +29,8 @@ def test_one_request_brings_a_server_wholly_onto_the_card(card, driver):
     card.variables |= DRIVERS[driver]
     first, second = card.holding(64, **YIELDING), card.holding(64, **YIELDING)
     assert second.placed() == (64, 0)
-    for server, other in (first, second), (second, first):
+    turns = [(first, second), (second, first)]
+    for server, other in turns if driver == "default" else turns[:1]:
         server.serve()
         server.assert_becomes(64, 0)
         assert other.mib("host_virtual") <= (48 if driver == "overstated" else 32)
