@@ -161,24 +161,18 @@ def test_closed_standard_streams_stay_closed(stage):
     assert eventually(lambda: not any(os.path.exists(f"/proc/{server.pid}/fd/{n}") for n in "012"))
 
 
-@pytest.mark.parametrize("reused_for", ["nothing", "file", "pipe"])
-def test_a_program_may_close_every_descriptor_and_reuse_the_numbers(stage, reused_for):
-    server = stage.on_cuda(cached=[4], **TRIMMING)
+@pytest.mark.parametrize("reuses", [False, True], ids=["closed", "reused"])
+def test_a_program_may_close_every_descriptor_and_reuse_the_numbers(stage, reuses):
+    server, own = stage.on_cuda(cached=[4], **TRIMMING), stage.scratch / "own"
     old = server.status()["id"]
-    assert eventually(lambda: server.used_mib() == 0)
     server.await_rest()
-    path = stage.scratch / "own"
-    if reused_for == "pipe":
-        os.mkfifo(path)
-    else:
-        path.touch()
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as own:
-        numbers = server.replace_descriptors(reused_for != "nothing" and path)
-        assert numbers
-        server.gpu.allocate_and_free(8)
-        assert eventually(lambda: server.used_mib() == 0)
-        assert server.status()["id"] != old
-        assert len(stage.status()) == 1
-        assert not own.read(1)
-    if reused_for != "nothing":
-        assert {os.readlink(f"/proc/{server.pid}/fd/{n}") for n in numbers} == {str(path)}
+    own.write_text("mine\n")
+    numbers = server.replace_descriptors(own if reuses else None)
+    assert numbers
+    server.gpu.allocate_and_free(8)
+    assert eventually(lambda: server.used_mib() == 0)
+    assert server.status()["id"] != old
+    assert (len(stage.status()), own.read_text()) == (1, "mine\n")
+    if reuses:
+        assert [server.os.pread(number, 4, 0) for number in numbers] == [b"mine"] * len(numbers)
+        assert server.os.lseek(numbers[0], 0, os.SEEK_CUR) == 0

@@ -125,6 +125,7 @@ def test_on_metal_sleep_stops_the_heartbeat_and_wake_restarts_it(stage):
 
 
 def test_the_data_of_eight_threads_survives_a_stream_of_orders(stage):
+    """With "pauses", each round waits to be spilled, which here only an order brings about."""
     variables = {
         "VRAMGOV_RESIDENT_LIMIT": "64M",
         "CUDASIM_EAGERNESS": 2,

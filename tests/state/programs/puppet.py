@@ -120,7 +120,7 @@ def descriptors():
 
 
 def replace_descriptors(path):
-    """Closes all but the standard streams, and opens `path` under each number, as it may."""
+    """Closes all but the standard streams, and opens `path`, if given, under each number."""
     numbers = [number for number in descriptors() if number > 2 and number != CHANNEL]
     for number in numbers:
         os.close(number)
