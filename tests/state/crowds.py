@@ -9,7 +9,7 @@ class Crowd:
     def __init__(self, stage, count):
         self.stage = stage
         variables = {"VRAMGOV_RESIDENT_LIMIT": "16M", "VRAMGOV_LOG": "error"}
-        command = "timeout", "--foreground", 120, program("state/crowd"), count
+        command = program("state/crowd"), count
         self.parent = stage.spawn(command, variables, stdin=PIPE, stdout=PIPE, text=True)
         rows = [self.parent.stdout.readline().split() for _ in range(count)]
         self.survivors = {int(pid): int(used) for pid, role, used in rows if role == "survivor"}

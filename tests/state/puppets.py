@@ -39,6 +39,11 @@ def needs_unshare(*flags):
     return pytest.mark.skipif(not works, reason="namespaces are not allowed here")
 
 
+def kill_leaving_a_zombie(process):
+    process.kill()
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+
+
 def amounts(figures):
     """Live, cached and spilled MiB of a process or a device. None is unknown."""
     sizes = (figures[f"{word}_bytes"] for word in ("live", "cached", "spilled"))
@@ -223,6 +228,6 @@ class Stage:
 
     def close(self):
         for process in self.processes:
-            with contextlib.suppress(ProcessLookupError):
+            if process.returncode is None:  # or else its pid may be another's by now
                 os.killpg(process.pid, signal.SIGKILL)
         self.cleanup.close()

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from launch import HOST_LIBRARY, program
-from puppets import amounts, needs_unshare
+from puppets import amounts, kill_leaving_a_zombie, needs_unshare
 from simulator import eventually
 
 OWN_PIDS = "--user", "--map-root-user", "--pid", "--fork"
@@ -23,8 +23,7 @@ def test_a_killed_process_is_gone_at_once_though_it_is_a_zombie_and_its_child_li
     server = stage.on_cuda(live=[2])
     server.status()
     child = server.fork_and_stay()
-    server.process.kill()
-    os.waitid(os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)
+    kill_leaving_a_zombie(server.process)
     assert server.kernel_status()["State"][0] == "Z" and stage.files()
     assert (stage.status(), stage.files()) == ([], [])
     os.kill(child, 0)
@@ -87,11 +86,9 @@ def test_a_thousand_forks_neither_remove_nor_keep_the_parents_files(stage):
         seen.add(tuple(each["id"] for each in stage.status()))
     seen.add(tuple(each["id"] for each in stage.status()))
     assert parent.poll() is None
-    [[_]] = seen
-    parent.kill()
-    parent.wait()
+    assert [len(identities) for identities in seen] == [1]
+    kill_leaving_a_zombie(parent)
     assert eventually(lambda: not stage.status())
-    os.killpg(parent.pid, 0)  # some of its children are still there
 
 
 def test_a_host_program_whose_main_thread_ends_alone_still_exits(stage):

@@ -13,6 +13,7 @@
 
 enum {
     MOST_PROCESSES = 1000,
+    SECONDS_FOR_A_HANG = 120,
     FOR_EVER_MS = 1000 * 1000,
 };
 
@@ -66,6 +67,7 @@ static void work(void) {
 }
 
 static _Noreturn void play(int index) {
+    alarm(SECONDS_FOR_A_HANG);
     USE_PRIMARY_CONTEXT();
     allocate(2 + 2 * (size_t)(index % 7));
     if ((role = role_of(index)) == SPILLER)
@@ -94,6 +96,7 @@ static void start_together(pid_t *children, int count) {
 int main(int argument_count, char **arguments) {
     int count = argument_count == 2 ? (int)strtol(arguments[1], NULL, 10) : 0;
     CHECK(count > 0 && count <= MOST_PROCESSES);
+    alarm(SECONDS_FOR_A_HANG);
     static pid_t children[MOST_PROCESSES];
     start_together(children, count);
     CHECK(getchar() == EOF);

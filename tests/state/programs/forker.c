@@ -27,10 +27,10 @@ static void *work(void *unused) {
 static void fork_once(bool stays) {
     pid_t child = fork();
     CHECK(child >= 0);
-    if (child == 0 && stays)
-        pause();
-    if (child == 0)
-        exit(0);
+    if (child == 0) {
+        alarm(SECONDS_FOR_A_HANG);
+        exit(stays ? pause() : 0);
+    }
     int status = 0;
     CHECK(stays || (waitpid(child, &status, 0) == child && status == 0));
 }

@@ -5,7 +5,6 @@ import ctypes
 import functools
 import os
 import pickle
-import signal
 import sys
 import threading
 import time
@@ -108,7 +107,8 @@ def fork_and_stay(*host_mib):
         if host_mib:
             use_host(*host_mib)
         os.close(writer)
-        signal.pause()
+        time.sleep(60)
+        os._exit(0)
     os.close(writer)
     os.read(reader, 1)
     return child
