@@ -70,7 +70,8 @@ static _Noreturn void play(int index) {
     alarm(SECONDS_FOR_A_HANG);
     USE_PRIMARY_CONTEXT();
     allocate(2 + 2 * (size_t)(index % 7));
-    if ((role = role_of(index)) == SPILLER)
+    role = role_of(index);
+    if (role == SPILLER)
         stall_in_a_move();
     while (role == WRITER && stalled_writes == 0)
         work();
