@@ -16,7 +16,7 @@
 /* The latest sleep or wake, with the totals from before it. */
 static struct {
     enum word word;
-    uint64_t released_bytes, restored_bytes;
+    uint64_t released_bytes, restored_bytes, spilled_bytes;
 } latest = {WORD_WAKE};
 
 static bool can_spill(void) {
@@ -87,6 +87,7 @@ enum word orders_wake(char sentence[MESSAGE_TEXT_CAPACITY]) {
         return WORD_FAILED;
     latest.word = WORD_WAKE;
     latest.restored_bytes = tally.restored_bytes;
+    latest.spilled_bytes = spilled_bytes();
     if (governor_is_active())
         worker_order_waking();
     return WORD_PENDING;
@@ -142,13 +143,20 @@ static enum word conclude_waking(char *sentence) {
     return WORD_DONE;
 }
 
+/* A busy program that does not fit goes on moving memory for ever. */
+static bool is_under_way(enum wakefulness state) {
+    if (latest.word == WORD_SLEEP)
+        return state == FALLING_ASLEEP;
+    return state == WAKING && tally.restored_bytes - latest.restored_bytes < latest.spilled_bytes;
+}
+
 enum word orders_progress(const char *of, char sentence[MESSAGE_TEXT_CAPACITY]) {
     if (!text_equals(of, message_spelling(latest.word))) {
         SAY("a later %s has overtaken it", message_spelling(latest.word));
         return WORD_FAILED;
     }
     enum wakefulness state = can_spill() ? lifecycle_backend()->spill.wakefulness() : AWAKE;
-    if (state == (latest.word == WORD_SLEEP ? FALLING_ASLEEP : WAKING))
+    if (is_under_way(state))
         return WORD_PENDING;
     return latest.word == WORD_SLEEP ? conclude_sleep(state, sentence) : conclude_waking(sentence);
 }
