@@ -53,14 +53,24 @@ static const char *with_percent_signs_doubled(const char *text) {
     return string_format("%s%s", result, text);
 }
 
+const char *environment_absolute_log_file(const char *value) {
+    struct settings settings;
+    environment_read((char *[]){(char *)string_format("VRAMGOV_LOG_FILE=%s", value), NULL},
+                     &settings);
+    char directory[PATH_MAX];
+    if (settings.log_file[0] == '\0' || settings.log_file[0] == '/' ||
+        !getcwd(directory, sizeof directory))
+        return value;
+    return string_format("%s/%s", with_percent_signs_doubled(directory), settings.log_file);
+}
+
 /* So that they mean the same to a child that starts in another directory. */
 static void make_paths_absolute(void) {
     struct settings settings;
     environment_read(environ, &settings);
     char path[PATH_MAX];
-    if (settings.log_file[0] != '\0' && settings.log_file[0] != '/' && getcwd(path, sizeof path))
-        environment_set("VRAMGOV_LOG_FILE", string_format("%s/%s", with_percent_signs_doubled(path),
-                                                          settings.log_file));
+    if (settings.log_file[0] != '\0')
+        environment_set("VRAMGOV_LOG_FILE", environment_absolute_log_file(settings.log_file));
     folder_locate(settings.state_dir, path);
     if (path[0] != '\0' && settings.state_dir[0] != '/' && strcmp(settings.state_dir, "auto") != 0)
         environment_set("VRAMGOV_STATE_DIR", path);

@@ -17,3 +17,6 @@ const char *environment_value(char *const *variables, const char *name);
 
 /* Ends the command if there is no memory. */
 void environment_set(const char *name, const char *value);
+
+/* A value of VRAMGOV_LOG_FILE that means the same in any directory. */
+const char *environment_absolute_log_file(const char *value);

@@ -139,7 +139,8 @@ void survey_print_absence(const struct survey *survey) {
     char path[4 * PATH_MAX] = "";
     text_append_escaped(path, sizeof path, survey->path, ESCAPES_TERMINAL);
     printf("No governed process in %s.\n"
-           "One appears at its first use of a GPU, if it has this user and state folder.\n"
+           "One appears at its first use of a GPU, or with --host once it has freed 4MiB\n"
+           "of large blocks, if it has this user and state folder.\n"
            "Start one with vramgov run -- CMD, or ask why with vramgov doctor PID.\n",
            path);
 }

@@ -130,6 +130,11 @@ uint64_t mirror_cached_bytes(const struct mirror *mirror) {
     return mirror->idle_bytes + mirror->loose_free_bytes - mirror->loose_withheld_bytes;
 }
 
+uint64_t mirror_unused_bytes(const struct mirror *mirror, uint64_t mapped_bytes) {
+    uint64_t unmapped_bytes = units_minus(mirror->loose_reserved_bytes, mapped_bytes);
+    return units_minus(mirror->unused_bytes, units_least(unmapped_bytes, mirror->loose_free_bytes));
+}
+
 uint64_t mirror_doubtful_bytes(const struct mirror *mirror, uint64_t now_ns) {
     if (now_ns < mirror->ask_again_at_ns)
         return 0;

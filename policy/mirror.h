@@ -63,6 +63,9 @@ void mirror_note_release(struct mirror *mirror, uint64_t stamp, uint64_t now_ns)
 /* Leaves out withheld memory, or a graph's pool would cost the rest their cache. */
 uint64_t mirror_cached_bytes(const struct mirror *mirror);
 
+/* Loose memory is unmapped with no report, so this is told how much is mapped now. */
+uint64_t mirror_unused_bytes(const struct mirror *mirror, uint64_t mapped_bytes);
+
 /* Nothing tells when such a graph is deleted, so withheld memory is worth asking for again, at ever
  * longer intervals. 0 between them. */
 uint64_t mirror_doubtful_bytes(const struct mirror *mirror, uint64_t now_ns);

@@ -28,6 +28,7 @@ static const struct field PROCESS_FIELDS[] = {
     NUMBER(report, pid),
     NUMBER(report, written_at_ms),
     NUMBER(report, worked_at_ms),
+    NUMBER(report, joined_at_ms),
     NUMBER(report, cache_limit_bytes),
     NUMBER(report, is_asleep),
     NUMBER(report, yields),

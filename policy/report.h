@@ -41,6 +41,7 @@ struct report {
     char settings[512];    /* as settings_describe gives them */
     uint64_t pid;          /* in its own namespace */
     uint64_t written_at_ms, worked_at_ms;
+    uint64_t joined_at_ms; /* others could see it by then */
     uint64_t cache_limit_bytes;
     uint64_t is_asleep, yields; /* 0 or 1; the second says that it answers neighbours */
     uint64_t released_bytes, spill_bytes, restore_bytes, yielded_bytes; /* running totals */

@@ -55,7 +55,7 @@ enum {
 struct settings {
     uint64_t cache_limit_bytes; /* or UNLIMITED */
     uint64_t idle_trim_ns;      /* or NEVER */
-    bool reuse;
+    bool reuse, strict;
     unsigned adapters; /* enum adapter_flag */
     struct limit_list limits;
     uint64_t keep_alive_ns; /* 0 is off, and NEVER is for ever */
@@ -71,7 +71,6 @@ struct settings {
     char log_file[SETTINGS_PATH_CAPACITY];  /* empty for stderr */
     char name[SETTINGS_NAME_CAPACITY];      /* empty for the program's name */
     char state_dir[SETTINGS_PATH_CAPACITY]; /* a path, "auto", or empty for off */
-    bool strict;
     uint32_t given; /* a bit for each row of SETTINGS that the environment has set */
 };
 

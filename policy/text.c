@@ -132,11 +132,19 @@ size_t text_printable_length(const char *text) {
     return valid ? length : 0;
 }
 
+/* U+202A to U+202E, and U+2066 to U+2069. */
+bool text_sets_direction(const char *text) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    return bytes[0] == 0xe2 && ((bytes[1] == 0x80 && bytes[2] >= 0xaa && bytes[2] <= 0xae) ||
+                                (bytes[1] == 0x81 && bytes[2] >= 0xa6 && bytes[2] <= 0xa9));
+}
+
 void text_append_escaped(char *buffer, size_t capacity, const char *text, enum escapes escapes) {
     bool is_json = escapes == ESCAPES_JSON;
     for (size_t used = strlen(buffer); *text != '\0';) {
         char piece[8] = "";
-        size_t length = text_printable_length(text);
+        bool is_unsafe = escapes == ESCAPES_TERMINAL && text_sets_direction(text);
+        size_t length = is_unsafe ? 0 : text_printable_length(text);
         if (length == 0 || (escapes == ESCAPES_STORED && *text == '\\'))
             snprintf(piece, sizeof piece, is_json ? "\\u%04x" : "\\x%02x", (unsigned char)*text);
         else if (is_json && strchr("\"\\", *text))

@@ -32,6 +32,8 @@ size_t text_distance(const char *span, size_t length, const char *word);
 
 /* Bytes in the printable character at `text`; 0 for a control character or broken UTF-8. */
 size_t text_printable_length(const char *text);
+/* Whether the character would have a terminal reorder the rest of the line. */
+bool text_sets_direction(const char *text);
 
 /* Appends to a terminated buffer and cuts off what does not fit. */
 __attribute__((format(printf, 3, 4))) void text_append(char *buffer, size_t capacity,

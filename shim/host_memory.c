@@ -5,6 +5,8 @@
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
+#include "shim/presence.h"
+#include "shim/state_dir.h"
 #include "shim/usage.h"
 #include "shim/worker.h"
 
@@ -19,14 +21,22 @@ static atomic_bool ticking;
 static struct timers timers;
 static bool trim_is_due;
 
+static void summon_worker(void) {
+    if (!ticking && !worker_summon())
+        worked = false; /* so that the next work tries again */
+}
+
 static void note_work(void) {
     if (worked || has_ended)
         return;
     worked = true;
-    if (!atomic_exchange(&has_started, true))
+    bool is_first = !atomic_exchange(&has_started, true);
+    if (is_first)
         lifecycle_announce_host();
-    if (!ticking && !worker_summon())
-        worked = false; /* so that the next work tries again */
+    if (is_first && state_dir_is_wanted())
+        presence_introduce(summon_worker);
+    else
+        summon_worker();
 }
 
 static bool will_trim(void) {

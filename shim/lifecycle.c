@@ -11,6 +11,7 @@
 #include "shim/log_line.h"
 #include "shim/os/os.h"
 #include "shim/presence.h"
+#include "shim/state_dir.h"
 #include "shim/tally.h"
 #include "shim/worker.h"
 
@@ -75,8 +76,8 @@ static void start(void) {
         return;
     }
     phase = PHASE_GOVERNING;
-    if (presence_is_wanted())
-        worker_start();
+    if (state_dir_is_wanted())
+        presence_introduce(worker_start);
 }
 
 enum phase lifecycle_phase(void) {

@@ -34,6 +34,35 @@ void limit_check_names(const char *variable, const struct limit_list *list,
     }
 }
 
+static bool names_open_account(const struct named_limit *limit) {
+    for (int device = 0; device < MOST_DEVICES; device++) {
+        struct uuid uuid = accounts_read(device).uuid;
+        if (accounts_is_open(device) && limit_list_names(limit, device, &uuid))
+            return true;
+    }
+    return false;
+}
+
+static void check_use(const char *variable, const struct limit_list *list,
+                      settings_complaint_fn *complain) {
+    for (size_t i = 0; i < list->count && governor_is_active(); i++) {
+        char message[SETTINGS_COMPLAINT_CAPACITY] = "", name[16] = "";
+        limit_list_show_name(&list->named[i], name, sizeof name);
+        text_append(message, sizeof message,
+                    "%s=%s=%s has no effect so far: the process has not used that device. Those "
+                    "that are not named have %s",
+                    variable, name, units_share(list->named[i].share).text,
+                    list->others.bytes == UNLIMITED ? "no limit" : units_share(list->others).text);
+        if (!names_open_account(&list->named[i]))
+            complain(LOG_WARN, message);
+    }
+}
+
+void limit_check_use(settings_complaint_fn *complain) {
+    check_use("VRAMGOV_LIMIT", &config()->limits, complain);
+    check_use("VRAMGOV_RESIDENT_LIMIT", &config()->resident_limits, complain);
+}
+
 bool limit_spill_for(int device, uint64_t bytes) {
     return governor_is_active() && lifecycle_backend()->features & FEATURE_SPILL &&
            lifecycle_backend()->spill.make_room(device, bytes);

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "policy/limit_list.h"
+#include "policy/settings.h"
 
 enum {
     /* Ends the retries even if other threads keep taking the room that was made. */
@@ -17,6 +17,9 @@ bool limit_is_enforced(void);
 /* Warns of each limit that names none of these devices. */
 void limit_check_names(const char *variable, const struct limit_list *list,
                        const struct uuid *devices, int count);
+
+/* The same for the devices that the process has used so far, which takes no driver call. */
+void limit_check_use(settings_complaint_fn *complain);
 
 /* Reserves `bytes`, going down the ladder if need be. On false the refusal has been logged. */
 bool limit_admit(int device, uint64_t bytes);

@@ -1,6 +1,5 @@
 #include "shim/log.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -70,6 +69,12 @@ static bool append_to_file(const struct log_line *line) {
     return error == 0;
 }
 
+int log_try_file(void) {
+    char path[PATH_MAX] = "";
+    expand_path(config()->log_file, path, sizeof path);
+    return config()->log_file[0] == '\0' ? 0 : os_append_file(path, "", 0);
+}
+
 static void emit(enum log_level level, const char *event, const char *message) {
     struct log_line line;
     log_line_format(&line, level, event, message);
@@ -96,8 +101,7 @@ void log_write(enum log_level level, const char *event, const char *format, ...)
     if (!within_rate(level, &dropped))
         return;
     /* Writing is a cancellation point, and the caller may hold a lock of the host's or ours. */
-    int saved_errno = errno, cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    struct os_manners manners = os_tread_softly();
 
     char message[LOG_MESSAGE_CAPACITY];
     if (dropped > 0) {
@@ -110,8 +114,7 @@ void log_write(enum log_level level, const char *event, const char *format, ...)
     va_end(arguments);
     emit(level, event, message);
 
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = saved_errno;
+    os_tread_as_before(manners);
 }
 
 void log_silence(void) {

@@ -23,6 +23,9 @@ bool log_wants(enum log_level level);
 __attribute__((format(printf, 3, 4))) void log_write(enum log_level level, const char *event,
                                                      const char *format, ...);
 
+/* 0 if VRAMGOV_LOG_FILE can be written or is not set, or else an errno value. */
+int log_try_file(void);
+
 /* For a forked child, where the log's lock may be held by a thread that no longer exists. */
 void log_silence(void);
 void log_unlock_in_child(void);

@@ -1,6 +1,5 @@
 #include "shim/neighbours.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +9,7 @@
 #include "shim/log.h"
 #include "shim/os/os.h"
 #include "shim/presence.h"
+#include "shim/state_dir.h"
 #include "shim/worker.h"
 #include "state/mailbox.h"
 #include "state/roster.h"
@@ -38,7 +38,7 @@ static struct appeal *workers_appeal;
 static bool is_workers_plea_met;
 
 bool neighbours_may_be_asked(void) {
-    return presence_is_wanted() && config()->mode == MODE_ENFORCE &&
+    return state_dir_is_wanted() && config()->mode == MODE_ENFORCE &&
            lifecycle_phase() != PHASE_STOPPED;
 }
 
@@ -94,12 +94,9 @@ static struct appeal *begin(int device, uint64_t free_bytes, enum plea_kind kind
     struct appeal *appeal = neighbours_may_be_asked() ? malloc(sizeof *appeal) : NULL;
     if (!appeal)
         return NULL;
-    *appeal = (struct appeal){device,
-                              free_bytes,
-                              os_now_ns(),
-                              worker_is_this_thread(),
-                              presence_open_folder(),
-                              .mailbox.descriptor = -1};
+    *appeal = (struct appeal){device,           free_bytes,
+                              os_now_ns(),      worker_is_this_thread(),
+                              state_dir_open(), .mailbox.descriptor = -1};
     size_t count = appeal->folder.descriptor >= 0 ? find_neighbours(appeal) : 0;
     if (count == 0 || mailbox_open(appeal->folder.descriptor, &appeal->mailbox) != 0) {
         discard(appeal);
@@ -158,8 +155,7 @@ static enum help conclude(struct appeal *appeal) {
 /* The program's threads. */
 
 enum help neighbours_ask(int device, uint64_t free_bytes) {
-    int saved_errno = errno, cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    struct os_manners manners = os_tread_softly();
     waiting_threads++;
     struct appeal *appeal =
         worker_is_this_thread() ? NULL : begin(device, free_bytes, PLEA_FOR_ALLOCATION);
@@ -168,8 +164,7 @@ enum help neighbours_ask(int device, uint64_t free_bytes) {
     enum help help = appeal ? conclude(appeal) : HELP_NOT_SOUGHT;
     worker_note_work(); /* or the process would seem to have been idle all this time */
     waiting_threads--;
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = saved_errno;
+    os_tread_as_before(manners);
     return help;
 }
 

@@ -6,18 +6,24 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/config.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
+#include "shim/state_dir.h"
 #include "state/mailbox.h"
 #include "state/roster.h"
 
 #define PATIENCE_NS SECOND
+#define INTRODUCTION_NS (250 * MILLISECOND)
+
+/* Scripts choose low numbers. And should the program close every descriptor, the worker's wait can
+ * be ended only while the number is not reused. */
+static const int HIGH_DESCRIPTORS[] = {1000, 200};
 
 /* The worker's. Other threads count themselves as users, and touch it only if it is then joined. */
 static struct mailbox mailbox = {.descriptor = -1};
 static atomic_bool is_joined;
-static atomic_uint users;
+static atomic_uint users, reports_to_await = 1;
+static bool has_lost_sender;
 
 /* A child must know the descriptor to close it, or its parent would seem to live as long as it
  * does. So a fork and a join each raise a count and then read the other's. */
@@ -28,27 +34,21 @@ static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool has_exited;
 static _Atomic pid_t owner;
 
-/* A relative path is fixed at the start. The default is not, since a server may change its user. */
-static char fixed_path[PATH_MAX];
-
-static void await_none(const atomic_uint *count) {
-    uint64_t deadline_ns = *count > 0 ? os_now_ns() + PATIENCE_NS : 0;
+static void await_none(const atomic_uint *count, uint64_t patience_ns) {
+    uint64_t deadline_ns = *count > 0 ? os_now_ns() + patience_ns : 0;
     while (*count > 0 && os_now_ns() < deadline_ns)
         os_sleep(20 * MICROSECOND);
 }
 
-bool presence_is_wanted(void) {
-    return config()->state_dir[0] != '\0' && config()->mode != MODE_OFF;
-}
+/* The program's threads. */
 
-static void locate(char path[PATH_MAX]) {
-    folder_locate(fixed_path[0] ? fixed_path : config()->state_dir, path);
-}
-
-struct folder presence_open_folder(void) {
-    char path[PATH_MAX];
-    locate(path);
-    return folder_open(path);
+void presence_introduce(void (*start_worker)(void)) {
+    struct os_manners manners = os_tread_softly();
+    /* This fails, but has Linux grow its table, which takes milliseconds once there are threads. */
+    dup2(-1, HIGH_DESCRIPTORS[0]);
+    start_worker();
+    await_none(&reports_to_await, INTRODUCTION_NS);
+    os_tread_as_before(manners);
 }
 
 struct id presence_id(void) {
@@ -60,20 +60,18 @@ struct id presence_id(void) {
 
 /* The program has closed the descriptor, but the worker's wait keeps the FIFO open. */
 static void nudge_by_name(void) {
-    struct folder folder = presence_open_folder();
+    struct folder folder = state_dir_open();
     mailbox_send(folder.descriptor, mailbox.id, &(struct message){mailbox.id, .word = WORD_DONE});
     folder_close(&folder);
 }
 
 void presence_nudge(void) {
-    int saved_errno = errno, cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    struct os_manners manners = os_tread_softly();
     users++;
     if (is_joined && !mailbox_nudge(&mailbox))
         nudge_by_name();
     users--;
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = saved_errno;
+    os_tread_as_before(manners);
 }
 
 /* Joining and leaving. */
@@ -82,75 +80,77 @@ bool presence_is_joined(void) {
     return is_joined;
 }
 
-static void leave(int folder) {
-    if (!atomic_exchange(&is_joined, false))
-        return;
-    await_none(&users);
-    mailbox_close(folder, &mailbox);
+bool presence_is_in_doubt(void) {
+    return is_joined && (has_lost_sender || !mailbox_is_held(&mailbox));
+}
+
+static void remove_files(int folder, void *unused) {
+    (void)unused;
+    folder_remove_files(folder, mailbox.id);
 }
 
 void presence_leave(void) {
-    if (!is_joined)
+    if (!atomic_exchange(&is_joined, false))
         return;
-    struct folder folder = presence_open_folder();
-    pthread_mutex_lock(&files_lock);
-    leave(folder.descriptor);
-    pthread_mutex_unlock(&files_lock);
-    folder_close(&folder);
+    await_none(&users, PATIENCE_NS);
+    state_dir_visit(remove_files, NULL);
+    mailbox_close(-1, &mailbox);
 }
 
-bool presence_leave_if_lost(void) {
-    bool is_lost = is_joined && !mailbox_is_held(&mailbox);
-    if (is_lost)
-        presence_leave();
-    return is_lost;
+static int open_mailbox(void) {
+    struct folder folder = state_dir_open();
+    int error = mailbox_open(folder.descriptor, &mailbox), higher = -1;
+    folder_close(&folder);
+    for (size_t i = 0; error == 0 && higher < 0 && i < COUNT_OF(HIGH_DESCRIPTORS); i++)
+        higher = fcntl(mailbox.descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS[i]);
+    if (higher >= 0) {
+        mailbox_close(-1, &mailbox);
+        mailbox.descriptor = higher;
+    }
+    return error;
 }
 
 /* EAGAIN during a fork. */
-static int join(int folder) {
-    leave(folder);
+static int join(void) {
+    presence_leave();
     joins++;
-    int error = forks > 0 ? EAGAIN : mailbox_open(folder, &mailbox);
+    int error = forks > 0 ? EAGAIN : open_mailbox();
     is_joined = error == 0;
     joins--;
     return error;
 }
 
-/* Scripts choose low numbers. And should the program close every descriptor, the worker's wait can
- * be ended only while the number is not reused. The kernel may take some milliseconds to grow its
- * table, so the report comes first. */
-static void move_out_of_the_way(void) {
-    static const int LOWEST[] = {1000, 200};
-    int higher = -1;
-    joins++;
-    for (size_t i = 0; forks == 0 && higher < 0 && i < COUNT_OF(LOWEST); i++)
-        higher = fcntl(mailbox.descriptor, F_DUPFD_CLOEXEC, LOWEST[i]);
-    if (higher >= 0) {
-        is_joined = false;
-        await_none(&users);
-        mailbox_close(-1, &mailbox);
-        mailbox.descriptor = higher;
-        mailbox_sign(&mailbox);
-        is_joined = true;
-    }
-    joins--;
+/* Publishing. */
+
+struct delivery {
+    const struct report *report;
+    bool has_mailbox;
+    int error; /* ESTALE if the process has to join */
+};
+
+static void deliver(int folder, void *argument) {
+    struct delivery *delivery = argument;
+    delivery->error = delivery->has_mailbox && mailbox_is_listed(folder, &mailbox)
+                          ? roster_write(folder, mailbox.id, delivery->report)
+                          : ESTALE;
 }
 
-static int write_files(int folder, const struct report *report, bool *is_new) {
-    *is_new = !is_joined || !mailbox_is_held(&mailbox) || !mailbox_is_listed(folder, &mailbox);
-    int error = *is_new ? join(folder) : 0;
-    if (error != 0)
-        return error;
-    mailbox_sign(&mailbox);
-    error = roster_write(folder, mailbox.id, report);
-    if (*is_new)
-        move_out_of_the_way();
-    return error;
+static struct folder write_files(struct delivery *delivery) {
+    delivery->has_mailbox = is_joined && mailbox_is_held(&mailbox);
+    if (delivery->has_mailbox)
+        mailbox_sign(&mailbox);
+    return state_dir_visit(deliver, delivery);
+}
+
+/* Where the command is never run, nobody else would. */
+static void sweep(int folder, void *unused) {
+    (void)unused;
+    free(roster_list(folder, mailbox.id).members);
 }
 
 static enum publication fail(const char *why) {
     char path[PATH_MAX];
-    locate(path);
+    state_dir_locate(path);
     LOG_ONCE(LOG_WARN, "state",
              "cannot use the state folder %.200s: %s. Governing goes on, but the vramgov command "
              "and neighbours cannot reach this process. See VRAMGOV_STATE_DIR",
@@ -158,21 +158,31 @@ static enum publication fail(const char *why) {
     return PUBLICATION_FAILED;
 }
 
-enum publication presence_publish(const struct report *report) {
-    struct folder folder = presence_open_folder();
-    if (folder.descriptor < 0)
+static enum publication publish(const struct report *report, bool *is_new) {
+    struct delivery delivery = {report};
+    struct folder folder = write_files(&delivery);
+    if ((*is_new = delivery.error == ESTALE && (delivery.error = join()) == 0))
+        folder = write_files(&delivery);
+    if (folder.problem[0] != '\0') {
+        presence_leave(); /* or its last report would stand for ever */
         return fail(folder.problem);
-    bool is_new = false;
+    }
+    if (delivery.error == EAGAIN)
+        return PUBLICATION_PUT_OFF;
+    return delivery.error == 0 ? PUBLICATION_MADE : fail(strerror(delivery.error));
+}
+
+enum publication presence_publish(const struct report *report) {
+    bool is_new = has_lost_sender = false;
     owner = getpid();
     pthread_mutex_lock(&files_lock);
-    int error = has_exited ? 0 : write_files(folder.descriptor, report, &is_new);
+    enum publication outcome = has_exited ? PUBLICATION_FAILED : publish(report, &is_new);
     pthread_mutex_unlock(&files_lock);
-    if (is_new && error != EAGAIN) /* where the command is never run, nobody else would sweep */
-        free(roster_list(folder.descriptor, mailbox.id).members);
-    folder_close(&folder);
-    return error == 0        ? PUBLICATION_MADE
-           : error == EAGAIN ? PUBLICATION_PUT_OFF
-                             : fail(strerror(error));
+    if (outcome != PUBLICATION_PUT_OFF)
+        reports_to_await = 0;
+    if (is_new)
+        state_dir_visit(sweep, NULL);
+    return outcome;
 }
 
 /* Requests. */
@@ -184,33 +194,42 @@ bool presence_await(uint64_t deadline_ns) {
     return has_mailbox;
 }
 
-static bool is_awaited(const struct message *request) {
-    if (message_is_answer(request) || id_equals(request->from, mailbox.id))
-        return false;
-    struct folder folder = presence_open_folder();
-    bool is_alive =
-        folder.descriptor >= 0 && mailbox_presence(folder.descriptor, request->from).is_alive;
-    folder_close(&folder);
-    return is_alive;
+static void find_sender(int folder, void *request) {
+    has_lost_sender = !mailbox_presence(folder, ((struct message *)request)->from).is_alive;
 }
 
 bool presence_take_request(struct message *request) {
-    return is_joined && mailbox_take(&mailbox, request) && is_awaited(request);
+    if (!is_joined || !mailbox_take(&mailbox, request) || message_is_answer(request) ||
+        id_equals(request->from, mailbox.id))
+        return false;
+    has_lost_sender = true;
+    state_dir_visit(find_sender, request);
+    return !has_lost_sender;
+}
+
+struct reply {
+    struct id to;
+    struct message message;
+};
+
+static void send_reply(int folder, void *argument) {
+    const struct reply *reply = argument;
+    mailbox_send(folder, reply->to, &reply->message);
 }
 
 void presence_answer(const struct message *request, enum word word, const char *text) {
-    struct message answer = {mailbox.id, request->serial, word};
-    text_append(answer.text, sizeof answer.text, "%s", text);
-    struct folder folder = presence_open_folder();
-    mailbox_send(folder.descriptor, request->from, &answer);
-    folder_close(&folder);
+    struct reply reply = {request->from, {mailbox.id, request->serial, word}};
+    text_append(reply.message.text, sizeof reply.message.text, "%s", text);
+    state_dir_visit(send_reply, &reply);
 }
 
 /* Fork and exit. */
 
 static void before_fork(void) {
+    struct os_manners manners = os_tread_softly();
     forks++;
-    await_none(&joins);
+    await_none(&joins, PATIENCE_NS);
+    os_tread_as_before(manners);
 }
 
 static void after_fork_in_parent(void) {
@@ -218,35 +237,32 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
-    int saved_errno = errno;
-    forks = joins = users = owner = 0;
-    pthread_mutex_init(&files_lock, NULL);
+    struct os_manners manners = os_tread_softly();
+    forks = joins = users = 0;
+    reports_to_await = 1;
+    owner = 0;
     is_joined = false;
+    pthread_mutex_init(&files_lock, NULL);
     if (mailbox.descriptor >= 0)
         mailbox_close(-1, &mailbox);
-    errno = saved_errno;
+    os_tread_as_before(manners);
 }
 
 __attribute__((constructor)) static void on_load(void) {
-    if (!presence_is_wanted())
-        return;
-    int saved_errno = errno;
-    if (strcmp(config()->state_dir, "auto") != 0)
-        folder_locate(config()->state_dir, fixed_path);
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    errno = saved_errno;
+    if (state_dir_is_wanted())
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 /* The descriptor stays open, since the worker may be waiting on it. */
 __attribute__((destructor)) static void on_unload(void) {
-    if (!presence_is_wanted() || (owner != 0 && owner != getpid()) ||
-        !os_lock_within(&files_lock, PATIENCE_NS))
-        return;
-    has_exited = true;
-    if (is_joined) {
-        struct folder folder = presence_open_folder();
-        folder_remove_files(folder.descriptor, mailbox.id);
+    struct os_manners manners = os_tread_softly();
+    if ((owner == 0 || owner == getpid()) && os_lock_within(&files_lock, PATIENCE_NS)) {
+        has_exited = true;
+        struct folder folder = is_joined ? state_dir_open() : (struct folder){-1};
+        if (folder.descriptor >= 0)
+            remove_files(folder.descriptor, NULL);
         folder_close(&folder);
+        pthread_mutex_unlock(&files_lock);
     }
-    pthread_mutex_unlock(&files_lock);
+    os_tread_as_before(manners);
 }

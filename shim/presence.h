@@ -2,13 +2,16 @@
  * here, governing goes on. */
 #pragma once
 
+#include "policy/message.h"
 #include "policy/report.h"
-#include "state/folder.h"
 
 /* On any thread. */
 
-bool presence_is_wanted(void);
-struct folder presence_open_folder(void);
+/* Calls `start_worker` and waits a bounded time for the first report. So the command sees the
+ * process once its first call has returned, and a program of one thread cannot close descriptors
+ * while the mailbox is being opened. */
+void presence_introduce(void (*start_worker)(void));
+
 struct id presence_id(void); /* empty unless joined */
 /* Ends presence_await. Takes no lock and allocates nothing. */
 void presence_nudge(void);
@@ -24,9 +27,9 @@ enum publication {
 /* Joins the folder first, if this process is not or is no longer there. */
 enum publication presence_publish(const struct report *report);
 bool presence_is_joined(void);
+/* The program may have closed the mailbox or changed its user. To publish settles that. */
+bool presence_is_in_doubt(void);
 void presence_leave(void);
-/* True if the program had closed the mailbox's descriptor. */
-bool presence_leave_if_lost(void);
 
 /* False, at once, if there is no mailbox to wait on. */
 bool presence_await(uint64_t deadline_ns);

@@ -9,7 +9,9 @@
 #include "shim/governor.h"
 #include "shim/host_memory.h"
 #include "shim/lifecycle.h"
+#include "shim/limit.h"
 #include "shim/presence.h"
+#include "shim/state_dir.h"
 #include "shim/tally.h"
 #include "shim/usage.h"
 #include "shim/worker.h"
@@ -32,7 +34,7 @@ static struct measurement {
 
 static struct report report;
 static bool is_unmeasured, is_unpublished;
-static uint64_t worked_at_ms, next_ns;
+static uint64_t joined_at_ms = UNKNOWN, worked_at_ms, next_ns;
 
 static uint64_t date_ms(void) {
     return os_date_ns() / MILLISECOND;
@@ -40,11 +42,8 @@ static uint64_t date_ms(void) {
 
 /* Measuring. */
 
-static size_t count_processes(void) {
-    struct folder folder = presence_open_folder();
-    size_t count = roster_count(folder.descriptor);
-    folder_close(&folder);
-    return count;
+static void count_processes(int folder, void *count) {
+    *(uint64_t *)count = roster_count(folder, presence_id()) + 1;
 }
 
 static void look_at_card(int device, struct measurement *last) {
@@ -56,8 +55,8 @@ static void look_at_card(int device, struct measurement *last) {
         !lifecycle_backend()->measure_card(device, &card))
         return;
     *last = (struct measurement){last->pools_bytes, date_ms(), held_bytes,
-                                 units_minus(card.total_bytes, card.free_bytes + held_bytes),
-                                 count_processes()};
+                                 units_minus(card.total_bytes, card.free_bytes + held_bytes)};
+    state_dir_visit(count_processes, &last->processes_at_look);
 }
 
 /* Behind a closed gate the last measurements stand. Its opening counts as work. */
@@ -162,8 +161,10 @@ static void describe(void) {
     settings_describe(config(), lifecycle_features(), report.settings, sizeof report.settings);
     config_report(add_warning);
     settings_check(config(), lifecycle_features(), add_warning);
+    limit_check_use(add_warning);
     report.pid = (uint64_t)getpid();
     report.written_at_ms = date_ms();
+    report.joined_at_ms = joined_at_ms;
     report.worked_at_ms = worked_at_ms;
     report.cache_limit_bytes = config()->cache_limit_bytes;
     report.is_asleep = report.yields = 0;
@@ -176,9 +177,11 @@ static void describe(void) {
 /* Publishing. */
 
 void reporter_note_change(bool has_worked) {
-    is_unmeasured = is_unpublished = presence_is_wanted();
-    if (is_unpublished && !presence_is_joined() && report.pid != (uint64_t)getpid())
-        next_ns = 0; /* the pause was the parent's */
+    is_unmeasured = is_unpublished = state_dir_is_wanted();
+    if (is_unpublished && !presence_is_joined() && report.pid != (uint64_t)getpid()) {
+        next_ns = 0; /* both were the parent's */
+        joined_at_ms = UNKNOWN;
+    }
     if (has_worked)
         worked_at_ms = date_ms();
 }
@@ -188,6 +191,8 @@ bool reporter_refresh(void) {
         measure();
     describe();
     enum publication outcome = presence_publish(&report);
+    if (outcome == PUBLICATION_MADE && joined_at_ms == UNKNOWN)
+        joined_at_ms = date_ms();
     is_unmeasured = false;
     is_unpublished = outcome == PUBLICATION_PUT_OFF;
     next_ns = os_now_ns() + (is_unpublished ? AFTER_FORK_NS : INTERVAL_NS);
@@ -195,7 +200,7 @@ bool reporter_refresh(void) {
 }
 
 uint64_t reporter_tend(void) {
-    is_unpublished |= presence_leave_if_lost();
+    is_unpublished |= presence_is_in_doubt();
     if (is_unpublished && os_now_ns() >= next_ns)
         reporter_refresh();
     return is_unpublished ? next_ns : NEVER;

@@ -7,6 +7,7 @@
 #include "shim/governor.h"
 #include "shim/host_memory.h"
 #include "shim/lifecycle.h"
+#include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/usage.h"
 #include "shim/worker.h"
@@ -108,6 +109,10 @@ static void change(const struct settings *changed, const struct setting *setting
     config_replace(changed, setting);
     take_effect(setting, sentence);
     settings_check(changed, lifecycle_features(), note_complaint);
+    limit_check_use(note_complaint);
+    int error = IS_SETTING(setting, log_file) ? log_try_file() : 0;
+    if (error != 0)
+        SAY("; it cannot be written (%s), so the log goes to stderr", strerror(error));
     if (complaint[0] != '\0')
         SAY("; %s", complaint);
     LOG(LOG_INFO, "control", "%s", sentence);

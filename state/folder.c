@@ -79,6 +79,23 @@ struct file_name folder_file_name(struct id id, const char *kind) {
     return name;
 }
 
+int folder_open_file(int folder, struct id id, const char *kind, int flags) {
+    int plugs[STDERR_FILENO + 2];
+    size_t count = 0;
+    do
+        plugs[count] = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    while ((unsigned)plugs[count++] <= STDERR_FILENO && count < COUNT_OF(plugs));
+    close(plugs[--count]);
+    int descriptor =
+        openat(folder, folder_file_name(id, kind).text,
+               flags | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY, S_IRUSR | S_IWUSR);
+    int error = errno;
+    while (count > 0)
+        close(plugs[--count]);
+    errno = error;
+    return descriptor;
+}
+
 void folder_visit(int folder, void (*visit)(struct id, const char *kind, void *), void *argument) {
     int descriptor = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *listing = descriptor < 0 ? NULL : fdopendir(descriptor);

@@ -32,6 +32,10 @@ struct file_name {
 
 struct file_name folder_file_name(struct id id, const char *kind);
 
+/* As openat, for a file of mode 600 that is no link, without blocking. It never takes the number of
+ * a closed standard stream, since what the program writes there must not arrive. */
+int folder_open_file(int folder, struct id id, const char *kind, int flags);
+
 /* Calls `visit` with each file that is named so. */
 void folder_visit(int folder, void (*visit)(struct id, const char *kind, void *), void *argument);
 

@@ -12,21 +12,12 @@
 #include "policy/units.h"
 #include "shim/os/os.h"
 
-#define OPEN_FLAGS (O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY)
-
 /* The stack's address differs between threads, and between containers whose pids are the same. */
 static struct id new_id(void) {
     struct id id = {""};
     uint64_t bits = ((uint64_t)getpid() << 44 ^ (uintptr_t)&id) * UINT64_C(0x9e3779b97f4a7c15);
     text_append(id.digits, sizeof id.digits, "%016" PRIx64, bits ^ os_date_ns());
     return id;
-}
-
-/* The standard streams may be closed, and what is written to them must not land here. */
-static int above_standard_streams(int descriptor) {
-    int higher = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(descriptor);
-    return higher;
 }
 
 /* Nobody waits for this lock. It is there because F_GETLK gives the pid of its holder. */
@@ -41,8 +32,8 @@ static bool create(int folder, struct mailbox *mailbox) {
     if (mkfifoat(folder, draft.text, S_IRUSR | S_IWUSR) != 0)
         return false;
     fchmodat(folder, draft.text, S_IRUSR | S_IWUSR, 0); /* whatever the umask */
-    int descriptor = openat(folder, draft.text, O_RDWR | OPEN_FLAGS);
-    if (descriptor < 0 || (descriptor = above_standard_streams(descriptor)) < 0)
+    int descriptor = folder_open_file(folder, mailbox->id, UNFINISHED_FILE, O_RDWR);
+    if (descriptor < 0)
         return false;
     fstat(descriptor, &facts);
     *mailbox = (struct mailbox){mailbox->id, descriptor, facts.st_dev, facts.st_ino};
@@ -135,7 +126,7 @@ bool mailbox_take(struct mailbox *mailbox, struct message *message) {
 
 /* A descriptor, or else the negative of an errno value. */
 static int open_to_write(int folder, struct id id) {
-    int descriptor = openat(folder, folder_file_name(id, MAILBOX_FILE).text, O_WRONLY | OPEN_FLAGS);
+    int descriptor = folder_open_file(folder, id, MAILBOX_FILE, O_WRONLY);
     if (descriptor < 0)
         return errno == ENXIO || errno == ENOENT || errno == ELOOP || errno == EISDIR ? -ESRCH
                                                                                       : -errno;

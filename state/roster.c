@@ -11,14 +11,11 @@
 #include "shim/os/os.h"
 #include "state/mailbox.h"
 
-#define OPEN_FLAGS (O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY)
-
 /* A mailbox is unfinished for microseconds, unless its owner is stopped just then. */
 #define ABANDONED_AFTER_NS (60 * SECOND)
 
-static int write_file(int folder, const char *name, const char *text, size_t length) {
-    int descriptor =
-        openat(folder, name, O_WRONLY | O_CREAT | O_TRUNC | OPEN_FLAGS, S_IRUSR | S_IWUSR);
+static int write_draft(int folder, struct id self, const char *text, size_t length) {
+    int descriptor = folder_open_file(folder, self, UNFINISHED_FILE, O_WRONLY | O_CREAT | O_TRUNC);
     if (descriptor < 0)
         return errno;
     fchmod(descriptor, S_IRUSR | S_IWUSR); /* whatever the umask */
@@ -32,7 +29,7 @@ static int write_file(int folder, const char *name, const char *text, size_t len
 int roster_write(int folder, struct id self, const struct report *report) {
     struct file_name draft = folder_file_name(self, UNFINISHED_FILE);
     char *text = malloc(REPORT_CAPACITY);
-    int error = text ? write_file(folder, draft.text, text, report_format(report, text)) : ENOMEM;
+    int error = text ? write_draft(folder, self, text, report_format(report, text)) : ENOMEM;
     free(text);
     if (error == 0 &&
         renameat(folder, draft.text, folder, folder_file_name(self, REPORT_FILE).text) != 0)
@@ -44,7 +41,7 @@ int roster_write(int folder, struct id self, const struct report *report) {
 
 /* Of an oversized file the end is not read, and so it counts as damaged. */
 enum report_verdict roster_read(int folder, struct id id, struct report *report) {
-    int descriptor = openat(folder, folder_file_name(id, REPORT_FILE).text, O_RDONLY | OPEN_FLAGS);
+    int descriptor = folder_open_file(folder, id, REPORT_FILE, O_RDONLY);
     char *text = malloc(REPORT_CAPACITY);
     ssize_t length = descriptor >= 0 && text ? read(descriptor, text, REPORT_CAPACITY) : 0;
     enum report_verdict verdict =
@@ -103,13 +100,13 @@ struct roster roster_list(int folder, struct id self) {
     return listing.roster;
 }
 
-static void count_report(struct id id, const char *kind, void *count) {
-    (void)id;
-    *(size_t *)count += strcmp(kind, REPORT_FILE) == 0;
+static void count_report(struct id id, const char *kind, void *argument) {
+    struct listing *listing = argument;
+    listing->roster.count += strcmp(kind, REPORT_FILE) == 0 && !id_equals(id, listing->self);
 }
 
-size_t roster_count(int folder) {
-    size_t count = 0;
-    folder_visit(folder, count_report, &count);
-    return count;
+size_t roster_count(int folder, struct id self) {
+    struct listing listing = {folder, self};
+    folder_visit(folder, count_report, &listing);
+    return listing.roster.count;
 }

@@ -22,5 +22,5 @@ struct roster {
 /* The other processes that are alive and have a report. Removes what the dead have left. */
 struct roster roster_list(int folder, struct id self);
 
-/* Cheaper: the reports, whether their processes are alive or not. */
-size_t roster_count(int folder);
+/* Cheaper: how many others have a report, whether they are alive or not. */
+size_t roster_count(int folder, struct id self);

@@ -90,8 +90,9 @@ static bool look_in_its_folder(const struct facts *facts, const struct settings 
     if (process)
         check_report(process);
     else if (point_to_descendants(&its, facts->pid) == 0)
-        finding(WARNING, "it has no report yet. One appears at its first use of a GPU, or with "
-                         "--host of the heap. Send it a request, and ask again");
+        finding(WARNING,
+                "it has no report yet. One appears at its first use of a GPU, or with "
+                "--host once it has freed 4MiB of large blocks. Send it a request, and ask again");
     return process != NULL;
 }
 

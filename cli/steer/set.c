@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/complain.h"
+#include "cli/environment.h"
 #include "cli/options.h"
 #include "cli/shared_flags.h"
 #include "cli/steer/orders.h"
@@ -97,9 +98,11 @@ static enum status give_changes(struct orders *orders, const char *const *values
     for (size_t i = 0; i < SETTINGS_COUNT; i++) {
         if (!values[i])
             continue;
-        is_valid &= can_send(&SETTINGS[i], values[i]);
+        bool is_log_file = SETTINGS[i].offset == offsetof(struct settings, log_file);
+        const char *value = is_log_file ? environment_absolute_log_file(values[i]) : values[i];
+        is_valid &= can_send(&SETTINGS[i], value);
         text_append(orders->texts[orders->text_count++], MESSAGE_TEXT_CAPACITY, "%s=%s",
-                    SETTINGS[i].variable, values[i]);
+                    SETTINGS[i].variable, value);
     }
     if (orders->text_count == 0)
         return complain_of_usage("set", "set needs a setting, such as cache-limit=1G");

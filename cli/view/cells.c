@@ -19,11 +19,6 @@ bool cells_have_unicode(void) {
     return strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 }
 
-/* These would reorder the rest of the line. */
-static bool sets_direction(wchar_t code) {
-    return (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-}
-
 struct glyph {
     size_t length;
     int width; /* negative if it cannot be shown */
@@ -35,7 +30,7 @@ static struct glyph glyph_at(const char *text) {
     if (length == 1)
         return (struct glyph){1, 1};
     if (length == 0 || !cells_have_unicode() || mbtowc(&code, text, length) <= 0 ||
-        sets_direction(code) || wcwidth(code) < 0)
+        text_sets_direction(text) || wcwidth(code) < 0)
         return (struct glyph){1, -1};
     return (struct glyph){length, wcwidth(code)};
 }

@@ -82,9 +82,20 @@ static uint64_t held_by_others(const struct survey *survey, const struct device_
     return bytes;
 }
 
+/* Those that came later do not make up for one that has gone. */
+static size_t survivors_of(const struct survey *survey, const struct device_report *look) {
+    size_t count = survey->unreadable_count;
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct report *report = survey->processes[i].report;
+        bool is_looker = (uintptr_t)look - (uintptr_t)report < sizeof *report;
+        count += is_looker || report->joined_at_ms <= look->looked_at_ms;
+    }
+    return count;
+}
+
 /* The memory of a process that has ended since the look would seem to be unattributed. */
 static uint64_t unattributed(const struct survey *survey, const struct device_report *look) {
-    if (!look || survey->count + survey->unreadable_count < look->processes_at_look)
+    if (!look || survivors_of(survey, look) < look->processes_at_look)
         return UNKNOWN;
     uint64_t others = held_by_others(survey, look);
     return others == UNKNOWN ? UNKNOWN : units_minus(look->outside_bytes, others);

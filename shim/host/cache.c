@@ -15,7 +15,8 @@ static struct extents extents;
 static atomic_uint forks;
 
 static _Atomic uint64_t cached_bytes; /* as of the last change */
-static _Atomic uint64_t ceiling_bytes, most_live_bytes, most_cached_bytes, released_bytes;
+static _Atomic uint64_t ceiling_bytes, most_held_bytes, most_live_bytes, most_cached_bytes,
+    released_bytes;
 /* An estimate, since glibc frees and resizes some blocks unseen. */
 static _Atomic int64_t live_bytes;
 static _Atomic uint64_t live_peak_bytes; /* since the cache was last emptied */
@@ -126,8 +127,10 @@ bool cache_empty(const char *why) {
 }
 
 struct cache_figures cache_figures(void) {
-    return (struct cache_figures){live_now(), cached_bytes, most_live_bytes, most_cached_bytes,
-                                  released_bytes};
+    uint64_t live = live_now(), cached = cached_bytes;
+    most_held_bytes = units_most(most_held_bytes, units_most(most_live_bytes, live + cached));
+    return (struct cache_figures){
+        live, cached, most_held_bytes, most_live_bytes, most_cached_bytes, released_bytes};
 }
 
 void cache_before_fork(void) {
@@ -147,5 +150,5 @@ void cache_after_fork_in_child(void) {
     for (struct extent each; (each = extents_evict(&extents, 0)).length > 0;)
         pages_release(each);
     live_peak_bytes = live_now();
-    cached_bytes = most_live_bytes = most_cached_bytes = released_bytes = 0;
+    cached_bytes = most_held_bytes = most_live_bytes = most_cached_bytes = released_bytes = 0;
 }

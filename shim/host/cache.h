@@ -23,7 +23,7 @@ uint64_t cache_ceiling(void);
 bool cache_empty(const char *why);
 
 struct cache_figures {
-    uint64_t live_bytes, cached_bytes;
+    uint64_t live_bytes, cached_bytes, most_held_bytes;
     uint64_t most_live_bytes, most_cached_bytes, released_bytes;
 };
 

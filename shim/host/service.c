@@ -81,10 +81,8 @@ static bool trim(const char *why) {
 
 static struct host_usage measure(void) {
     struct cache_figures cache = cache_figures();
-    return (struct host_usage){
-        cache.live_bytes, cache.cached_bytes,
-        units_most(cache.most_live_bytes, cache.live_bytes + cache.cached_bytes),
-        cache.released_bytes};
+    return (struct host_usage){cache.live_bytes, cache.cached_bytes, cache.most_held_bytes,
+                               cache.released_bytes};
 }
 
 static void note_lookup(void *library, const char *name) {

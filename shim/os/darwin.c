@@ -16,6 +16,10 @@ void os_name_this_thread(const char *name) {
     pthread_setname_np(name);
 }
 
+void os_call_with_own_descriptors(void (*function)(void *), void *argument) {
+    function(argument);
+}
+
 bool os_bell_ring(struct os_bell *bell) {
     if (atomic_exchange(&bell->rung, 1) != 0)
         return false;

@@ -17,9 +17,23 @@ uint64_t os_date_ns(void); /* since 1970 */
 void os_sleep(uint64_t ns);
 bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns);
 
+/* Between these two, on a thread of the program, system calls neither change its errno nor are
+ * points at which it can be cancelled. */
+struct os_manners {
+    int saved_errno, cancel_state;
+};
+
+struct os_manners os_tread_softly(void);
+void os_tread_as_before(struct os_manners manners);
+
 /* Starts a detached thread with every signal blocked. Returns 0 or an errno value. */
 int os_start_thread(void *(*run)(void *));
 void os_name_this_thread(const char *name);
+
+/* For a thread that blocks every signal. Returns when `function` has. Where the system can, it runs
+ * on a short-lived thread with a table of descriptors of its own, which has only the standard
+ * streams. The program can then neither close what it opens nor be given the same numbers. */
+void os_call_with_own_descriptors(void (*function)(void *), void *argument);
 
 /* Wakes one sleeper. A ring that comes before the wait is not lost. A zeroed bell is ready. */
 struct os_bell {

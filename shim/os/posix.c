@@ -43,6 +43,17 @@ bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns) {
     return true;
 }
 
+struct os_manners os_tread_softly(void) {
+    struct os_manners manners = {errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &manners.cancel_state);
+    return manners;
+}
+
+void os_tread_as_before(struct os_manners manners) {
+    pthread_setcancelstate(manners.cancel_state, NULL);
+    errno = manners.saved_errno;
+}
+
 int os_start_thread(void *(*run)(void *)) {
     int saved_errno = errno;
     sigset_t all, previous;

@@ -101,11 +101,13 @@ def test_a_hidden_cache_is_unknown_and_not_zero(folder):
 )
 def test_unattributed_comes_from_the_latest_look_at_the_card(folder, look, expected):
     old_look = {"looked_at_ms": 5, "outside_bytes": 7777, "processes_at_look": 1}
-    folder.add(devices=[device(1, live_bytes=100, cached_bytes=10, spilled_bytes=9, **old_look)])
+    neighbour = device(1, live_bytes=100, cached_bytes=10, spilled_bytes=9, **old_look)
+    folder.add(joined_at_ms=1, devices=[neighbour])
     folder.add(devices=[device(live_bytes=400, looked_at_ms=6, **look)])
-    folder.add(devices=[device(uuid=OTHER_CARD, live_bytes=300)])
+    folder.add(joined_at_ms=2, devices=[device(uuid=OTHER_CARD, live_bytes=300)])
+    folder.add(joined_at_ms=7, devices=[device("host")])  # too late to stand in for one that ended
     found = [each["devices"][0]["unattributed_bytes"] for each in folder.status()]
-    assert found == [expected, expected, None]
+    assert found == [expected, expected, None, None]
     assert re.findall(r"\d=[AB]", folder.run("status").stdout) == ["1=A", "0=A", "0=B"]
 
 

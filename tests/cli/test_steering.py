@@ -54,7 +54,7 @@ def test_a_pending_operation_is_followed_to_its_end(folder):
     answers = iter(["pending", "pending", "done spilled 8GiB"])
     member = folder.add(answer=lambda *_: next(answers))
     assert folder.run("sleep", "server").stdout == "server (101): spilled 8GiB\n"
-    assert orders_to(member) == ["sleep", "progress", "progress"]
+    assert orders_to(member) == ["sleep", "progress sleep", "progress sleep"]
 
 
 @pytest.mark.parametrize(

@@ -119,3 +119,15 @@ def test_the_command_shows_and_steers_pytorch(card):
     card.command("wake", "torch")
     assert_status(0)
     assert server.is_intact()
+
+
+def test_status_follows_a_trim_of_expandable_segments(card):
+    server = card.start(VRAMGOV_NAME="torch", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    assert server.load(0, 64)
+    server.fill_cache(200)
+    before = server.mib("used")
+    card.command("trim", "torch")
+    (status,) = json.loads(card.command("status", "--json"))
+    assert server.mib("used") <= before - 160
+    assert status["live_bytes"] == 64 * MIB
+    assert status["live_bytes"] + status["cached_bytes"] == server.mib("used") * MIB

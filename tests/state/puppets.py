@@ -129,13 +129,18 @@ class Puppet:
         return dict(re.findall(r"(\w+):\s*(.*)", text))
 
     def threads(self):
-        return [self.kernel_status(task) for task in Path(f"/proc/{self.pid}/task").iterdir()]
+        """Oldest first. One that writes to the folder may end at any moment."""
+        found = []
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                found.append(self.kernel_status(task))
+        return found
 
     def await_rest(self):
         """Until the worker has stopped waking."""
 
         def switches():
-            [worker] = [each for each in self.threads() if each["Name"] == "vramgov"]
+            worker = next(each for each in self.threads() if each["Name"] == "vramgov")
             return worker["voluntary_ctxt_switches"], worker["nonvoluntary_ctxt_switches"]
 
         assert comes_to_rest(switches)

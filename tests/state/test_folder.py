@@ -1,10 +1,13 @@
 """The folder, its files and the process's descriptors, when they are not as they should be."""
 
+import ctypes
 import os
 import shutil
 import stat
+from subprocess import PIPE
 
 import pytest
+from launch import HOST_LIBRARY, program
 from puppets import amounts, needs_root, needs_unshare
 from simulator import MIB, eventually
 
@@ -159,6 +162,36 @@ def test_closed_standard_streams_stay_closed(stage):
     server.gpu.allocate_and_free(4)
     assert server.order("trim") == "released 4MiB"
     assert eventually(lambda: not any(os.path.exists(f"/proc/{server.pid}/fd/{n}") for n in "012"))
+
+
+def has_close_range():
+    function = getattr(ctypes.CDLL(None), "close_range", None)
+    return function is not None and function(1 << 30, 1 << 30, 0) == 0
+
+
+def start_daemon(stage, scenario):
+    variables = {"preload": HOST_LIBRARY, "VRAMGOV_LOG": "warn"}
+    return stage.spawn([program("state/daemon"), scenario], variables, stdin=PIPE)
+
+
+@pytest.mark.skipif(not has_close_range(), reason="needs Linux 5.9 and glibc 2.34")
+@pytest.mark.parametrize("scenario", ["start", "work", "silence"])
+def test_a_daemons_descriptors_are_never_touched(stage, scenario):
+    daemon = start_daemon(stage, scenario)
+    if scenario != "start":
+        assert eventually(lambda: daemon.pid in stage.pids())
+        assert all(daemon.pid in stage.pids() for _ in range(40))
+    daemon.stdin.close()
+    assert daemon.wait() == 0
+
+
+@needs_root
+def test_after_a_change_of_user_no_stale_entry_stays(stage):
+    server = stage.on_cuda(live=[4])
+    server.await_rest()
+    server.os.setuid(NOBODY)
+    assert eventually(lambda: stage.status() == [])
+    assert "cannot use the state folder" in server.log()
 
 
 @pytest.mark.parametrize("reuses", [False, True], ids=["closed", "reused"])

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from launch import HOST_LIBRARY, program
-from puppets import HOST_SLACK_MIB, amounts
+from puppets import HOST_SLACK_MIB, amounts, kill_leaving_a_zombie
 from simulator import MIB, eventually
 
 
@@ -179,3 +179,22 @@ def test_a_shell_that_inherits_the_preload_makes_no_file(stage):
     shell = stage.spawn(["sh", "-c", "ls / | sort >/dev/null"], {"preload": HOST_LIBRARY})
     assert shell.wait() == 0
     assert not stage.folder.exists()
+
+
+def test_a_dead_neighbours_memory_is_not_unattributed_whoever_comes_later(stage):
+    card = {"CUDASIM_SHARED": stage.scratch / "card"}
+    neighbour = stage.on_cuda(live=[64], **card)
+    neighbour.await_rest()
+    server = stage.on_cuda(live=[4], **card)
+    server.await_rest()
+    assert server.status()["devices"][0]["unattributed_bytes"] == 0
+    kill_leaving_a_zombie(neighbour.process)
+    stage.on_host(1, 8).status()
+    assert server.status()["devices"][0]["unattributed_bytes"] is None
+
+
+def test_the_hosts_peak_does_not_fall_with_a_trim(stage):
+    server = stage.on_host(8, 3, 9)
+    before = server.status()["devices"][0]["peak_bytes"]
+    server.order("trim")
+    assert server.status()["devices"][0]["peak_bytes"] == before

@@ -225,3 +225,18 @@ def test_a_resident_limit_says_where_spill_was_off_at_the_start(stage):
     server.status()
     sentence = "".join(stage.attempt("set", server.pid, "resident-limit=2M"))
     assert re.search("spill (is|was) off", sentence)
+
+
+def test_a_limit_for_a_device_that_is_not_in_use_says_that_the_others_have_none(stage):
+    server = stage.on_cuda(live=[4], VRAMGOV_LIMIT="1G")
+    assert "Those that are not named have no limit" in server.set("limit=5=1G")
+    [warning] = server.status()["warnings"]
+    assert warning.startswith("VRAMGOV_LIMIT=5=1GiB has no effect")
+    assert "no effect" not in server.set("limit=0=1G")
+
+
+def test_a_log_file_is_relative_to_the_command_and_is_tried_at_once(stage):
+    server = stage.on_cuda(live=[4])
+    assert "No such file" in server.set("log-file=/nonexistent/log")
+    stage.command("set", server.pid, "log-file=here.log", cwd=stage.scratch)
+    assert "VRAMGOV_LOG_FILE is now" in (stage.scratch / "here.log").read_text()

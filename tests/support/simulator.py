@@ -1,6 +1,7 @@
 """The simulator's books and controls, for code that runs on it. On a GPU, of all these only
 `mib("used")` works."""
 
+import contextlib
 import ctypes
 import functools
 import json
@@ -87,9 +88,13 @@ def log():
 
 
 def worker_status():
-    tasks = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
-    statuses = [dict(re.findall(r"(\w+):\s*(.*)", (t / "status").read_text())) for t in tasks]
-    return [status for status in statuses if status["Name"] == "vramgov"]
+    """A list of one, or none. A short-lived thread of the worker's starts out with its name."""
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            status = dict(re.findall(r"(\w+):\s*(.*)", (task / "status").read_text()))
+            if status["Name"] == "vramgov":
+                return [status]
+    return []
 
 
 def run_scenario(scenarios):

@@ -104,7 +104,18 @@ TEST(loose_memory_counts_less_what_a_release_left_behind) {
     assert_cached(framework, 20);
 }
 
-MAIN(cmocka_unit_test(a_segment_is_cached_only_when_its_last_tensor_has_gone),
+TEST(loose_memory_that_was_unmapped_since_the_last_report_is_not_unused) {
+    struct framework framework = {.reserved = 100};
+    report(&framework, 1, 15);
+    assert_int_equal(mirror_unused_bytes(&framework.mirror, 100), 85);
+    assert_int_equal(mirror_unused_bytes(&framework.mirror, 20), 5);
+    add_segment(&framework, 1000, 50);
+    report(&framework, 1000, 10);
+    assert_int_equal(mirror_unused_bytes(&framework.mirror, 0), 40);
+}
+
+MAIN(cmocka_unit_test(loose_memory_that_was_unmapped_since_the_last_report_is_not_unused),
+     cmocka_unit_test(a_segment_is_cached_only_when_its_last_tensor_has_gone),
      cmocka_unit_test(segments_are_found_whatever_the_order_of_arrival),
      cmocka_unit_test(a_segment_that_survives_a_release_stops_counting),
      cmocka_unit_test(withheld_memory_is_asked_for_again_ever_less_often),

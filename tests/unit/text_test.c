@@ -12,6 +12,9 @@ static void assert_escaped(const char *text, enum escapes escapes, size_t capaci
 TEST(each_kind_of_output_has_its_escapes) {
     static const char TEXT[] = "\"é\\\n\x1b\x7f";
     assert_escaped(TEXT, ESCAPES_TERMINAL, 64, "\"é\\\\x0a\\x1b\\x7f");
+    const char REVERSING[] = {'a', '\xe2', '\x80', '\xae', '\0'};
+    assert_escaped(REVERSING, ESCAPES_TERMINAL, 64, "a\\xe2\\x80\\xae");
+    assert_escaped(REVERSING, ESCAPES_JSON, 64, REVERSING);
     assert_escaped(TEXT, ESCAPES_STORED, 64, "\"é\\x5c\\x0a\\x1b\\x7f");
     assert_escaped(TEXT, ESCAPES_JSON, 64, "\\\"é\\\\\\u000a\\u001b\\u007f");
 }

@@ -12,6 +12,8 @@ spec:
       labels:
         app: server
     spec:
+      # A Service whose name starts with vramgov would add variables that VRAMGOV_STRICT refuses.
+      enableServiceLinks: false
       initContainers:
         - name: vramgov
           image: YOUR-REGISTRY/vramgov # built from the Dockerfile beside this file

@@ -6,6 +6,7 @@
 #include "shim/adapters/pytorch/adapter.h"
 
 #include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/adapters.h"
 #include "shim/adapters/pytorch/abi.h"
 #include "shim/adapters/visit.h"
@@ -38,7 +39,7 @@ static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
 /* What is cached, and releasing it. */
 
 struct totals {
-    uint64_t cached_bytes, doubtful_bytes, idle_segment_bytes, withheld_bytes, unused_bytes;
+    uint64_t cached_bytes, doubtful_bytes, idle_segment_bytes, withheld_bytes;
 };
 
 static struct totals totals_of(int device) {
@@ -48,7 +49,6 @@ static struct totals totals_of(int device) {
     for (const struct mirror *mirror = mirrors; mirror < mirrors + mirror_count; mirror++) {
         if (device != ANY_DEVICE && mirror != &mirrors[device])
             continue;
-        totals.unused_bytes += mirror->unused_bytes;
         totals.cached_bytes += mirror_cached_bytes(mirror);
         totals.doubtful_bytes += mirror_doubtful_bytes(mirror, now_ns);
         totals.idle_segment_bytes += mirror->idle_bytes;
@@ -62,8 +62,15 @@ static uint64_t cached_bytes(int device) {
     return totals_of(device).cached_bytes;
 }
 
-static uint64_t unused_bytes(int device) {
-    return totals_of(device).unused_bytes;
+static uint64_t unused_bytes(int wanted) {
+    uint64_t bytes = 0;
+    pthread_mutex_lock(&mirror_lock);
+    for (int device = 0; device < mirror_count && device < MOST_DEVICES; device++)
+        if (wanted == ANY_DEVICE || wanted == device)
+            bytes += mirror_unused_bytes(&mirrors[device],
+                                         accounts_read(device).budget.held.bytes[USE_VIRTUAL]);
+    pthread_mutex_unlock(&mirror_lock);
+    return bytes;
 }
 
 static uint64_t doubtful_bytes(void) {

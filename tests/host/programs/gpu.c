@@ -24,7 +24,7 @@ SCENARIO(both_kinds_are_cached) {
     use_both_in_the_order_named();
     CHECK(cudasim_stat(0, "allocations") == 1 && malloc_is_governed());
     EVENTUALLY(worker_count() == 1);
-    CHECK(thread_count() == 2);
+    EVENTUALLY(thread_count() == 2);
 }
 
 /* For longer than the worker's longest tick, with small calls going on. */

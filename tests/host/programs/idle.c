@@ -21,7 +21,7 @@ SCENARIO(small_amounts_add_up_to_a_worker) {
         use_blocks(1, LARGE);
     EVENTUALLY(worker_count() == 1);
     use_blocks(8, MIB);
-    CHECK(thread_count() == 2);
+    EVENTUALLY(thread_count() == 2);
 }
 
 SCENARIO(work_is_passed_on) {

@@ -1,0 +1,51 @@
+#include "shim/state_dir.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "shim/config.h"
+#include "shim/os/os.h"
+
+/* A relative path is fixed at the start. The default is not, since a server may change its user. */
+static char fixed_path[PATH_MAX];
+
+__attribute__((constructor)) static void on_load(void) {
+    int saved_errno = errno;
+    if (state_dir_is_wanted() && strcmp(config()->state_dir, "auto") != 0)
+        folder_locate(config()->state_dir, fixed_path);
+    errno = saved_errno;
+}
+
+bool state_dir_is_wanted(void) {
+    return config()->state_dir[0] != '\0' && config()->mode != MODE_OFF;
+}
+
+void state_dir_locate(char path[PATH_MAX]) {
+    folder_locate(fixed_path[0] ? fixed_path : config()->state_dir, path);
+}
+
+struct folder state_dir_open(void) {
+    char path[PATH_MAX];
+    state_dir_locate(path);
+    return folder_open(path);
+}
+
+struct visit {
+    void (*chore)(int folder, void *);
+    void *argument;
+    struct folder folder;
+};
+
+static void carry_out(void *argument) {
+    struct visit *visit = argument;
+    visit->folder = state_dir_open();
+    if (visit->folder.descriptor >= 0)
+        visit->chore(visit->folder.descriptor, visit->argument);
+    folder_close(&visit->folder);
+}
+
+struct folder state_dir_visit(void (*chore)(int folder, void *), void *argument) {
+    struct visit visit = {chore, argument};
+    os_call_with_own_descriptors(carry_out, &visit);
+    return visit.folder;
+}
