@@ -41,7 +41,8 @@ COMMON_FLAGS = -std=c11 -D_GNU_SOURCE -pthread -I. -isystem $(DEPS)/uthash $(WAR
 
 POLICY_SOURCES := $(wildcard policy/*.c)
 STATE_SOURCES := $(wildcard state/*.c) shim/os/posix.c
-CORE_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) $(wildcard shim/*.c) shim/os/posix_loader.c \
+CORE_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) shim/os/posix_loader.c \
+                $(wildcard shim/*.c shim/control/*.c shim/sharing/*.c) \
                 $(addprefix shim/adapters/,retry.c visit.c mlx/abi.c mlx/adapter.c)
 METAL_SOURCES := $(CORE_SOURCES) $(wildcard shim/metal/*.c) shim/adapters/pytorch_mps.c
 HEADERS := $(shell find policy state shim cli -name '*.h')

@@ -2,11 +2,11 @@
 
 #include "policy/timers.h"
 #include "shim/config.h"
+#include "shim/control/presence.h"
+#include "shim/control/state_dir.h"
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
-#include "shim/presence.h"
-#include "shim/state_dir.h"
 #include "shim/usage.h"
 #include "shim/worker.h"
 

@@ -5,13 +5,13 @@
 
 #include "policy/units.h"
 #include "shim/config.h"
+#include "shim/control/presence.h"
+#include "shim/control/state_dir.h"
 #include "shim/gate.h"
 #include "shim/host_memory.h"
 #include "shim/log.h"
 #include "shim/log_line.h"
 #include "shim/os/os.h"
-#include "shim/presence.h"
-#include "shim/state_dir.h"
 #include "shim/tally.h"
 #include "shim/worker.h"
 

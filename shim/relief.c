@@ -3,8 +3,8 @@
 #include "shim/accounts.h"
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
-#include "shim/neighbours.h"
 #include "shim/os/os.h"
+#include "shim/sharing/neighbours.h"
 #include "shim/tally.h"
 
 #define PATIENCE_NS (10 * SECOND)

@@ -4,18 +4,18 @@
 
 #include "policy/timers.h"
 #include "shim/config.h"
-#include "shim/control.h"
+#include "shim/control/control.h"
+#include "shim/control/presence.h"
+#include "shim/control/reporter.h"
 #include "shim/gate.h"
 #include "shim/host_memory.h"
 #include "shim/keep_alive.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
-#include "shim/neighbours.h"
 #include "shim/os/os.h"
-#include "shim/presence.h"
 #include "shim/reclaim.h"
-#include "shim/reporter.h"
-#include "shim/yield.h"
+#include "shim/sharing/neighbours.h"
+#include "shim/sharing/yield.h"
 
 #define ERRAND_PATIENCE_NS (2 * SECOND)
 

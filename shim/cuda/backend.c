@@ -19,8 +19,8 @@
 #include "shim/cuda/spill/tend.h"
 #include "shim/limit.h"
 #include "shim/log.h"
-#include "shim/neighbours.h"
 #include "shim/os/os.h"
+#include "shim/sharing/neighbours.h"
 
 /* Small blocks share pages, and larger ones take whole pages. */
 uint64_t backend_footprint(uint64_t size) {

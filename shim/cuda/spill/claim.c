@@ -4,8 +4,8 @@
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/space.h"
-#include "shim/neighbours.h"
 #include "shim/os/os.h"
+#include "shim/sharing/neighbours.h"
 
 /* Between two pleas, so that the room there is gets used. */
 #define REST_NS (250 * MILLISECOND)

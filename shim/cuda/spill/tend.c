@@ -15,8 +15,8 @@
 #include "shim/cuda/spill/room.h"
 #include "shim/cuda/spill/space.h"
 #include "shim/governor.h"
-#include "shim/neighbours.h"
 #include "shim/os/os.h"
+#include "shim/sharing/neighbours.h"
 #include "shim/worker.h"
 
 #define SWEEP_INTERVAL_NS (50 * MILLISECOND)

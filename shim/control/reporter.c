@@ -1,4 +1,4 @@
-#include "shim/reporter.h"
+#include "shim/control/reporter.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -6,16 +6,16 @@
 #include "policy/version.h"
 #include "shim/accounts.h"
 #include "shim/config.h"
+#include "shim/control/presence.h"
+#include "shim/control/state_dir.h"
 #include "shim/governor.h"
 #include "shim/host_memory.h"
 #include "shim/lifecycle.h"
 #include "shim/limit.h"
-#include "shim/presence.h"
-#include "shim/state_dir.h"
+#include "shim/sharing/yield.h"
 #include "shim/tally.h"
 #include "shim/usage.h"
 #include "shim/worker.h"
-#include "shim/yield.h"
 #include "state/roster.h"
 
 #define INTERVAL_NS (250 * MILLISECOND)

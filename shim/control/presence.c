@@ -1,4 +1,4 @@
-#include "shim/presence.h"
+#include "shim/control/presence.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shim/control/state_dir.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
-#include "shim/state_dir.h"
 #include "state/mailbox.h"
 #include "state/roster.h"
 

@@ -1,4 +1,4 @@
-#include "shim/retune.h"
+#include "shim/control/retune.h"
 
 #include <string.h>
 

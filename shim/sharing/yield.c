@@ -1,14 +1,14 @@
-#include "shim/yield.h"
+#include "shim/sharing/yield.h"
 
 #include "policy/plea.h"
 #include "shim/accounts.h"
 #include "shim/config.h"
+#include "shim/control/presence.h"
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
-#include "shim/neighbours.h"
 #include "shim/os/os.h"
-#include "shim/presence.h"
+#include "shim/sharing/neighbours.h"
 #include "shim/tally.h"
 #include "shim/worker.h"
 

@@ -1,15 +1,15 @@
-#include "shim/neighbours.h"
+#include "shim/sharing/neighbours.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "shim/accounts.h"
 #include "shim/config.h"
+#include "shim/control/presence.h"
+#include "shim/control/state_dir.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
-#include "shim/presence.h"
-#include "shim/state_dir.h"
 #include "shim/worker.h"
 #include "state/mailbox.h"
 #include "state/roster.h"

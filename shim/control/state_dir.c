@@ -1,4 +1,4 @@
-#include "shim/state_dir.h"
+#include "shim/control/state_dir.h"
 
 #include <errno.h>
 #include <string.h>

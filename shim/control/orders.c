@@ -1,4 +1,4 @@
-#include "shim/orders.h"
+#include "shim/control/orders.h"
 
 #include "shim/accounts.h"
 #include "shim/config.h"

@@ -1,11 +1,11 @@
-#include "shim/control.h"
+#include "shim/control/control.h"
 
 #include "policy/version.h"
-#include "shim/orders.h"
-#include "shim/presence.h"
-#include "shim/reporter.h"
-#include "shim/retune.h"
-#include "shim/yield.h"
+#include "shim/control/orders.h"
+#include "shim/control/presence.h"
+#include "shim/control/reporter.h"
+#include "shim/control/retune.h"
+#include "shim/sharing/yield.h"
 
 static enum word carry_out(const struct message *request, char sentence[MESSAGE_TEXT_CAPACITY]) {
     switch (request->word) {
