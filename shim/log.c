@@ -92,8 +92,8 @@ static bool within_rate(enum log_level level, unsigned *dropped) {
     return admitted;
 }
 
-bool log_wants(enum log_level level) {
-    return !silenced && config()->mode != MODE_OFF && level <= config()->log_level;
+bool log_is_on(void) {
+    return !silenced && config()->mode != MODE_OFF;
 }
 
 void log_write(enum log_level level, const char *event, const char *format, ...) {

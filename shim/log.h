@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "policy/settings.h"
+#include "shim/config.h"
 
 /* `event` is a stable word for programs that read the JSON form. The arguments are evaluated only
  * if the line is wanted. */
@@ -17,11 +17,16 @@
             LOG(level, event, __VA_ARGS__);                                                        \
     } while (0)
 
-bool log_wants(enum log_level level);
+__attribute__((cold)) bool log_is_on(void);
+
+/* Hooks ask at every call, so an unwanted level costs only two loads. */
+static inline bool log_wants(enum log_level level) {
+    return level <= config()->log_level && log_is_on();
+}
 
 /* Writes whatever VRAMGOV_LOG says; prefer the macros. */
-__attribute__((format(printf, 3, 4))) void log_write(enum log_level level, const char *event,
-                                                     const char *format, ...);
+__attribute__((cold, format(printf, 3, 4))) void log_write(enum log_level level, const char *event,
+                                                           const char *format, ...);
 
 /* 0 if VRAMGOV_LOG_FILE can be written or is not set, or else an errno value. */
 int log_try_file(void);
