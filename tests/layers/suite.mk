@@ -1,0 +1,3 @@
+# The check of which folder may include which.
+
+SUITES += tests/layers
