@@ -1,13 +1,13 @@
 #include "shim/config.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 
 #include "policy/units.h"
 #include "shim/os/os.h"
 
+const struct settings *_Atomic config_current;
+
 static struct settings at_start;
-static const struct settings *_Atomic current;
 static bool has_errors;
 
 static struct {
@@ -28,15 +28,13 @@ static void remember(enum log_level level, const char *message) {
 
 static void load(void) {
     settings_parse(&at_start, os_environment(), remember);
-    current = &at_start;
+    config_current = &at_start;
 }
 
-/* Another library's constructor can reach a hook before vramgov's own has run. */
-const struct settings *config(void) {
+const struct settings *config_load(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!current)
-        pthread_once(&once, load);
-    return current;
+    pthread_once(&once, load);
+    return config_current;
 }
 
 const struct settings *config_at_start(void) {
@@ -58,7 +56,7 @@ void config_replace(const struct settings *changed, const struct setting *settin
     static size_t count;
     struct settings *copy = &copies[count++ % COUNT_OF(copies)];
     *copy = *changed;
-    current = copy;
+    config_current = copy;
     withdraw_complaints(setting);
 }
 

@@ -2,10 +2,21 @@
  * only by `vramgov set`. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "policy/settings.h"
 
+/* For config() alone. Another library's constructor can reach a hook before vramgov's own has run,
+ * so whoever asks first loads the settings. */
+extern __attribute__((visibility("hidden"))) const struct settings *_Atomic config_current;
+__attribute__((cold)) const struct settings *config_load(void);
+
 /* Do not keep the pointer. Two calls may give different settings. */
-const struct settings *config(void);
+static inline const struct settings *config(void) {
+    const struct settings *current = atomic_load_explicit(&config_current, memory_order_acquire);
+    return current ? current : config_load();
+}
+
 const struct settings *config_at_start(void);
 
 /* For the worker. `changed` differs from the current settings in `setting` alone. */
