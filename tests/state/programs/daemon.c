@@ -19,7 +19,8 @@ static void close_all_and_open_own(unsigned pause_us) {
     struct stat facts;
     for (int descriptor = 3; descriptor < 8; descriptor++)
         close(descriptor);
-    CHECK(open("/dev/null", O_RDONLY) == 3 && open("/dev/null", O_RDONLY) == 4);
+    CHECK(open("/dev/null", O_RDONLY) == 3);
+    CHECK(open("/dev/null", O_RDONLY) == 4);
     usleep(pause_us);
     for (int descriptor = 3; descriptor <= 4; descriptor++)
         CHECK(fstat(descriptor, &facts) == 0 && S_ISCHR(facts.st_mode));
