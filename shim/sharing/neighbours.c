@@ -19,6 +19,8 @@
 struct neighbour {
     struct id id;
     uint64_t worked_at_ms;
+    uint64_t fingerprint; /* of its latest report */
+    bool was_silent, owes_answer;
 };
 
 struct appeal {
@@ -42,6 +44,29 @@ bool neighbours_may_be_asked(void) {
            lifecycle_phase() != PHASE_STOPPED;
 }
 
+/* One that is stopped would cost each allocation a wait, so it goes last until it writes another
+ * report. It does that on finding the request. */
+
+static _Atomic uint64_t silent_fingerprints[32];
+
+static uint64_t fingerprint_of(struct id id, const struct report *report) {
+    return strtoull(id.digits, NULL, 16) ^ report->written_at_ms;
+}
+
+static bool is_known_as_silent(uint64_t fingerprint) {
+    for (size_t i = 0; i < COUNT_OF(silent_fingerprints); i++)
+        if (silent_fingerprints[i] == fingerprint)
+            return true;
+    return false;
+}
+
+static void remember_the_silent(const struct neighbour *neighbours, size_t count) {
+    static atomic_uint next;
+    for (size_t i = 0; i < count; i++)
+        if (neighbours[i].owes_answer && !neighbours[i].was_silent)
+            silent_fingerprints[next++ % COUNT_OF(silent_fingerprints)] = neighbours[i].fingerprint;
+}
+
 /* Whom to ask. */
 
 /* One that lists no card yet may have taken this one since. */
@@ -52,8 +77,16 @@ static bool may_yield(const struct report *report, const struct uuid *card) {
     return report->yields == 1 && has_card;
 }
 
-static int by_last_work(const void *a, const void *b) {
+static struct neighbour neighbour_from(struct id id, const struct report *report) {
+    uint64_t fingerprint = fingerprint_of(id, report);
+    return (struct neighbour){id, report->worked_at_ms, fingerprint,
+                              is_known_as_silent(fingerprint)};
+}
+
+static int by_turn(const void *a, const void *b) {
     const struct neighbour *first = a, *second = b;
+    if (first->was_silent != second->was_silent)
+        return first->was_silent ? 1 : -1;
     return (first->worked_at_ms > second->worked_at_ms) -
            (first->worked_at_ms < second->worked_at_ms);
 }
@@ -70,10 +103,10 @@ static size_t find_neighbours(struct appeal *appeal) {
         /* This process may have joined while the folder was being listed. */
         if (!id_equals(id, presence_id()) && roster_read(folder, id, report) == REPORT_READ &&
             may_yield(report, &card))
-            appeal->neighbours[count++] = (struct neighbour){id, report->worked_at_ms};
+            appeal->neighbours[count++] = neighbour_from(id, report);
     }
     if (count > 1)
-        qsort(appeal->neighbours, count, sizeof *appeal->neighbours, by_last_work);
+        qsort(appeal->neighbours, count, sizeof *appeal->neighbours, by_turn);
     free(report);
     free(roster.members);
     return count;
@@ -111,16 +144,20 @@ static void ask_next(struct appeal *appeal) {
     struct plea_terms terms = {accounts_read(appeal->device).uuid, appeal->free_bytes,
                                appeal->is_for_worker ? worker_idle_ns() : 0};
     plea_format_terms(terms, request.text, sizeof request.text);
-    if (mailbox_send(appeal->folder.descriptor, appeal->neighbours[appeal->plea.turn].id,
-                     &request) != 0)
+    struct neighbour *neighbour = &appeal->neighbours[appeal->plea.turn];
+    neighbour->owes_answer = mailbox_send(appeal->folder.descriptor, neighbour->id, &request) == 0;
+    if (!neighbour->owes_answer)
         plea_note_answer(&appeal->plea, os_now_ns(), WORD_FAILED);
 }
 
 static void take_answers(struct appeal *appeal) {
     struct plea *plea = &appeal->plea;
-    for (struct message answer; mailbox_take(&appeal->mailbox, &answer);)
-        if (plea->is_waiting && answer.serial == appeal->serial)
-            plea_note_answer(plea, os_now_ns(), answer.word);
+    for (struct message answer; mailbox_take(&appeal->mailbox, &answer);) {
+        if (!plea->is_waiting || answer.serial != appeal->serial)
+            continue;
+        appeal->neighbours[plea->turn].owes_answer = answer.word == WORD_HEARD;
+        plea_note_answer(plea, os_now_ns(), answer.word);
+    }
     if (plea->is_waiting &&
         !mailbox_presence(appeal->folder.descriptor, appeal->neighbours[plea->turn].id).is_alive)
         plea_note_answer(plea, os_now_ns(), WORD_FAILED);
@@ -141,6 +178,7 @@ static enum help conclude(struct appeal *appeal) {
     bool has_waited_in_vain = until_ns > 0;
     if (has_waited_in_vain)
         hasty_until_ns[appeal->device] = until_ns;
+    remember_the_silent(appeal->neighbours, plea.count);
     LOG(has_waited_in_vain && !appeal->is_for_worker ? LOG_INFO : LOG_DEBUG, "neighbour",
         "asked neighbours to leave %s free on device %d: after %s, %s",
         units_size(appeal->free_bytes).text, appeal->device,

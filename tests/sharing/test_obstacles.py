@@ -1,5 +1,7 @@
 """A neighbour that cannot give costs a bounded wait, and then the usual answer. Figures are MiB."""
 
+import json
+import os
 import signal
 
 from gpu import OUT_OF_MEMORY
@@ -7,6 +9,21 @@ from simulator import eventually
 from tenancy import CARD, YIELDING
 
 IN_VAIN = "one is still at work or does not answer"
+
+
+def stop(tenant):
+    tenant.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, tenant.process.pid, os.WSTOPPED)
+
+
+def status_of(card, tenant):
+    return json.loads(card.command("status", "--json", tenant.process.pid))[0]
+
+
+def unread_requests(card, tenant):
+    path = card.folder / "state" / f"{status_of(card, tenant)['id']}.mailbox"
+    with open(path, "rb", buffering=0) as mailbox:
+        return mailbox.read(2**16).count(b" yield ")
 
 
 def test_one_that_works_is_waited_for_once_and_keeps_its_memory(card):
@@ -29,13 +46,23 @@ def test_with_spill_the_usual_answer_is_host_memory(card):
 
 def test_one_that_is_stopped_is_passed_over_and_does_not_obey_later(card):
     stopped, running = card.holding(64, **YIELDING), card.holding(32, **YIELDING)
-    stopped.process.send_signal(signal.SIGSTOP)
+    stop(stopped)
     asker = card.holding(0)
     assert (asker.load(32, 32), asker.load(8)) == (0, OUT_OF_MEMORY)
     assert IN_VAIN in asker.log()
     stopped.process.send_signal(signal.SIGCONT)
     card.command("trim", stopped.process.pid)  # whose answer comes after it has read the pleas
     assert (stopped.placed(), running.placed()) == ((64, 0), (0, 32))
+
+
+def test_one_that_is_stopped_is_asked_last_until_it_runs_again(card):
+    (stopped, running), asker = card.yielding_in_order(32, 64), card.holding(0)
+    stop(stopped)
+    assert (asker.load(32), running.placed()) == (0, (32, 32))
+    assert unread_requests(card, stopped) == 1
+    stopped.process.send_signal(signal.SIGCONT)
+    assert eventually(lambda: status_of(card, stopped)["responding"])
+    assert (asker.load(8), stopped.placed()) == (0, (24, 8))
 
 
 def test_a_capture_is_not_disturbed(card):
@@ -54,7 +81,7 @@ def test_the_room_of_one_that_is_killed_as_it_yields_is_used(card):
     unmaps = server.calls("cuMemUnmap")
     asker.begin("load", 8)
     assert eventually(lambda: server.calls("cuMemUnmap") > unmaps)
-    asker.process.send_signal(signal.SIGSTOP)  # until the driver has the memory back
+    stop(asker)  # until the driver has the memory back
     server.process.kill()
     server.process.wait()
     asker.process.send_signal(signal.SIGCONT)
@@ -68,6 +95,6 @@ def test_one_that_is_told_to_sleep_stops_asking_for_a_restore(card):
     unmaps = server.calls("cuMemUnmap")
     sleeper.is_intact()
     assert eventually(lambda: server.calls("cuMemUnmap") > unmaps)
-    server.process.send_signal(signal.SIGSTOP)
+    stop(server)
     card.command("sleep", sleeper.process.pid)
     assert len(list((card.folder / "state").glob("*.mailbox"))) == 2  # a plea has one of its own
