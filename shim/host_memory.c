@@ -8,39 +8,39 @@
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/usage.h"
+#include "shim/work_flag.h"
 #include "shim/worker.h"
 
 #define RETRY_NS (10 * MILLISECOND)
 
 static const struct host_backend *_Atomic host;
-static atomic_bool has_started, has_ended, is_headless, worked, timer_is_running;
-/* Set while the worker will look again within a tick, so that the program need not wake it. */
-static atomic_bool ticking;
+static atomic_bool has_started, has_ended, is_headless, timer_is_running;
+static struct work_flag work;
 
 /* The worker's own. */
 static struct timers timers;
 static bool trim_is_due;
 
 static void summon_worker(void) {
-    if (!ticking && !worker_summon())
-        worked = false; /* so that the next work tries again */
+    if (!worker_summon())
+        work.is_raised = false; /* so that the next work tries again */
 }
 
 static void note_work(void) {
-    if (worked || has_ended)
+    if (work.is_raised || has_ended)
         return;
-    worked = true;
+    bool must_summon = work_flag_raise(&work);
     bool is_first = !atomic_exchange(&has_started, true);
     if (is_first)
         lifecycle_announce_host();
     if (is_first && state_dir_is_wanted())
         presence_introduce(summon_worker);
-    else
+    else if (must_summon)
         summon_worker();
 }
 
 static bool will_trim(void) {
-    return worked || timer_is_running;
+    return work.is_raised || timer_is_running;
 }
 
 static const struct host_core CORE = {note_work, will_trim};
@@ -56,7 +56,8 @@ static void note_end_of_main_thread(void *unused) {
 /* A server that loads its model and then forks does all of its work in the children. */
 static void start_afresh(void) {
     pthread_setspecific(main_thread_mark, &main_thread_mark);
-    has_started = is_headless = worked = timer_is_running = ticking = trim_is_due = false;
+    has_started = is_headless = timer_is_running = trim_is_due = false;
+    work = (struct work_flag){0};
     timers = timers_start(config()->idle_trim_ns);
 }
 
@@ -120,9 +121,8 @@ bool host_memory_is_headless(void) {
 uint64_t host_memory_tend(bool *has_worked) {
     if (!host || has_ended)
         return NEVER;
-    ticking = false; /* before `worked` is read, so that later work summons the worker */
-    struct timers_look seen = {.now_ns = os_now_ns(), .worked = atomic_exchange(&worked, false)};
-    ticking = *has_worked = seen.worked;
+    struct timers_look seen = {.now_ns = os_now_ns(), .worked = work_flag_take(&work)};
+    *has_worked = seen.worked;
     if (seen.worked)
         timer_is_running = true;
     host_memory_hold_ceiling();
