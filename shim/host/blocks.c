@@ -6,6 +6,7 @@
 #include "shim/host/activity.h"
 #include "shim/host/cache.h"
 #include "shim/host/glibc.h"
+#include "shim/host/label.h"
 #include "shim/host/pages.h"
 #include "shim/host/service.h"
 

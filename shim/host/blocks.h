@@ -2,7 +2,9 @@
  * here changes errno. `caller` is the code that called the hook. */
 #pragma once
 
-#include "shim/host/label.h"
+#include <stddef.h>
+
+#include "policy/units.h"
 
 #define BLOCKS_LEAST_BYTES (256 * KIB)
 #define CALLER __builtin_return_address(0)

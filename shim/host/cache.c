@@ -8,7 +8,7 @@
 
 /* It is held so briefly that to spin is cheaper than to sleep. */
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-static struct extents extents;
+static struct runs runs;
 
 /* To hold the lock across a fork could deadlock: another library's fork handler may wait for a
  * thread that is allocating. */
@@ -32,17 +32,17 @@ static bool enter(void) {
 }
 
 static struct extent leave_with(struct extent extent) {
-    atomic_store_explicit(&cached_bytes, extents.cached_bytes, memory_order_relaxed);
+    atomic_store_explicit(&cached_bytes, runs.bytes, memory_order_relaxed);
     pthread_mutex_unlock(&lock);
     return extent;
 }
 
 struct extent cache_take(uint64_t length) {
-    return enter() ? leave_with(extents_take(&extents, length)) : (struct extent){0};
+    return enter() ? leave_with(extents_take(&runs, length)) : (struct extent){0};
 }
 
 struct extent cache_take_at(uint64_t start, uint64_t length) {
-    return enter() ? leave_with(extents_take_at(&extents, start, length)) : (struct extent){0};
+    return enter() ? leave_with(extents_take_at(&runs, start, length)) : (struct extent){0};
 }
 
 static void release(struct extent extent) {
@@ -57,16 +57,16 @@ static uint64_t live_now(void) {
 
 static struct extent next_victim(uint64_t keep_bytes) {
     struct extent victim =
-        extents_evict(&extents, extents_allowance(keep_bytes, live_now(), live_peak_bytes));
-    if (victim.length == 0 && extents.cached_bytes > most_cached_bytes)
-        most_cached_bytes = extents.cached_bytes;
+        extents_evict(&runs, extents_allowance(keep_bytes, live_now(), live_peak_bytes));
+    if (victim.length == 0 && runs.bytes > most_cached_bytes)
+        most_cached_bytes = runs.bytes;
     return victim;
 }
 
 /* Entered with the lock. Returns the bytes that were released. */
 static uint64_t evict_and_leave(uint64_t keep_bytes) {
     /* What other threads cache meanwhile must not keep this one here for ever. */
-    uint64_t most_bytes = extents.cached_bytes, evicted_bytes = 0;
+    uint64_t most_bytes = runs.bytes, evicted_bytes = 0;
     for (struct extent victim; (victim = leave_with(next_victim(keep_bytes))).length > 0;) {
         LOG_IF_AT_WORK(LOG_TRACE, "evict", "evicting %s at %#" PRIx64,
                        units_size(victim.length).text, victim.start);
@@ -84,7 +84,7 @@ void cache_put(struct extent spare) {
         return;
     bool is_kept = false;
     if (spare.length <= ceiling_bytes && enter()) {
-        is_kept = extents_add(&extents, spare);
+        is_kept = extents_add(&runs, spare);
         evict_and_leave(ceiling_bytes);
     }
     if (!is_kept)
@@ -147,7 +147,7 @@ void cache_after_fork_in_parent(void) {
 void cache_after_fork_in_child(void) {
     lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     forks = 0;
-    for (struct extent each; (each = extents_evict(&extents, 0)).length > 0;)
+    for (struct extent each; (each = extents_evict(&runs, 0)).length > 0;)
         pages_release(each);
     live_peak_bytes = live_now();
     cached_bytes = most_held_bytes = most_live_bytes = most_cached_bytes = released_bytes = 0;

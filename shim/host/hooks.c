@@ -7,6 +7,7 @@
 #include "shim/host/beneath.h"
 #include "shim/host/blocks.h"
 #include "shim/host/cache.h"
+#include "shim/host/label.h"
 #include "shim/host/pages.h"
 #include "shim/os/os.h"
 

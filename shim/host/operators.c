@@ -73,4 +73,5 @@ static void *allocate_as_the_library_does(size_t size, size_t alignment) {
             form arguments;                                                                        \
     }
 
+#include "shim/host/label.h"
 #include "shim/host/operators.def"

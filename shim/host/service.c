@@ -9,6 +9,7 @@
 #include "shim/host/blocks.h"
 #include "shim/host/cache.h"
 #include "shim/host/glibc.h"
+#include "shim/host/label.h"
 #include "shim/host/marks.h"
 #include "shim/host/observer.h"
 #include "shim/host/side_doors.h"
