@@ -1,4 +1,4 @@
-/* What passes between mailboxes, as one line each. docs/state.md has the format. */
+/* What passes between mailboxes, as one line each. docs/architecture.md has the format. */
 #pragma once
 
 #include "policy/text.h"

@@ -1,5 +1,5 @@
-/* What a process says of itself in the state folder, and its text form. docs/state.md has the
- * format. */
+/* What a process says of itself in the state folder, and its text form. docs/architecture.md has
+ * the format. */
 #pragma once
 
 #include "policy/budget.h"

@@ -1,0 +1,3 @@
+# The README and docs/ against the tree.
+
+SUITES += tests/docs
