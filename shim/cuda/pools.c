@@ -8,6 +8,7 @@
 #include "policy/mappings.h"
 #include "shim/accounts.h"
 #include "shim/cuda/backend.h"
+#include "shim/cuda/captures.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 
@@ -33,9 +34,12 @@ static bool holds_memory_of(const struct pool *pool, int device) {
     for (struct pool *pool = pools; pool; pool = pool->next)                                       \
         if (holds_memory_of(pool, device))
 
+/* Unexcused, this question ruins any thread's capture in global mode. */
 static uint64_t attribute(const struct pool *pool, CUmemPool_attribute which, uint64_t fallback) {
     cuuint64_t value = 0;
+    struct excuse excuse = captures_excuse_thread(true);
     CUresult result = DRIVER_CALL(cuMemPoolGetAttribute, pool->handle, which, &value);
+    captures_end_excuse(excuse);
     return result == CUDA_SUCCESS ? value : fallback;
 }
 

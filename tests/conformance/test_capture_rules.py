@@ -78,14 +78,15 @@ def test_another_thread_can_ruin_a_capture():
 
 def test_queries_do_not_ruin_a_capture():
     context = gpu.use_primary_context()
-    stream, pool, block = gpu.stream(), gpu.retaining_pool(), allocate(MIB)
+    stream, block = gpu.stream(), allocate(MIB)
+    mapping = gpu.mapped(gpu.physical(2 * MIB), 2 * MIB)
     answers = ctypes.byref(ctypes.pointer(ctypes.c_uint64()))
     queries = [
         ("cuStreamGetCtx", stream, out()),
         ("cuStreamIsCapturing", stream, out()),
         ("cuDeviceGetMemPool", out(), 0),
-        ("cuMemPoolGetAttribute", pool, gpu.POOL_RESERVED, out()),
-        ("cuDeviceGetGraphMemAttribute", 0, 2, out()),
+        ("cuMemGetAccess", out(), gpu.ints(*gpu.ON_DEVICE_0), mapping),
+        ("cuMemGetAddressRange_v2", out(), out(), block),
         ("cuPointerGetAttributes", 1, gpu.ints(gpu.RANGE_START), answers, block),
         ("cuCtxGetDevice", out()),
         ("cuCtxGetId", context, out()),
@@ -98,6 +99,20 @@ def test_queries_do_not_ruin_a_capture():
         for elsewhere in (False, True)
     }
     assert results == dict.fromkeys(results, (0, 0))
+
+
+def test_a_relaxed_thread_may_measure_pools_and_graph_memory(observe):
+    gpu.use_primary_context()
+    stream, pool = gpu.stream(), gpu.retaining_pool()
+    queries = [
+        ("cuMemPoolGetAttribute", pool, gpu.POOL_RESERVED, out()),
+        ("cuDeviceGetGraphMemAttribute", 0, 2, out()),
+    ]
+    results = [disturb(stream, gpu.CAPTURE_GLOBAL, query) for query in queries]
+    observe("each in global mode, and the capture's end", results)
+    assert results[0] == (gpu.CAPTURE_UNSUPPORTED, gpu.CAPTURE_INVALIDATED)
+    call("cuThreadExchangeStreamCaptureMode", gpu.ints(gpu.CAPTURE_RELAXED))
+    assert [disturb(stream, gpu.CAPTURE_GLOBAL, query) for query in queries] == [(0, 0)] * 2
 
 
 def unsafe_calls():

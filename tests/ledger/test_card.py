@@ -180,3 +180,11 @@ def test_a_limit_for_a_device_that_is_not_there_is_a_warning():
     assert text.count("which this process cannot see") == 2
     assert "names device 2," in text
     assert "names device GPU-0123," in text
+
+
+@pytest.mark.governed(VRAMGOV_LIMIT="256M")
+def test_asking_nvml_during_another_threads_capture_does_not_ruin_it():
+    gpu.use_primary_context()
+    new("cuMemAllocFromPoolAsync", 32 * MIB, gpu.retaining_pool(), 0)
+    _, view = gpu.captured(gpu.stream(), lambda: gpu.on_another_thread(nvml_mib, nvml_card(0)))
+    assert view == (224, 256)

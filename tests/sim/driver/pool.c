@@ -214,8 +214,10 @@ static uint64_t *counter_for(CUmemoryPool pool, CUmemPool_attribute attribute) {
     }
 }
 
+/* NVIDIA's own libcu++ relaxes its thread for this call and the next, since a capture bars them. */
 CUresult sim_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *out) {
     TRY(check(pool));
+    TRY(capture_allows_unsafe_call());
     REQUIRE(out);
     const uint64_t *counter = counter_for(pool, attribute);
     if (!counter)
@@ -227,6 +229,7 @@ CUresult sim_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attrib
 /* The reuse policies are permissions, which the pool need not use. */
 CUresult sim_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     TRY(check(pool));
+    TRY(capture_allows_unsafe_call());
     uint64_t *counter = counter_for(pool, attribute);
     REQUIRE(value && counter != &pool->reserved && counter != &pool->used);
     if (counter)
