@@ -53,6 +53,8 @@ static void forget(CUgraphExec executable, uint64_t filed_before) {
 CUresult graphs_survey(CUgraph graph, struct graph_record **record) {
     struct graph_needs needs;
     *record = NULL;
+    if (!graph)
+        return CUDA_SUCCESS; /* the driver refuses it, and says why in the call's own outputs */
     CUresult result = graph_needs_of(graph, &needs);
     if (result == CUDA_SUCCESS && needs.any && !(*record = malloc(sizeof **record)))
         result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -97,10 +99,15 @@ static CUresult instantiate(const struct graph_use *use) {
 CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
                                          CUgraphExec *out, CUgraph graph,
                                          CUDA_GRAPH_INSTANTIATE_PARAMS *options) {
+    if (!options)
+        return real(out, graph, options);
+    /* What the program reads if the call is refused before it reaches the driver. */
+    options->hErrNode_out = NULL;
+    options->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
     struct graph_record *record;
     RETURN_IF_FAILED(graphs_survey(graph, &record));
     CUresult result;
-    if (record && options && options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) {
+    if (record && options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) {
         result = graph_memory_use(&(struct graph_use){instantiate, real,
                                                       &(struct instantiation){out, graph, options},
                                                       options->hUploadStream, &record->needs});
