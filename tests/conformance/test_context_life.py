@@ -43,6 +43,14 @@ def test_a_thread_that_keeps_a_dead_context_is_told_so():
     call("cuInit", 0)
     gpu.on_another_thread(call, "cuCtxDestroy_v2", new("cuCtxCreate_v2", 0, 0))
     assert attempt("cuMemAlloc_v2", out(), 1) == gpu.CONTEXT_IS_DESTROYED
+    assert attempt("cuCtxGetDevice", out()) == gpu.CONTEXT_IS_DESTROYED
+
+
+def test_an_event_is_recorded_only_in_its_own_context():
+    gpu.use_primary_context()
+    event = new("cuEventCreate", 0)
+    new("cuCtxCreate_v2", 0, 0)
+    assert attempt("cuEventRecord", event, gpu.stream()) == gpu.INVALID_HANDLE
 
 
 @pytest.mark.parametrize("suffix", ["", "_v2"])

@@ -8,6 +8,7 @@ import gpu
 import kernels
 import pytest
 from gpu import NOT_READY, attempt, call, new, out
+from green import green_stream
 from kernels import PinnedWord, blocked, load, words, zeroed
 from simulator import eventually
 
@@ -16,7 +17,6 @@ pytestmark = pytest.mark.forked()
 AT_LEAST, EQUAL, AND, NOR = range(4)
 WAIT_32, WRITE_64 = 1, 5
 DISABLE_TIMING = 2
-SM_RESOURCE = 1
 PER_THREAD = gpu.PER_THREAD_STREAM
 
 
@@ -26,14 +26,6 @@ def polls(query, handle):
 
 def finishes(query, handle):
     return eventually(lambda: attempt(query, handle) == 0, seconds=5)
-
-
-def green_stream():
-    resource, description = (ctypes.c_char * 1024)(), ctypes.c_uint64()
-    call("cuDeviceGetDevResource", 0, resource, SM_RESOURCE)
-    call("cuDevResourceGenerateDesc", ctypes.byref(description), resource, 1)
-    green = new("cuGreenCtxCreate", description, 0, 1)
-    return new("cuGreenCtxStreamCreate", green, gpu.NON_BLOCKING, 0)
 
 
 STREAMS = {

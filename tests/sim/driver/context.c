@@ -51,11 +51,17 @@ static void dispose_of(CUcontext context) {
     context->is_alive = false;
 }
 
+/* A primary context is only ever reset. */
+static bool has_been_destroyed(struct binding binding) {
+    return !is_primary(binding.context) &&
+           (!binding.context->is_alive || binding.context->id != binding.id);
+}
+
 CUresult context_current(CUcontext *context) {
     if (depth == 0)
         return CUDA_ERROR_INVALID_CONTEXT;
     struct binding top = stack[depth - 1];
-    if (!top.context->is_alive || (!is_primary(top.context) && top.context->id != top.id))
+    if (!top.context->is_alive || has_been_destroyed(top))
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     *context = top.context->primary ? top.context->primary : top.context;
     return queue_sticky_error();
@@ -117,6 +123,8 @@ CUresult sim_cuCtxGetCurrent(CUcontext *context) {
 CUresult sim_cuCtxGetDevice(CUdevice *device) {
     if (depth == 0)
         return CUDA_ERROR_INVALID_CONTEXT;
+    if (has_been_destroyed(stack[depth - 1]))
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     *device = stack[depth - 1].context->device;
     return CUDA_SUCCESS;
 }
@@ -140,26 +148,6 @@ CUresult sim_cuCtxGetId(CUcontext context, unsigned long long *id) {
     REQUIRE(id);
     *id = context->id;
     return CUDA_SUCCESS;
-}
-
-CUresult sim_cuStreamGetCtx(CUstream stream, CUcontext *context) {
-    TRY(stream_resolve(stream, &stream));
-    REQUIRE(context);
-    *context = stream->context;
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuStreamGetId(CUstream stream, unsigned long long *id) {
-    TRY(stream_resolve(stream, &stream));
-    REQUIRE(id);
-    *id = stream->id;
-    return CUDA_SUCCESS;
-}
-
-CUresult sim_cuStreamGetCtx_v2(CUstream stream, CUcontext *context, CUgreenCtx *green) {
-    if (green)
-        *green = NULL;
-    return sim_cuStreamGetCtx(stream, context);
 }
 
 CUresult sim_cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device) {
@@ -197,9 +185,12 @@ CUresult sim_cuCtxDetach(CUcontext context) {
     return sim_cuCtxDestroy_v2(context);
 }
 
+/* A green context waits for its own work alone. */
 CUresult sim_cuCtxSynchronize_v2(CUcontext context) {
-    TRY(context_resolve(&context));
-    TRY(capture_allows_context_wait(context));
+    CUcontext resolved = context;
+    TRY(context_resolve(&resolved));
+    context = context ? context : stack[depth - 1].context;
+    TRY(capture_allows_context_wait(context->primary ? context->primary : context));
     return queue_wait_for_context(context);
 }
 
@@ -280,6 +271,7 @@ CUresult sim_cuGreenCtxDestroy(CUgreenCtx handle) {
     CUcontext green = (CUcontext)handle;
     TRY(check_handle(green));
     REQUIRE(green->primary);
+    stream_detach_all_of(green);
     green->is_alive = false;
     green->primary = NULL;
     return sim_cuDevicePrimaryCtxRelease_v2(green->device);

@@ -39,6 +39,8 @@ CUresult sim_cuEventDestroy_v2(CUevent event) {
 
 CUresult sim_cuEventRecord(CUevent event, CUstream stream) {
     TRY(stream_resolve(stream, &stream));
+    if (!event || event->context != stream->context)
+        return CUDA_ERROR_INVALID_HANDLE;
     TRY(queue_submit(stream, (struct work){0}));
     event->capture_id = stream->capture ? stream->capture->id : 0;
     event->mark = queue_mark(stream);

@@ -17,9 +17,11 @@ static CUgraphExecUpdateResult compare(CUgraph old, CUgraph graph, CUgraphNode *
 
 CUresult sim_cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphNode *error_node,
                                CUgraphExecUpdateResult *result) {
-    TRY(graph_exec_check(executable));
-    REQUIRE(graph && !graph->parent && error_node && result);
+    REQUIRE(error_node && result);
     *error_node = NULL;
+    *result = CU_GRAPH_EXEC_UPDATE_ERROR;
+    TRY(graph_exec_check(executable));
+    REQUIRE(graph && !graph->parent);
     *result = graph_is_taken_by_another(graph, executable)
                   ? CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED
                   : compare(executable->graph, graph, error_node);

@@ -170,7 +170,7 @@ CUresult sim_cuPointerSetAttribute(const void *value, CUpointer_attribute attrib
     REQUIRE(value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && part);
     if (part->kind == REGION_MAPPING)
         return CUDA_ERROR_NOT_SUPPORTED;
-    part->is_synchronous = *(const bool *)value;
+    part->is_synchronous = *(const unsigned *)value != 0;
     return CUDA_SUCCESS;
 }
 

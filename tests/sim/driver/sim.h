@@ -97,6 +97,8 @@ struct CUstream_st {
     uint64_t id;              /* never reused, unlike the handle */
     CUcontext context, green; /* the second is NULL unless a green context made it */
     bool is_legacy;
+    bool is_from_green_call; /* cuGreenCtxStreamCreate */
+    bool is_detached;        /* its green context has been destroyed */
     bool is_blocking; /* takes turns with the legacy stream */
     int priority;
     struct capture *capture;
@@ -110,6 +112,7 @@ CUstream stream_list(void);
 uint64_t stream_count(void);
 uint64_t event_count(void);
 void stream_destroy_all_of(CUcontext context);
+void stream_detach_all_of(CUcontext green);
 
 /* context.c */
 

@@ -42,6 +42,15 @@ void stream_destroy_all_of(CUcontext context) {
     }
 }
 
+void stream_detach_all_of(CUcontext green) {
+    for (CUstream stream = streams; stream; stream = stream->next) {
+        if (stream->green == green) {
+            capture_abandon(stream);
+            stream->is_detached = true;
+        }
+    }
+}
+
 static CUstream per_thread_stream(CUcontext context) {
     static _Thread_local uint64_t id_by_device[MOST_DEVICES];
     CUstream stream;
@@ -63,7 +72,7 @@ CUresult stream_resolve(CUstream handle, CUstream *stream) {
     }
     DL_FOREACH(streams, *stream) {
         if (*stream == handle)
-            return queue_sticky_error();
+            return handle->is_detached ? CUDA_ERROR_CONTEXT_IS_DESTROYED : queue_sticky_error();
     }
     return CUDA_ERROR_INVALID_HANDLE;
 }
@@ -87,6 +96,46 @@ CUresult sim_cuGreenCtxStreamCreate(CUstream *out, CUgreenCtx handle, unsigned f
     *out = stream_create(green->primary, flags);
     (*out)->priority = priority;
     (*out)->green = green;
+    (*out)->is_from_green_call = true;
+    return CUDA_SUCCESS;
+}
+
+/* The context that the program made it in. A default stream has that of the thread. */
+static CUresult context_of(CUstream handle, CUstream stream, CUcontext *context) {
+    if (stream != handle)
+        return sim_cuCtxGetCurrent(context);
+    *context = stream->green ? stream->green : stream->context;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_cuStreamGetCtx(CUstream handle, CUcontext *context) {
+    CUstream stream;
+    TRY(stream_resolve(handle, &stream));
+    REQUIRE(context);
+    if (stream->is_from_green_call && !option("CUDASIM_GREEN_STREAM_CONTEXT", true))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return context_of(handle, stream, context);
+}
+
+CUresult sim_cuStreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *green) {
+    CUstream stream;
+    CUcontext own;
+    TRY(stream_resolve(handle, &stream));
+    TRY(context_of(handle, stream, &own));
+    if (context)
+        *context = stream->context;
+    if (green)
+        *green = own->primary ? (CUgreenCtx)own : NULL;
+    return CUDA_SUCCESS;
+}
+
+/* NVIDIA's libcu++ keeps this call away from a stream that is being captured. */
+CUresult sim_cuStreamGetId(CUstream stream, unsigned long long *id) {
+    TRY(stream_resolve(stream, &stream));
+    REQUIRE(id);
+    if (stream->capture)
+        return capture_ruin(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    *id = stream->id;
     return CUDA_SUCCESS;
 }
 
