@@ -60,7 +60,7 @@ static uintptr_t call_in_turn(const struct call *call, const bool *is_resident) 
     return result;
 }
 
-static uintptr_t change(const struct call *call) {
+static uintptr_t use(const struct call *call) {
     return call_in_turn(call, NULL);
 }
 
@@ -85,12 +85,16 @@ static uintptr_t deallocate(const struct call *call) {
 }
 
 static const struct hook SET_HOOKS[] = {
-    {"addAllocation:", change, HOOK_ALWAYS},
-    {"addAllocations:count:", change, HOOK_ALWAYS},
-    {"removeAllocation:", change, HOOK_ALWAYS},
-    {"removeAllocations:count:", change, HOOK_ALWAYS},
-    {"removeAllAllocations", change, HOOK_ALWAYS},
-    {"commit", change, HOOK_ALWAYS},
+    {"addAllocation:", use, HOOK_ALWAYS},
+    {"addAllocations:count:", use, HOOK_ALWAYS},
+    {"removeAllocation:", use, HOOK_ALWAYS},
+    {"removeAllocations:count:", use, HOOK_ALWAYS},
+    {"removeAllAllocations", use, HOOK_ALWAYS},
+    {"commit", use, HOOK_ALWAYS},
+    {"allocatedSize", use, HOOK_ALWAYS},
+    {"allocationCount", use, HOOK_ALWAYS},
+    {"allAllocations", use, HOOK_ALWAYS},
+    {"containsAllocation:", use, HOOK_ALWAYS},
     {"requestResidency", request, HOOK_ALWAYS},
     {"endResidency", end, HOOK_ALWAYS},
     {"dealloc", deallocate, HOOK_ALWAYS},

@@ -131,11 +131,12 @@ def test_every_selector_is_real():
     assert used - real == set()
 
 
-def test_every_method_that_changes_a_set_is_hooked():
+def test_every_method_that_reads_or_changes_a_set_is_hooked():
     header = (METAL_CPP / "Metal/MTLResidencySet.hpp").read_text()
-    changing = re.findall(r"void MTL::ResidencySet::.*\n\{\n.*_SEL\((\w+)\)", header)
+    methods = set(re.findall(r" MTL::ResidencySet::.*\n\{\n.*_SEL\((\w+)\)", header))
+    constant = {"device", "label"}
     hooked = re.findall(r'\{"([\w:]+)", \w+, HOOK_ALWAYS', text_of(ROOT, "shim/metal/residency.c"))
-    assert {name.replace(":", "_") for name in hooked} == {*changing, "dealloc"}
+    assert {name.replace(":", "_") for name in hooked} == {*(methods - constant), "dealloc"}
 
 
 @pytest.mark.parametrize(

@@ -170,6 +170,22 @@ def test_it_holds_nothing_alive_and_takes_turns_with_the_program(layer):
 
 @needs_standins
 @governed(VRAMGOV_KEEP_ALIVE="forever", VRAMGOV_HEARTBEAT="1ms")
+def test_questions_to_a_set_take_turns_with_a_beat_too():
+    """Until 0.32.1, MLX asks its set for its size at every allocation."""
+    model = Model()
+    control("request_ms", 2)
+    model.decode()
+    while stat("requests") < 50:
+        assert send(model.set, "allocatedSize") == WEIGHTS
+        assert send(model.set, "allocationCount") == 1
+        assert send(model.set, "containsAllocation:", model.weights)
+        send(model.set, "allAllocations")
+        time.sleep(0.001)
+    assert stat("overlaps") == 0
+
+
+@needs_standins
+@governed(VRAMGOV_KEEP_ALIVE="forever", VRAMGOV_HEARTBEAT="1ms")
 def test_beats_slower_than_their_period_do_not_lock_the_program_out():
     model = Model()
     control("request_ms", 100)

@@ -134,6 +134,28 @@ static uintptr_t allocation_count(struct set *self) {
     return count;
 }
 
+static uintptr_t allocated_size(struct set *self) {
+    enter(self);
+    self->callers--;
+    return (uintptr_t)self->committed_bytes;
+}
+
+static uintptr_t contains(struct set *self, SEL selector, id allocation) {
+    enter(self);
+    bool is_member = false;
+    for (struct member *member = self->members; member; member = member->next)
+        is_member |= member->allocation == allocation && !member->is_leaving;
+    self->callers--;
+    return is_member;
+}
+
+/* The stand-in for NSArray cannot hold them. */
+static id all_allocations(struct set *self) {
+    enter(self);
+    self->callers--;
+    return nil;
+}
+
 static void set_resident(struct set *self, bool is_resident) {
     enter(self);
     books.requests += is_resident;
@@ -180,6 +202,9 @@ void residency_define_classes(void) {
         {"removeAllAllocations", remove_all},
         {"commit", commit},
         {"allocationCount", allocation_count},
+        {"allocatedSize", allocated_size},
+        {"containsAllocation:", contains},
+        {"allAllocations", all_allocations},
         {"requestResidency", request_residency},
         {"endResidency", end_residency},
         {"dealloc", deallocate},
