@@ -64,10 +64,18 @@ def read_variants(include):
     ]
 
 
+# Newer than the oldest headers. It is there to be called, and is not implemented.
+GRAPHICS_CAPTURE = Variant(
+    "cuStreamBeginCaptureToCig", FUTURE_VERSION, "", "CUstream stream, void *options"
+)
+
+
 def with_future(variants):
     newest = {v.name: v for v in variants if v.name in FUTURE_VARIANTS and not v.per_thread}
+    has_graphics_capture = any(v.name == GRAPHICS_CAPTURE.name for v in variants)
     return [
         *variants,
+        *([] if has_graphics_capture else [GRAPHICS_CAPTURE]),
         *(replace(v, since=FUTURE_VERSION, generation=v.generation + 1) for v in newest.values()),
         replace(newest[FUTURE_MODEL], name=FUTURE_FUNCTION, since=FUTURE_VERSION),
     ]

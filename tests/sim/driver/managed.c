@@ -53,7 +53,7 @@ static CUresult find_pages(CUdeviceptr address, size_t size, struct pages *pages
 
 static CUresult place_of(CUmemLocation location, struct place *place) {
     if (location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT)
-        location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+        location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = 0};
     CUdevice device;
     TRY(device_at(location, &device));
     *place = (struct place){(uint8_t)location.type, device == ON_HOST ? 0 : (uint8_t)device};
@@ -62,7 +62,7 @@ static CUresult place_of(CUmemLocation location, struct place *place) {
 
 static CUmemLocation location_of(CUdevice device) {
     return device == CU_DEVICE_CPU ? (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST}
-                                   : (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device};
+                                   : (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
 }
 
 static CUresult check_concurrent_access(CUdevice device) {

@@ -67,7 +67,7 @@ CUresult sim_cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, 
 }
 
 #define PINNED_ON(device)                                                                          \
-    &(CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ALLOCATION_TYPE_PINNED
+    &(CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, CU_MEM_ALLOCATION_TYPE_PINNED
 
 CUresult sim_cuDeviceGetDefaultMemPool(CUmemoryPool *out, CUdevice device) {
     return sim_cuMemGetDefaultMemPool(out, PINNED_ON(device));
