@@ -1,6 +1,5 @@
 #include "shim/cuda/heartbeat.h"
 
-#include "shim/accounts.h"
 #include "shim/books.h"
 #include "shim/config.h"
 #include "shim/cuda/contexts.h"

@@ -1,8 +1,6 @@
 /* The devices, numbered in the order in which the program is given them. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "policy/ranges.h"
 #include "shim/metal/api.h"
 

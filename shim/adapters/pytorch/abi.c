@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#include "policy/units.h"
 #include "shim/os/linux.h"
 
 #define SIBLING "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"

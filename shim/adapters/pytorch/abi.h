@@ -1,7 +1,6 @@
 /* PyTorch's private C++ interface, verified at run time before any of it is called. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* c10::reportMemoryUsageToProfiler(void *, long, size_t, size_t, c10::Device) */
