@@ -1,17 +1,28 @@
 # Benchmarks. They judge nothing; docs/results.md has their figures.
 
-.PHONY: bench bench-launch bench-status bench-host curve
+.PHONY: bench bench-calls bench-process bench-pytorch bench-status bench-host curve
+BENCH := $(TESTS)/bench
 
-$(TESTS)/bench/%: tests/bench/%.c $(PROGRAM_HEADERS) $(SIM_DRIVER)
+# The quick driver takes the name of the simulator, and passes on to it what it does not answer.
+$(BENCH)/libcudasim.so: $(SIM_OBJECTS)
+	$(call link_driver)
+
+$(BENCH)/libcuda.so.1: tests/bench/quick_driver.c tests/bench/quick_driver.h $(BENCH)/libcudasim.so
+	$(call link_program,$(SHARED) -Xlinker -Bsymbolic -Xlinker --no-as-needed $(lastword $^))
+
+$(BENCH)/%: tests/bench/%.c tests/bench/workload.c tests/bench/workload.h $(PROGRAM_HEADERS) \
+            $(BENCH)/libcuda.so.1 $(BENCH)/libcudasim.so
 	$(call link_program)
 
-# One after the other even under -j, since each needs a quiet machine.
-bench: bench-launch
-	@echo; $(MAKE) --no-print-directory bench-status
-	@echo; $(MAKE) --no-print-directory bench-host
+MEASURE = BUILD=$(BUILD) PYTHONPATH=tests/support $(PYTHON)
 
-bench-launch: $(LIBRARY) $(TESTS)/bench/launches
-	@BUILD=$(BUILD) PYTHONPATH=tests/support $(PYTHON) tests/bench/launches.py
+# One after the other even under -j, since each needs a quiet machine.
+bench: bench-calls
+	@for part in process pytorch status host; do \
+	    echo; $(MAKE) --no-print-directory bench-$$part || exit; done
+
+bench-calls: $(LIBRARY) $(BENCH)/timing $(BENCH)/counting
+	@$(MEASURE) tests/bench/calls.py $(PEER)
 
 bench-status: $(COMMAND) $(LIBRARY) $(TESTS)/state/crowd $(call need,pytest)
 	@BUILD=$(BUILD) $(call with,pytest):tests/support:tests/state $(PYTHON) tests/bench/status.py

@@ -22,7 +22,7 @@ define link_driver
 	$(call step,link)
 	$(Q)$(GENERATE) driver --include $(DEPS)/cuda/include $(1) $(SIM_SOURCES) > $(@D)/entries.c
 	$(Q)$(CC) $(BASE_FLAGS) $(SIM_FLAGS) $(CFLAGS) -O0 -Wno-unused-parameter -shared \
-	    -Wl,-Bsymbolic,-z,defs,-soname,libcuda.so.1 $(@D)/entries.c $^ -ldl -o $@
+	    -Wl,-Bsymbolic,-z,defs,-soname,$(@F) $(@D)/entries.c $^ -ldl -o $@
 endef
 
 $(SIM_DRIVER): $(SIM_OBJECTS)
