@@ -17,12 +17,20 @@ $(call objects,shim/cuda/spill/probe_kernel.S): shim/cuda/spill/probe.ptx
 
 # Unwind tables let a framework's exceptions pass through the hooks.
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -fasynchronous-unwind-tables
-$(LIBRARY_OBJECTS): OBJECT_FLAGS := $(LIBRARY_FLAGS)
+
+# A hot path runs through many small functions in many files, and link-time optimisation joins them.
+# Tests also link these objects without it, so it is used where they can hold both forms: with gcc.
+WHOLE_PROGRAM ?= $(shell $(CC) -Werror -flto -ffat-lto-objects -shared -fPIC -xc /dev/null \
+                               -o /dev/null 2>/dev/null && echo -flto -ffat-lto-objects)
+WHOLE_PROGRAM := $(if $(filter -O2 -O3,$(CFLAGS)),$(WHOLE_PROGRAM))
+$(LIBRARY_OBJECTS): OBJECT_FLAGS := $(LIBRARY_FLAGS) $(WHOLE_PROGRAM)
 
 # -Bsymbolic: a hook's address is our own, whatever else is preloaded.
 # nodelete: programs keep pointers to the hooks, and the worker runs this code.
 SYMBOLIC := -Wl,-Bsymbolic
-LINK_LIBRARY = $(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) $(SYMBOLIC) -Wl,-z,nodelete,-z,defs
+LINK_LIBRARY = $(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) $(SYMBOLIC) -Wl,-z,nodelete,-z,defs \
+               $(LINK_OPTIMISATION)
+LINK_OPTIMISATION := -fno-lto
 
 $(LIBRARY): $(LIBRARY_OBJECTS)
 	$(call step,link)
@@ -39,6 +47,7 @@ $(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/host/replaceable.txt
 	    $(filter %.o,$^) -ldl -o $@
 
 all demo: $(HOST_LIBRARY)
+$(LIBRARY) $(HOST_LIBRARY): LINK_OPTIMISATION := $(if $(WHOLE_PROGRAM),-flto -flto-partition=one)
 
 $(call objects,cli/completion/scripts.c): $(COMPLETION_SCRIPTS)
 $(COMMAND): $(call objects,$(COMMAND_SOURCES))

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "policy/budget.h"
-#include "policy/hash.h"
+#include "policy/table.h"
 
 enum block_state {
     BLOCK_LIVE,
@@ -22,20 +22,37 @@ enum block_terms {
     TERMS_EVICT_ONLY, /* handed over, but not to be kept */
 };
 
-struct block {
+/* What is known of a block. A copy stays meaningful after its record has gone. */
+struct block_facts {
+    void *owner; /* the back end's context; blocks never change owner */
     uint64_t address;
-    uint64_t size;      /* what the driver was asked for */
+    uint64_t size;      /* what the driver was asked for; 0 if there is no block */
     uint64_t footprint; /* what that costs the device */
     uint64_t requested; /* what the present holder asked for */
-    uint64_t last_use;  /* while cached: a stamp that only grows */
-    void *owner;        /* the back end's context; blocks never change owner */
     int device;
     enum use use;
     enum block_state state;
     enum block_terms terms; /* while cached */
     bool exported;          /* known outside the process by its identity, so never reused */
-
-    struct block *older, *newer;
-    struct block *previous_alike, *next_alike;
-    UT_hash_handle hh;
 };
+
+/* The same in few bytes, with its places in the cache. */
+struct block {
+    struct table_entry entry; /* the key is the address */
+    void *owner;
+    uint64_t size, footprint;
+    unsigned slack : 31, exported : 1;
+    uint8_t device, use, state, terms;
+
+    uint64_t last_use; /* a stamp that only grows */
+    struct block *older, *newer;
+    struct block *next_alike, **link_on_shelf;
+};
+
+static inline struct block_facts block_facts_of(const struct block *block) {
+    if (!block)
+        return (struct block_facts){0};
+    return (struct block_facts){
+        block->owner,  block->entry.key, block->size,  block->footprint, block->size - block->slack,
+        block->device, block->use,       block->state, block->terms,     block->exported};
+}

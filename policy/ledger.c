@@ -1,14 +1,12 @@
 #include "policy/ledger.h"
 
-#include <stdlib.h>
-
 static void count_in(struct ledger *ledger, const struct block *block) {
     if (block->state == BLOCK_CACHED) {
         ledger->cached_bytes += block->footprint;
         ledger->cached_bytes_on[block->device] += block->footprint;
     } else {
         ledger->live_bytes += block->footprint;
-        ledger->slack_bytes += block->size - block->requested;
+        ledger->slack_bytes += block->slack;
     }
 }
 
@@ -18,52 +16,47 @@ static void count_out(struct ledger *ledger, const struct block *block) {
         ledger->cached_bytes_on[block->device] -= block->footprint;
     } else {
         ledger->live_bytes -= block->footprint;
-        ledger->slack_bytes -= block->size - block->requested;
+        ledger->slack_bytes -= block->slack;
     }
 }
 
-struct block *ledger_add(struct ledger *ledger, struct block entry) {
-    /* The driver has reissued the address, so the earlier block left by an unhooked route. */
-    struct block *stale = ledger_find(ledger, entry.address);
-    if (stale)
-        ledger_remove(ledger, stale);
-
-    struct block *block = malloc(sizeof *block);
+struct block *ledger_add(struct ledger *ledger, struct block_facts facts) {
+    struct block *block = table_add(&ledger->blocks, facts.address, sizeof *block);
     if (!block)
         return NULL;
-    *block = entry;
+    block->owner = facts.owner;
+    block->size = facts.size;
+    block->footprint = facts.footprint;
+    block->slack = facts.size - facts.requested;
+    block->exported = facts.exported;
+    block->device = facts.device;
+    block->use = facts.use;
     block->state = BLOCK_LIVE;
-    HASH_ADD(hh, ledger->blocks, address, sizeof block->address, block);
-    if (!block->hh.tbl) {
-        free(block);
-        return NULL;
-    }
+    block->terms = TERMS_NEAR_SIZE;
     count_in(ledger, block);
     return block;
 }
 
-struct block *ledger_find(const struct ledger *ledger, uint64_t address) {
-    struct block *block;
-    HASH_FIND(hh, ledger->blocks, &address, sizeof address, block);
-    return block;
+struct block *ledger_find(struct ledger *ledger, uint64_t address) {
+    if (!ledger->latest || ledger->latest->entry.key != address)
+        ledger->latest = table_find(&ledger->blocks, address);
+    return ledger->latest;
 }
 
 void ledger_remove(struct ledger *ledger, struct block *block) {
     if (block->state == BLOCK_CACHED)
         lru_remove(&ledger->cache, block);
     count_out(ledger, block);
-    /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of uthash's list head */
-    HASH_DEL(ledger->blocks, block);
-    free(block);
+    table_remove(&ledger->blocks, block);
+    ledger->latest = NULL;
 }
 
 void ledger_forget_owner(struct ledger *ledger, const void *owner) {
-    struct block *block, *next;
-    HASH_ITER(hh, ledger->blocks, block, next) {
+    TABLE_FOR_EACH(&ledger->blocks, struct block, block) {
         if (block->owner == owner)
             ledger_remove(ledger, block);
     }
-    lru_forget_owner(&ledger->cache, owner);
+    lru_drop_empty_shelves(&ledger->cache);
 }
 
 bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
@@ -78,13 +71,13 @@ bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
     return true;
 }
 
-struct block *ledger_reuse(struct ledger *ledger, const void *owner, uint64_t size) {
-    struct block *block = lru_find_fit(&ledger->cache, owner, size);
+struct block *ledger_reuse(struct ledger *ledger, struct fit wanted) {
+    struct block *block = lru_find_fit(&ledger->cache, wanted);
     if (block) {
         lru_remove(&ledger->cache, block);
         count_out(ledger, block);
         block->state = BLOCK_LIVE;
-        block->requested = size;
+        block->slack = block->size - wanted.size;
         count_in(ledger, block);
     }
     return block;

@@ -1,6 +1,5 @@
 #include "policy/lru.h"
 
-#include <stdlib.h>
 #include <utlist.h>
 
 #include "policy/units.h"
@@ -15,17 +14,11 @@ enum {
     MOST_CANDIDATES_PER_SHELF = 16,
 };
 
-struct shelf_key {
-    uint64_t owner;
-    uint64_t size_class;
-};
-
-/* Blocks of one owner and nearly one size, latest first. An empty shelf stays, so that a
- * repeating workload allocates no host memory. */
+/* Blocks of one owner and nearly one size, latest first. An empty shelf stays, for a workload that
+ * repeats. */
 struct shelf {
-    struct shelf_key key;
+    struct table_entry entry;
     struct block *blocks;
-    UT_hash_handle hh;
 };
 
 /* Grows with the size, by one at a time. */
@@ -36,27 +29,24 @@ static uint64_t size_class(uint64_t size) {
     return ((uint64_t)dropped_bits << SHELF_BITS) + (size >> dropped_bits);
 }
 
-static struct shelf *find_shelf(const struct lru *lru, const void *owner, uint64_t rank) {
-    struct shelf_key key = {(uintptr_t)owner, rank};
-    struct shelf *shelf;
-    /* NOLINTNEXTLINE(clang-analyzer-*): it takes the bytes of a struct for uninitialised */
-    HASH_FIND(hh, lru->shelves, &key, sizeof key, shelf);
-    return shelf;
+/* Two owners could share a shelf only if their addresses differed in the top bits alone. */
+static uint64_t shelf_key(const void *owner, uint64_t rank) {
+    return (uintptr_t)owner ^ rank << 52;
 }
 
 static struct shelf *shelf_for(struct lru *lru, const struct block *block) {
-    struct shelf *shelf = find_shelf(lru, block->owner, size_class(block->size));
-    if (shelf)
-        return shelf;
-    shelf = calloc(1, sizeof *shelf);
-    if (!shelf)
-        return NULL;
-    shelf->key = (struct shelf_key){(uintptr_t)block->owner, size_class(block->size)};
-    HASH_ADD(hh, lru->shelves, key, sizeof shelf->key, shelf);
-    if (shelf->hh.tbl)
-        return shelf;
-    free(shelf);
-    return NULL;
+    uint64_t key = shelf_key(block->owner, size_class(block->size));
+    struct shelf *shelf = table_find(&lru->shelves, key);
+    if (!shelf && (shelf = table_add(&lru->shelves, key, sizeof *shelf)))
+        shelf->blocks = NULL;
+    return shelf;
+}
+
+/* A block knows what points to it, so it can leave without its shelf being looked up. */
+static void link_at(struct block **link, struct block *block) {
+    *link = block;
+    if (block)
+        block->link_on_shelf = link;
 }
 
 /* Nearly always the newest block: only a framework hands over blocks that it last used earlier. */
@@ -73,25 +63,31 @@ bool lru_insert(struct lru *lru, struct block *block) {
     struct shelf *shelf = shelf_for(lru, block);
     if (!shelf)
         return false;
-    DL_PREPEND2(shelf->blocks, block, previous_alike, next_alike);
+    link_at(&block->next_alike, shelf->blocks);
+    link_at(&shelf->blocks, block);
     struct block *predecessor = newest_not_after(lru, block->last_use);
     DL_APPEND_ELEM2(lru->oldest, predecessor, block, older, newer);
     return true;
 }
 
 void lru_remove(struct lru *lru, struct block *block) {
-    struct shelf *shelf = find_shelf(lru, block->owner, size_class(block->size));
-    DL_DELETE2(shelf->blocks, block, previous_alike, next_alike);
+    link_at(block->link_on_shelf, block->next_alike);
     DL_DELETE2(lru->oldest, block, older, newer);
 }
 
-static struct block *tightest_on(const struct shelf *shelf, uint64_t least, uint64_t most) {
+static bool is_exact_fit(const struct block *block, struct fit wanted) {
+    return block->size == wanted.size && block->owner == wanted.owner &&
+           block->terms <= wanted.worst_terms;
+}
+
+static struct block *tightest_on(const struct shelf *shelf, struct fit wanted, uint64_t most) {
     struct block *tightest = NULL;
     struct block *block = shelf->blocks;
     for (int seen = 0; block && seen < MOST_CANDIDATES_PER_SHELF; seen++) {
-        if (block->size == least && block->terms != TERMS_EVICT_ONLY)
+        if (is_exact_fit(block, wanted))
             return block;
-        if (block->terms == TERMS_NEAR_SIZE && block->size > least && block->size <= most) {
+        if (block->terms == TERMS_NEAR_SIZE && block->owner == wanted.owner &&
+            block->size > wanted.size && block->size <= most) {
             tightest = block;
             most = block->size - 1;
         }
@@ -100,27 +96,23 @@ static struct block *tightest_on(const struct shelf *shelf, uint64_t least, uint
     return tightest;
 }
 
-struct block *lru_find_fit(const struct lru *lru, const void *owner, uint64_t size) {
-    uint64_t slack = size / 8 < MOST_SLACK ? size / 8 : MOST_SLACK;
-    uint64_t most;
-    if (!lru->oldest || __builtin_add_overflow(size, slack, &most))
-        return NULL;
-    for (uint64_t rank = size_class(size); rank <= size_class(most); rank++) {
-        const struct shelf *shelf = find_shelf(lru, owner, rank);
-        struct block *block = shelf ? tightest_on(shelf, size, most) : NULL;
+struct block *lru_find_fit(const struct lru *lru, struct fit wanted) {
+    struct block *newest = lru->oldest ? lru->oldest->older : NULL;
+    if (!newest || is_exact_fit(newest, wanted)) /* a loop asks for what it has just freed */
+        return newest;
+    uint64_t most = units_plus(wanted.size, units_least(wanted.size / 8, MOST_SLACK));
+    for (uint64_t rank = size_class(wanted.size); rank <= size_class(most); rank++) {
+        const struct shelf *shelf = table_find(&lru->shelves, shelf_key(wanted.owner, rank));
+        struct block *block = shelf ? tightest_on(shelf, wanted, most) : NULL;
         if (block)
             return block;
     }
     return NULL;
 }
 
-void lru_forget_owner(struct lru *lru, const void *owner) {
-    struct shelf *shelf, *next;
-    HASH_ITER(hh, lru->shelves, shelf, next) {
-        if (shelf->key.owner == (uintptr_t)owner) {
-            /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of uthash's list head */
-            HASH_DEL(lru->shelves, shelf);
-            free(shelf);
-        }
+void lru_drop_empty_shelves(struct lru *lru) {
+    TABLE_FOR_EACH(&lru->shelves, struct shelf, shelf) {
+        if (!shelf->blocks)
+            table_remove(&lru->shelves, shelf);
     }
 }

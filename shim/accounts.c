@@ -1,26 +1,27 @@
 #include "shim/accounts.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "shim/config.h"
+#include "shim/latch.h"
 
 /* Nothing that takes another lock is called while it is held. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct latch latch;
 static struct account accounts[ACCOUNT_COUNT] = {
     [ACCOUNT_PINNED].budget.limit_bytes = UNLIMITED,
     [ACCOUNT_IMPORTED].budget.limit_bytes = UNLIMITED,
 };
-static atomic_bool is_open[MOST_DEVICES], is_limited[ACCOUNT_COUNT];
+static atomic_bool is_open[MOST_DEVICES], is_limited[ACCOUNT_COUNT], is_bounded[MOST_DEVICES];
+static atomic_bool has_seen_driver_caches;
 static bool is_lifted[MOST_DEVICES];
 
 static struct budget *locked(int account) {
-    pthread_mutex_lock(&lock);
+    latch_take(&latch);
     return &accounts[account].budget;
 }
 
 static void unlock(void) {
-    pthread_mutex_unlock(&lock);
+    latch_drop(&latch);
 }
 
 static void apply_limits(int device) {
@@ -33,6 +34,7 @@ static void apply_limits(int device) {
         is_lifted[device] ? UNLIMITED : units_share_of(resident, account->capacity_bytes);
     account->budget.limit_bytes = settings->mode == MODE_ENFORCE ? account->limit_bytes : UNLIMITED;
     is_limited[device] = account->budget.limit_bytes != UNLIMITED;
+    is_bounded[device] = is_limited[device] || account->resident_limit_bytes != UNLIMITED;
 }
 
 bool accounts_open(int device, const struct uuid *uuid, uint64_t capacity_bytes) {
@@ -69,6 +71,20 @@ int accounts_find(const struct uuid *uuid) {
 
 bool accounts_is_limited(int account) {
     return is_limited[account];
+}
+
+bool accounts_is_bounded(int device) {
+    return is_bounded[device];
+}
+
+bool accounts_have_seen_driver_caches(void) {
+    return has_seen_driver_caches;
+}
+
+uint64_t accounts_held_bytes(int account) {
+    uint64_t bytes = locked(account)->held.total_bytes;
+    unlock();
+    return bytes;
 }
 
 void accounts_limit_spill(uint64_t bytes) {
@@ -124,19 +140,27 @@ bool accounts_try_reserve_resident(int device, uint64_t bytes) {
 }
 
 void accounts_unreserve(int account, uint64_t bytes) {
+    if (bytes == 0)
+        return;
     budget_unreserve(locked(account), bytes);
     unlock();
 }
 
+static void charge(struct budget *budget, enum use use, uint64_t bytes) {
+    if (use == USE_POOLS || use == USE_GRAPHS || use == USE_LEAVING)
+        has_seen_driver_caches = true;
+    budget_charge(budget, use, bytes);
+}
+
 void accounts_charge(int account, enum use use, uint64_t bytes) {
-    budget_charge(locked(account), use, bytes);
+    charge(locked(account), use, bytes);
     unlock();
 }
 
 void accounts_settle(int account, uint64_t reserved_bytes, enum use use, uint64_t bytes) {
     struct budget *budget = locked(account);
     budget_unreserve(budget, reserved_bytes);
-    budget_charge(budget, use, bytes);
+    charge(budget, use, bytes);
     unlock();
 }
 
@@ -157,7 +181,7 @@ void accounts_refund_later(int account, enum use use, uint64_t bytes) {
     struct budget *budget = locked(account);
     budget_refund(budget, use, bytes);
     if (budget->limit_bytes != UNLIMITED)
-        budget_charge(budget, USE_LEAVING, bytes);
+        charge(budget, USE_LEAVING, bytes);
     unlock();
 }
 

@@ -31,11 +31,17 @@ bool accounts_is_open(int device);
 void accounts_apply_limits(void);
 /* The open account of a card, or ANY_DEVICE. */
 int accounts_find(const struct uuid *uuid);
+
+/* These three take no lock. A device is bounded by either limit. The driver's caches are pools,
+ * graph memory and what is leaving. */
 bool accounts_is_limited(int account);
+bool accounts_is_bounded(int device);
+bool accounts_have_seen_driver_caches(void);
 
 void accounts_limit_spill(uint64_t bytes);
 
 struct account accounts_read(int account);
+uint64_t accounts_held_bytes(int account);
 
 /* As in policy/budget.h. */
 uint64_t accounts_shortfall(int account, uint64_t bytes);

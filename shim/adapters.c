@@ -1,5 +1,6 @@
 #include "shim/adapters.h"
 
+#include "policy/hints.h"
 #include "policy/text.h"
 #include "policy/units.h"
 #include "shim/config.h"
@@ -20,8 +21,8 @@ static const struct adapter *const ADAPTERS[] = {
 static _Atomic unsigned attached, examined, declined;
 
 #define FOR_EACH_IN(set, adapter)                                                                  \
-    for (size_t i = 0; i < COUNT_OF(ADAPTERS); i++)                                                \
-        if (((adapter) = ADAPTERS[i])->flag & (set))
+    for (unsigned flags = (set), i = 0; UNLIKELY(flags) && i < COUNT_OF(ADAPTERS); i++)            \
+        if (((adapter) = ADAPTERS[i])->flag & flags)
 #define FOR_EACH_ATTACHED(adapter) FOR_EACH_IN(attached, adapter)
 
 static bool begin_examining(const struct adapter *adapter) {
@@ -53,6 +54,10 @@ void adapters_recognise(struct client client) {
         if (adapter->recognise && begin_examining(adapter))
             conclude(adapter, adapter->recognise(client));
     }
+}
+
+bool adapters_any_attached(void) {
+    return attached != 0;
 }
 
 bool adapters_know_program(void) {

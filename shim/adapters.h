@@ -70,6 +70,8 @@ extern const struct adapter PYTORCH_ADAPTER, PYTORCH_MPS_ADAPTER, MLX_ADAPTER, R
 void adapters_detect(void);
 void adapters_recognise(struct client client);
 
+bool adapters_any_attached(void);
+
 /* Whether an adapter has attached, or has said why not. */
 bool adapters_know_program(void);
 

@@ -62,10 +62,12 @@ struct backend {
     unsigned features; /* enum feature */
     /* Stands for a framework that has used no GPU, and gives way to a back end that does. */
     bool provisional;
+    /* Tells shim/libraries.h of every dlsym. */
+    bool notes_lookups;
 
     /* The rest is optional. */
 
-    /* Blocks that are smaller than this share pages of this size. */
+    /* Blocks that are smaller than this share pages of this size, a power of two. */
     uint64_t shared_page_bytes;
 
     /* Makes the worker thread fit to make GPU calls. False if that cannot be done now. */
@@ -91,11 +93,12 @@ struct backend {
     /* With FEATURE_REUSE. */
 
     /* Whether the own cache may have a block of this kind. Makes no driver call. */
-    bool (*is_fit_to_keep)(struct block_facts block);
-    /* Code that goes round the hooks may have freed the block, and been given its address anew. */
-    bool (*is_as_recorded)(struct block_facts block);
+    bool (*is_fit_to_keep)(const struct block_facts *block);
     /* Waits until no queued work of `owner` can still use a freed block. */
     bool (*wait_for_work)(void *owner);
+    /* The same for a block that is being freed, but false at once if it is not as recorded: code
+     * that goes round the hooks may have freed it, and been given its address anew. */
+    bool (*settle)(const struct block_facts *block);
     /* Gives a block back to the driver. False if the driver still holds it. */
     bool (*release)(struct block_facts block);
     /* Why the libraries now loaded make reuse unsafe, or NULL. */

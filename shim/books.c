@@ -6,13 +6,15 @@
 #include "policy/ledger.h"
 #include "policy/units.h"
 #include "shim/charges.h"
+#include "shim/latch.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/tally.h"
 
 /* Never held across a driver call. */
-static pthread_mutex_t ledger_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct latch ledger_latch;
 static struct ledger ledger;
+static uint64_t entry_count, reuse_count;
 
 /* Held from taking a block out of the ledger until the driver has it back. A thread that ran out
  * of memory, or is about to begin a capture, thereby waits for an eviction that is under way. */
@@ -23,22 +25,18 @@ static _Atomic uint64_t address_being_evicted;
 static _Atomic uint64_t live_bytes, cached_bytes, slack_bytes;
 
 static void lock(void) {
-    pthread_mutex_lock(&ledger_lock);
+    latch_take(&ledger_latch);
+}
+
+static void leave_totals_and_unlock(void) {
+    latch_drop(&ledger_latch);
 }
 
 static void unlock(void) {
     atomic_store_explicit(&live_bytes, ledger.live_bytes, memory_order_relaxed);
     atomic_store_explicit(&cached_bytes, ledger.cached_bytes, memory_order_relaxed);
     atomic_store_explicit(&slack_bytes, ledger.slack_bytes, memory_order_relaxed);
-    pthread_mutex_unlock(&ledger_lock);
-}
-
-static struct block_facts facts_of(const struct block *block) {
-    if (!block)
-        return (struct block_facts){0};
-    return (struct block_facts){block->owner,     block->address, block->size, block->footprint,
-                                block->requested, block->device,  block->use,  block->state,
-                                block->terms,     block->exported};
+    latch_drop(&ledger_latch);
 }
 
 uint64_t books_live_bytes(void) {
@@ -58,31 +56,49 @@ uint64_t books_cached_bytes(int device) {
     return bytes;
 }
 
+static _Atomic uint64_t last_stamp;
+
 uint64_t books_stamp(void) {
-    static _Atomic uint64_t stamp;
-    return ++stamp;
+    return last_stamp += 2;
+}
+
+uint64_t books_shared_stamp(void) {
+    return last_stamp + 1;
+}
+
+static uint64_t read_count(const uint64_t *count) {
+    lock();
+    uint64_t value = *count;
+    unlock();
+    return value;
+}
+
+uint64_t books_entry_count(void) {
+    return read_count(&entry_count);
+}
+
+uint64_t books_reuse_count(void) {
+    return read_count(&reuse_count);
 }
 
 static void write_off(struct block *block) {
     if (block) {
-        charges_refund(facts_of(block));
+        charges_refund(block_facts_of(block));
         ledger_remove(&ledger, block);
     }
 }
 
 static struct block *add(struct block_facts facts) {
     write_off(ledger_find(&ledger, facts.address)); /* it left by an unhooked route */
-    struct block *block = ledger_add(
-        &ledger, (struct block){facts.address, facts.size, facts.footprint, facts.requested,
-                                .owner = facts.owner, .device = facts.device, .use = facts.use,
-                                .exported = facts.exported});
+    struct block *block = ledger_add(&ledger, facts);
     if (!block)
         charges_refund(facts);
     return block;
 }
 
-bool books_add(struct block_facts facts) {
+static bool enter(struct block_facts facts, bool is_new) {
     lock();
+    entry_count += is_new;
     bool added = add(facts);
     unlock();
     if (!added)
@@ -91,9 +107,17 @@ bool books_add(struct block_facts facts) {
     return added;
 }
 
+bool books_add(struct block_facts facts) {
+    return enter(facts, true);
+}
+
+void books_put_back(struct block_facts facts) {
+    enter(facts, false);
+}
+
 struct block_facts books_look_up(uint64_t address) {
     lock();
-    struct block_facts facts = facts_of(ledger_find(&ledger, address));
+    struct block_facts facts = block_facts_of(ledger_find(&ledger, address));
     unlock();
     return facts;
 }
@@ -101,9 +125,10 @@ struct block_facts books_look_up(uint64_t address) {
 size_t books_list(enum use use, struct block_facts *blocks, size_t capacity) {
     size_t count = 0;
     lock();
-    for (const struct block *block = ledger.blocks; block; block = block->hh.next)
+    TABLE_FOR_EACH(&ledger.blocks, const struct block, block) {
         if (block->use == use && count++ < capacity)
-            blocks[count - 1] = facts_of(block);
+            blocks[count - 1] = block_facts_of(block);
+    }
     unlock();
     return count;
 }
@@ -135,26 +160,39 @@ void books_forget(uint64_t address) {
 
 void books_write_off_owner(const void *owner) {
     lock();
-    for (const struct block *block = ledger.blocks; block; block = block->hh.next)
+    TABLE_FOR_EACH(&ledger.blocks, const struct block, block) {
         if (block->owner == owner)
-            charges_write_off(facts_of(block));
+            charges_write_off(block_facts_of(block));
+    }
     ledger_forget_owner(&ledger, owner);
     unlock();
 }
 
-struct block_facts books_begin_free(uint64_t address) {
+/* Takes the lock. Returns the record if the block is live, and otherwise only gives the facts. */
+static struct block *find_for_free(uint64_t address, struct block_facts *facts) {
     lock();
-    if (address != 0 && address == address_being_evicted) { /* a second free must come second */
+    if (UNLIKELY(address == address_being_evicted) && address != 0) {
         unlock();
-        books_await_evictions();
+        books_await_evictions(); /* a second free must come second */
         lock();
     }
     struct block *block = ledger_find(&ledger, address);
-    struct block_facts facts = facts_of(block);
-    if (block && block->state == BLOCK_LIVE)
+    *facts = block_facts_of(block);
+    return block && block->state == BLOCK_LIVE ? block : NULL;
+}
+
+void books_begin_free(uint64_t address, struct block_facts *facts) {
+    struct block *block = find_for_free(address, facts);
+    if (LIKELY(block))
         block->state = BLOCK_SETTLING;
+    leave_totals_and_unlock();
+}
+
+void books_free_at_once(uint64_t address, struct block_facts *facts) {
+    struct block *block = find_for_free(address, facts);
+    if (LIKELY(block))
+        ledger_remove(&ledger, block);
     unlock();
-    return facts;
 }
 
 bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms terms) {
@@ -166,9 +204,10 @@ bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms ter
     return cached;
 }
 
-struct block_facts books_reuse(const void *owner, uint64_t size) {
+struct block_facts books_reuse(struct fit wanted) {
     lock();
-    struct block_facts facts = facts_of(ledger_reuse(&ledger, owner, size));
+    struct block_facts facts = block_facts_of(ledger_reuse(&ledger, wanted));
+    reuse_count += facts.size > 0;
     unlock();
     return facts;
 }
@@ -179,7 +218,7 @@ static bool release(struct block_facts victim) {
         victim.address);
     if (lifecycle_backend()->release(victim)) {
         charges_refund(victim);
-        tally.released_bytes[RUNG_OWN_CACHE] += victim.footprint;
+        tally_note_release(RUNG_OWN_CACHE, victim.footprint);
         return true;
     }
     lock();
@@ -192,7 +231,7 @@ static bool release(struct block_facts victim) {
 
 /* Entered with both locks, and drops the ledger's. Returns the bytes that were released. */
 static uint64_t evict_and_unlock(struct block *block) {
-    struct block_facts victim = facts_of(block);
+    struct block_facts victim = block_facts_of(block);
     if (block)
         ledger_remove(&ledger, block);
     address_being_evicted = victim.address;

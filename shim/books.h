@@ -5,21 +5,8 @@
  * evicted, written off or found to be stale. */
 #pragma once
 
-#include "policy/block.h"
-
-/* A copy of a record, which stays meaningful after the lock is gone. */
-struct block_facts {
-    void *owner;
-    uint64_t address;
-    uint64_t size; /* 0 if there is no record */
-    uint64_t footprint;
-    uint64_t requested;
-    int device;
-    enum use use;
-    enum block_state state;
-    enum block_terms terms;
-    bool exported;
-};
+#include "policy/hints.h"
+#include "policy/lru.h"
 
 uint64_t books_live_bytes(void);
 uint64_t books_slack_bytes(void);
@@ -27,9 +14,17 @@ uint64_t books_cached_bytes(int device); /* or ANY_DEVICE */
 
 /* Orders uses of memory: later calls give larger numbers. */
 uint64_t books_stamp(void);
+/* Between the last of those and the next. It is cheaper, but does not order its own callers. */
+uint64_t books_shared_stamp(void);
+
+/* How many blocks have come from the driver, and how many from the cache. */
+uint64_t books_entry_count(void);
+uint64_t books_reuse_count(void);
 
 /* Enters a live block. False if there is no host memory: it is then refunded and stays unknown. */
 bool books_add(struct block_facts facts);
+/* Likewise, for one that the driver would not free. */
+void books_put_back(struct block_facts facts);
 struct block_facts books_look_up(uint64_t address);
 /* Returns how many there are, which may be more than were copied. */
 size_t books_list(enum use use, struct block_facts *blocks, size_t capacity);
@@ -44,12 +39,15 @@ void books_forget(uint64_t address);
 void books_write_off_owner(const void *owner);
 
 /* A free takes two steps with a wait between them. The first marks a live block as settling, and
- * returns the facts from before. The second caches it; false if it could not. */
-struct block_facts books_begin_free(uint64_t address);
+ * gives the facts from before. The second caches it; false if it could not. */
+void books_begin_free(uint64_t address, struct block_facts *facts);
 bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms terms);
 
+/* The first step, and for a live block books_forget, as one. */
+void books_free_at_once(uint64_t address, struct block_facts *facts);
+
 /* Makes a cached block of near size live. */
-struct block_facts books_reuse(const void *owner, uint64_t size);
+struct block_facts books_reuse(struct fit wanted);
 
 /* These free cached blocks at the driver: oldest first until `bytes` and all that are not to be
  * kept are gone, or the one at `address`. Call them inside the gate, or after closing it. */
@@ -57,7 +55,7 @@ void books_evict(int device, uint64_t bytes);
 bool books_evict_at(uint64_t address); /* false if it is still cached */
 
 /* Takes back a block that books_reuse has handed out but that cannot be used after all. */
-void books_discard(uint64_t address);
+COLD void books_discard(uint64_t address);
 
 /* Waits for an eviction that is under way. True if nothing is cached after it. */
-bool books_await_evictions(void);
+COLD bool books_await_evictions(void);

@@ -1,20 +1,19 @@
 #include "shim/charges.h"
 
-#include <pthread.h>
-
+#include "policy/table.h"
 #include "shim/accounts.h"
+#include "shim/latch.h"
 #include "shim/lifecycle.h"
 
 struct page {
-    uint64_t key;
-    enum use use; /* of its first block */
+    struct table_entry entry;
     unsigned blocks;
+    uint8_t use;     /* of its first block */
     bool may_linger; /* a free of one of them was queued, and may still be */
-    UT_hash_handle hh;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct page *pages;
+static struct latch latch;
+static struct table pages;
 
 static uint64_t page_bytes(void) {
     return lifecycle_backend()->shared_page_bytes;
@@ -27,25 +26,14 @@ bool charges_shares_page(struct block_facts block) {
 
 /* With the device, which an address can change before its old page has been refunded. */
 static uint64_t key_of(struct block_facts block) {
-    return block.address / page_bytes() * MOST_DEVICES + (uint64_t)block.device;
-}
-
-static struct page *find(uint64_t key) {
-    struct page *page;
-    HASH_FIND(hh, pages, &key, sizeof key, page);
-    return page;
+    return (block.address & ~(page_bytes() - 1)) + (uint64_t)block.device;
 }
 
 static struct page *add_page(struct block_facts block) {
-    struct page *page = malloc(sizeof *page);
+    struct page *page = table_add(&pages, key_of(block), sizeof *page);
     if (!page)
         return NULL;
-    *page = (struct page){key_of(block), block.use};
-    HASH_ADD(hh, pages, key, sizeof page->key, page);
-    if (!page->hh.tbl) {
-        free(page);
-        return NULL;
-    }
+    *page = (struct page){page->entry, .use = block.use};
     accounts_charge(block.device, block.use, page_bytes());
     return page;
 }
@@ -57,11 +45,11 @@ bool charges_add(struct block_facts block) {
         accounts_charge(block.device, block.use, block.footprint);
         return true;
     }
-    pthread_mutex_lock(&lock);
-    struct page *page = find(key_of(block));
+    latch_take(&latch);
+    struct page *page = table_find(&pages, key_of(block));
     if (page || (page = add_page(block)))
         page->blocks++;
-    pthread_mutex_unlock(&lock);
+    latch_drop(&latch);
     return page != NULL;
 }
 
@@ -82,16 +70,15 @@ static void take_off(struct block_facts block, enum ending ending) {
         refund(block.device, block.use, block.footprint, ending == FREE_QUEUED);
         return;
     }
-    pthread_mutex_lock(&lock);
-    struct page *page = find(key_of(block));
+    latch_take(&latch);
+    struct page *page = table_find(&pages, key_of(block));
     if (page)
         page->may_linger |= ending == FREE_QUEUED;
     if (page && --page->blocks == 0) {
         refund(block.device, page->use, page_bytes(), page->may_linger && ending != DIED);
-        HASH_DEL(pages, page);
-        free(page);
+        table_remove(&pages, page);
     }
-    pthread_mutex_unlock(&lock);
+    latch_drop(&latch);
 }
 
 void charges_refund(struct block_facts block) {

@@ -2,60 +2,64 @@
 
 #include <stdatomic.h>
 
+#include "policy/hints.h"
 #include "policy/units.h"
+#include "shim/lanes.h"
 #include "shim/os/os.h"
 
 #define BRIEF_CLOSURE_PATIENCE_NS (2 * SECOND)
 
-/* Each side raises its own count and then reads the other's, so one of the two always sees the
- * other. Waiting is rare enough to be done by polling. */
-static atomic_uint threads_inside;
+static struct lanes inside;
+static _Thread_local struct lane_user this_thread;
 static atomic_uint closures[GATE_CLOSURE_KINDS];
-static _Thread_local unsigned depth;
-
-static bool wait_for_at_most(const atomic_uint *count, unsigned most, uint64_t patience_ns) {
-    if (*count <= most)
-        return true;
-    uint64_t deadline_ns = os_now_ns() + patience_ns;
-    while (*count > most && os_now_ns() < deadline_ns)
-        os_sleep(100 * MICROSECOND);
-    return *count <= most;
-}
 
 bool gate_is_closing(void) {
     return closures[GATE_BRIEFLY] > 0 || closures[GATE_INDEFINITELY] > 0;
 }
 
-static bool step_inside(void) {
-    do {
-        threads_inside++;
-        if (!gate_is_closing())
+static bool try_to_step_inside(void) {
+    lanes_enter(&inside, &this_thread);
+    if (LIKELY(!gate_is_closing()))
+        return true;
+    lanes_leave(&inside, &this_thread);
+    return false;
+}
+
+static bool has_no_brief_closure(void) {
+    return closures[GATE_BRIEFLY] == 0;
+}
+
+COLD static bool step_inside_after_closure(void) {
+    while (closures[GATE_INDEFINITELY] == 0 &&
+           os_await(has_no_brief_closure, BRIEF_CLOSURE_PATIENCE_NS))
+        if (try_to_step_inside())
             return true;
-        threads_inside--;
-    } while (closures[GATE_INDEFINITELY] == 0 &&
-             wait_for_at_most(&closures[GATE_BRIEFLY], 0, BRIEF_CLOSURE_PATIENCE_NS));
     return false;
 }
 
 bool gate_enter(void) {
-    if (depth == 0 && !step_inside())
+    if (LIKELY(this_thread.depth == 0) && !try_to_step_inside() && !step_inside_after_closure())
         return false;
-    depth++;
+    this_thread.depth++;
     return true;
 }
 
 void gate_leave(void) {
-    if (--depth == 0)
-        threads_inside--;
+    if (LIKELY(--this_thread.depth == 0))
+        lanes_leave(&inside, &this_thread);
 }
 
 bool gate_is_inside(void) {
-    return depth > 0;
+    return this_thread.depth > 0;
+}
+
+static bool has_no_other_inside(void) {
+    return lanes_count(&inside) <= gate_is_inside();
 }
 
 bool gate_close(enum gate_closure closure, uint64_t patience_ns) {
     closures[closure]++;
-    return wait_for_at_most(&threads_inside, depth > 0, patience_ns);
+    return os_await(has_no_other_inside, patience_ns);
 }
 
 void gate_open(enum gate_closure closure) {

@@ -2,15 +2,16 @@
 
 #include <inttypes.h>
 
+#include "policy/hints.h"
 #include "policy/units.h"
 #include "shim/accounts.h"
 #include "shim/adapters.h"
 #include "shim/charges.h"
 #include "shim/config.h"
+#include "shim/libraries.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/observer.h"
-#include "shim/os/os.h"
 #include "shim/reclaim.h"
 #include "shim/relief.h"
 #include "shim/tally.h"
@@ -21,7 +22,7 @@
 static const char *_Atomic why_reuse_stopped;
 
 bool governor_is_active(void) {
-    return lifecycle_phase() == PHASE_GOVERNING;
+    return lifecycle_is_governing();
 }
 
 bool governor_enter(void) {
@@ -37,7 +38,7 @@ bool governor_empty_caches(enum rung deepest, const char *why) {
 }
 
 static bool is_observing(void) {
-    return config()->mode == MODE_OBSERVE;
+    return UNLIKELY(config()->mode == MODE_OBSERVE);
 }
 
 static void observe(int device, bool is_request) {
@@ -77,11 +78,7 @@ void governor_note_call(struct gpu_call call) {
 }
 
 /* Only a newly loaded library can bring a framework or a hazard. */
-static void examine_libraries(void) {
-    static _Atomic uint64_t examined_generation;
-    uint64_t generation = os_library_generation();
-    if (atomic_exchange(&examined_generation, generation) == generation)
-        return;
+COLD static void examine_libraries(void) {
     adapters_detect();
     if (lifecycle_backend()->note_libraries)
         lifecycle_backend()->note_libraries();
@@ -95,8 +92,10 @@ static void examine_libraries(void) {
 void governor_note_growth(int device) {
     if (!governor_is_active())
         return;
-    examine_libraries();
-    observe(device, !adapters_is_asking());
+    if (libraries_have_changed(lifecycle_backend()->notes_lookups))
+        examine_libraries();
+    if (is_observing())
+        observe(device, !adapters_is_asking());
 }
 
 void governor_note_served(int device) {
@@ -107,26 +106,28 @@ void governor_note_returned(int device) {
     observe(device, false);
 }
 
-static bool reuse(void *owner, uint64_t size, uint64_t *address) {
-    struct block_facts block = books_reuse(owner, size);
+static bool reuse(void *owner, uint64_t size, enum block_terms worst_terms, uint64_t *address) {
+    if (!reuse_is_on())
+        return false;
+    struct block_facts block = books_reuse((struct fit){owner, size, worst_terms});
     if (block.size == 0)
         return false;
-    if (block.terms == TERMS_EXACT_SIZE_AFTER_WAIT && !lifecycle_backend()->wait_for_work(owner)) {
+    if (UNLIKELY(block.terms == TERMS_EXACT_SIZE_AFTER_WAIT) &&
+        !lifecycle_backend()->wait_for_work(owner)) {
         books_discard(block.address);
         return false;
     }
-    tally.reuses++;
     LOG(LOG_TRACE, "reuse", "reusing %s at %#" PRIx64 " for %s", units_size(block.size).text,
         block.address, units_size(size).text);
     *address = block.address;
     return true;
 }
 
-enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address) {
-    if (!governor_enter())
+APART static enum grant allocate_inside_gate(void *owner, uint64_t size, uint64_t *address) {
+    if (!gate_enter())
         return GRANT_ASK_DRIVER;
     enum grant grant = GRANT_ASK_DRIVER;
-    if (reuse_is_on() && reuse(owner, size, address)) {
+    if (reuse(owner, size, TERMS_EXACT_SIZE_AFTER_WAIT, address)) {
         grant = GRANT_REUSED;
     } else if (!is_observing() && adapters_refuse(size)) {
         tally.refusals++;
@@ -136,10 +137,19 @@ enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address) {
     return grant;
 }
 
+/* Only an adapter gives cause for a wait or a refusal. To hand out a block that needs neither is no
+ * call of vramgov's own, and counts as done before any closure that begins meanwhile. */
+enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address) {
+    if (!governor_is_active())
+        return GRANT_ASK_DRIVER;
+    if (adapters_any_attached() || gate_is_closing())
+        return allocate_inside_gate(owner, size, address);
+    return reuse(owner, size, TERMS_EXACT_SIZE, address) ? GRANT_REUSED : GRANT_ASK_DRIVER;
+}
+
 bool governor_allocated(struct block_facts block) {
     if (!governor_is_active())
         return true;
-    tally.driver_allocations++;
     block.requested = block.size;
     LOG(LOG_TRACE, "allocate", "allocated %s at %#" PRIx64, units_size(block.size).text,
         block.address);
@@ -148,35 +158,35 @@ bool governor_allocated(struct block_facts block) {
 
 /* A block above the ceiling would push out every other one, and then go itself. Under a limit,
  * one that shares a page would make it unknown how much an eviction can release. */
-static bool is_worth_keeping(struct block_facts block) {
-    if (accounts_is_limited(block.device) && charges_shares_page(block))
+static bool is_worth_keeping(const struct block_facts *block) {
+    if (accounts_is_limited(block->device) && charges_shares_page(*block))
         return false;
-    return reuse_is_on() && !relief_is_sought() && !block.exported &&
-           block.footprint <= config()->cache_limit_bytes &&
+    return reuse_is_on() && !relief_is_sought() && !block->exported &&
+           block->footprint <= config()->cache_limit_bytes &&
            lifecycle_backend()->is_fit_to_keep(block);
 }
 
 /* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,
  * the real free reports that. */
-static bool keep_freed(struct block_facts block) {
-    enum block_terms terms = accounts_is_limited(block.device) ? TERMS_EXACT_SIZE : TERMS_NEAR_SIZE;
-    if (!lifecycle_backend()->is_as_recorded(block) ||
-        !lifecycle_backend()->wait_for_work(block.owner) ||
-        !books_finish_free(block.address, books_stamp(), terms))
+static bool keep_freed(const struct block_facts *block) {
+    enum block_terms terms =
+        accounts_is_limited(block->device) ? TERMS_EXACT_SIZE : TERMS_NEAR_SIZE;
+    if (!lifecycle_backend()->settle(block) ||
+        !books_finish_free(block->address, books_shared_stamp(), terms))
         return false;
-    reclaim_to_ceiling(RUNG_OWN_CACHE);
+    reclaim_after_caching();
     return true;
 }
 
 /* The framework's lock is held here, so no driver call is made: a wait would stall its other
  * threads. The walk of the ladder that asked for the block evicts it afterwards, if need be. */
-static bool take_over(struct block_facts block, uint64_t last_use) {
-    return books_finish_free(block.address, last_use,
+APART static bool take_over(const struct block_facts *block, uint64_t last_use) {
+    return books_finish_free(block->address, last_use,
                              is_worth_keeping(block) ? TERMS_EXACT_SIZE_AFTER_WAIT
                                                      : TERMS_EVICT_ONLY);
 }
 
-static bool keep(struct block_facts block, enum free_reason reason, uint64_t last_use) {
+static bool keep(const struct block_facts *block, enum free_reason reason, uint64_t last_use) {
     bool handed_over = reason == FREE_HANDED_OVER;
     if (!(handed_over || is_worth_keeping(block)) || !gate_enter())
         return false;
@@ -187,36 +197,47 @@ static bool keep(struct block_facts block, enum free_reason reason, uint64_t las
     return kept;
 }
 
-static enum free_verdict free_live(struct block_facts block, bool may_keep) {
+static bool keep_or_forget(const struct block_facts *block, bool may_keep) {
     uint64_t last_use = 0;
-    enum free_reason reason = adapters_explain_free(block.address, &last_use);
+    enum free_reason reason = adapters_explain_free(block->address, &last_use);
     if (reason == FREE_MEANT_FOR_GOOD && books_cached_bytes(ANY_DEVICE) > 0)
         governor_empty_caches(RUNG_OWN_CACHE, "the program is emptying its cache");
 
     bool kept = may_keep && reason != FREE_MEANT_FOR_GOOD && keep(block, reason, last_use);
     /* Before the real free, after which another thread may be given the same address. */
     if (!kept)
-        books_forget(block.address);
-    LOG(LOG_TRACE, "free", "%s %s at %#" PRIx64, kept ? "cached" : "freeing",
-        units_size(block.size).text, block.address);
-    return kept ? FREE_KEPT : FREE_AT_DRIVER;
+        books_forget(block->address);
+    return kept;
+}
+
+COLD static enum free_verdict free_again(struct block_facts *facts) {
+    facts->size = 0;
+    return facts->state == BLOCK_CACHED && governor_drop_if_cached(facts->address) ? FREE_AT_DRIVER
+                                                                                   : FREE_INVALID;
 }
 
 enum free_verdict governor_free(uint64_t address, bool may_keep, struct block_facts *facts) {
-    *facts = governor_is_active() ? books_begin_free(address) : (struct block_facts){0};
-    if (facts->size == 0)
+    facts->size = 0;
+    if (!governor_is_active())
         return FREE_AT_DRIVER;
-    if (facts->state == BLOCK_LIVE)
-        return free_live(*facts, may_keep);
-    if (facts->state == BLOCK_SETTLING)
-        return FREE_INVALID;
-    *facts = (struct block_facts){0};
-    return governor_drop_if_cached(address) ? FREE_AT_DRIVER : FREE_INVALID;
+    bool may_be_kept = (may_keep && config()->reuse) || adapters_any_attached();
+    if (may_be_kept)
+        books_begin_free(address, facts);
+    else
+        books_free_at_once(address, facts);
+    if (UNLIKELY(facts->size == 0))
+        return FREE_AT_DRIVER;
+    if (facts->state != BLOCK_LIVE)
+        return free_again(facts);
+    bool kept = may_be_kept && keep_or_forget(facts, may_keep);
+    LOG(LOG_TRACE, "free", "%s %s at %#" PRIx64, kept ? "cached" : "freeing",
+        units_size(facts->size).text, address);
+    return kept ? FREE_KEPT : FREE_AT_DRIVER;
 }
 
-void governor_free_failed(struct block_facts facts) {
-    if (facts.size > 0)
-        books_add(facts);
+void governor_free_failed(const struct block_facts *facts) {
+    if (facts->size > 0)
+        books_put_back(*facts);
 }
 
 bool governor_drop_if_cached(uint64_t address) {

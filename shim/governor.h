@@ -2,6 +2,7 @@
  * of the process, and does nothing unless vramgov is governing. */
 #pragma once
 
+#include "policy/hints.h"
 #include "policy/ladder.h"
 #include "shim/adapters.h"
 #include "shim/backend.h"
@@ -49,14 +50,15 @@ enum free_verdict {
     FREE_INVALID, /* a second free, which the driver would take for the first */
 };
 
-/* `may_keep` is false for a free that is ordered by a stream and so implies no wait. */
+/* `facts->size` is 0 if there are none. `may_keep` is false for a free that is ordered by a stream
+ * and so implies no wait. */
 enum free_verdict governor_free(uint64_t address, bool may_keep, struct block_facts *facts);
-void governor_free_failed(struct block_facts facts);
+COLD void governor_free_failed(const struct block_facts *facts);
 
 /* The program is about to use the block at `address`. If it has freed that block, the block goes
  * back to the driver first, which then answers exactly as it would without vramgov. False if that
  * cannot be done now. */
-bool governor_drop_if_cached(uint64_t address);
+APART bool governor_drop_if_cached(uint64_t address);
 
 /* `why` completes "not reusing freed blocks, because ...". */
 void governor_stop_reuse(const char *why);
@@ -67,7 +69,8 @@ const char *governor_why_reuse_stopped(void); /* or NULL */
 /* These trim on this thread. Only an adapter knows when its framework's rung is safe. */
 void governor_hold_ceiling(enum rung deepest);
 void governor_make_room(uint64_t bytes);
-bool governor_empty_caches(enum rung deepest, const char *why); /* false if the gate is closed */
+APART bool governor_empty_caches(enum rung deepest,
+                                 const char *why); /* false if the gate is closed */
 
 /* Whether the program may now be asking the driver for memory that it would have had cached. */
 bool governor_has_drained_framework(void);

@@ -1,8 +1,10 @@
 #include "shim/lifecycle.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "policy/hints.h"
 #include "policy/units.h"
 #include "shim/config.h"
 #include "shim/control/presence.h"
@@ -11,7 +13,6 @@
 #include "shim/host_memory.h"
 #include "shim/log.h"
 #include "shim/log_line.h"
-#include "shim/os/os.h"
 #include "shim/tally.h"
 #include "shim/worker.h"
 
@@ -85,7 +86,11 @@ enum phase lifecycle_phase(void) {
     return current == PHASE_WAITING && config()->mode == MODE_OFF ? PHASE_STOPPED : current;
 }
 
-void lifecycle_start(const struct backend *backend) {
+bool lifecycle_is_governing(void) {
+    return LIKELY(phase == PHASE_GOVERNING);
+}
+
+COLD static void offer(const struct backend *backend) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (lifecycle_phase() == PHASE_WAITING) {
         const struct backend *none = NULL;
@@ -96,6 +101,11 @@ void lifecycle_start(const struct backend *backend) {
     if (phase == PHASE_GOVERNING && current->provisional && !backend->provisional &&
         atomic_compare_exchange_strong(&started_by, &current, backend))
         announce(backend->name, backend->features);
+}
+
+void lifecycle_start(const struct backend *backend) {
+    if (UNLIKELY(phase == PHASE_WAITING || started_by != backend))
+        offer(backend);
 }
 
 void lifecycle_announce_host(void) {

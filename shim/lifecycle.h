@@ -11,6 +11,7 @@ enum phase {
 };
 
 enum phase lifecycle_phase(void);
+bool lifecycle_is_governing(void); /* one load */
 
 /* The first back end governs, unless it is provisional. Once started, this only loads. */
 void lifecycle_start(const struct backend *backend);

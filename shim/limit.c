@@ -18,6 +18,10 @@ bool limit_is_enforced(void) {
     return config()->mode == MODE_ENFORCE && limit_list_limits_any(&config()->limits);
 }
 
+bool limit_needs_reservations(int device) {
+    return accounts_is_bounded(device) || config()->mode == MODE_OBSERVE || !governor_is_active();
+}
+
 void limit_check_names(const char *variable, const struct limit_list *list,
                        const struct uuid *devices, int count) {
     for (size_t i = 0; i < list->count; i++) {

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "policy/hints.h"
 #include "policy/settings.h"
 
 enum {
@@ -13,6 +14,9 @@ enum {
 
 /* Whether any device has a limit, and vramgov is to hold it. */
 bool limit_is_enforced(void);
+
+/* False if limit_admit would do nothing that matters, so that a hot path may leave it out. */
+bool limit_needs_reservations(int device);
 
 /* Warns of each limit that names none of these devices. */
 void limit_check_names(const char *variable, const struct limit_list *list,
@@ -26,6 +30,6 @@ bool limit_admit(int device, uint64_t bytes);
 
 /* The parts of limit_admit, for a caller that reserves by itself. The first two say whether
  * another attempt is worth making. */
-bool limit_spill_for(int device, uint64_t bytes);
-bool limit_make_room(int device, uint64_t bytes);
-void limit_note_refusal(int device, uint64_t bytes);
+COLD bool limit_spill_for(int device, uint64_t bytes);
+COLD bool limit_make_room(int device, uint64_t bytes);
+COLD void limit_note_refusal(int device, uint64_t bytes);

@@ -4,9 +4,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "policy/hints.h"
+
 /* After anything that can raise a peak. `is_request` counts it as an allocation that a limit could
  * refuse, and is true only once for each. */
-void observer_sample(int device, bool is_request);
+APART void observer_sample(int device, bool is_request);
 
 /* Both take all caches together. */
 void observer_note_cached(uint64_t bytes);

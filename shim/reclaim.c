@@ -1,6 +1,8 @@
 #include "shim/reclaim.h"
 
+#include "policy/hints.h"
 #include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/adapters.h"
 #include "shim/books.h"
 #include "shim/config.h"
@@ -45,7 +47,7 @@ static void take(struct walk *walk, struct ladder_step step) {
     if (released == 0)
         return;
     if (step.rung != RUNG_OWN_CACHE) /* which counts its own, exactly */
-        tally.released_bytes[step.rung] += released;
+        tally_note_release(step.rung, released);
     LOG(LOG_DEBUG, "trim", "%s: released %s from %s; %s still cached", walk->why,
         units_size(released).text, RUNG_NAMES[step.rung],
         units_size(ladder_total(walk->cached_bytes)).text);
@@ -78,9 +80,15 @@ bool reclaim_is_over_ceiling(void) {
     return ladder_total(cached_bytes) + adapters_doubtful_bytes() > config()->cache_limit_bytes;
 }
 
-void reclaim_to_ceiling(enum rung deepest) {
+APART void reclaim_to_ceiling(enum rung deepest) {
     struct walk walk = begin_walk(ANY_DEVICE, "over the ceiling");
     descend(&walk, (struct ladder){config()->cache_limit_bytes, deepest});
+}
+
+void reclaim_after_caching(void) {
+    if (adapters_any_attached() || accounts_have_seen_driver_caches() ||
+        books_cached_bytes(ANY_DEVICE) + books_slack_bytes() > config()->cache_limit_bytes)
+        reclaim_to_ceiling(RUNG_OWN_CACHE);
 }
 
 void reclaim_when_idle(void) {

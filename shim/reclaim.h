@@ -7,6 +7,8 @@
 
 bool reclaim_is_over_ceiling(void);
 void reclaim_to_ceiling(enum rung deepest);
+/* The same with the own cache alone, which costs a few loads while there is no other. */
+void reclaim_after_caching(void);
 void reclaim_when_idle(void);
 
 /* Releases this much from a device or from ANY_DEVICE, or all that there is. `why` is logged. */

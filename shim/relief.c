@@ -64,10 +64,6 @@ static bool spill_for(struct relief *relief) {
                                   is_guess);
 }
 
-struct relief relief_begin(struct need need) {
-    return (struct relief){need, tally_released_bytes()};
-}
-
 bool relief_seek(struct relief *relief) {
     if (!governor_is_active())
         return ask_neighbours(relief);

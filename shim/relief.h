@@ -12,11 +12,9 @@ struct need {
 
 struct relief {
     struct need need;
-    uint64_t released_bytes;
+    uint64_t released_bytes; /* tally_released_bytes(), from before the call */
     unsigned rounds, pleas, guesses;
 };
-
-struct relief relief_begin(struct need need);
 
 /* After the call has run out: empties what it can, or else asks neighbours, or else spills, and
  * says whether memory has gone back since the call began, so that a retry may succeed. */

@@ -5,18 +5,22 @@
 #include "policy/text.h"
 #include "shim/accounts.h"
 #include "shim/adapters.h"
+#include "shim/books.h"
 #include "shim/config.h"
 #include "shim/log.h"
 #include "shim/log_line.h"
 #include "shim/observer.h"
 
 struct tally tally;
+static _Atomic uint64_t released_on_all_rungs; /* which every launch reads */
 
 uint64_t tally_released_bytes(void) {
-    uint64_t total = 0;
-    for (enum rung rung = 0; rung < RUNG_COUNT; rung++)
-        total += tally.released_bytes[rung];
-    return total;
+    return released_on_all_rungs;
+}
+
+void tally_note_release(enum rung rung, uint64_t bytes) {
+    tally.released_bytes[rung] += bytes;
+    released_on_all_rungs += bytes;
 }
 
 static const char *const USE_NAMES[USE_COUNT] = {"plain",     "movable",   "pitched",
@@ -74,7 +78,7 @@ static void log_counts(void) {
         "exit: %" PRIu64 " blocks from the driver, %" PRIu64 " reused, %" PRIu64
         " refused once; released %s from own cache, %s from pools, %s from the framework; "
         "adapter: %s",
-        (uint64_t)tally.driver_allocations, (uint64_t)tally.reuses, (uint64_t)tally.refusals,
+        books_entry_count(), books_reuse_count(), (uint64_t)tally.refusals,
         units_size(tally.released_bytes[RUNG_OWN_CACHE]).text,
         units_size(tally.released_bytes[RUNG_DRIVER_POOLS]).text,
         units_size(tally.released_bytes[RUNG_FRAMEWORK]).text, adapters);

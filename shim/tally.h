@@ -8,8 +8,6 @@
 #include "policy/ladder.h"
 
 struct tally {
-    _Atomic uint64_t driver_allocations;
-    _Atomic uint64_t reuses;
     _Atomic uint64_t refusals; /* that the program answers by trying again */
     _Atomic uint64_t refusals_at_limit[MOST_DEVICES];
     _Atomic uint64_t last_refused_bytes[MOST_DEVICES], last_refused_date_ns[MOST_DEVICES];
@@ -20,5 +18,6 @@ struct tally {
 
 extern struct tally tally;
 
+void tally_note_release(enum rung rung, uint64_t bytes);
 uint64_t tally_released_bytes(void);
 void tally_log_summary(void);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "policy/hints.h"
 #include "policy/timers.h"
 #include "shim/config.h"
 #include "shim/control/control.h"
@@ -31,7 +32,7 @@ static struct news orders;            /* the worker's own */
 static _Atomic uint64_t wanted_bytes[MOST_DEVICES], errands_asked, errands_done;
 
 /* The worker sleeps on its mailbox if it has one, and else on the bell. */
-static void ring(void) {
+COLD static void ring(void) {
     if (os_bell_ring(&bell) && !is_worker)
         presence_nudge();
 }
@@ -179,7 +180,7 @@ bool worker_summon(void) {
 }
 
 void worker_start(void) {
-    if (atomic_load_explicit(&tends_gpu, memory_order_relaxed))
+    if (LIKELY(tends_gpu))
         return;
     worked = true;
     if (!atomic_exchange(&tends_gpu, true))
@@ -192,7 +193,7 @@ void worker_forget_in_child(void) {
 
 void worker_note_work(void) {
     /* A framework that releases memory at the worker's request goes through the hooks too. */
-    if (worked || is_worker)
+    if (LIKELY(worked) || is_worker)
         return;
     worked = true;
     if (!ticking && lifecycle_phase() == PHASE_GOVERNING)

@@ -5,13 +5,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "policy/hints.h"
+
 /* Call when a GPU or a framework has something that could be trimmed or reported. The thread then
  * stays. */
 void worker_start(void);
 
 /* For host memory: wakes the thread, or starts one that ends again when it has nothing to wait for.
  * False if it cannot be started. */
-bool worker_summon(void);
+COLD bool worker_summon(void);
 void worker_forget_in_child(void);
 
 /* The program has used the GPU. While it keeps doing so, this is one load. */

@@ -40,7 +40,11 @@ CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes)
 }
 
 void backend_note_growth(int account) {
-    contexts_note_use();
+    backend_note_growth_in(contexts_current_owner(), account);
+}
+
+void backend_note_growth_in(CUcontext owner, int account) {
+    contexts_note_use(owner);
     governor_note_growth(account);
     card_look_once(account);
 }
@@ -54,27 +58,31 @@ bool backend_seek_relief(struct relief *relief) {
 }
 
 /* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
-static bool is_fit_to_keep(struct block_facts block) {
-    if (block.use != USE_MOVABLE)
-        return block.use == USE_PLAIN && !ability_is_on(block.device);
-    return !touches_is_spilled(block.address) && movable_around(block.address).hold == HOLD_NONE;
+static bool is_fit_to_keep(const struct block_facts *block) {
+    if (block->use != USE_MOVABLE)
+        return block->use == USE_PLAIN && !ability_is_on(block->device);
+    return !touches_is_spilled(block->address) && movable_around(block->address).hold == HOLD_NONE;
 }
 
-static bool is_as_recorded(struct block_facts block) {
-    if (block.use == USE_MOVABLE)
+static bool is_as_recorded(const struct block_facts *block) {
+    if (block->use == USE_MOVABLE)
         return true;
     CUcontext context = NULL;
     size_t real_size = 0;
     CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     void *out[] = {&context, &real_size};
-    return DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, block.address) ==
+    return DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, block->address) ==
                CUDA_SUCCESS &&
-           context == block.owner && real_size >= block.size &&
-           real_size <= backend_footprint(block.size);
+           context == block->owner && real_size >= block->size &&
+           real_size <= backend_footprint(block->size);
 }
 
 static bool wait_for_work(void *owner) {
     return contexts_synchronize(owner) == CUDA_SUCCESS;
+}
+
+HOT static bool settle(const struct block_facts *block) {
+    return is_as_recorded(block) && wait_for_work(block->owner);
 }
 
 static CUresult free_at_driver(struct block_facts block) {
@@ -116,7 +124,7 @@ static const char *reuse_hazard(void) {
 
 static uint64_t cached_in_driver(int device) {
     return pools_cached_bytes(device) + graph_memory_cached_bytes(device) +
-           in_flight_leaving_bytes(device);
+           (accounts_have_seen_driver_caches() ? in_flight_leaving_bytes(device) : 0);
 }
 
 /* Returns how much is still wanted. */
@@ -142,10 +150,11 @@ static void recount(int device) {
 const struct backend CUDA_BACKEND = {
     .name = "CUDA",
     .features = FEATURE_REUSE | FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_SPILL,
+    .notes_lookups = true,
     .shared_page_bytes = DEVICE_PAGE,
     .is_fit_to_keep = is_fit_to_keep,
-    .is_as_recorded = is_as_recorded,
     .wait_for_work = wait_for_work,
+    .settle = settle,
     .release = release,
     .bind_thread = bind_thread,
     .unbind_thread = contexts_pop,

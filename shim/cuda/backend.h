@@ -1,9 +1,11 @@
 /* The CUDA back end as the core sees it, and the steps that the allocating hooks share. */
 #pragma once
 
+#include "policy/hints.h"
 #include "shim/cuda/api.h"
 #include "shim/governor.h"
 #include "shim/relief.h"
+#include "shim/tally.h"
 
 extern const struct backend CUDA_BACKEND;
 
@@ -23,12 +25,13 @@ bool backend_admit(int account, uint64_t bytes);
 CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes);
 
 void backend_note_growth(int account);
+void backend_note_growth_in(CUcontext owner, int account); /* if the current one is known */
 
 /* Such a library can give a network card the pages of a block, with no CUDA call. */
 bool backend_has_rdma(void);
 
 /* relief_seek, once the device is known. */
-bool backend_seek_relief(struct relief *relief);
+COLD bool backend_seek_relief(struct relief *relief);
 
 /* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
  * vramgov can give memory back. A success counts as work. The second form says what the call takes.
@@ -36,11 +39,14 @@ bool backend_seek_relief(struct relief *relief);
 #define CALL_WITH_RELIEF(result, call) CALL_WITH_RELIEF_FOR(ANY_DEVICE, 0, result, call)
 #define CALL_WITH_RELIEF_FOR(account, bytes, result, call)                                         \
     do {                                                                                           \
-        struct relief relief = relief_begin((struct need){account, bytes});                        \
-        do                                                                                         \
-            (result) = (call);                                                                     \
-        while ((result) == CUDA_ERROR_OUT_OF_MEMORY && backend_seek_relief(&relief));              \
-        relief_end(relief);                                                                        \
-        if ((result) == CUDA_SUCCESS)                                                              \
+        uint64_t released_bytes = tally_released_bytes();                                          \
+        if (UNLIKELY(((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)) {                           \
+            struct relief relief = {{account, bytes}, released_bytes};                             \
+            while (backend_seek_relief(&relief) &&                                                 \
+                   ((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)                                \
+                continue;                                                                          \
+            relief_end(relief);                                                                    \
+        }                                                                                          \
+        if (LIKELY((result) == CUDA_SUCCESS))                                                      \
             governor_note_work(&CUDA_BACKEND);                                                     \
     } while (0)

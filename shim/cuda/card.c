@@ -47,10 +47,11 @@ CUresult card_get_total(PFN_cuDeviceTotalMem_v3020 real, size_t *bytes, CUdevice
     return CUDA_SUCCESS;
 }
 
-void card_look_once(int account) {
-    static atomic_bool has_looked[ACCOUNT_COUNT];
+static atomic_bool has_looked[ACCOUNT_COUNT];
+
+COLD static void look(int account) {
     struct place place;
-    if (has_looked[account] || !governor_enter())
+    if (!governor_enter())
         return;
     size_t free_bytes = 0, total_bytes = 0;
     has_looked[account] = true;
@@ -58,6 +59,11 @@ void card_look_once(int account) {
         DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total_bytes) == CUDA_SUCCESS)
         accounts_note_card(account, (struct card){total_bytes, free_bytes});
     gate_leave();
+}
+
+void card_look_once(int account) {
+    if (!has_looked[account])
+        look(account);
 }
 
 bool card_measure(int device, struct card *card) {

@@ -33,10 +33,9 @@ CUcontext contexts_current_owner(void) {
     return green_owner_of(contexts_current());
 }
 
-void contexts_note_use(void) {
-    CUcontext context = contexts_current_owner();
-    if (context && last_used != context)
-        last_used = context;
+void contexts_note_use(CUcontext owner) {
+    if (owner && last_used != owner)
+        last_used = owner;
 }
 
 CUresult contexts_push(CUcontext context) {
@@ -49,7 +48,7 @@ void contexts_pop(void) {
 }
 
 CUresult contexts_synchronize(CUcontext context) {
-    if (contexts_current() == context)
+    if (LIKELY(contexts_current() == context))
         return DRIVER_CALL(cuCtxSynchronize, );
     CUresult result = contexts_push(context);
     if (result == CUDA_SUCCESS) {

@@ -13,7 +13,7 @@ CUcontext contexts_active_primary(CUdevice device);
 
 /* The context in which the program last took memory, or NULL if that one has died. */
 CUcontext contexts_last_used(void);
-void contexts_note_use(void);
+void contexts_note_use(CUcontext owner);
 
 /* Every context that is alive, but for green ones, whose work counts as their primary's. */
 struct context_list {

@@ -59,11 +59,7 @@ int devices_attribute(CUdevice device, CUdevice_attribute attribute) {
                                                                                         : -1;
 }
 
-CUresult devices_open(CUdevice device) {
-    if (!devices_in_range(device))
-        return CUDA_ERROR_INVALID_DEVICE;
-    if (accounts_is_open(device))
-        return CUDA_SUCCESS;
+COLD static CUresult open_account(CUdevice device) {
     size_t capacity_bytes = 0;
     struct uuid uuid;
     RETURN_IF_FAILED(DRIVER_CALL(cuDeviceTotalMem_v2, &capacity_bytes, device));
@@ -71,6 +67,12 @@ CUresult devices_open(CUdevice device) {
     if (accounts_open(device, &uuid, capacity_bytes))
         check_limits(device, capacity_bytes);
     return CUDA_SUCCESS;
+}
+
+CUresult devices_open(CUdevice device) {
+    if (!devices_in_range(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    return accounts_is_open(device) ? CUDA_SUCCESS : open_account(device);
 }
 
 CUresult devices_of_thread(struct place *place) {

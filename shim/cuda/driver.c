@@ -50,7 +50,7 @@ __attribute__((destructor)) static void warn_if_never_reached(void) {
 
 /* Every thread that gets here searches for itself. A lock around the search could deadlock with
  * the loader's, which a library's constructor holds when it calls a hook. */
-static bool bind(void) {
+COLD static bool bind(void) {
     void *library = os_loaded_library("libcuda.so.1");
     if (!library)
         return false;
@@ -70,7 +70,11 @@ static bool bind(void) {
 
 const struct driver *driver(void) {
     static const struct driver NONE;
-    return binding == BOUND || bind() ? &bound : &NONE;
+    return UNLIKELY(binding != BOUND) && !bind() ? &NONE : &bound;
+}
+
+const struct driver *driver_once_found(void) {
+    return &bound;
 }
 
 CUresult driver_missing(void) {

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "policy/hints.h"
 #include "shim/cuda/api.h"
 
 /* Called, but not hooked. */
@@ -69,17 +70,18 @@ struct driver {
 
 /* Never NULL: while no driver is loaded, it has no functions. */
 const struct driver *driver(void);
+const struct driver *driver_once_found(void); /* after that has given a function */
 
 /* What a call to a missing function returns. */
-CUresult driver_missing(void);
+COLD CUresult driver_missing(void);
 
 #define DRIVER_CALL(symbol, ...)                                                                   \
-    (driver()->symbol ? driver()->symbol(__VA_ARGS__) : driver_missing())
+    (LIKELY(driver()->symbol) ? driver_once_found()->symbol(__VA_ARGS__) : driver_missing())
 
 #define RETURN_IF_FAILED(call)                                                                     \
     do {                                                                                           \
         CUresult failure = (call);                                                                 \
-        if (failure != CUDA_SUCCESS)                                                               \
+        if (UNLIKELY(failure != CUDA_SUCCESS))                                                     \
             return failure;                                                                        \
     } while (0)
 

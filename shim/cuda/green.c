@@ -76,13 +76,15 @@ CUresult green_destroy(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx handle) {
     return result;
 }
 
-CUcontext green_owner_of(CUcontext context) {
-    if (!any_seen || !context)
-        return context;
+APART static CUcontext look_up_owner(CUcontext context) {
     struct green *green;
     pthread_mutex_lock(&lock);
     LL_SEARCH_SCALAR(greens, green, context, context);
     CUcontext owner = green && green->primary ? green->primary : context;
     pthread_mutex_unlock(&lock);
     return owner;
+}
+
+CUcontext green_owner_of(CUcontext context) {
+    return UNLIKELY(any_seen) && context ? look_up_owner(context) : context;
 }

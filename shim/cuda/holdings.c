@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "policy/hash.h"
 #include "shim/accounts.h"
 #include "shim/books.h"
 #include "shim/cuda/contexts.h"

@@ -123,7 +123,7 @@
     return result
 
 /* Late destructors free, copy and ask about blocks that the driver does not know as ordinary. */
-static bool passes_through(enum sacrifice if_unknown) {
+COLD static bool passes_through(enum sacrifice if_unknown) {
     bool concerns_blocks = if_unknown == GIVE_UP_BLOCKS || if_unknown == GIVE_UP_MOVING;
     return lifecycle_phase() == PHASE_STOPPED &&
            !(concerns_blocks && movable_any() && !lifecycle_is_forked_child());
@@ -131,15 +131,31 @@ static bool passes_through(enum sacrifice if_unknown) {
 
 #define RUN(body, ...) body(__VA_ARGS__)
 
+/* Unless uses are wanted, a launch that finds memory needs nothing but to count as work. That is
+ * tried first, in a function so small that it adds a few nanoseconds. */
+#define TRY_PLAIN_LAUNCH(symbol, arguments)                                                        \
+    if (governor_is_active() && !uses_are_wanted() && LIKELY(driver()->symbol)) {                  \
+        CUresult result = driver_once_found()->symbol arguments;                                   \
+        if (LIKELY(result == CUDA_SUCCESS))                                                        \
+            governor_note_work(&CUDA_BACKEND);                                                     \
+        if (LIKELY(result != CUDA_ERROR_OUT_OF_MEMORY))                                            \
+            return result;                                                                         \
+    }
+
 #define HOOK(symbol, type, name, since, is_per_thread, if_unknown, body, parameters, arguments)    \
-    CUresult symbol parameters {                                                                   \
-        _Static_assert(_Generic(&symbol, type : 1, default : 0), #symbol " is not a " #type);      \
+    APART static CUresult hook_##symbol parameters {                                               \
         __attribute__((unused)) const bool per_thread = is_per_thread;                             \
         type real = driver()->symbol;                                                              \
-        if (!real)                                                                                 \
+        if (UNLIKELY(!real))                                                                       \
             return driver_missing();                                                               \
-        if (passes_through(GIVE_UP_##if_unknown))                                                  \
+        if (!governor_is_active() && passes_through(GIVE_UP_##if_unknown))                         \
             return real arguments;                                                                 \
         RUN(body, real, UNPACK arguments);                                                         \
+    }                                                                                              \
+    HOT CUresult symbol parameters {                                                               \
+        _Static_assert(_Generic(&symbol, type : 1, default : 0), #symbol " is not a " #type);      \
+        if (__builtin_strcmp(#body, "LAUNCH") == 0)                                                \
+            TRY_PLAIN_LAUNCH(symbol, arguments)                                                    \
+        return hook_##symbol arguments;                                                            \
     }
 #include "shim/cuda/symbols.def"

@@ -13,6 +13,7 @@
 #include "shim/cuda/spill/hazards.h"
 #include "shim/governor.h"
 #include "shim/host_memory.h"
+#include "shim/libraries.h"
 #include "shim/lifecycle.h"
 #include "shim/limit.h"
 #include "shim/log.h"
@@ -143,6 +144,7 @@ static bool must_hide(void *handle, const char *name, struct interception known,
 }
 
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
+    libraries_note_lookup();
     host_memory_note_lookup(handle, name);
     if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
         return os_dlsym();

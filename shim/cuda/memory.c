@@ -1,5 +1,6 @@
 #include "shim/cuda/memory.h"
 
+#include "policy/hints.h"
 #include "shim/accounts.h"
 #include "shim/charges.h"
 #include "shim/cuda/backend.h"
@@ -15,7 +16,6 @@
 #include "shim/cuda/spill/allocate.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/movable.h"
-#include "shim/os/os.h"
 
 enum {
     USUAL_PITCH_ALIGNMENT = 512
@@ -50,18 +50,22 @@ static CUresult ask_driver(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t s
 static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct place place, CUdeviceptr *out,
                                 size_t size) {
     uint64_t bytes = units_round_up(size, DEVICE_PAGE); /* it may need a new page */
-    if (!backend_admit(place.device, bytes))
+    uint64_t reserved_bytes = limit_needs_reservations(place.device) ? bytes : 0;
+    if (reserved_bytes > 0 && !backend_admit(place.device, reserved_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result;
     CALL_WITH_RELIEF_FOR(place.device, bytes, result, ask_driver(real, out, size));
     if (result == CUDA_SUCCESS)
         result = enter(place, USE_PLAIN, *out, size, bytes);
-    return backend_conclude(result, place.device, bytes);
+    accounts_unreserve(place.device, reserved_bytes);
+    if (result == CUDA_SUCCESS)
+        backend_note_growth_in(place.context, place.device);
+    return result;
 }
 
 /* A small block is movable only if the card has been taken, since it then wastes most of a page. */
-static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct place place, CUdeviceptr *out,
-                             size_t size) {
+HOT APART static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct place place,
+                                       CUdeviceptr *out, size_t size) {
     CUresult result, second_result;
     bool is_movable_first = size >= DEVICE_PAGE && !allocate_is_backlogged(place.device, size);
     if (is_movable_first && allocate_movable(place, out, size, &result))
@@ -73,12 +77,12 @@ static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct place place, CUde
                                                                               : result;
 }
 
-CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
-    if (!out || size == 0)
+HOT APART CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
+    if (UNLIKELY(!out || size == 0))
         return real(out, size); /* for the driver's own error */
     struct place place;
     CUresult result = devices_of_thread(&place);
-    if (result != CUDA_SUCCESS)
+    if (UNLIKELY(result != CUDA_SUCCESS))
         return WITHOUT_BOOKS(result, real(out, size));
 
     uint64_t address;
@@ -86,8 +90,8 @@ CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t siz
     if (grant != GRANT_REUSED)
         return grant == GRANT_REFUSED ? CUDA_ERROR_OUT_OF_MEMORY
                                       : allocate_new(real, place, out, size);
-    if (movable_any())
-        touches_note(address, os_now_ns());
+    if (UNLIKELY(movable_any()))
+        touches_note(address, touches_now_ns());
     governor_note_work(&CUDA_BACKEND);
     *out = address;
     return CUDA_SUCCESS;
@@ -132,18 +136,27 @@ CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *
 }
 
 /* "Invalid value" says that there is no such block. After any other error it is still live. */
-static CUresult conclude_free(CUresult result, struct block_facts block,
+static CUresult conclude_free(CUresult result, const struct block_facts *block,
                               void (*refund)(struct block_facts)) {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE)
         governor_free_failed(block);
-    else if (block.size > 0)
-        refund(block);
+    else if (block->size > 0)
+        refund(*block);
     if (result == CUDA_SUCCESS && governor_is_active())
         governor_note_work(&CUDA_BACKEND);
     return result;
 }
 
-CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
+/* cuMemFree also takes what came from a pool or a graph. */
+APART static CUresult free_unbooked(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
+    graphs_note_free(address);
+    uint64_t stamp = books_stamp();
+    RETURN_IF_FAILED(real(address));
+    pools_note_free(address, stamp);
+    return CUDA_SUCCESS;
+}
+
+HOT APART CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
     struct block_facts block;
     enum free_verdict verdict = governor_free(address, true, &block);
     if (verdict == FREE_INVALID)
@@ -152,14 +165,10 @@ CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
         governor_note_work(&CUDA_BACKEND);
         return CUDA_SUCCESS;
     }
-    if (movable_around(address).address)
-        return conclude_free(free_movable(address), block, charges_refund);
-    graphs_note_free(address);
-    uint64_t stamp = books_stamp();
-    CUresult result = real(address);
-    if (result == CUDA_SUCCESS && block.size == 0)
-        pools_note_free(address, stamp);
-    return conclude_free(result, block, charges_refund);
+    CUresult result = movable_around(address).address ? free_movable(address)
+                      : block.size > 0                ? real(address)
+                                                      : free_unbooked(real, address);
+    return conclude_free(result, &block, charges_refund);
 }
 
 CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, CUstream stream) {
@@ -174,7 +183,7 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
     if (governor_free(address, false, &block) == FREE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
     if (movable_around(address).address && !captures_is_recording(stream))
-        return conclude_free(free_movable_in_stream(address, stream), block, charges_refund);
+        return conclude_free(free_movable_in_stream(address, stream), &block, charges_refund);
     graphs_note_free(address);
     uint64_t stamp = books_stamp();
     result = real(address, stream);
@@ -183,7 +192,7 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
         governor_note_returned(place.device);
     }
     if (result != CUDA_ERROR_INVALID_VALUE)
-        return conclude_free(result, block, charges_refund_later);
-    governor_free_failed(block); /* a capture gives this error for a block that is fine */
+        return conclude_free(result, &block, charges_refund_later);
+    governor_free_failed(&block); /* a capture gives this error for a block that is fine */
     return result;
 }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "policy/hash.h"
 #include "policy/mappings.h"
 #include "shim/accounts.h"
 #include "shim/cuda/backend.h"

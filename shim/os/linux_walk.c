@@ -11,16 +11,17 @@
 /* Each side raises its own count and then reads the other's, so one always sees the other. */
 static atomic_uint walks, forks;
 
-static bool wait_for_none(const atomic_uint *count, uint64_t deadline_ns) {
-    while (*count > 0 && os_now_ns() < deadline_ns)
-        os_sleep(100 * MICROSECOND);
-    return os_now_ns() < deadline_ns;
+static bool has_no_walks(void) {
+    return walks == 0;
+}
+
+static bool has_no_forks(void) {
+    return forks == 0;
 }
 
 static void before_fork(void) {
     forks++;
-    if (walks > 0)
-        wait_for_none(&walks, os_now_ns() + PATIENCE_NS);
+    os_await(has_no_walks, PATIENCE_NS);
 }
 
 static void after_fork_in_parent(void) {
@@ -39,7 +40,8 @@ static void give_way_to_forks(void) {
     uint64_t deadline_ns = os_now_ns() + PATIENCE_NS;
     for (bool patient = true; patient && forks > 0; walks++) {
         walks--;
-        patient = wait_for_none(&forks, deadline_ns);
+        uint64_t left_ns = units_minus(deadline_ns, os_now_ns());
+        patient = left_ns > 0 && os_await(has_no_forks, left_ns);
     }
 }
 

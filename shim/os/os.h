@@ -13,8 +13,11 @@
 /* Time and threads. */
 
 uint64_t os_now_ns(void);
-uint64_t os_date_ns(void); /* since 1970 */
+uint64_t os_rough_now_ns(void); /* the same as of the last timer tick, and cheaper */
+uint64_t os_date_ns(void);      /* since 1970 */
 void os_sleep(uint64_t ns);
+/* Polls, which suits waits that are rare. False if patience runs out first. */
+bool os_await(bool (*is_so)(void), uint64_t patience_ns);
 bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns);
 
 /* Between these two, on a thread of the program, system calls neither change its errno nor are

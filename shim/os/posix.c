@@ -23,6 +23,14 @@ uint64_t os_now_ns(void) {
     return read_clock(CLOCK_MONOTONIC);
 }
 
+uint64_t os_rough_now_ns(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    return read_clock(CLOCK_MONOTONIC_COARSE);
+#else
+    return os_now_ns();
+#endif
+}
+
 uint64_t os_date_ns(void) {
     return read_clock(CLOCK_REALTIME);
 }
@@ -31,6 +39,17 @@ void os_sleep(uint64_t ns) {
     int saved_errno = errno;
     nanosleep(&(struct timespec){(time_t)(ns / SECOND), (long)(ns % SECOND)}, NULL);
     errno = saved_errno;
+}
+
+bool os_await(bool (*is_so)(void), uint64_t patience_ns) {
+    if (is_so())
+        return true;
+    for (uint64_t deadline_ns = units_later(os_now_ns(), patience_ns); os_now_ns() < deadline_ns;) {
+        os_sleep(100 * MICROSECOND);
+        if (is_so())
+            return true;
+    }
+    return false;
 }
 
 bool os_lock_within(pthread_mutex_t *mutex, uint64_t patience_ns) {

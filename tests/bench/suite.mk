@@ -24,6 +24,15 @@ bench: bench-calls
 bench-calls: $(LIBRARY) $(BENCH)/timing $(BENCH)/counting
 	@$(MEASURE) tests/bench/calls.py $(PEER)
 
+$(BENCH)/idler: tests/bench/idler.c $(PROGRAM_HEADERS) $(SIM_DRIVER)
+	$(call link_program)
+
+bench-process: $(LIBRARY) $(HOST_LIBRARY) $(BENCH)/idler
+	@$(MEASURE) tests/bench/process.py
+
+bench-pytorch: $(LIBRARY) sim $(call need,torch-new)
+	@$(MEASURE) tests/bench/pytorch.py
+
 bench-status: $(COMMAND) $(LIBRARY) $(TESTS)/state/crowd $(call need,pytest)
 	@BUILD=$(BUILD) $(call with,pytest):tests/support:tests/state $(PYTHON) tests/bench/status.py
 

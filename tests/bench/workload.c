@@ -29,21 +29,10 @@ void workload_prepare(const char *kind) {
         quick_driver_take_over_memory();
 }
 
-static void step_pairs(struct workload *workload, long times) {
-    for (; times > 0; times--) {
-        CUdeviceptr *block = &workload->blocks[workload->turns[workload->next_turn]];
-        workload->next_turn = workload->next_turn == TURNS - 1 ? 0 : workload->next_turn + 1;
-        SUCCEEDS(cuMemFree(*block));
-        SUCCEEDS(cuMemAlloc(block, workload->size));
-    }
-}
-
-static struct workload pairs(const char *order, uint32_t count, size_t size) {
-    struct workload workload = {step_pairs, calloc(count, sizeof(CUdeviceptr)),
-                                calloc(TURNS, sizeof(uint32_t)), .size = size};
+static struct workload with_turns(void (*step)(struct workload *, long), const char *order, uint32_t count) {
+    struct workload workload = {step, calloc(count, sizeof(CUdeviceptr)),
+                                calloc(TURNS, sizeof(uint32_t))};
     CHECK(workload.blocks && workload.turns && count > 0);
-    for (uint32_t i = 0; i < count; i++)
-        SUCCEEDS(cuMemAlloc(&workload.blocks[i], size));
     unsigned seed = 1;
     for (uint32_t i = 0; i < TURNS; i++)
         workload.turns[i] = is(order, "newest")   ? count - 1
@@ -52,15 +41,44 @@ static struct workload pairs(const char *order, uint32_t count, size_t size) {
     return workload;
 }
 
-/* The size that is asked for lies among those that are cached. */
-static struct workload pairs_beside_sizes(uint32_t count) {
-    struct workload others = pairs("newest", count, 512);
-    struct workload workload = pairs("newest", 10, 2 * MIB + count / 2 * 4096 + 512);
+static uint32_t take_turn(struct workload *workload) {
+    workload->next_turn = workload->next_turn == TURNS - 1 ? 0 : workload->next_turn + 1;
+    return workload->turns[workload->next_turn];
+}
+
+static void step_pairs(struct workload *workload, long times) {
+    for (; times > 0; times--) {
+        CUdeviceptr *block = &workload->blocks[take_turn(workload)];
+        SUCCEEDS(cuMemFree(*block));
+        SUCCEEDS(cuMemAlloc(block, workload->size));
+    }
+}
+
+static struct workload pairs(const char *order, uint32_t count, size_t size) {
+    struct workload workload = with_turns(step_pairs, order, count);
+    workload.size = size;
     for (uint32_t i = 0; i < count; i++)
-        SUCCEEDS(cuMemAlloc(&others.blocks[i], 2 * MIB + i * 4096));
+        SUCCEEDS(cuMemAlloc(&workload.blocks[i], size));
+    return workload;
+}
+
+static size_t nth_size(uint32_t n) {
+    return 2 * MIB + (size_t)n * 512;
+}
+
+static void step_sizes(struct workload *workload, long times) {
+    for (CUdeviceptr block; times > 0; times--) {
+        SUCCEEDS(cuMemAlloc(&block, nth_size(take_turn(workload))));
+        SUCCEEDS(cuMemFree(block));
+    }
+}
+
+static struct workload sizes(uint32_t count) {
+    struct workload workload = with_turns(step_sizes, "random", count);
     for (uint32_t i = 0; i < count; i++)
-        SUCCEEDS(cuMemFree(others.blocks[i]));
-    free(others.blocks), free(others.turns);
+        SUCCEEDS(cuMemAlloc(&workload.blocks[i], nth_size(i)));
+    for (uint32_t i = 0; i < count; i++)
+        SUCCEEDS(cuMemFree(workload.blocks[i]));
     return workload;
 }
 
@@ -91,7 +109,7 @@ struct workload workload_of(char **words) {
     struct workload workload =
         is(words[0], "launch") ? launches()
         : is(words[0], "sizes")
-            ? pairs_beside_sizes(strtoul(words[1], NULL, 10))
+            ? sizes(strtoul(words[1], NULL, 10))
             : pairs(words[0], strtoul(words[1], NULL, 10), strtoul(words[2], NULL, 10));
     workload.step(&workload, 100);
     return workload;

@@ -5,8 +5,12 @@
 static char owners[2];
 
 static struct block *add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner) {
-    return ledger_add(ledger, (struct block){address, size, size, size, .owner = owner,
-                                             .device = owner == &owners[1]});
+    return ledger_add(ledger, (struct block_facts){owner, address, size, size, size,
+                                                   .device = owner == &owners[1]});
+}
+
+static struct block *reuse(struct ledger *ledger, const void *owner, uint64_t size) {
+    return ledger_reuse(ledger, (struct fit){owner, size, TERMS_EXACT_SIZE_AFTER_WAIT});
 }
 
 static void cache_new(struct ledger *ledger, uint64_t address, uint64_t size, uint64_t last_use) {
@@ -18,8 +22,9 @@ static void clear(struct ledger *ledger) {
     ledger_forget_owner(ledger, &owners[0]);
     ledger_forget_owner(ledger, &owners[1]);
     assert_int_equal(ledger->live_bytes + ledger->cached_bytes + ledger->slack_bytes, 0);
-    assert_null(ledger->blocks);
-    assert_null(ledger->cache.shelves);
+    assert_int_equal(ledger->blocks.count + ledger->cache.shelves.count, 0);
+    table_clear(&ledger->blocks);
+    table_clear(&ledger->cache.shelves);
 }
 
 TEST(eviction_follows_last_use_not_arrival) {
@@ -28,7 +33,7 @@ TEST(eviction_follows_last_use_not_arrival) {
     for (size_t i = 0; i < COUNT_OF(LAST_USES); i++)
         cache_new(&ledger, LAST_USES[i], MIB << i, LAST_USES[i]);
     for (uint64_t expected = 1; expected <= COUNT_OF(LAST_USES); expected++) {
-        assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->address, expected);
+        assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->entry.key, expected);
         ledger_remove(&ledger, ledger_oldest(&ledger, ANY_DEVICE));
     }
     assert_null(ledger_oldest(&ledger, ANY_DEVICE));
@@ -40,9 +45,9 @@ TEST(one_device_is_evicted_from_without_touching_another) {
     cache_new(&ledger, 1, MIB, 1);
     assert_null(ledger_oldest(&ledger, 1));
     assert_true(ledger_cache(&ledger, add(&ledger, 2, MIB, &owners[1]), 2, TERMS_EXACT_SIZE));
-    assert_int_equal(ledger_oldest(&ledger, 1)->address, 2);
-    assert_null(ledger_reuse(&ledger, &owners[1], MIB - 1));
-    assert_non_null(ledger_reuse(&ledger, &owners[1], MIB));
+    assert_int_equal(ledger_oldest(&ledger, 1)->entry.key, 2);
+    assert_null(reuse(&ledger, &owners[1], MIB - 1));
+    assert_non_null(reuse(&ledger, &owners[1], MIB));
     clear(&ledger);
 }
 
@@ -51,11 +56,11 @@ TEST(slack_ends_at_an_eighth_or_32_mib) {
         struct ledger ledger = {0};
         uint64_t slack = size < 256 * MIB ? size / 8 : 32 * MIB;
         cache_new(&ledger, 1, size + slack + 1, 1);
-        assert_null(ledger_reuse(&ledger, owners, size));
+        assert_null(reuse(&ledger, owners, size));
         cache_new(&ledger, 2, size + slack, 2);
-        assert_int_equal(ledger_reuse(&ledger, owners, size)->address, 2);
+        assert_int_equal(reuse(&ledger, owners, size)->entry.key, 2);
         assert_int_equal(ledger.slack_bytes, slack);
-        assert_null(ledger_reuse(&ledger, owners, UINT64_MAX));
+        assert_null(reuse(&ledger, owners, UINT64_MAX));
         clear(&ledger);
     }
 }
@@ -64,20 +69,19 @@ TEST(handed_over_blocks_keep_their_terms) {
     struct ledger ledger = {0};
     ledger_cache(&ledger, add(&ledger, 1, 100, owners), 1, TERMS_EXACT_SIZE_AFTER_WAIT);
     ledger_cache(&ledger, add(&ledger, 2, 200, owners), 2, TERMS_EVICT_ONLY);
-    assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->address, 2);
-    assert_null(ledger_reuse(&ledger, owners, 200));
-    assert_null(ledger_reuse(&ledger, owners, 99));
-    assert_non_null(ledger_reuse(&ledger, owners, 100));
+    assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->entry.key, 2);
+    assert_null(reuse(&ledger, owners, 200));
+    assert_null(reuse(&ledger, owners, 99));
+    assert_null(ledger_reuse(&ledger, (struct fit){owners, 100, TERMS_EXACT_SIZE}));
+    assert_non_null(reuse(&ledger, owners, 100));
     clear(&ledger);
 }
 
-TEST(a_reissued_address_replaces_its_record) {
+TEST(a_removed_block_is_not_found_again) {
     struct ledger ledger = {0};
-    cache_new(&ledger, 1, 100, 1);
-    add(&ledger, 1, 7, owners);
-    assert_int_equal(ledger.live_bytes, 7);
-    assert_int_equal(ledger.cached_bytes, 0);
-    assert_null(ledger_oldest(&ledger, ANY_DEVICE));
+    add(&ledger, 1, 100, owners);
+    ledger_remove(&ledger, ledger_find(&ledger, 1));
+    assert_null(ledger_find(&ledger, 1));
     clear(&ledger);
 }
 
@@ -122,12 +126,12 @@ static int model_oldest(void) {
 }
 
 static void step_allocate(struct ledger *ledger, uint64_t address, void *owner, uint64_t size) {
-    const struct block *reused = ledger_reuse(ledger, owner, size);
+    const struct block *reused = reuse(ledger, owner, size);
     assert_int_equal(reused ? reused->size : 0, model_tightest_fit(owner, size));
     if (reused) {
-        assert_true(model[reused->address].cached && model[reused->address].owner == owner);
-        assert_int_equal(reused->requested, size);
-        model[reused->address].cached = false;
+        assert_true(model[reused->entry.key].cached && model[reused->entry.key].owner == owner);
+        assert_int_equal(block_facts_of(reused).requested, size);
+        model[reused->entry.key].cached = false;
     } else {
         add(ledger, address, size, owner);
         model[address] = (struct slot){.size = size, .owner = owner};
@@ -139,7 +143,7 @@ static void step_free(struct ledger *ledger, uint64_t address, uint64_t last_use
     model[address].cached = true;
     model[address].last_use = last_use;
     while (model_bytes(true, NULL) > CEILING) {
-        assert_int_equal(ledger_oldest(ledger, ANY_DEVICE)->address, model_oldest());
+        assert_int_equal(ledger_oldest(ledger, ANY_DEVICE)->entry.key, model_oldest());
         ledger_remove(ledger, ledger_oldest(ledger, ANY_DEVICE));
         model[model_oldest()] = (struct slot){0};
     }
@@ -185,5 +189,5 @@ MAIN(cmocka_unit_test(eviction_follows_last_use_not_arrival),
      cmocka_unit_test(one_device_is_evicted_from_without_touching_another),
      cmocka_unit_test(slack_ends_at_an_eighth_or_32_mib),
      cmocka_unit_test(handed_over_blocks_keep_their_terms),
-     cmocka_unit_test(a_reissued_address_replaces_its_record),
+     cmocka_unit_test(a_removed_block_is_not_found_again),
      cmocka_unit_test(seeded_operations_agree_with_a_naive_model))

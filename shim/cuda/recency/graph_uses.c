@@ -152,7 +152,7 @@ void graph_uses_replay(const struct uses *uses, CUgraphExec executable) {
     pthread_mutex_lock(&lock);
     const struct record *record = find(executable);
     for (size_t i = 0; record && i < record->list.count; i++)
-        uses->take(uses, record->list.entries[i].address);
+        uses_of_address(uses, record->list.entries[i].address);
     pthread_mutex_unlock(&lock);
 }
 

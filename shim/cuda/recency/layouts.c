@@ -1,86 +1,84 @@
 #include "shim/cuda/recency/layouts.h"
 
-#include <pthread.h>
-
 #include "policy/array.h"
+#include "policy/hints.h"
 #include "shim/cuda/driver.h"
+#include "shim/latch.h"
 
-/* Never held across a driver call. */
-static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
-static struct layout *layouts;
+static struct latch latch;
+static struct table layouts;
 
-static struct layout *find(void *kernel) {
-    struct layout *layout;
-    HASH_FIND_PTR(layouts, &kernel, layout);
-    return layout;
-}
+struct reading {
+    struct layout layout;
+    size_t capacity;
+    uint32_t parameters;
+};
 
-static void discard(struct layout *layout) {
-    free(layout->parameters);
-    free(layout);
+static bool add_words(struct reading *reading, size_t offset, size_t size) {
+    struct layout *layout = &reading->layout;
+    for (size_t at = -offset % sizeof(CUdeviceptr); at + sizeof(CUdeviceptr) <= size;
+         at += sizeof(CUdeviceptr)) {
+        struct word *words =
+            array_with_room(layout->words, sizeof *words, layout->count, &reading->capacity);
+        if (!words)
+            return false;
+        layout->words = words;
+        words[layout->count++] = (struct word){reading->parameters, at};
+    }
+    return true;
 }
 
 /* Nothing gives the count, so this asks until the index is refused. */
-static bool read_as(struct layout *layout, bool is_function) {
-    for (size_t capacity = 0;; layout->count++) {
-        struct parameter found = {0};
-        CUresult result = is_function ? DRIVER_CALL(cuFuncGetParamInfo, layout->kernel,
-                                                    layout->count, &found.offset, &found.size)
-                                      : DRIVER_CALL(cuKernelGetParamInfo, layout->kernel,
-                                                    layout->count, &found.offset, &found.size);
+static bool read_as(struct reading *reading, void *kernel, bool is_function) {
+    for (;; reading->parameters++) {
+        size_t index = reading->parameters, offset = 0, size = 0;
+        CUresult result = is_function
+                              ? DRIVER_CALL(cuFuncGetParamInfo, kernel, index, &offset, &size)
+                              : DRIVER_CALL(cuKernelGetParamInfo, kernel, index, &offset, &size);
         if (result != CUDA_SUCCESS)
             return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
-        struct parameter *parameters =
-            array_with_room(layout->parameters, sizeof found, layout->count, &capacity);
-        if (!parameters)
+        if (!add_words(reading, offset, size))
             return false;
-        layout->parameters = parameters;
-        parameters[layout->count] = found;
     }
 }
 
 /* Nor does anything tell the two kinds of handle apart. */
-static bool read_layout(struct layout *layout) {
-    bool is_whole = read_as(layout, true);
-    return layout->count > 0 ? is_whole : read_as(layout, false) || is_whole;
+static bool read_layout(struct reading *reading, void *kernel) {
+    bool is_whole = read_as(reading, kernel, true);
+    return reading->parameters > 0 ? is_whole : read_as(reading, kernel, false) || is_whole;
 }
 
-static void learn(void *kernel) {
-    struct layout *layout = calloc(1, sizeof *layout);
-    if (!layout)
-        return;
-    layout->kernel = kernel;
-    bool is_whole = read_layout(layout);
-    pthread_rwlock_wrlock(&lock);
-    if (is_whole && !find(kernel))
-        HASH_ADD_PTR(layouts, kernel, layout);
-    if (!layout->hh.tbl)
-        discard(layout);
-    pthread_rwlock_unlock(&lock);
+/* Entered and left with the latch, which it drops to call the driver. */
+COLD static const struct layout *learn(void *kernel) {
+    latch_drop(&latch);
+    struct reading reading = {0};
+    bool is_whole = read_layout(&reading, kernel);
+    latch_take(&latch);
+    struct layout *layout = table_find(&layouts, (uintptr_t)kernel);
+    if (!layout && is_whole && (layout = table_add(&layouts, (uintptr_t)kernel, sizeof *layout)))
+        *layout = (struct layout){layout->entry, reading.layout.count, reading.layout.words};
+    else
+        free(reading.layout.words);
+    return layout;
 }
 
 const struct layout *layouts_lock(void *kernel) {
-    pthread_rwlock_rdlock(&lock);
-    const struct layout *layout = find(kernel);
-    if (layout)
-        return layout;
-    pthread_rwlock_unlock(&lock);
-    learn(kernel);
-    pthread_rwlock_rdlock(&lock);
-    return find(kernel);
+    latch_take(&latch);
+    const struct layout *layout = table_find(&layouts, (uintptr_t)kernel);
+    return layout ? layout : learn(kernel);
 }
 
 void layouts_unlock(void) {
-    pthread_rwlock_unlock(&lock);
+    latch_drop(&latch);
 }
 
 void layouts_forget_all(void) {
-    pthread_rwlock_wrlock(&lock);
-    struct layout *layout = layouts;
-    HASH_CLEAR(hh, layouts);
-    pthread_rwlock_unlock(&lock);
-    for (struct layout *next; layout; layout = next) {
-        next = layout->hh.next;
-        discard(layout);
+    latch_take(&latch);
+    struct table forgotten = layouts;
+    layouts = (struct table){0};
+    latch_drop(&latch);
+    TABLE_FOR_EACH(&forgotten, struct layout, layout) {
+        free(layout->words);
     }
+    table_clear(&forgotten);
 }

@@ -1,17 +1,15 @@
-/* Where each kernel's parameters lie. The driver is asked once for each kernel. */
+/* Where each kernel's parameters can hold a pointer. The driver is asked once for each kernel. */
 #pragma once
 
-#include <stddef.h>
-
-#include "policy/hash.h"
+#include "policy/table.h"
 
 struct layout {
-    void *kernel;
+    struct table_entry entry; /* the key is the kernel */
     size_t count;
-    struct parameter {
-        size_t offset, size;
-    } * parameters;
-    UT_hash_handle hh;
+    /* The aligned words, any of which may be a pointer. */
+    struct word {
+        uint32_t parameter, offset_in_it;
+    } * words;
 };
 
 /* `kernel` is a CUfunction or a CUkernel. NULL if the driver cannot say. Unlock in either case. */

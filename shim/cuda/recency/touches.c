@@ -3,7 +3,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "policy/hints.h"
 #include "policy/units.h"
+#include "shim/os/os.h"
 #include "shim/worker.h"
 
 enum {
@@ -31,7 +33,8 @@ static uint64_t leaf_of(uint64_t address) {
 }
 
 static struct page *page_of(uint64_t address) {
-    struct page *leaf = leaf_of(address) < COUNT_OF(leaves) ? leaves[leaf_of(address)] : NULL;
+    struct page *leaf =
+        LIKELY(leaf_of(address) < COUNT_OF(leaves)) ? leaves[leaf_of(address)] : NULL;
     return leaf ? &leaf[(address >> PAGE_BITS) % LEAF_PAGES] : NULL;
 }
 
@@ -57,12 +60,21 @@ bool touches_is_watched(uint64_t address) {
     return page_of(address) != NULL;
 }
 
+/* Two threads may get the same time, or set it back a little, which blurs only their order. */
+uint64_t touches_now_ns(void) {
+    static _Atomic uint64_t last_ns;
+    uint64_t now_ns =
+        units_most(os_rough_now_ns(), atomic_load_explicit(&last_ns, memory_order_relaxed) + 1);
+    atomic_store_explicit(&last_ns, now_ns, memory_order_relaxed);
+    return now_ns;
+}
+
 void touches_note(uint64_t address, uint64_t now_ns) {
     struct page *page = page_of(address);
     if (!page)
         return;
     atomic_store_explicit(&page->used_ns, now_ns, memory_order_relaxed);
-    if (page->is_spilled && !saw_spilled_use && !atomic_exchange(&saw_spilled_use, true))
+    if (UNLIKELY(page->is_spilled) && !saw_spilled_use && !atomic_exchange(&saw_spilled_use, true))
         worker_wake();
 }
 

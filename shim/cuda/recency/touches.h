@@ -10,6 +10,10 @@ bool touches_watch(uint64_t address, uint64_t size);
 bool touches_any_watched(void);
 bool touches_is_watched(uint64_t address);
 
+/* The clock of uses. It is cheap, and up to a few milliseconds behind os_now_ns, but each reading
+ * is later than the one before. */
+uint64_t touches_now_ns(void);
+
 void touches_note(uint64_t address, uint64_t now_ns);
 
 /* 0 if no use has been seen. */

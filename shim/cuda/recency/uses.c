@@ -1,32 +1,23 @@
 #include "shim/cuda/recency/uses.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
+#include "policy/hints.h"
 #include "shim/config.h"
 #include "shim/cuda/recency/layouts.h"
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/governor.h"
-#include "shim/os/os.h"
+#include "shim/verdict.h"
 
-/* Asked at every launch. */
-bool uses_are_wanted(void) {
-    static _Atomic enum {
-        UNDECIDED,
-        YES,
-        NO
-    } answer;
-    if (answer == UNDECIDED)
-        answer = ability_is_wanted() ||
-                         (config()->mode == MODE_ENFORCE && config_at_start()->keep_alive_ns)
-                     ? YES
-                     : NO;
-    return answer == YES;
+static bool settings_want_uses(void) {
+    return ability_is_wanted() ||
+           (config()->mode == MODE_ENFORCE && config_at_start()->keep_alive_ns);
 }
 
-static void touch(const struct uses *uses, uint64_t address) {
-    touches_note(address, uses->now_ns);
+bool uses_are_wanted(void) {
+    static struct verdict verdict;
+    return verdict_of(&verdict, settings_want_uses);
 }
 
 /* What revokes spill may also unload kernels unseen, and then no layout can be trusted. */
@@ -34,18 +25,22 @@ bool uses_are_worth_reading(void) {
     return touches_any_watched() && !ability_is_revoked();
 }
 
-bool uses_begin(struct uses *uses) {
-    if (!uses_are_wanted())
-        return false;
+HOT APART static bool begin(struct uses *uses) {
     governor_note_submission();
     if (!uses_are_worth_reading() || !governor_is_active())
         return false;
-    *uses = (struct uses){touch, os_now_ns()};
+    *uses = (struct uses){.now_ns = touches_now_ns()};
     return true;
 }
 
+bool uses_begin(struct uses *uses) {
+    return uses_are_wanted() && begin(uses);
+}
+
 void uses_of_address(const struct uses *uses, CUdeviceptr address) {
-    if (touches_is_watched(address))
+    if (LIKELY(!uses->take))
+        touches_note(address, uses->now_ns);
+    else if (touches_is_watched(address))
         uses->take(uses, address);
 }
 
@@ -54,12 +49,10 @@ void uses_of_addresses(const struct uses *uses, const CUdeviceptr *addresses, si
         uses_of_address(uses, addresses[i]);
 }
 
-void uses_of_bytes(const struct uses *uses, const void *bytes, size_t size, size_t offset) {
+static CUdeviceptr word_at(const void *bytes, size_t offset) {
     CUdeviceptr word;
-    for (size_t at = -offset % sizeof word; at + sizeof word <= size; at += sizeof word) {
-        memcpy(&word, (const char *)bytes + at, sizeof word);
-        uses_of_address(uses, word);
-    }
+    memcpy(&word, (const char *)bytes + offset, sizeof word);
+    return word;
 }
 
 static void uses_of_buffer(const struct uses *uses, void **extra) {
@@ -71,20 +64,30 @@ static void uses_of_buffer(const struct uses *uses, void **extra) {
         else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
             size = extra[1];
     }
-    if (buffer && size)
-        uses_of_bytes(uses, buffer, *size, 0);
+    for (size_t at = 0; buffer && size && at + sizeof(CUdeviceptr) <= *size;
+         at += sizeof(CUdeviceptr))
+        uses_of_address(uses, word_at(buffer, at));
 }
 
-void uses_of_launch(const struct uses *uses, void *kernel, void **parameters, void **extra) {
+static void uses_of_layout(const struct uses *uses, const struct layout *layout,
+                           void **parameters) {
+    const struct word *word = layout->words;
+    for (size_t left = layout->count; left > 0; left--, word++)
+        uses_of_address(uses, word_at(parameters[word->parameter], word->offset_in_it));
+}
+
+HOT APART void uses_of_launch(const struct uses *uses, void *kernel, void **parameters,
+                              void **extra) {
     if (!parameters) {
         if (extra)
             uses_of_buffer(uses, extra);
         return;
     }
     const struct layout *layout = layouts_lock(kernel);
-    for (size_t i = 0; layout && i < layout->count; i++)
-        uses_of_bytes(uses, parameters[i], layout->parameters[i].size,
-                      layout->parameters[i].offset);
+    if (layout && LIKELY(!uses->take)) /* with constants, for a tight loop */
+        uses_of_layout(&(const struct uses){.now_ns = uses->now_ns}, layout, parameters);
+    else if (layout)
+        uses_of_layout(uses, layout, parameters);
     layouts_unlock();
 }
 

@@ -7,7 +7,8 @@
 
 #include "shim/cuda/api.h"
 
-/* Where the addresses go: to the touches at once, or into a graph's list for its launches. */
+/* Where the addresses go: into a graph's list for its launches, or with no `take` to the touches.
+ */
 struct uses {
     void (*take)(const struct uses *uses, uint64_t address);
     uint64_t now_ns;
@@ -26,9 +27,6 @@ bool uses_begin(struct uses *uses);
 
 void uses_of_address(const struct uses *uses, CUdeviceptr address);
 void uses_of_addresses(const struct uses *uses, const CUdeviceptr *addresses, size_t count);
-
-/* Any aligned word that looks like a pointer, as long as `bytes` is taken to start at `offset`. */
-void uses_of_bytes(const struct uses *uses, const void *bytes, size_t size, size_t offset);
 
 /* `kernel` is a CUfunction or a CUkernel. */
 void uses_of_launch(const struct uses *uses, void *kernel, void **parameters, void **extra);

@@ -6,29 +6,28 @@
 #include "shim/accounts.h"
 #include "shim/config.h"
 #include "shim/cuda/spill/backing.h"
+#include "shim/verdict.h"
 
 static struct ability abilities[MOST_DEVICES];
 static atomic_bool is_granted[MOST_DEVICES], is_denied[MOST_DEVICES], is_revoked;
 static char denials[MOST_DEVICES][128];
 
-/* Asked at every launch. */
+static bool settings_want_spill(void) {
+    return config()->mode == MODE_ENFORCE && settings_ask_for_spill(config_at_start());
+}
+
 bool ability_is_wanted(void) {
-    static _Atomic enum {
-        UNDECIDED,
-        YES,
-        NO
-    } answer;
-    if (answer == UNDECIDED)
-        answer =
-            config()->mode == MODE_ENFORCE && settings_ask_for_spill(config_at_start()) ? YES : NO;
-    return answer == YES;
+    static struct verdict verdict;
+    return verdict_of(&verdict, settings_want_spill);
+}
+
+APART static bool settings_name(int device) {
+    return settings_spill_anywhere(config_at_start()) || settings_spill_anywhere(config()) ||
+           accounts_read(device).resident_limit_bytes != UNLIMITED;
 }
 
 bool ability_is_wanted_on(int device) {
-    return ability_is_wanted() &&
-           (is_granted[device] || settings_spill_anywhere(config_at_start()) ||
-            settings_spill_anywhere(config()) ||
-            accounts_read(device).resident_limit_bytes != UNLIMITED);
+    return ability_is_wanted() && (is_granted[device] || settings_name(device));
 }
 
 void ability_describe(int device, struct ability ability) {
@@ -53,7 +52,7 @@ const struct ability *ability_of(int device) {
 }
 
 bool ability_is_on(int device) {
-    return device >= 0 && device < MOST_DEVICES && is_granted[device] && !is_revoked;
+    return device >= 0 && device < MOST_DEVICES && UNLIKELY(is_granted[device]) && !is_revoked;
 }
 
 bool ability_revoke(void) {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "policy/hints.h"
 #include "shim/accounts.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/captures.h"
@@ -119,7 +120,7 @@ static void conclude(struct movable_facts facts) {
 }
 
 /* As allocate_movable. */
-static bool allocate(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
+APART static bool allocate(struct place place, CUdeviceptr *out, size_t size, CUresult *result) {
     if (is_hopeless(place.device, size) && !has_hope_from_neighbours(place.device, size)) {
         if (accounts_shortfall(place.device, size) > 0)
             limit_note_refusal(place.device, size);

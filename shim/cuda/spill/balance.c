@@ -1,6 +1,7 @@
 #include "shim/cuda/spill/balance.h"
 
 #include "shim/accounts.h"
+#include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/movable.h"
@@ -23,7 +24,7 @@ static uint64_t demand_bytes(int device) {
 void balance_note_demand(int device) {
     uint64_t bytes = demand_bytes(device);
     pthread_mutex_lock(&lock);
-    placement_note_demand(&placements[device], os_now_ns(), bytes);
+    placement_note_demand(&placements[device], touches_now_ns(), bytes);
     pthread_mutex_unlock(&lock);
 }
 

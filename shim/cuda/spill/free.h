@@ -5,9 +5,10 @@
 
 #include <stdbool.h>
 
+#include "policy/hints.h"
 #include "shim/cuda/spill/movable.h"
 
-CUresult free_movable(CUdeviceptr address);
+APART CUresult free_movable(CUdeviceptr address);
 CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream);
 
 /* For a block of the own cache, where the core may free at the driver. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "policy/array.h"
+#include "policy/hints.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
@@ -75,7 +76,7 @@ CUresult movable_create(struct place place, uint64_t size, uint64_t piece_bytes,
 
 /* Its birth counts as a use, but not as one that asks for it to come back. */
 bool movable_enter(struct movable *block) {
-    uint64_t now_ns = os_now_ns();
+    uint64_t now_ns = touches_now_ns();
     for (size_t i = 0; i < block->piece_count; i++)
         block->pieces[i].piece.used_ns = now_ns;
     publish_placement(block);
@@ -150,7 +151,7 @@ bool movable_any_freed(void) {
 }
 
 struct movable_facts movable_around(CUdeviceptr address) {
-    if (!movable_any())
+    if (LIKELY(!movable_any()))
         return (struct movable_facts){0};
     pthread_mutex_lock(&lock);
     const struct movable *block = find(address);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "policy/hints.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
@@ -35,7 +36,7 @@ void moves_await(uint64_t patience_ns) {
         moves_unlock();
 }
 
-static bool mend(void) {
+COLD static bool mend(void) {
     if (torn && backing_mend(torn) == CUDA_SUCCESS)
         torn = NULL;
     return !torn;
@@ -198,9 +199,7 @@ size_t moves_carry(const struct batch *batch, enum site site, const char *why) {
 
 /* The program's side. */
 
-bool moves_admit_work(void) {
-    if (!ability_is_wanted())
-        return true;
+HOT APART static bool enter_work_gate(void) {
     for (work_gate_enter(); torn; work_gate_enter()) {
         work_gate_leave();
         moves_lock();
@@ -210,6 +209,10 @@ bool moves_admit_work(void) {
             return false;
     }
     return true;
+}
+
+bool moves_admit_work(void) {
+    return !ability_is_wanted() || enter_work_gate();
 }
 
 CUresult moves_end_work(CUresult result) {

@@ -3,8 +3,9 @@
  */
 #pragma once
 
+#include "policy/hints.h"
 #include "shim/cuda/devices.h"
 
 /* Probes at the first call, in the current context, and logs the verdict. If the device is too
  * busy or too full to say, it tries again at a later call. */
-bool probe_has_passed(struct place place);
+APART bool probe_has_passed(struct place place);

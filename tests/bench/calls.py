@@ -1,0 +1,87 @@
+"""calls.py [PEER...]: what the hot paths cost with no preload, with vramgov and with each peer."""
+
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+from launch import launch, program
+from tables import print_table
+
+ROUNDS = 9
+PEER_PATIENCE_SECONDS = 10
+MIB = 2**20
+
+# No block is real, so the card and the ceiling can be out of every workload's reach.
+COMMON = {"driver": program("bench"), "CUDASIM_MEMORY": "512G", "VRAMGOV_CACHE_LIMIT": "off"}
+BARE = {"No preload": {"preload": None}}
+PEERS = {Path(path).name: {"preload": Path(path).resolve()} for path in sys.argv[1:]}
+FOR_PAIRS = {
+    "Cache on": {},
+    "Cache off": {"VRAMGOV_REUSE": "off"},
+    "Limit, cache on": {"VRAMGOV_LIMIT": "500G"},
+    "Limit, cache off": {"VRAMGOV_LIMIT": "500G", "VRAMGOV_REUSE": "off"},
+}
+FOR_LAUNCHES = {"Spill off": {}, "Spill on": {"VRAMGOV_RESIDENT_LIMIT": "1G"}}
+
+# A label, and the arguments of timing.c.
+PAIRS = {
+    f"{live:,}, {order}": (1, order, live, 2 * MIB)
+    for order in ("newest", "oldest", "random")
+    for live in (10, 10_000, 100_000)
+}
+PAIRS |= {f"{live:,} of 4 KiB, random": (1, "random", live, 4096) for live in (10, 10_000)}
+PAIRS |= {f"10 each on {threads} threads": (threads, "newest", 10, 2 * MIB) for threads in (2, 8)}
+SIZES = {f"{count:,}": (1, "sizes", count) for count in (10, 100, 1000, 10_000, 100_000)}
+LAUNCHES = {f"{threads}": (threads, "launch") for threads in (1, 2)}
+
+
+def time_once(words, setup):
+    """A peer may refuse a workload, or take too long over it. vramgov may not."""
+    command = program("bench/timing"), *words
+    if setup not in PEERS.values():
+        return float(launch(*command, **COMMON | setup).stdout)
+    try:
+        return float(launch(*command, timeout=PEER_PATIENCE_SECONDS, **COMMON | setup).stdout)
+    except (AssertionError, subprocess.TimeoutExpired) as error:
+        print(f"{setup['preload'].name} gave no figure: {error}", file=sys.stderr)
+        return None
+
+
+def time_interleaved(words, setups):
+    times = {name: [] for name in setups}
+    for _ in range(ROUNDS):
+        for name, setup in setups.items():
+            if None not in times[name]:
+                times[name].append(time_once(words, setup))
+    return ["none" if None in each else f"{median(each):,.1f}" for each in times.values()]
+
+
+def print_times(title, heading, workloads, setups):
+    rows = [[label, *time_interleaved(words, setups)] for label, words in workloads.items()]
+    print_table(title, [heading, *setups], rows)
+
+
+def count(words, setup):
+    done = launch(program("bench/counting"), *words, **COMMON | setup)
+    return [int(word) for word in done.stdout.split()]
+
+
+def print_counts(live=100_000):
+    pairs = "random", live, 2 * MIB
+    bare_bytes = count(pairs, *BARE.values())[2]
+    rows = []
+    for name, setup in FOR_PAIRS.items():
+        calls, allocations, host_bytes = count(pairs, setup)
+        rows.append([f"Pairs: {name}", calls, allocations, round((host_bytes - bare_bytes) / live)])
+    for name, setup in FOR_LAUNCHES.items():
+        rows.append([f"Launches: {name}", *count(["launch"], setup)[:2], ""])
+    headings = "", "System calls", "Host allocations", f"Bytes for each of {live:,} blocks"
+    print_table("In 100,000 warm steps", headings, rows)
+
+
+if __name__ == "__main__":
+    print_times("ns for a free and an allocation", "Live blocks", PAIRS, BARE | FOR_PAIRS | PEERS)
+    print_times("The same, from a cache of many sizes", "Sizes", SIZES, BARE | {"Cache on": {}})
+    print_times("ns for a launch", "Threads", LAUNCHES, BARE | FOR_LAUNCHES | PEERS)
+    print_counts()
