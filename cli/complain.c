@@ -1,19 +1,35 @@
 #include "cli/complain.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
-    LINE_CAPACITY = 8192,
+    LONGEST_HEAD = 300,
+    LONGEST_TAIL = 700,
 };
+
+void complain_format(char line[COMPLAINT_CAPACITY], const char *format, va_list arguments) {
+    char *text, kept[LONGEST_HEAD + LONGEST_TAIL + 64] = "";
+    int length = vasprintf(&text, format, arguments);
+    if (length < 0)
+        text_append(kept, sizeof kept, "out of memory");
+    else if (length < (int)sizeof kept)
+        text_append(kept, sizeof kept, "%s", text);
+    else
+        text_append(kept, sizeof kept, "%.*s[%d more bytes]%s", LONGEST_HEAD, text,
+                    length - LONGEST_HEAD - LONGEST_TAIL, text + length - LONGEST_TAIL);
+    if (length >= 0)
+        free(text);
+    line[0] = '\0';
+    text_append_escaped(line, COMPLAINT_CAPACITY, kept, ESCAPES_TERMINAL);
+}
 
 __attribute__((format(printf, 2, 0))) static void say(const char *label, const char *format,
                                                       va_list arguments) {
-    char raw[LINE_CAPACITY], line[LINE_CAPACITY] = "";
-    vsnprintf(raw, sizeof raw, format, arguments);
-    text_append_escaped(line, sizeof line, raw, ESCAPES_TERMINAL);
+    char line[COMPLAINT_CAPACITY];
+    complain_format(line, format, arguments);
     fprintf(stderr, "vramgov: %s%s\n", label, line);
 }
 

@@ -2,6 +2,8 @@
  * into it. Those that return a status give the one to exit with. */
 #pragma once
 
+#include <stdarg.h>
+
 #include "cli/command.h"
 #include "policy/settings.h"
 
@@ -11,6 +13,15 @@ __attribute__((format(printf, 1, 2))) void complain_mildly(const char *format, .
 /* Also points to the --help of the subcommand so named, or with NULL to the general one. */
 __attribute__((format(printf, 2, 3))) enum status complain_of_usage(const char *command,
                                                                     const char *format, ...);
+
+enum {
+    COMPLAINT_CAPACITY = 8192,
+};
+
+/* Makes one safe line. Of a huge text it leaves out the middle, since the reason follows the value.
+ */
+__attribute__((format(printf, 2, 0))) void complain_format(char line[COMPLAINT_CAPACITY],
+                                                           const char *format, va_list arguments);
 
 /* A settings_complaint_fn. */
 void complain_of_setting(enum log_level level, const char *message);

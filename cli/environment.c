@@ -42,7 +42,9 @@ const char *environment_value(char *const *variables, const char *name) {
 }
 
 void environment_set(const char *name, const char *value) {
-    if (setenv(name, value, true) != 0)
+    /* setenv replaces only the first of a name, and the library goes by the last. */
+    const char *copy = string_format("%s", value);
+    if (unsetenv(name) != 0 || setenv(name, copy, true) != 0)
         exit(complain("cannot set %s: %s", name, strerror(errno)));
 }
 

@@ -4,10 +4,6 @@
 #include "cli/command.h"
 #include "policy/settings.h"
 
-enum {
-    MOST_SETTINGS = 32,
-};
-
 /* A value is NULL if its flag was not given, and "" for a flag that takes none. The last wins. */
 struct options {
     const char *flags[MOST_FLAGS];       /* in the order of the usage's */

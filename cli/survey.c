@@ -62,6 +62,11 @@ static void ask_for_reports(struct survey *survey) {
 }
 
 static bool read_report(struct survey *survey, struct process *process, unsigned manner) {
+    static const char *const REASONS[] = {
+        [REPORT_OTHER_VERSION] = "its format is that of another version of vramgov",
+        [REPORT_OVERSIZED] = "it is over 64KiB, which no report is",
+        [REPORT_DAMAGED] = "it is damaged",
+    };
     int folder = survey->folder.descriptor;
     enum report_verdict verdict = roster_read(folder, process->id, process->report);
     if (!mailbox_presence(folder, process->id).is_alive)
@@ -71,8 +76,7 @@ static bool read_report(struct survey *survey, struct process *process, unsigned
     survey->unreadable_count++;
     if (!(manner & SURVEY_QUIET))
         complain("skipped %s/%s: %s", survey->path, folder_file_name(process->id, REPORT_FILE).text,
-                 verdict == REPORT_DAMAGED ? "it is damaged"
-                                           : "its format is that of another version of vramgov");
+                 REASONS[verdict]);
     return false;
 }
 

@@ -5,9 +5,9 @@
 
 #include "policy/report.h"
 
-static const char *const WORDS[] = {"report",   "set",   "trim", "sleep",  "wake",
-                                    "progress", "yield", "done", "failed", "pending",
-                                    "heard",    "gave",  "busy", "unknown"};
+static const char *const WORDS[] = {"report",   "set",   "trim", "sleep",      "wake",
+                                    "progress", "yield", "done", "failed",     "pending",
+                                    "heard",    "gave",  "busy", "unreadable", "unknown"};
 _Static_assert(COUNT_OF(WORDS) == WORD_UNKNOWN + 1, "each word has its spelling");
 
 const char *message_spelling(enum word word) {
@@ -40,6 +40,8 @@ bool message_format(const struct message *message, char line[MESSAGE_LINE_CAPACI
 }
 
 bool message_parse(struct span line, struct message *message) {
+    bool fits = line.length < MESSAGE_LINE_CAPACITY;
+    line.length = units_least(line.length, MESSAGE_LINE_CAPACITY);
     uint64_t version;
     if (!text_parse_number(text_cut(&line, ' '), &version) ||
         !id_parse(text_cut(&line, ' '), &message->from) ||
@@ -50,5 +52,11 @@ bool message_parse(struct span line, struct message *message) {
     while (message->word < WORD_UNKNOWN &&
            !text_span_equals(word.start, word.length, WORDS[message->word]))
         message->word++;
-    return text_unescape(line, message->text, sizeof message->text);
+    if (fits && text_unescape(line, message->text, sizeof message->text))
+        return true;
+    if (message_is_answer(message)) /* nobody waits for an answer to it */
+        return false;
+    message->word = WORD_UNREADABLE;
+    message->text[0] = '\0';
+    return true;
 }

@@ -33,7 +33,9 @@ enum word {
     WORD_GAVE,    /* some memory; ask again for more */
     WORD_BUSY,
 
-    WORD_UNKNOWN, /* a later release's */
+    /* Requests that can only be refused. */
+    WORD_UNREADABLE, /* too long, or with a bad escape */
+    WORD_UNKNOWN,    /* a later release's */
 };
 
 struct message {
@@ -44,7 +46,7 @@ struct message {
 };
 
 static inline bool message_is_answer(const struct message *message) {
-    return message->word >= WORD_DONE && message->word != WORD_UNKNOWN;
+    return message->word >= WORD_DONE && message->word <= WORD_BUSY;
 }
 
 const char *message_spelling(enum word word);
@@ -54,5 +56,5 @@ bool id_equals(struct id a, struct id b);
 
 /* False if the text had to be cut. */
 bool message_format(const struct message *message, char line[MESSAGE_LINE_CAPACITY]);
-/* Takes a line without its end. */
+/* Takes a line without its end. Of one that is too long, only the start matters. */
 bool message_parse(struct span line, struct message *message);

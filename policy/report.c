@@ -133,11 +133,20 @@ static bool read_field(const struct field *field, char *record, struct span key,
                                : text_parse_number(value, (uint64_t *)(record + field->offset));
 }
 
+/* One that came twice would repeat a metric, and a collector then refuses them all. */
+static bool read_device(struct report *report, struct span name) {
+    struct device_report *device = report_add_device(report, "");
+    if (!device || !text_unescape(name, device->name, sizeof device->name))
+        return false;
+    for (const struct device_report *earlier = report->devices; earlier < device; earlier++)
+        if (strcmp(earlier->name, device->name) == 0)
+            return false;
+    return true;
+}
+
 static bool read_line(struct report *report, struct span key, struct span value) {
-    if (is_key(key, "device")) {
-        struct device_report *device = report_add_device(report, "");
-        return device && text_unescape(value, device->name, sizeof device->name);
-    }
+    if (is_key(key, "device"))
+        return read_device(report, value);
     if (report->device_count > 0)
         return read_field(DEVICE_FIELDS, (char *)&report->devices[report->device_count - 1], key,
                           value);
@@ -149,12 +158,15 @@ static bool read_line(struct report *report, struct span key, struct span value)
 
 enum report_verdict report_parse(struct span text, struct report *report) {
     report_clear(report);
+    bool is_oversized = text.length > REPORT_CAPACITY;
     struct span line = text_cut(&text, '\n');
     uint64_t version;
     if (!is_key(text_cut(&line, ' '), HEADING) || !text_parse_number(line, &version))
         return REPORT_DAMAGED;
     if (version != STATE_VERSION)
         return REPORT_OTHER_VERSION;
+    if (is_oversized)
+        return REPORT_OVERSIZED;
     while (text.length > 0) {
         line = text_cut(&text, '\n');
         struct span key = text_cut(&line, ' ');

@@ -64,6 +64,7 @@ size_t report_format(const struct report *report, char text[REPORT_CAPACITY]);
 enum report_verdict {
     REPORT_READ,
     REPORT_OTHER_VERSION,
+    REPORT_OVERSIZED,
     REPORT_DAMAGED,
 };
 

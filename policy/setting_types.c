@@ -309,8 +309,9 @@ const struct setting_type SETTING_LOG_FORMAT = {
 };
 
 static bool parse_log_path(const char *text, void *field) {
-    /* stdout belongs to the program, and nobody means a file of that name. */
-    if (text_equals(text, "stdout"))
+    /* stdout belongs to the program, and nobody means a file of that name, or one named off. */
+    bool on;
+    if (text_equals(text, "stdout") || units_parse_switch(text, &on))
         return false;
     for (const char *mark = strchr(text, '%'); mark; mark = strchr(mark + 2, '%'))
         if (mark[1] != 'p' && mark[1] != 'h' && mark[1] != '%')

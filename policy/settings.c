@@ -47,7 +47,7 @@ const struct setting SETTINGS[] = {
      "End the process at start-up on a bad setting", FIXED},
 };
 const size_t SETTINGS_COUNT = COUNT_OF(SETTINGS);
-_Static_assert(COUNT_OF(SETTINGS) <= 32, "settings.given has a bit for each");
+_Static_assert(COUNT_OF(SETTINGS) <= MOST_SETTINGS, "settings.given has a bit for each");
 
 enum {
     PREFIX_LENGTH = sizeof PREFIX - 1,
@@ -57,6 +57,10 @@ enum {
 
 static int quotable_length(struct span span) {
     return span.length < LONGEST_QUOTATION ? (int)span.length : LONGEST_QUOTATION;
+}
+
+static const char *ellipsis(struct span span) {
+    return span.length > LONGEST_QUOTATION ? "..." : "";
 }
 
 /* `docker --env-file` passes on the quotes and the carriage return that a shell would drop. */
@@ -71,9 +75,13 @@ static struct span unwrapped(const char *value) {
 static void reject_value(const struct setting *setting, struct span value, bool falls_back,
                          settings_complaint_fn *complain) {
     char message[SETTINGS_COMPLAINT_CAPACITY] = "";
-    text_append(message, sizeof message, "%s=\"%.*s%s\" is not valid: expected %s",
-                setting->variable, quotable_length(value), value.start,
-                value.length > LONGEST_QUOTATION ? "..." : "", setting->type->accepted);
+    text_append(message, sizeof message, "%s=\"%.*s%s\" is ", setting->variable,
+                quotable_length(value), value.start, ellipsis(value));
+    if (value.length < SETTINGS_PATH_CAPACITY)
+        text_append(message, sizeof message, "not valid");
+    else
+        text_append(message, sizeof message, "too long, at %zu bytes", value.length);
+    text_append(message, sizeof message, ": expected %s", setting->type->accepted);
     if (falls_back)
         text_append(message, sizeof message, ". The default is %s%s",
                     setting->fallback[0] ? setting->fallback : "the program's name",
@@ -128,8 +136,8 @@ const struct setting *settings_nearest(struct span name) {
 
 static void reject_name(struct span name, settings_complaint_fn *complain) {
     char message[SETTINGS_COMPLAINT_CAPACITY] = "";
-    text_append(message, sizeof message, "\"%.*s\" is not a setting and has no effect. ",
-                quotable_length(name), name.start);
+    text_append(message, sizeof message, "\"%.*s%s\" is not a setting and has no effect. ",
+                quotable_length(name), name.start, ellipsis(name));
     const struct setting *nearest = settings_nearest(name);
     if (nearest) {
         text_append(message, sizeof message, "Did you mean %s?", nearest->variable);
@@ -151,6 +159,10 @@ const struct setting *settings_named(struct span name) {
 
 static void read_variable(struct settings *settings, const char *entry,
                           settings_complaint_fn *complain) {
+    /* Some editors put this before an env file's first name, where nobody can see it. */
+    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+    if (strncmp(entry, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        entry += strlen(BYTE_ORDER_MARK);
     if (!text_span_equals(text_skip_spaces(entry), PREFIX_LENGTH, PREFIX))
         return;
     const char *equals = strchr(entry, '=');

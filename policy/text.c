@@ -49,7 +49,7 @@ bool text_equals(const char *text, const char *word) {
 size_t text_distance(const char *span, size_t length, const char *word) {
     size_t row[LONGEST_NAME + 1];
     size_t width = strlen(word);
-    if (width > LONGEST_NAME)
+    if (width > LONGEST_NAME || length > LONGEST_NAME)
         return SIZE_MAX;
     for (size_t j = 0; j <= width; j++)
         row[j] = j;

@@ -27,7 +27,7 @@ bool text_parse_index(struct span span, int count, int *index);
 bool text_equals(const char *text, const char *word);
 bool text_span_equals(const char *span, size_t length, const char *word);
 
-/* Edits that turn `span` into `word`, or SIZE_MAX if `word` is too long to be a name. */
+/* Edits that turn `span` into `word`, or SIZE_MAX if either is too long to be a name. */
 size_t text_distance(const char *span, size_t length, const char *word);
 
 /* Bytes in the printable character at `text`; 0 for a control character or broken UTF-8. */

@@ -1,5 +1,6 @@
 #include "shim/log.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include "policy/text.h"
 #include "shim/config.h"
 #include "shim/log_line.h"
+#include "shim/log_output.h"
 #include "shim/os/os.h"
 
 /* Two budgets, so that a flood of detail never crowds out a warning. */
@@ -20,6 +22,7 @@ enum {
 
 static pthread_mutex_t rate_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct rate news_rate, detail_rate;
+static atomic_uint unread_count; /* of lines dropped since stderr last took one */
 static bool silenced;
 
 /* Fixed at the first line, so that a later chdir does not move the log. */
@@ -57,13 +60,13 @@ static void explain_file_error(const char *path, int error) {
                 strerror(error));
     struct log_line line;
     log_line_format(&line, LOG_ERROR, "log", message);
-    os_write_stderr(line.text, line.length);
+    log_output_to_stderr(line.text, line.length);
 }
 
 static bool append_to_file(const struct log_line *line) {
     char path[PATH_MAX] = "";
     expand_path(config()->log_file, path, sizeof path);
-    int error = os_append_file(path, line->text, line->length);
+    int error = log_output_to_file(path, line->text, line->length);
     if (error != 0)
         explain_file_error(path, error);
     return error == 0;
@@ -72,14 +75,29 @@ static bool append_to_file(const struct log_line *line) {
 int log_try_file(void) {
     char path[PATH_MAX] = "";
     expand_path(config()->log_file, path, sizeof path);
-    return config()->log_file[0] == '\0' ? 0 : os_append_file(path, "", 0);
+    return config()->log_file[0] == '\0' ? 0 : log_output_to_file(path, "", 0);
 }
 
-static void emit(enum log_level level, const char *event, const char *message) {
+/* False if nobody is reading. */
+static bool emit(enum log_level level, const char *event, const char *message) {
     struct log_line line;
     log_line_format(&line, level, event, message);
-    if (config()->log_file[0] == '\0' || !append_to_file(&line))
-        os_write_stderr(line.text, line.length);
+    return (config()->log_file[0] != '\0' && append_to_file(&line)) ||
+           log_output_to_stderr(line.text, line.length) != EAGAIN;
+}
+
+static void tell_of_losses(enum log_level level, unsigned over_rate_count) {
+    char message[96];
+    unsigned count = atomic_exchange(&unread_count, 0);
+    if (count > 0) {
+        snprintf(message, sizeof message, "%u lines were dropped while stderr was full", count);
+        unread_count += emit(level, "log", message) ? 0 : count;
+    }
+    if (over_rate_count > 0) {
+        snprintf(message, sizeof message, "%u lines were dropped by the rate limit",
+                 over_rate_count);
+        unread_count += emit(level, "log", message) ? 0 : over_rate_count;
+    }
 }
 
 static bool within_rate(enum log_level level, unsigned *dropped) {
@@ -103,16 +121,13 @@ void log_write(enum log_level level, const char *event, const char *format, ...)
     /* Writing is a cancellation point, and the caller may hold a lock of the host's or ours. */
     struct os_manners manners = os_tread_softly();
 
+    tell_of_losses(level, dropped);
     char message[LOG_MESSAGE_CAPACITY];
-    if (dropped > 0) {
-        snprintf(message, sizeof message, "%u lines were dropped by the rate limit", dropped);
-        emit(level, "log", message);
-    }
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    emit(level, event, message);
+    unread_count += !emit(level, event, message);
 
     os_tread_as_before(manners);
 }
@@ -123,4 +138,5 @@ void log_silence(void) {
 
 void log_unlock_in_child(void) {
     pthread_mutex_init(&rate_lock, NULL);
+    log_output_unlock_in_child();
 }

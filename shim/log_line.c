@@ -1,12 +1,12 @@
 #include "shim/log_line.h"
 
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "policy/text.h"
 #include "policy/units.h"
 #include "shim/config.h"
+#include "shim/os/os.h"
 
 #define APPEND(line, ...) text_append((line)->text, sizeof(line)->text, __VA_ARGS__)
 
@@ -31,10 +31,9 @@ static void format_text(struct log_line *line, enum log_level level, const char 
 
 static void format_json(struct log_line *line, enum log_level level, const char *event,
                         const char *message) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    APPEND(line, "{\"time\":%lld.%03d,\"level\":\"%s\",\"name\":\"", (long long)now.tv_sec,
-           (int)((uint64_t)now.tv_nsec / MILLISECOND), LOG_LEVEL_NAMES[level]);
+    uint64_t now_ms = os_date_ns() / MILLISECOND;
+    APPEND(line, "{\"time\":%lld.%03d,\"level\":\"%s\",\"name\":\"", (long long)(now_ms / 1000),
+           (int)(now_ms % 1000), LOG_LEVEL_NAMES[level]);
     append_name(line, true);
     APPEND(line, "\",\"pid\":%d,\"event\":\"%s\",\"message\":\"", (int)getpid(), event);
     append_escaped(line, message, true);

@@ -90,11 +90,9 @@ bool mailbox_nudge(const struct mailbox *mailbox) {
     return true;
 }
 
+/* Of a line that is too long, enough is kept to know that, and whom to tell. */
 static bool read_more(struct mailbox *mailbox) {
-    if (mailbox->unread_length >= MESSAGE_LINE_CAPACITY) {
-        mailbox->unread_length = 0;
-        mailbox->is_in_long_line = true;
-    }
+    mailbox->unread_length = units_least(mailbox->unread_length, MESSAGE_LINE_CAPACITY);
     if (!mailbox_is_held(mailbox))
         return false;
     ssize_t count = read(mailbox->descriptor, mailbox->unread + mailbox->unread_length,
@@ -105,10 +103,8 @@ static bool read_more(struct mailbox *mailbox) {
 
 static bool take_line(struct mailbox *mailbox, struct message *message) {
     struct span rest = {mailbox->unread, mailbox->unread_length};
-    struct span line = text_cut(&rest, '\n');
-    bool is_message = !mailbox->is_in_long_line && message_parse(line, message);
+    bool is_message = message_parse(text_cut(&rest, '\n'), message);
     memmove(mailbox->unread, rest.start, mailbox->unread_length = rest.length);
-    mailbox->is_in_long_line = false;
     return is_message;
 }
 

@@ -14,7 +14,6 @@ struct mailbox {
     ino_t inode;
     char unread[2 * MESSAGE_LINE_CAPACITY];
     size_t unread_length;
-    bool is_in_long_line;
 };
 
 /* Under a new id. */

@@ -39,11 +39,11 @@ int roster_write(int folder, struct id self, const struct report *report) {
     return error;
 }
 
-/* Of an oversized file the end is not read, and so it counts as damaged. */
+/* One byte more than may be there tells that the file is oversized. */
 enum report_verdict roster_read(int folder, struct id id, struct report *report) {
     int descriptor = folder_open_file(folder, id, REPORT_FILE, O_RDONLY);
-    char *text = malloc(REPORT_CAPACITY);
-    ssize_t length = descriptor >= 0 && text ? read(descriptor, text, REPORT_CAPACITY) : 0;
+    char *text = malloc(REPORT_CAPACITY + 1);
+    ssize_t length = descriptor >= 0 && text ? read(descriptor, text, REPORT_CAPACITY + 1) : 0;
     enum report_verdict verdict =
         report_parse(length > 0 ? (struct span){text, (size_t)length} : (struct span){""}, report);
     free(text);

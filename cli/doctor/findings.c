@@ -4,22 +4,18 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cli/complain.h"
 #include "cli/wrap.h"
-
-enum {
-    LINE_CAPACITY = 8192,
-};
 
 static bool has_problem;
 
 void finding(enum verdict verdict, const char *format, ...) {
     static const char *const LABELS[] = {[OK] = "ok", [WARNING] = "warning", [PROBLEM] = "problem"};
-    char raw[LINE_CAPACITY], line[LINE_CAPACITY] = "";
+    char line[COMPLAINT_CAPACITY];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(raw, sizeof raw, format, arguments);
+    complain_format(line, format, arguments);
     va_end(arguments);
-    text_append_escaped(line, sizeof line, raw, ESCAPES_TERMINAL);
 
     has_problem |= verdict == PROBLEM;
     int column = printf("%-9s", LABELS[verdict]);

@@ -45,9 +45,11 @@ static struct span row_of(struct span image, struct table table, uint64_t index)
 /* Empty if there is none. */
 static struct span find_row(struct span image, struct table table, struct field type,
                             uint64_t wanted) {
-    for (uint64_t i = 0; i < get(image, table.count); i++)
-        if (get(row_of(image, table, i), type) == wanted)
-            return row_of(image, table, i);
+    for (uint64_t i = 0; i < get(image, table.count); i++) {
+        struct span row = row_of(image, table, i);
+        if (row.length == 0 || get(row, type) == wanted)
+            return row;
+    }
     return image_part(image, 0, 0);
 }
 

@@ -21,6 +21,12 @@ static enum word carry_out(const struct message *request, char sentence[MESSAGE_
         return orders_progress(request->text, sentence);
     case WORD_YIELD:
         return yield_to_neighbour(request);
+    case WORD_UNREADABLE:
+        text_append(sentence, MESSAGE_TEXT_CAPACITY,
+                    "the request is too long or has a bad escape: a line has at most %d bytes, "
+                    "and its text %d",
+                    MESSAGE_LINE_CAPACITY, MESSAGE_TEXT_CAPACITY - 1);
+        return WORD_FAILED;
     default:
         text_append(sentence, MESSAGE_TEXT_CAPACITY,
                     "it runs vramgov " VRAMGOV_VERSION ", which does not know this request");

@@ -53,11 +53,8 @@ void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns);
 char *const *os_environment(void);
 const char *os_program_name(void);
 
-/* These raise no signal, and drop the text rather than wait for a reader that has stalled.
- * They return 0 or an errno value. */
-int os_write_stderr(const char *text, size_t length);
-int os_append_file(const char *path, const char *text, size_t length);
-int os_write(int descriptor, const char *text, size_t length); /* which must not block */
+/* To a descriptor that does not block. Raises no signal, and returns 0 or an errno value. */
+int os_write(int descriptor, const char *text, size_t length);
 
 /* The loader. Only os_dlsym ever leaves an error for dlerror. */
 

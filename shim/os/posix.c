@@ -1,17 +1,11 @@
 #include "shim/os/os.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "policy/units.h"
-
-enum {
-    STALLED_READER_MS = 50
-};
 
 static uint64_t read_clock(clockid_t clock) {
     struct timespec now;
@@ -108,28 +102,6 @@ static int write_without_signals(int fd, const char *text, size_t length) {
     if (error != 0 && !host_has_one_pending && (is_pending(SIGPIPE) || is_pending(SIGXFSZ)))
         sigwait(&fatal, &raised);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return error;
-}
-
-int os_write_stderr(const char *text, size_t length) {
-    int saved_errno = errno;
-    struct pollfd stream = {.fd = STDERR_FILENO, .events = POLLOUT};
-    int error = poll(&stream, 1, STALLED_READER_MS) == 1
-                    ? write_without_signals(STDERR_FILENO, text, length)
-                    : EAGAIN;
-    errno = saved_errno;
-    return error;
-}
-
-/* Opened for each line: a daemon that closes all descriptors would hand a kept one to another
- * file, and log rotation needs no signal this way. */
-int os_append_file(const char *path, const char *text, size_t length) {
-    int saved_errno = errno;
-    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0644);
-    int error = fd < 0 ? errno : write_without_signals(fd, text, length);
-    if (fd >= 0)
-        close(fd);
-    errno = saved_errno;
     return error;
 }
 

@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
 from commands import (
@@ -14,7 +15,7 @@ from commands import (
     seen_by_bystander,
     vramgov,
 )
-from launch import DRIVER, HOST_LIBRARY, LIBRARY, ROOT, launch, program
+from launch import DRIVER, HOST_LIBRARY, LIBRARY, ROOT, environment, launch, program
 
 INTERCEPTOR = program("libinterceptor.so")
 ALLOCATOR = program("faults/liblazy_allocator.so")
@@ -72,6 +73,12 @@ def test_a_switch_does_not_swallow_a_program_called_true():
 def test_a_flag_wins_even_over_a_bad_variable():
     seen = environment_after("--limit=1G", "--limit=2G", VRAMGOV_LIMIT="lots", VRAMGOV_LOG="off")
     assert (seen["VRAMGOV_LIMIT"], seen["VRAMGOV_LOG"]) == ("2G", "off")
+
+
+def test_a_flag_wins_over_a_variable_that_is_there_twice():
+    twice = environment(preload=None, VRAMGOV_LIMIT="1G") | {b"VRAMGOV_LIMIT": "2G"}
+    seen = subprocess.check_output([COMMAND, "run", "--limit=3G", BYSTANDER], env=twice, text=True)
+    assert re.findall("VRAMGOV_LIMIT=(.*)", seen) == ["3G"]
 
 
 def test_every_bad_setting_is_named_and_nothing_starts():

@@ -172,11 +172,13 @@ def test_the_dead_are_dropped_and_the_unreadable_are_named(folder):
     folder.add("dead").die()
     folder.add().report.write_text("vramgov-state 1\npid 5\n")
     folder.add().report.write_text("vramgov-state 2\npid 5\nend\n")
+    folder.add().report.write_text("vramgov-state 1\npid 5\n" + "key value\n" * 10_000 + "end\n")
     folder.add("sound")
     done = folder.run("status")
     assert re.findall(r"^\d+ +(\w+)", done.stdout, re.M) == ["sound"]
     assert sorted(line.split(": ")[2] for line in done.stderr.splitlines()) == [
         "it is damaged",
+        "it is over 64KiB, which no report is",
         "its format is that of another version of vramgov",
     ]
 

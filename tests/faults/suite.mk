@@ -36,7 +36,8 @@ old-glibc-programs: $(call need,uthash cuda old-glibc)
 endif
 
 .PHONY: fault-programs
-fault-programs: old-glibc-programs $(call need,allocators) \
+fault-programs: old-glibc-programs $(call need,allocators) $(COMMAND) $(HOST_LIBRARY) \
+                $(BUILD)/sim/libmlx-cuda.so \
                 $(addprefix $(FAULTS)/,errors forks libcuda.so.1 libstub_library.so) \
                 $(addprefix $(FAULTS)/,libdeep_plugin.so libdlsym_hook.so liblazy_allocator.so)
 

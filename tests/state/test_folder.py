@@ -155,6 +155,21 @@ def test_noise_in_the_mailbox_is_passed_over_and_an_unknown_request_is_refused(s
     assert (amounts(status), server.used_mib(), status["mode"]) == ((0, 4, 0), 4, "enforce")
 
 
+def test_an_oversized_or_garbled_request_is_refused_with_the_reason(stage):
+    server = stage.on_cuda(cached=[4])
+    identity, me = server.status()["id"], "a" * 16
+    os.mkfifo(stage.folder / f"{me}.mailbox")
+    texts = "x" * 448, "x" * 600, "x" * MIB, "\\q"
+    with open(stage.folder / f"{me}.mailbox", "r+b", buffering=0) as answers:
+        for serial, text in enumerate(texts):
+            stage.post(identity, f"1 {me} {serial} trim {text}\n".encode())
+        assert amounts(server.status()) == (0, 4, 0)
+        os.set_blocking(answers.fileno(), False)
+        heard = [line.split(":")[0] for line in answers.read(MIB).decode().splitlines()]
+    refusal = "failed the request is too long or has a bad escape"
+    assert heard == [f"1 {identity} {serial} {refusal}" for serial in range(len(texts))]
+
+
 def test_closed_standard_streams_stay_closed(stage):
     server = stage.start(VRAMGOV_LOG="trace")
     server.os.closerange(0, 3)

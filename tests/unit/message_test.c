@@ -57,6 +57,29 @@ TEST(another_word_or_version_is_a_request_that_can_be_refused) {
     }
 }
 
+TEST(a_request_with_a_bad_escape_can_be_refused) {
+    static const char *const LINES[] = {"1 " SENDER " 7 set \\x00", "1 " SENDER " 7 wake \\e"};
+    for (size_t i = 0; i < COUNT_OF(LINES); i++) {
+        struct message message = parsed(span_of(LINES[i]));
+        assert_int_equal(message.word, WORD_UNREADABLE);
+        assert_int_equal(message.serial, 7);
+        assert_false(message_is_answer(&message));
+    }
+}
+
+/* Escapes make a line long though its text is short. */
+TEST(a_request_is_unreadable_if_its_line_or_its_text_is_too_long) {
+    char line[2 * MESSAGE_LINE_CAPACITY] = "1 " SENDER " 7 set ";
+    size_t heading = strlen(line);
+    memset(line + heading, 'x', sizeof line - heading);
+    assert_int_equal(parsed((struct span){line, heading + 447}).word, WORD_SET);
+    assert_int_equal(parsed((struct span){line, heading + 448}).word, WORD_UNREADABLE);
+    for (size_t i = 0; i < 100; i++)
+        memcpy(line + heading + 4 * i, (char[]){'\\', 'x', '0', 'a'}, 4);
+    assert_int_equal(parsed((struct span){line, 511}).word, WORD_SET);
+    assert_int_equal(parsed((struct span){line, 512}).word, WORD_UNREADABLE);
+}
+
 /* An id becomes a file's name. */
 TEST(noise_is_no_message) {
     static const char *const LINES[] = {"",
@@ -67,7 +90,7 @@ TEST(noise_is_no_message) {
                                         "1 ../../../../../a 7 trim",
                                         "1 0123456789ABCDEF 7 trim",
                                         "1 " SENDER " -7 trim",
-                                        "1 " SENDER " 7 set \\x00"};
+                                        "1 " SENDER " 7 done \\x00"};
     struct message message;
     for (size_t i = 0; i < COUNT_OF(LINES); i++)
         assert_false(message_parse(span_of(LINES[i]), &message));
@@ -77,4 +100,6 @@ MAIN(cmocka_unit_test(the_line_is_as_documented),
      cmocka_unit_test(every_word_comes_back_with_its_text),
      cmocka_unit_test(a_text_that_is_too_long_is_cut_and_still_parses),
      cmocka_unit_test(another_word_or_version_is_a_request_that_can_be_refused),
+     cmocka_unit_test(a_request_with_a_bad_escape_can_be_refused),
+     cmocka_unit_test(a_request_is_unreadable_if_its_line_or_its_text_is_too_long),
      cmocka_unit_test(noise_is_no_message))

@@ -38,6 +38,7 @@ static void fill_to_the_brim(struct report *report) {
     for (struct device_report *each = report->devices;
          each < report->devices + report->device_count; each++) {
         END(each->name), END(each->uuid), END(each->spill), END(each->spill_note);
+        each->name[0] = (char)(0x80 + (each - report->devices));
         char *padding = each->spill_note + sizeof each->spill_note;
         memset(padding, 0, (size_t)((char *)&each->live_bytes - padding));
     }
@@ -73,18 +74,23 @@ TEST(a_value_that_cannot_be_held_is_damage) {
         assert_int_equal(verdict_on(REPORTS[i]), REPORT_DAMAGED);
 }
 
-static enum report_verdict verdict_on_many(const char *line, size_t count) {
+static enum report_verdict verdict_on_many(const char *key, size_t count) {
     strcpy(text, START);
     for (size_t i = 0; i < count; i++)
-        text_append(text, sizeof text, "%s\n", line);
+        text_append(text, sizeof text, "%s %zu\n", key, i);
     text_append(text, sizeof text, "end\n");
     return verdict_on(text);
 }
 
 TEST(too_many_warnings_are_dropped_and_too_many_devices_are_damage) {
-    assert_int_equal(verdict_on_many("warning w", MOST_WARNINGS + 1), REPORT_READ);
+    assert_int_equal(verdict_on_many("warning", MOST_WARNINGS + 1), REPORT_READ);
     assert_int_equal(read_back.warning_count, MOST_WARNINGS);
-    assert_int_equal(verdict_on_many("device 0", COUNT_OF(read_back.devices) + 1), REPORT_DAMAGED);
+    assert_int_equal(verdict_on_many("device", COUNT_OF(read_back.devices)), REPORT_READ);
+    assert_int_equal(verdict_on_many("device", COUNT_OF(read_back.devices) + 1), REPORT_DAMAGED);
+}
+
+TEST(a_device_that_comes_twice_is_damage) {
+    assert_int_equal(verdict_on(START "device 0\ndevice 1\ndevice 0\nend\n"), REPORT_DAMAGED);
 }
 
 MAIN(cmocka_unit_test(the_text_is_as_documented_and_leaves_out_what_is_unknown),
@@ -92,4 +98,5 @@ MAIN(cmocka_unit_test(the_text_is_as_documented_and_leaves_out_what_is_unknown),
      cmocka_unit_test(a_later_releases_keys_are_passed_over),
      cmocka_unit_test(a_report_that_is_cut_anywhere_is_damaged),
      cmocka_unit_test(a_value_that_cannot_be_held_is_damage),
+     cmocka_unit_test(a_device_that_comes_twice_is_damage),
      cmocka_unit_test(too_many_warnings_are_dropped_and_too_many_devices_are_damage))

@@ -299,6 +299,8 @@ TEST(log_settings) {
     assert_rejected("VRAMGOV_LOG", "loud", "off, error, warn, info, debug or trace");
     assert_rejected("VRAMGOV_LOG_FORMAT", "xml", "text or json");
     assert_rejected("VRAMGOV_LOG_FILE", "stdout", "stderr, or a path");
+    assert_rejected("VRAMGOV_LOG_FILE", "off", "stderr, or a path");
+    assert_string_equal(accepted("VRAMGOV_LOG_FILE", "./off").log_file, "./off");
     assert_rejected("VRAMGOV_LOG_FILE", "/log/%n", "% is followed by p, h or %");
     assert_rejected("VRAMGOV_LOG_FILE", "/log/%", "% is followed by p, h or %");
 }
@@ -308,7 +310,7 @@ TEST(an_oversized_value_is_refused_not_cut) {
     memset(value, '0', sizeof value - 1);
     for (size_t i = 0; i < SETTINGS_COUNT; i++) {
         parse(SETTINGS[i].variable, value);
-        assert_complaint_has("000...\" is not valid");
+        assert_complaint_has("000...\" is too long, at 4999 bytes: expected");
         assert_complaint_has("The default is");
     }
     value[SETTINGS_NAME_CAPACITY] = '\0';
@@ -342,6 +344,10 @@ TEST(a_misspelt_name_gets_a_suggestion) {
     }
     parse("VRAMGOV_FOO", "1");
     assert_complaint_has("followed by one of CACHE_LIMIT IDLE_TRIM");
+}
+
+TEST(a_byte_order_mark_hides_no_setting) {
+    assert_int_equal(accepted("\xef\xbb\xbfVRAMGOV_LIMIT", "8G").limits.others.bytes, 8 * GIB);
 }
 
 TEST(amounts_are_shown_as_they_can_be_written) {
@@ -446,6 +452,7 @@ MAIN(cmocka_unit_test(defaults), cmocka_unit_test(sizes), cmocka_unit_test(bad_s
      cmocka_unit_test(an_oversized_value_is_refused_not_cut),
      cmocka_unit_test(a_doubtful_value_is_used_with_a_warning),
      cmocka_unit_test(a_misspelt_name_gets_a_suggestion),
+     cmocka_unit_test(a_byte_order_mark_hides_no_setting),
      cmocka_unit_test(amounts_are_shown_as_they_can_be_written), cmocka_unit_test(keep_free),
      cmocka_unit_test(state_dir), cmocka_unit_test(an_assignment_changes_one_setting_or_nothing),
      cmocka_unit_test(what_a_running_process_cannot_change_says_why))
