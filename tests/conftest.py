@@ -12,6 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite("gpu", "launch", "measures")
 
+import sanitizer  # noqa: E402
 from forking import conclude, in_a_fork, outcome_of  # noqa: E402
 from launch import DRIVER, LIBRARY, ON_A_GPU, ROOT, environment, launch  # noqa: E402
 from results import Results  # noqa: E402
@@ -30,6 +31,19 @@ def is_governed(request):
     return getattr(request, "param", marker is not None and marker.name == "governed")
 
 
+@pytest.fixture(scope="session")
+def sanitizer_reports():
+    with sanitizer.collecting_reports() as take:
+        yield take
+
+
+@pytest.fixture(autouse=bool(sanitizer.NAME) and IN_CHILD not in os.environ)
+def no_sanitizer_report(sanitizer_reports):
+    yield
+    if reports := sanitizer_reports():
+        pytest.fail(reports, pytrace=False)
+
+
 def pytest_generate_tests(metafunc):
     marker = marker_of(metafunc.definition)
     if marker and marker.name == "bare_and_governed":
@@ -43,6 +57,9 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    for mark in item.iter_markers("not_under"):
+        if sanitizer.NAME in mark.args:
+            pytest.skip(f"not under the {sanitizer.NAME} sanitizer: {mark.kwargs['reason']}")
     if not ON_A_GPU:
         return
     risk = item.get_closest_marker("by_name")

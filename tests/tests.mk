@@ -56,15 +56,23 @@ ifneq ($(shell command -v $(AARCH64_CC)),)
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/aarch64 CC=$(AARCH64_CC) interposition-programs
 endif
 
+# What tests/unit and tests/preload run.
+.PHONY: preload-programs
+preload-programs: $(UNIT_TESTS) $(LIBRARY) $(HOST_LIBRARY) $(DEMO_PROGRAMS) $(SIM)/libmlx-cuda.so \
+                  $(addprefix $(TESTS)/,routes loader tripwire stress exiting) \
+                  $(addprefix $(TESTS)/,cudart_shared cudart_static libplugin.so libcaller.so) \
+                  $(addprefix $(TESTS)/,libinterceptor.so libc10_cuda.so libibverbs.so.1) \
+                  $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 \
+                  $(call need,pytest)
+	@:
+
 # Two at a time, since many of these wait for a timer. Most start a Python of their own, which is
 # a fifth faster with its bytecode kept.
-test: interposition-programs interposition-O0 interposition-aarch64 $(call need,pytest ptxas) \
-      $(UNIT_TESTS) $(METAL_PROGRAMS) $(SIM)/libmlx-cuda.so \
-      $(addprefix $(TESTS)/,stress exiting cudart_shared cudart_static) \
-      $(addprefix $(TESTS)/,libcaller.so libinterceptor.so libc10_cuda.so libibverbs.so.1) \
-      $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 $(DEMO_PROGRAMS) \
-      $(HOST_LIBRARY) $(COMMAND)
-	@PYTHONDONTWRITEBYTECODE= $(PYTEST) --numprocesses=2 $(SUITES) $(ARGS)
+run_suites = PYTHONDONTWRITEBYTECODE= $(PYTEST) --numprocesses=2 $(1) $(ARGS)
+
+test: preload-programs interposition-programs interposition-O0 interposition-aarch64 \
+      $(METAL_PROGRAMS) $(COMMAND) $(call need,ptxas)
+	@$(call run_suites,$(SUITES))
 
 test-macos: macos $(call need,pytest mach-o mac-wheels mac-mlx-old)
 	@BUILD=$(BUILD) $(call with,pytest):$(abspath $(DEPS)/mach-o/packages) $(PYTHON) -m pytest -q \

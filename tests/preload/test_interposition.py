@@ -10,7 +10,7 @@ from ctypes import byref
 import gpu
 import pytest
 import unhooked
-from launch import BUILD, DEPS, LIBRARY, ROOT, launch, program
+from launch import BUILD, DEPS, IS_A_VARIANT, LIBRARY, ROOT, launch, program
 from simulator import MIB, calls, driver, eventually, mib
 
 ROUTES = ["linked", "dlsym", "default", "lookup_v1", "lookup_v2", "lookup_of_lookup", "per_thread"]
@@ -18,9 +18,10 @@ EXPORTS = (ROOT / "tests/preload/exports.txt").read_text().split()
 HOOKS = {name for name in EXPORTS if name.startswith("cu")}
 HOOKED_NAMES = {re.sub(r"(_v\d)?(_ptsz|_ptds)?$", "", symbol) for symbol in HOOKS}
 FUTURE = 99000
+BUILDS = ["native"] if IS_A_VARIANT else ["native", "O0", "aarch64"]
 
 
-@pytest.fixture(params=["native", "O0", "aarch64"])
+@pytest.fixture(params=BUILDS)
 def run(request):
     """Runs a test program, built one of three ways, with or without that build of vramgov."""
     build = BUILD if request.param == "native" else BUILD / request.param

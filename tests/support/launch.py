@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import sanitizer
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILD", "build")
 DEPS = ROOT / os.environ.get("DEPS", "build/deps")
@@ -16,6 +18,9 @@ ON_A_MAC = sys.platform == "darwin"
 LIBRARY = BUILD / ("libvramgov.dylib" if ON_A_MAC else "libvramgov.so")
 HOST_LIBRARY = BUILD / "libvramgov-host.so"
 PRELOAD = "DYLD_INSERT_LIBRARIES" if ON_A_MAC else "LD_PRELOAD"
+
+# One of `make test-variants`, which has no builds of other kinds inside it.
+IS_A_VARIANT = "VARIANT" in os.environ
 
 # `make test-gpu` sets this. The driver is then whichever the machine's loader finds.
 ON_A_GPU = os.environ.get("TEST_DRIVER") == "real"
@@ -42,8 +47,8 @@ def environment(preload=LIBRARY, driver=DRIVER, **variables):
     env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     if ON_A_GPU:
         variables = {n: value for n, value in variables.items() if not n.startswith("CUDASIM_")}
-    if preload:
-        env[PRELOAD] = str(preload)
+    if preloads := sanitizer.in_front_of(preload):
+        env[PRELOAD] = preloads
     if driver:
         env["LD_LIBRARY_PATH"] = str(driver)
     env["VRAMGOV_STATE_DIR"] = str(state_folder())
@@ -52,6 +57,8 @@ def environment(preload=LIBRARY, driver=DRIVER, **variables):
 
 def launch(*command, status=0, timeout=120, cwd=None, **variables):
     """Fails unless the command ends with `status`."""
+    if Path(command[0]).is_relative_to(BUILD):
+        variables = sanitizer.FINDING_LEAKS | variables
     done = subprocess.run(
         [str(word) for word in command],
         env=environment(**variables),
