@@ -6,9 +6,10 @@
 # On Linux only:
 # make dist          a tarball, a .deb and a wheel in build/dist; make test-packages installs them
 # make test-variants the unit and preload tests with gcc and clang, and under three sanitizers
+# make fuzz          libFuzzer on all that is read from outside
 # make test-clients  real frameworks and servers (a large download, once)
 # make test-gpu      conformance checks and preload tests on a real GPU, with a report
-# make bench         what vramgov costs, beside any PEER=library, and the reranker under five allocators
+# make bench         what vramgov costs, beside any PEER=library, and what it saves a reranker
 # make curve         the README's picture of the reranker's memory
 # make macos         the dylib and the command in build/macos/, cross-built; test-macos inspects them
 # make lint          format and static checks; make format applies the formats

@@ -25,6 +25,7 @@ $(BUILD)/examples/growth: examples/growth/server.c examples/growth/metal.c
 	$(call step,link)
 	$(Q)$(CC) -std=c11 -I. $(CFLAGS) $^ -lobjc -framework Metal -framework CoreGraphics -o $@
 
+$(TESTS)/latch_test: shim/latch.c shim/lanes.c shim/os/posix.c
 $(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(POLICY_SOURCES) $(HEADERS) \
                  | $(call need,uthash cmocka)
 	$(call step,link)

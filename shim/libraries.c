@@ -8,17 +8,17 @@ enum {
     CALLS_BETWEEN_LOOKS = 64
 };
 
-static atomic_bool saw_lookup;
+static atomic_bool is_suspected;
 
-void libraries_note_lookup(void) {
-    if (!saw_lookup)
-        saw_lookup = true;
+void libraries_suspect_change(void) {
+    if (!is_suspected)
+        is_suspected = true;
 }
 
 static bool is_time_to_look(void) {
     static _Thread_local unsigned calls;
-    return calls++ % CALLS_BETWEEN_LOOKS == 0 ||
-           (saw_lookup && atomic_exchange(&saw_lookup, false));
+    return ++calls < CALLS_BETWEEN_LOOKS || calls % CALLS_BETWEEN_LOOKS == 0 ||
+           (is_suspected && atomic_exchange(&is_suspected, false));
 }
 
 bool libraries_have_changed(bool are_lookups_noted) {

@@ -3,10 +3,9 @@
 
 #include <stdbool.h>
 
-/* The program has called dlsym, which is how new code is nearly always reached. Safe before
- * constructors have run. */
-void libraries_note_lookup(void);
+/* Has the next call ask. Safe before constructors have run. */
+void libraries_suspect_change(void);
 
-/* True at the first call, and then once for each change. Where lookups are noted, a library that
- * is followed by none is noticed within 64 calls. */
+/* True at the first call, and then once for each change. Where the program's calls of dlsym raise
+ * suspicion, the loader is otherwise asked at a thread's first 64 calls, and then at one in 64. */
 bool libraries_have_changed(bool are_lookups_noted);

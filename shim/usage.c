@@ -26,7 +26,7 @@ struct usage usage_of(int device) {
 
 struct usage usage_with_pools(int device, uint64_t pools_bytes) {
     uint64_t cached = books_cached_bytes(device) + pools_bytes + adapters_unused_bytes(device);
-    uint64_t held = accounts_read(device).budget.held.total_bytes;
+    uint64_t held = accounts_held_bytes(device);
     return (struct usage){units_minus(held, cached), units_least(held, cached)};
 }
 

@@ -11,18 +11,20 @@
 #include "shim/gate.h"
 #include "shim/host_memory.h"
 #include "shim/keep_alive.h"
+#include "shim/libraries.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
 #include "shim/reclaim.h"
 #include "shim/sharing/neighbours.h"
 #include "shim/sharing/yield.h"
+#include "shim/work_flag.h"
 
 #define ERRAND_PATIENCE_NS (2 * SECOND)
+#define RETRY_NS SECOND /* after a failure to start the thread */
 
-static atomic_bool has_thread, tends_gpu, worked, grew, submitted;
-/* Set while the worker will look again within a tick, so that hooks need not wake it. */
-static atomic_bool ticking;
+static atomic_bool has_thread, tends_gpu, grew, submitted;
+static struct work_flag work;
 static struct os_bell bell;
 static _Thread_local bool is_worker, is_bound;
 
@@ -82,17 +84,17 @@ static void run_errands(void) {
 /* What falls due behind a closed gate is skipped: reopening counts as work and restarts timers. */
 static uint64_t tend_caches(struct timers *timers, bool *has_worked) {
     bool inside = gate_enter();
-    ticking = false; /* before `worked` is read, so that later work rings the bell */
     struct timers_look seen = {
         .now_ns = os_now_ns(),
         .grew = atomic_exchange(&grew, false),
-        .worked = atomic_exchange(&worked, false),
+        .worked = work_flag_take(&work),
     };
-    ticking = *has_worked = seen.worked;
+    *has_worked = seen.worked;
     seen.over_ceiling = inside && reclaim_is_over_ceiling();
 
     if (seen.worked)
         worked_at_ns = seen.now_ns;
+    libraries_suspect_change();
     timers_adjust(timers, config()->idle_trim_ns);
     struct timers_decision decision = timers_decide(timers, seen);
     if (inside && decision.action != TIMERS_WAIT)
@@ -118,7 +120,7 @@ static uint64_t tend_gpu(struct timers *timers, bool *has_worked) {
     struct news news = orders;
     orders = (struct news){0};
     uint64_t look_ns = tend_caches(timers, &news.worked);
-    /* After `worked` was read: a submission that is missed here is work at the next look. */
+    /* After the work flag was taken: a submission that is missed here is work at the next look. */
     news.submitted = atomic_exchange(&submitted, false);
     *has_worked = news.worked;
     look_ns = units_least(look_ns, keep_alive_tend(news));
@@ -179,12 +181,20 @@ bool worker_summon(void) {
     return false;
 }
 
-void worker_start(void) {
-    if (LIKELY(tends_gpu))
+COLD static void try_to_start(void) {
+    static _Atomic uint64_t retry_at_ns;
+    if (os_now_ns() < retry_at_ns)
         return;
-    worked = true;
-    if (!atomic_exchange(&tends_gpu, true))
-        worker_summon();
+    work_flag_raise(&work);
+    if (atomic_exchange(&tends_gpu, true) || worker_summon())
+        return;
+    retry_at_ns = os_now_ns() + RETRY_NS;
+    tends_gpu = false;
+}
+
+void worker_start(void) {
+    if (UNLIKELY(!tends_gpu))
+        try_to_start();
 }
 
 void worker_forget_in_child(void) {
@@ -193,10 +203,9 @@ void worker_forget_in_child(void) {
 
 void worker_note_work(void) {
     /* A framework that releases memory at the worker's request goes through the hooks too. */
-    if (LIKELY(worked) || is_worker)
+    if (LIKELY(work.is_raised) || is_worker)
         return;
-    worked = true;
-    if (!ticking && lifecycle_phase() == PHASE_GOVERNING)
+    if (work_flag_raise(&work) && lifecycle_phase() == PHASE_GOVERNING)
         ring();
 }
 
@@ -224,12 +233,12 @@ void worker_make_room(int device, uint64_t bytes) {
     wanted_bytes[device] += units_least(bytes, TIB); /* several threads may be asking */
     uint64_t errand = ++errands_asked, deadline_ns = os_now_ns() + ERRAND_PATIENCE_NS;
     ring();
-    while (errands_done < errand && os_now_ns() < deadline_ns)
+    while (has_thread && errands_done < errand && os_now_ns() < deadline_ns)
         os_sleep(100 * MICROSECOND);
 }
 
 uint64_t worker_idle_ns(void) {
-    return worked || ticking ? 0 : units_minus(os_now_ns(), worked_at_ns);
+    return work.is_raised || work.is_watched ? 0 : units_minus(os_now_ns(), worked_at_ns);
 }
 
 void worker_note_settings(void) {
@@ -243,7 +252,8 @@ void worker_order_sleep(void) {
 }
 
 void worker_order_waking(void) {
-    worked = submitted = true;
+    submitted = true;
+    work_flag_raise(&work);
     ring();
 }
 

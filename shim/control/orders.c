@@ -24,13 +24,13 @@ static bool can_spill(void) {
 }
 
 static uint64_t spilled_bytes(void) {
-    return accounts_read(ACCOUNT_SPILLED).budget.held.total_bytes;
+    return accounts_held_bytes(ACCOUNT_SPILLED);
 }
 
 static uint64_t resident_bytes(void) {
     uint64_t bytes = 0;
     for (int device = 0; device < MOST_DEVICES; device++)
-        bytes += accounts_read(device).budget.held.total_bytes;
+        bytes += accounts_held_bytes(device);
     return bytes;
 }
 
@@ -97,7 +97,7 @@ enum word orders_wake(char sentence[MESSAGE_TEXT_CAPACITY]) {
 static const char *why_nothing_spills(struct device_report *device) {
     const char *why = NULL;
     for (int index = 0; index < MOST_DEVICES; index++) {
-        if (accounts_read(index).budget.held.total_bytes == 0)
+        if (accounts_held_bytes(index) == 0)
             continue;
         *device = (struct device_report){""};
         lifecycle_backend()->describe(index, device);

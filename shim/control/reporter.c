@@ -47,7 +47,7 @@ static void count_processes(int folder, void *count) {
 }
 
 static void look_at_card(int device, struct measurement *last) {
-    uint64_t held_bytes = accounts_read(device).budget.held.total_bytes;
+    uint64_t held_bytes = accounts_held_bytes(device);
     bool is_due = held_bytes != last->held_at_look_bytes ||
                   worked_at_ms >= last->looked_at_ms + LOOK_INTERVAL_MS;
     struct card card;

@@ -83,7 +83,7 @@ static void take_effect(const struct setting *setting, char *sentence) {
 static void tell_where_spill_is_off(char *sentence) {
     for (int index = 0; index < MOST_DEVICES; index++) {
         struct device_report device = {""};
-        if (accounts_read(index).budget.held.total_bytes > 0)
+        if (accounts_held_bytes(index) > 0)
             lifecycle_backend()->describe(index, &device);
         if (device.spill_note[0] != '\0')
             SAY("; spill was off for device %d, so its live blocks stay where they are", index);

@@ -24,8 +24,8 @@
 #include "shim/cuda/pools.h"
 #include "shim/cuda/recency/graph_uses.h"
 #include "shim/cuda/recency/layouts.h"
+#include "shim/cuda/spill/exposure.h"
 #include "shim/cuda/spill/movable.h"
-#include "shim/cuda/spill/sharing.h"
 #include "shim/cuda/virtual.h"
 #include "shim/lifecycle.h"
 
@@ -54,7 +54,7 @@
     return result
 #define SHARE_MEMORY(...)                                                                          \
     WORK_AND_THEN((governor_stop_reuse("one context can reach another's memory"),                  \
-                   result = sharing_after_peer_access(peer)),                                      \
+                   result = exposure_after_peer_access(peer)),                                     \
                   __VA_ARGS__)
 
 #define PIN(...) TAKE_AND_THEN(ACCOUNT_PINNED, holdings_note_pinned(*out, size), __VA_ARGS__)
@@ -102,10 +102,10 @@
     return real(__VA_ARGS__)
 
 #define DESCRIBE(real, ...)                                                                        \
-    sharing_before_descriptor((CUdeviceptr)address);                                               \
+    exposure_before_descriptor((CUdeviceptr)address);                                              \
     return real(__VA_ARGS__)
 #define CREATE_TEXTURE(real, ...)                                                                  \
-    sharing_before_texture(resource);                                                              \
+    exposure_before_texture(resource);                                                             \
     return real(__VA_ARGS__)
 
 #define EXPORT(real, ...)                                                                          \

@@ -144,7 +144,7 @@ static bool must_hide(void *handle, const char *name, struct interception known,
 }
 
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
-    libraries_note_lookup();
+    libraries_suspect_change(); /* this is how new code is nearly always reached */
     host_memory_note_lookup(handle, name);
     if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
         return os_dlsym();

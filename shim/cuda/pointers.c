@@ -2,7 +2,7 @@
 
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/disguise.h"
-#include "shim/cuda/spill/sharing.h"
+#include "shim/cuda/spill/exposure.h"
 #include "shim/governor.h"
 
 /* The start of the allocation around `address`, or 0. Unlike its singular, this call does not
@@ -38,7 +38,7 @@ void pointers_before_identity(CUdeviceptr address) {
 
 void pointers_before_export(CUdeviceptr address) {
     pointers_before_identity(address);
-    sharing_before_export(address);
+    exposure_before_export(address);
 }
 
 CUresult pointers_get_range(PFN_cuMemGetAddressRange_v3020 real, CUdeviceptr *base, size_t *size,

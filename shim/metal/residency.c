@@ -85,20 +85,13 @@ static uintptr_t deallocate(const struct call *call) {
 }
 
 static const struct hook SET_HOOKS[] = {
-    {"addAllocation:", use, HOOK_ALWAYS},
-    {"addAllocations:count:", use, HOOK_ALWAYS},
-    {"removeAllocation:", use, HOOK_ALWAYS},
-    {"removeAllocations:count:", use, HOOK_ALWAYS},
-    {"removeAllAllocations", use, HOOK_ALWAYS},
-    {"commit", use, HOOK_ALWAYS},
-    {"allocatedSize", use, HOOK_ALWAYS},
-    {"allocationCount", use, HOOK_ALWAYS},
-    {"allAllocations", use, HOOK_ALWAYS},
-    {"containsAllocation:", use, HOOK_ALWAYS},
-    {"requestResidency", request, HOOK_ALWAYS},
-    {"endResidency", end, HOOK_ALWAYS},
-    {"dealloc", deallocate, HOOK_ALWAYS},
-    {NULL},
+    {"addAllocation:", use, HOOK_ALWAYS},       {"addAllocations:count:", use, HOOK_ALWAYS},
+    {"removeAllocation:", use, HOOK_ALWAYS},    {"removeAllocations:count:", use, HOOK_ALWAYS},
+    {"removeAllAllocations", use, HOOK_ALWAYS}, {"commit", use, HOOK_ALWAYS},
+    {"allocatedSize", use, HOOK_ALWAYS},        {"allocationCount", use, HOOK_ALWAYS},
+    {"allAllocations", use, HOOK_ALWAYS},       {"containsAllocation:", use, HOOK_ALWAYS},
+    {"requestResidency", request, HOOK_ALWAYS}, {"endResidency", end, HOOK_ALWAYS},
+    {"dealloc", deallocate, HOOK_ALWAYS},       {NULL},
 };
 
 static void note_fork(void) {

@@ -26,7 +26,7 @@ bool yield_is_on(void) {
 }
 
 static uint64_t held_bytes(int device) {
-    return accounts_read(device).budget.held.total_bytes;
+    return accounts_held_bytes(device);
 }
 
 static uint64_t mark_bytes(int device) {

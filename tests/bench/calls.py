@@ -5,24 +5,15 @@ import sys
 from pathlib import Path
 from statistics import median
 
+from costs import COMMON, FOR_LAUNCHES, FOR_PAIRS, MIB, NO_PRELOAD, count, count_pairs
 from launch import launch, program
 from tables import print_table
 
 ROUNDS = 9
 PEER_PATIENCE_SECONDS = 10
-MIB = 2**20
 
-# No block is real, so the card and the ceiling can be out of every workload's reach.
-COMMON = {"driver": program("bench"), "CUDASIM_MEMORY": "512G", "VRAMGOV_CACHE_LIMIT": "off"}
-BARE = {"No preload": {"preload": None}}
+BARE = {"No preload": NO_PRELOAD}
 PEERS = {Path(path).name: {"preload": Path(path).resolve()} for path in sys.argv[1:]}
-FOR_PAIRS = {
-    "Cache on": {},
-    "Cache off": {"VRAMGOV_REUSE": "off"},
-    "Limit, cache on": {"VRAMGOV_LIMIT": "500G"},
-    "Limit, cache off": {"VRAMGOV_LIMIT": "500G", "VRAMGOV_REUSE": "off"},
-}
-FOR_LAUNCHES = {"Spill off": {}, "Spill on": {"VRAMGOV_RESIDENT_LIMIT": "1G"}}
 
 # A label, and the arguments of timing.c.
 PAIRS = {
@@ -62,18 +53,8 @@ def print_times(title, heading, workloads, setups):
     print_table(title, [heading, *setups], rows)
 
 
-def count(words, setup):
-    done = launch(program("bench/counting"), *words, **COMMON | setup)
-    return [int(word) for word in done.stdout.split()]
-
-
 def print_counts(live=100_000):
-    pairs = "random", live, 2 * MIB
-    bare_bytes = count(pairs, *BARE.values())[2]
-    rows = []
-    for name, setup in FOR_PAIRS.items():
-        calls, allocations, host_bytes = count(pairs, setup)
-        rows.append([f"Pairs: {name}", calls, allocations, round((host_bytes - bare_bytes) / live)])
+    rows = [[f"Pairs: {name}", *count_pairs(live, setup)] for name, setup in FOR_PAIRS.items()]
     for name, setup in FOR_LAUNCHES.items():
         rows.append([f"Launches: {name}", *count(["launch"], setup)[:2], ""])
     headings = "", "System calls", "Host allocations", f"Bytes for each of {live:,} blocks"

@@ -1,4 +1,4 @@
-# Benchmarks. They judge nothing; docs/results.md has their figures.
+# Benchmarks. docs/results.md has their figures. Only what needs no clock is also a test.
 
 .PHONY: bench bench-calls bench-process bench-pytorch bench-status bench-host curve
 BENCH := $(TESTS)/bench
@@ -13,6 +13,9 @@ $(BENCH)/libcuda.so.1: tests/bench/quick_driver.c tests/bench/quick_driver.h $(B
 $(BENCH)/%: tests/bench/%.c tests/bench/workload.c tests/bench/workload.h $(PROGRAM_HEADERS) \
             $(BENCH)/libcuda.so.1 $(BENCH)/libcudasim.so
 	$(call link_program)
+
+SUITES += tests/bench
+test: $(BENCH)/counting
 
 MEASURE = BUILD=$(BUILD) PYTHONPATH=tests/support $(PYTHON)
 

@@ -29,7 +29,8 @@ void workload_prepare(const char *kind) {
         quick_driver_take_over_memory();
 }
 
-static struct workload with_turns(void (*step)(struct workload *, long), const char *order, uint32_t count) {
+static struct workload with_turns(void (*step)(struct workload *, long), const char *order,
+                                  uint32_t count) {
     struct workload workload = {step, calloc(count, sizeof(CUdeviceptr)),
                                 calloc(TURNS, sizeof(uint32_t))};
     CHECK(workload.blocks && workload.turns && count > 0);

@@ -23,6 +23,6 @@ void workload_prepare(const char *kind);
 
 /* From the words that follow, warmed up:
  *   newest|oldest|random LIVE_BLOCKS BYTES
- *   sizes CACHED_SIZES      takes and frees one at random of that many blocks, all of different sizes
- *   launch                  a kernel with 8 parameters, each in a block of its own */
+ *   sizes CACHED_SIZES      takes and frees one at random of that many blocks, all of different
+ * sizes launch                  a kernel with 8 parameters, each in a block of its own */
 struct workload workload_of(char **words);

@@ -7,6 +7,7 @@ from ctypes import byref
 
 import gpu
 import pytest
+import unhooked
 from forking import in_a_fork
 from gpu import IpcHandle, allocate, array_shape, attempt, call, free, mapped, new, out
 from launch import launch, program
@@ -263,3 +264,12 @@ def test_pinned_and_imported_memory_are_reported_apart():
     log = run(take_what_is_reported_apart, VRAMGOV_LIMIT="8M")
     assert "outside the limit: at most 33MiB of pinned host memory and 10MiB imported" in log
     assert "device 0" not in log
+
+
+@limited
+def test_a_reissued_address_replaces_the_record_of_a_block_that_left_unseen():
+    gpu.use_primary_context()
+    address = allocate(64 * MIB)
+    unhooked.call("cuMemFree_v2", ctypes.c_uint64(address))
+    assert allocate(16 * MIB) == address
+    assert room_mib() == 256 - 16

@@ -39,6 +39,19 @@ def test_each_framework_gets_one_line_however_late_it_is_loaded(advice_on_loadin
     assert "set_memory_pool_limit" in line
 
 
+@governed(VRAMGOV_IDLE_TRIM="1h")
+@pytest.mark.parametrize(("looks_up", "allocations"), [(True, 1), (False, 64)])
+def test_a_busy_thread_notices_a_library_too(tmp_path, capfd, looks_up, allocations):
+    gpu.use_primary_context()
+    for _ in range(130):
+        gpu.free(gpu.allocate(MIB))
+    library = ctypes.CDLL(shutil.copy(program("libdependency.so"), f"{tmp_path}/libnvinfer.so.11"))
+    assert not looks_up or not hasattr(library, "createInferRuntime")
+    for _ in range(allocations):
+        gpu.allocate(MIB)
+    assert "set_memory_pool_limit" in capfd.readouterr().err
+
+
 @governed(VRAMGOV_CACHE_LIMIT="1G")
 def test_it_is_a_warning_if_a_ceiling_was_asked_for(advice_on_loading):
     assert "] warn: " in advice_on_loading(CUPY)[0]

@@ -5,8 +5,6 @@ import os
 import tempfile
 from pathlib import Path
 
-import pytest
-
 NAME = os.environ.get("SANITIZER")  # "address", which comes with UBSan, or "thread"
 RUNTIME = os.environ.get("SANITIZER_RUNTIME")
 
@@ -24,6 +22,8 @@ OPTIONS = {
 def in_front_of(preload):
     """The value of LD_PRELOAD. A program that is not instrumented needs the runtime first."""
     if NAME and "libvramgov-host" in str(preload):
+        import pytest  # plain programs import this module too
+
         pytest.skip("the host library and a sanitizer cannot both replace malloc")
     return ":".join(str(library) for library in (RUNTIME, preload) if library)
 
@@ -40,8 +40,8 @@ def collecting_reports():
             report.unlink()
         return "".join(texts)
 
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o1777)  # some tests become another user
         for variable, options in OPTIONS.items():
-            patch.setenv(variable, f"{options} log_path={folder}/report")
+            os.environ[variable] = f"{options} log_path={folder}/report"
         yield take

@@ -132,7 +132,7 @@ static void step_allocate(struct ledger *ledger, uint64_t address, void *owner, 
         assert_true(model[reused->entry.key].cached && model[reused->entry.key].owner == owner);
         assert_int_equal(block_facts_of(reused).requested, size);
         model[reused->entry.key].cached = false;
-    } else {
+    } else if (model[address].size == 0) {
         add(ledger, address, size, owner);
         model[address] = (struct slot){.size = size, .owner = owner};
     }

@@ -7,7 +7,8 @@
 #include "shim/os/os.h"
 
 /* Weak, since the Metal build has no dlsym of its own. */
-__attribute__((weak)) os_dlsym_fn *__real_dlsym_route(void *handle, const char *name, const void *caller);
+__attribute__((weak)) os_dlsym_fn *__real_dlsym_route(void *handle, const char *name,
+                                                      const void *caller);
 __attribute__((weak)) os_dlsym_fn *__real_os_dlsym_in_line(os_dlsym_fn *chosen);
 
 /* Every runtime has it. */

@@ -30,7 +30,7 @@ bool ability_is_wanted_on(int device) {
     return ability_is_wanted() && (is_granted[device] || settings_name(device));
 }
 
-void ability_describe(int device, struct ability ability) {
+void ability_set(int device, struct ability ability) {
     abilities[device] = ability;
 }
 

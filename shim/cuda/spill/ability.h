@@ -20,7 +20,7 @@ bool ability_is_wanted(void);
 bool ability_is_wanted_on(int device); /* whose account is open */
 
 /* For the probe: before it begins, and once the device has passed or failed. */
-void ability_describe(int device, struct ability ability);
+void ability_set(int device, struct ability ability);
 void ability_grant(int device);
 void ability_deny(int device, const char *why);
 bool ability_is_denied(int device);

@@ -10,12 +10,12 @@
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/balance.h"
 #include "shim/cuda/spill/claim.h"
+#include "shim/cuda/spill/exposure.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/probe.h"
 #include "shim/cuda/spill/room.h"
-#include "shim/cuda/spill/sharing.h"
 #include "shim/cuda/spill/space.h"
 #include "shim/tally.h"
 #include "shim/worker.h"
@@ -66,7 +66,7 @@ static CUresult place_elsewhere(struct mapped_piece *piece) {
         LOG_WARN, "spill",
         "there is no host memory for more spill: %s is spilled, and VRAMGOV_SPILL_LIMIT "
         "allows %s. New blocks go to the device while it has room, whatever its resident limit",
-        units_size(accounts_read(ACCOUNT_SPILLED).budget.held.total_bytes).text,
+        units_size(accounts_held_bytes(ACCOUNT_SPILLED)).text,
         units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
     return provide(piece, SITE_DEVICE_OVER_RESIDENT_LIMIT);
 }
@@ -130,7 +130,7 @@ APART static bool allocate(struct place place, CUdeviceptr *out, size_t size, CU
     struct movable_facts facts;
     if ((*result = create(place, size, &facts)) != CUDA_SUCCESS)
         return false;
-    if (sharing_has_peers(place.device)) { /* whose grant may have missed this block */
+    if (exposure_has_peers(place.device)) { /* whose grant may have missed this block */
         free_movable(facts.address);
         return false;
     }
@@ -143,7 +143,7 @@ bool allocate_movable(struct place place, CUdeviceptr *out, size_t size, CUresul
     if (!ability_is_wanted_on(place.device))
         return false;
     governor_note_work(&CUDA_BACKEND);
-    if (!governor_is_active() || sharing_has_peers(place.device) || !probe_has_passed(place))
+    if (!governor_is_active() || exposure_has_peers(place.device) || !probe_has_passed(place))
         return false;
     /* NVIDIA does not say whether a capture forbids these calls where it allows cuMemAlloc. */
     struct excuse excuse = captures_excuse_thread(true);

@@ -18,7 +18,7 @@ static struct placement placements[MOST_DEVICES];
 static atomic_bool leaves_wants[MOST_DEVICES];
 
 static uint64_t demand_bytes(int device) {
-    return accounts_read(device).budget.held.total_bytes + backing_spilled_bytes(device);
+    return accounts_held_bytes(device) + backing_spilled_bytes(device);
 }
 
 void balance_note_demand(int device) {

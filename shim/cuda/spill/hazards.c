@@ -26,7 +26,7 @@ static void stop_at_once(const char *why) {
     if (is_first && ability_is_wanted())
         LOG(LOG_WARN, "spill",
             "spill is off, because %s. No resident limit is held, and %s stays in host memory", why,
-            units_size(accounts_read(ACCOUNT_SPILLED).budget.held.total_bytes).text);
+            units_size(accounts_held_bytes(ACCOUNT_SPILLED)).text);
 }
 
 /* Another thread that meets a hazard meanwhile ends the last moves early, which is safe. */

@@ -9,7 +9,7 @@
 #include "shim/cuda/spill/claim.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/hazards.h"
-#include "shim/cuda/spill/host.h"
+#include "shim/cuda/spill/host_site.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/trial.h"
@@ -155,7 +155,7 @@ static void pass(int device, struct ability ability, const struct probe *probe) 
     ability.mapping_waits = probe->mapping_waits;
     ability.piece_bytes =
         accepts_mixed ? units_round_up(PIECE_BYTES, ability.granule_bytes) : UNLIMITED;
-    ability_describe(device, ability);
+    ability_set(device, ability);
     ability_grant(device);
     LOG(LOG_INFO, "spill",
         "spill is on for device %d (experimental): the probe has passed, blocks move %s, and the "
@@ -168,7 +168,7 @@ static void pass(int device, struct ability ability, const struct probe *probe) 
 /* Loading a module may wait for the GPU, without a deadline. */
 static void run(struct place place) {
     struct ability ability;
-    const char *obstacle = host_examine(place.device, &ability);
+    const char *obstacle = host_site_examine(place.device, &ability);
     if (obstacle) {
         fail(place.device, obstacle);
         return;
@@ -177,7 +177,7 @@ static void run(struct place place) {
         LOG_ONCE(LOG_WARN, "spill", "blocks stay native until the GPU pauses for the probe");
         return;
     }
-    ability_describe(place.device, ability);
+    ability_set(place.device, ability);
     struct probe probe = {0};
     CUresult result = make_round_trip(&probe, place);
     tear_down(&probe);

@@ -9,7 +9,7 @@
 #include "shim/cuda/spill/claim.h"
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/free.h"
-#include "shim/cuda/spill/host.h"
+#include "shim/cuda/spill/host_site.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/room.h"
@@ -61,7 +61,7 @@ static enum spill_outcome vacate(int device) {
     has_vacated[device] = false;
     LOG(LOG_INFO, "spill", "idle: %s is spilled, and %s stays on device %d",
         units_size(backing_spilled_bytes(device)).text,
-        units_size(accounts_read(device).budget.held.total_bytes).text, device);
+        units_size(accounts_held_bytes(device)).text, device);
     return outcome;
 }
 
@@ -156,7 +156,7 @@ uint64_t tend_spill(struct news news) {
         timers = spill_timers_start(config()->idle_spill_ns);
     spill_timers_adjust(&timers, config()->idle_spill_ns);
     if (news.settings_have_changed)
-        host_apply_limit();
+        host_site_apply_limit();
     if (news.submitted)
         claim_note_submission();
     bool is_sweeping = free_sweep_if_open();

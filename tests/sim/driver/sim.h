@@ -99,7 +99,7 @@ struct CUstream_st {
     bool is_legacy;
     bool is_from_green_call; /* cuGreenCtxStreamCreate */
     bool is_detached;        /* its green context has been destroyed */
-    bool is_blocking; /* takes turns with the legacy stream */
+    bool is_blocking;        /* takes turns with the legacy stream */
     int priority;
     struct capture *capture;
     struct CUstream_st *prev, *next;

@@ -7,15 +7,15 @@
 /* Each first brings the block to the device if it can. Any other address is left alone. */
 
 /* Another process, device or driver is about to learn its pages. */
-void sharing_before_export(CUdeviceptr address);
+void exposure_before_export(CUdeviceptr address);
 /* A texture or a tensor map is about to describe it. Host backing is untested with those. */
-void sharing_before_descriptor(CUdeviceptr address);
-void sharing_before_texture(const CUDA_RESOURCE_DESC *resource);
+void exposure_before_descriptor(CUdeviceptr address);
+void exposure_before_texture(const CUDA_RESOURCE_DESC *resource);
 
-CUresult sharing_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
-                                CUdeviceptr address);
+CUresult exposure_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
+                                 CUdeviceptr address);
 
 /* After the current context has been given access to `peer`, which covers no virtual memory. On a
  * failure the access is taken back. */
-CUresult sharing_after_peer_access(CUcontext peer);
-bool sharing_has_peers(int device);
+CUresult exposure_after_peer_access(CUcontext peer);
+bool exposure_has_peers(int device);

@@ -1,4 +1,4 @@
-#include "shim/cuda/spill/host.h"
+#include "shim/cuda/spill/host_site.h"
 
 #include "shim/accounts.h"
 #include "shim/config.h"
@@ -40,7 +40,7 @@ static bool find_host(int device, struct ability *ability) {
            try_host(device, (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST}, ability);
 }
 
-uint64_t host_apply_limit(void) {
+uint64_t host_site_apply_limit(void) {
     uint64_t limit_bytes = units_share_of(config()->spill_limit, os_host_memory_bytes());
     if (limit_bytes != UNLIMITED && limit_bytes > os_host_memory_bytes())
         LOG_ONCE(LOG_WARN, "setting",
@@ -50,14 +50,14 @@ uint64_t host_apply_limit(void) {
     return limit_bytes;
 }
 
-const char *host_examine(int device, struct ability *ability) {
+const char *host_site_examine(int device, struct ability *ability) {
     if (devices_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) > 0)
         return "it shares the host's memory, so spilling would free nothing";
     if (!driver()->cuCtxRecordEvent)
         return "the driver is older than CUDA 12.5";
     if (!find_host(device, ability))
         return "the driver gives no host memory that can be mapped in place of the device's";
-    return host_apply_limit() < ability->granule_bytes
+    return host_site_apply_limit() < ability->granule_bytes
                ? "VRAMGOV_SPILL_LIMIT has no room for one block"
                : NULL;
 }

@@ -1,4 +1,4 @@
-#include "shim/cuda/spill/sharing.h"
+#include "shim/cuda/spill/exposure.h"
 
 #include <inttypes.h>
 
@@ -31,7 +31,7 @@ static bool fetch_and_hold(CUdeviceptr address, enum hold kind) {
     return true;
 }
 
-void sharing_before_export(CUdeviceptr address) {
+void exposure_before_export(CUdeviceptr address) {
     if (fetch_and_hold(address, HOLD_IN_PLACE))
         LOG_ONCE(LOG_WARN, "spill",
                  "blocks that are shared with another process or device are never moved. The "
@@ -39,33 +39,33 @@ void sharing_before_export(CUdeviceptr address) {
                  (uint64_t)address);
 }
 
-void sharing_before_descriptor(CUdeviceptr address) {
+void exposure_before_descriptor(CUdeviceptr address) {
     if (fetch_and_hold(address, HOLD_ON_DEVICE))
         WARN_NOT_SPILLED("blocks that a texture or a tensor map describes");
 }
 
-void sharing_before_texture(const CUDA_RESOURCE_DESC *resource) {
+void exposure_before_texture(const CUDA_RESOURCE_DESC *resource) {
     if (resource && resource->resType == CU_RESOURCE_TYPE_LINEAR)
-        sharing_before_descriptor(resource->res.linear.devPtr);
+        exposure_before_descriptor(resource->res.linear.devPtr);
     else if (resource && resource->resType == CU_RESOURCE_TYPE_PITCH2D)
-        sharing_before_descriptor(resource->res.pitch2D.devPtr);
+        exposure_before_descriptor(resource->res.pitch2D.devPtr);
 }
 
-CUresult sharing_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
-                                CUdeviceptr address) {
+CUresult exposure_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
+                                 CUdeviceptr address) {
     pointers_before_identity(address);
     if (!movable_around(address).address)
         return real(out, address);
     LOG_ONCE(LOG_ERROR, "spill",
              "cuIpcGetMemHandle fails, because spill serves blocks of 2MiB and more from virtual "
              "memory, which legacy IPC cannot share. For a tensor-parallel or tensor-sharing "
-             "server, unset VRAMGOV_RESIDENT_LIMIT and VRAMGOV_IDLE_SPILL");
+             "server, unset VRAMGOV_RESIDENT_LIMIT, VRAMGOV_IDLE_SPILL and VRAMGOV_KEEP_FREE");
     return CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Peers. */
 
-bool sharing_has_peers(int device) {
+bool exposure_has_peers(int device) {
     return has_peers[device];
 }
 
@@ -111,7 +111,7 @@ static CUresult open_to_current_device(CUcontext owner) {
     return result;
 }
 
-CUresult sharing_after_peer_access(CUcontext peer) {
+CUresult exposure_after_peer_access(CUcontext peer) {
     CUresult result = ability_is_wanted() ? open_to_current_device(peer) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         DRIVER_CALL(cuCtxDisablePeerAccess, peer);

@@ -1,0 +1,19 @@
+"""The costs that need no clock. A step may have to wake the worker, which takes a few calls."""
+
+import pytest
+from costs import FOR_LAUNCHES, FOR_PAIRS, count, count_pairs
+
+FOR_WAKING = 20
+
+
+@pytest.mark.parametrize("setup", FOR_PAIRS)
+def test_a_warm_pair_asks_the_host_for_nothing_and_a_block_takes_128_bytes_at_most(setup):
+    counts = count_pairs(100_000, FOR_PAIRS[setup])
+    assert counts.system_calls <= FOR_WAKING and counts.host_allocations == 0
+    assert 0 < counts.host_bytes <= 128
+
+
+@pytest.mark.parametrize("setup", FOR_LAUNCHES)
+def test_a_warm_launch_asks_the_host_for_nothing(setup):
+    counts = count(["launch"], FOR_LAUNCHES[setup])
+    assert counts.system_calls <= FOR_WAKING and counts.host_allocations == 0
