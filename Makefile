@@ -7,6 +7,7 @@
 # make dist          a tarball, a .deb and a wheel in build/dist; make test-packages installs them
 # make test-variants the unit and preload tests with gcc and clang, and under three sanitizers
 # make fuzz          libFuzzer on all that is read from outside
+# make soak          real PyTorch with every feature on, for 20 minutes
 # make test-clients  real frameworks and servers (a large download, once)
 # make test-gpu      conformance checks and preload tests on a real GPU, with a report
 # make bench         what vramgov costs, beside any PEER=library, and what it saves a reranker

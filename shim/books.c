@@ -59,7 +59,7 @@ uint64_t books_cached_bytes(int device) {
 static _Atomic uint64_t last_stamp;
 
 uint64_t books_stamp(void) {
-    return last_stamp += 2;
+    return atomic_fetch_add(&last_stamp, 2) + 2;
 }
 
 uint64_t books_shared_stamp(void) {

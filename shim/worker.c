@@ -23,7 +23,7 @@
 #define ERRAND_PATIENCE_NS (2 * SECOND)
 #define RETRY_NS SECOND /* after a failure to start the thread */
 
-static atomic_bool has_thread, tends_gpu, grew, submitted;
+static atomic_bool has_thread, has_started, tends_gpu, grew, submitted;
 static struct work_flag work;
 static struct os_bell bell;
 static _Thread_local bool is_worker, is_bound;
@@ -186,14 +186,15 @@ COLD static void try_to_start(void) {
     if (os_now_ns() < retry_at_ns)
         return;
     work_flag_raise(&work);
-    if (atomic_exchange(&tends_gpu, true) || worker_summon())
+    tends_gpu = true;
+    if (atomic_exchange(&has_started, true) || worker_summon())
         return;
     retry_at_ns = os_now_ns() + RETRY_NS;
-    tends_gpu = false;
+    has_started = false;
 }
 
 void worker_start(void) {
-    if (UNLIKELY(!tends_gpu))
+    if (UNLIKELY(!has_started))
         try_to_start();
 }
 

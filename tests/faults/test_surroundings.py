@@ -114,7 +114,7 @@ def test_a_full_log_file_gives_way_to_stderr(server):
     subprocess.run([*PRIVATE_MOUNTS, "true"], capture_output=True).returncode != 0,
     reason="namespaces are not allowed here",
 )
-def test_a_read_only_file_system_costs_two_lines_and_no_governing(server, tmp_path):
+def test_a_read_only_file_system_costs_only_two_lines_and_the_status(server, tmp_path):
     wrapper = *PRIVATE_MOUNTS, "sh", "-c", 'mount -t tmpfs -o ro none "$0" && exec "$@"', tmp_path
     assert server.run("serve", 0, wrapper=wrapper, VRAMGOV_LOG_FILE=server.log) == []
     assert server.stderr.count("Read-only file system") == 2

@@ -44,7 +44,7 @@ def test_each_framework_gets_one_line_however_late_it_is_loaded(advice_on_loadin
 def test_a_busy_thread_notices_a_library_too(tmp_path, capfd, looks_up, allocations):
     gpu.use_primary_context()
     for _ in range(130):
-        gpu.free(gpu.allocate(MIB))
+        gpu.allocate(MIB)
     library = ctypes.CDLL(shutil.copy(program("libdependency.so"), f"{tmp_path}/libnvinfer.so.11"))
     assert not looks_up or not hasattr(library, "createInferRuntime")
     for _ in range(allocations):

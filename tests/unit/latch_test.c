@@ -72,3 +72,7 @@ TEST(more_users_than_lanes_are_counted_exactly_and_again_when_they_return) {
         }
     }
 }
+
+MAIN(cmocka_unit_test(a_latch_admits_one_thread_at_a_time),
+     cmocka_unit_test(a_thread_in_a_lane_is_always_counted),
+     cmocka_unit_test(more_users_than_lanes_are_counted_exactly_and_again_when_they_return))
