@@ -93,6 +93,7 @@ def test_the_demo_program_stays_within_its_need_plus_the_ceiling():
     assert governed <= needed + 256 + page_rounding < bare / 5
 
 
+@pytest.mark.not_under("address", "thread", reason="the demo needs the host library")
 def test_the_demo_says_where_it_runs_and_cures_each_failure():
     command = sys.executable, ROOT / "examples/demo.py", BUILD
     chart = subprocess.check_output(command, env=environment(preload=None), text=True)

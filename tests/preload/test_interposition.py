@@ -94,6 +94,7 @@ def test_the_exports_are_exactly_these():
     assert sorted(dynamic_symbols("--defined-only")) == sorted(EXPORTS)
 
 
+@pytest.mark.not_under("address", "thread", reason="its runtime is linked too")
 def test_it_links_only_the_c_library():
     section = subprocess.check_output(["readelf", "--dynamic", LIBRARY], text=True)
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", section))

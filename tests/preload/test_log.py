@@ -124,7 +124,12 @@ def test_the_rate_is_limited_and_the_loss_is_counted(capfd):
     assert dropped + len(re.findall("allocated|reusing|cached", log)) == 2 * 5001
 
 
-@pytest.mark.parametrize("stderr", ["closed", "broken pipe", "full pipe", "file at its size limit"])
+SIZE_LIMIT = pytest.param(
+    "file at its size limit", marks=pytest.mark.not_under("thread", reason="it writes a file")
+)
+
+
+@pytest.mark.parametrize("stderr", ["closed", "broken pipe", "full pipe", SIZE_LIMIT])
 def test_a_hostile_stderr_does_no_harm(stderr, tmp_path):
     reader, writer = os.pipe()
     prepare = None

@@ -25,6 +25,7 @@ SCRIPTS = {
 }
 
 
+@pytest.mark.not_under("thread", reason="a shell does not start with its runtime preloaded")
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_without_a_gpu_it_is_byte_identical_and_threadless(name, tmp_path):
     noisy = {"VRAMGOV_LOG": "trace", "VRAMGOV_CACHE_LIMIT": "wrong", "LD_BIND_NOW": 1}
@@ -79,7 +80,9 @@ BUSY = {"CUDASIM_MEMORY": "48M", "VRAMGOV_CACHE_LIMIT": "8M", "VRAMGOV_IDLE_TRIM
 
 
 def test_a_thousand_forks_under_load():
-    done = launch(program("stress"), "forks", **BUSY | {"CUDASIM_MEMORY": "64M"})
+    """A child has lost its parent's other threads, so what they held would count as leaked."""
+    settings = {"CUDASIM_MEMORY": "64M", "LSAN_OPTIONS": "detect_leaks=0"}
+    done = launch(program("stress"), "forks", **BUSY | settings)
     assert done.stdout == "1000 children exited\n"
     assert done.stderr.count("exit:") == 1
 

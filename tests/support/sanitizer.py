@@ -15,7 +15,9 @@ OPTIONS = {
     "ASAN_OPTIONS": "detect_leaks=0 detect_stack_use_after_return=1 allocator_may_return_null=1",
     "UBSAN_OPTIONS": "print_stacktrace=1",
     # By default it sleeps for a second at exit, and forbids threads in the child of a fork.
-    "TSAN_OPTIONS": "atexit_sleep_ms=0 die_after_fork=0 allocator_may_return_null=1",
+    # A program may exit while the worker is about to join its helper, which is no leak.
+    "TSAN_OPTIONS": "atexit_sleep_ms=0 die_after_fork=0 allocator_may_return_null=1"
+    " report_thread_leaks=0",
 }
 
 

@@ -112,6 +112,7 @@ TEST(loose_memory_that_was_unmapped_since_the_last_report_is_not_unused) {
     add_segment(&framework, 1000, 50);
     report(&framework, 1000, 10);
     assert_int_equal(mirror_unused_bytes(&framework.mirror, 0), 40);
+    free(framework.mirror.segments);
 }
 
 MAIN(cmocka_unit_test(loose_memory_that_was_unmapped_since_the_last_report_is_not_unused),

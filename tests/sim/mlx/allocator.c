@@ -25,7 +25,8 @@ enum {
 
 static pthread_mutex_t mutex = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static struct buffer *cache, *held;
-static size_t working_set, cache_limit, wired_limit, cached_bytes, held_bytes, wired_bytes;
+static size_t working_set, cache_limit, wired_limit, held_bytes, wired_bytes;
+static _Atomic size_t cached_bytes; /* MLX reads it without the lock */
 
 static void require(bool condition, const char *complaint) {
     if (!condition) {
@@ -141,7 +142,7 @@ METHOD void method_free(void *self, void *buffer)
 
 size_t get_cache_memory(void) {
     start();
-    return __atomic_load_n(&cached_bytes, __ATOMIC_RELAXED);
+    return cached_bytes;
 }
 
 void clear_cache(void) {
