@@ -16,7 +16,7 @@ import time
 import footprint
 from footprint import KIB, TOLERANCES
 from launch import BUILD, DEPS, HOST_LIBRARY, ROOT
-from simulator import MIB, eventually
+from simulator import MIB
 from steering import USUAL, Operator
 from tenancy import Card
 
@@ -64,8 +64,8 @@ class Server:
         return (books, status, metrics) if is_still else None
 
     def compare_books(self):
-        found = []
-        assert eventually(lambda: found or found.extend(self.still_figures() or ()) or found)
+        found = next(filter(None, (self.still_figures() for _ in range(200))), None)
+        assert found, f"the memory of {self.name} never stands still"
         books, status, metrics = found
         [card] = [device for device in status["devices"] if device["device"] == 0]
         for source, figures in {"status": card, "metrics": metrics}.items():

@@ -33,7 +33,8 @@ class Operator:
 
     def command(self, verb, *words):
         self.commands += 1
-        command = BUILD / "vramgov", verb, self.name, *words
+        whom = [] if verb == "metrics" else [self.name]
+        command = BUILD / "vramgov", verb, *whom, *words
         done = subprocess.run(
             command, env=self.environment, capture_output=True, text=True, check=False
         )
@@ -50,7 +51,7 @@ class Operator:
         return status
 
     def metrics_of_card(self):
-        pattern = r'^vramgov_(\w+)\{.*device="0".*\} (\d+)$'
+        pattern = rf'^vramgov_(\w+)\{{(?=.*name="{self.name}").*device="0".*\}} (\d+)$'
         samples = re.findall(pattern, self.command("metrics"), re.MULTILINE)
         return {name: int(value) for name, value in samples}
 
