@@ -55,6 +55,7 @@ class Tenant:
 
     def capture(self):
         self.graph = torch.cuda.CUDAGraph()
+        torch.accelerator.empty_host_cache()  # or PyTorch keeps 56 KiB for each deleted graph
         with torch.cuda.stream(self.streams[0]):
             self.graph.capture_begin()
             self.graph_output.copy_(self.weights[0].words)
