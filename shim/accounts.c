@@ -81,6 +81,10 @@ bool accounts_have_seen_driver_caches(void) {
     return has_seen_driver_caches;
 }
 
+bool accounts_are_unlocked(void) {
+    return !latch.is_taken;
+}
+
 uint64_t accounts_held_bytes(int account) {
     uint64_t bytes = locked(account)->held.total_bytes;
     unlock();

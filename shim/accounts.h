@@ -32,11 +32,12 @@ void accounts_apply_limits(void);
 /* The open account of a card, or ANY_DEVICE. */
 int accounts_find(const struct uuid *uuid);
 
-/* These three take no lock. A device is bounded by either limit. The driver's caches are pools,
+/* These four take no lock. A device is bounded by either limit. The driver's caches are pools,
  * graph memory and what is leaving. */
 bool accounts_is_limited(int account);
 bool accounts_is_bounded(int device);
 bool accounts_have_seen_driver_caches(void);
+bool accounts_are_unlocked(void);
 
 void accounts_limit_spill(uint64_t bytes);
 

@@ -14,7 +14,6 @@
 /* Never held across a driver call. */
 static struct latch ledger_latch;
 static struct ledger ledger;
-static uint64_t entry_count, reuse_count;
 
 /* Held from taking a block out of the ledger until the driver has it back. A thread that ran out
  * of memory, or is about to begin a capture, thereby waits for an eviction that is under way. */
@@ -23,6 +22,8 @@ static _Atomic uint64_t address_being_evicted;
 
 /* Copies of the ledger's totals that can be read without the lock. */
 static _Atomic uint64_t live_bytes, cached_bytes, slack_bytes;
+/* Read without the lock too: a signal handler may call exit on the thread that holds it. */
+static _Atomic uint64_t entry_count, reuse_count;
 
 static void lock(void) {
     latch_take(&ledger_latch);
@@ -66,19 +67,17 @@ uint64_t books_shared_stamp(void) {
     return last_stamp + 1;
 }
 
-static uint64_t read_count(const uint64_t *count) {
-    lock();
-    uint64_t value = *count;
-    unlock();
-    return value;
+/* With the lock, so it needs no atomic step. */
+static void count_up(_Atomic uint64_t *count, uint64_t more) {
+    atomic_store_explicit(count, *count + more, memory_order_relaxed);
 }
 
 uint64_t books_entry_count(void) {
-    return read_count(&entry_count);
+    return entry_count;
 }
 
 uint64_t books_reuse_count(void) {
-    return read_count(&reuse_count);
+    return reuse_count;
 }
 
 static void write_off(struct block *block) {
@@ -98,7 +97,7 @@ static struct block *add(struct block_facts facts) {
 
 static bool enter(struct block_facts facts, bool is_new) {
     lock();
-    entry_count += is_new;
+    count_up(&entry_count, is_new);
     bool added = add(facts);
     unlock();
     if (!added)
@@ -207,7 +206,7 @@ bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms ter
 struct block_facts books_reuse(struct fit wanted) {
     lock();
     struct block_facts facts = block_facts_of(ledger_reuse(&ledger, wanted));
-    reuse_count += facts.size > 0;
+    count_up(&reuse_count, facts.size > 0);
     unlock();
     return facts;
 }
@@ -218,7 +217,7 @@ static bool release(struct block_facts victim) {
         victim.address);
     if (lifecycle_backend()->release(victim)) {
         charges_refund(victim);
-        tally_note_release(RUNG_OWN_CACHE, victim.footprint);
+        tally_note_release(RUNG_OWN_CACHE, victim.footprint, 0);
         return true;
     }
     lock();

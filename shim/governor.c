@@ -94,6 +94,7 @@ void governor_note_growth(int device) {
         return;
     if (libraries_have_changed(lifecycle_backend()->notes_lookups))
         examine_libraries();
+    worker_retry_start();
     if (is_observing())
         observe(device, !adapters_is_asking());
 }

@@ -1,4 +1,4 @@
-/* A lock for the hot paths, held for nanoseconds and never across a driver or framework call.
+/* A lock for the hot paths, held briefly and never across a driver or framework call.
  *
  * Dropping it is a plain store, where a mutex needs a second atomic exchange to look for sleepers.
  * In return nobody is woken: a thread that finds it taken tries again, and soon sleeps between its

@@ -38,16 +38,24 @@ static void release(int device, struct ladder_step step) {
     }
 }
 
+/* What the rungs below the framework hold, or have released. It grows by what they are passed. */
+static uint64_t reached_lower_rungs(const struct walk *walk) {
+    return walk->cached_bytes[RUNG_OWN_CACHE] + tally.released_bytes[RUNG_OWN_CACHE] +
+           walk->cached_bytes[RUNG_DRIVER_POOLS] + tally.released_bytes[RUNG_DRIVER_POOLS];
+}
+
 /* Carries out one step and measures again. */
 static void take(struct walk *walk, struct ladder_step step) {
-    uint64_t before = walk->cached_bytes[step.rung];
+    uint64_t before = walk->cached_bytes[step.rung], below = reached_lower_rungs(walk);
     release(walk->device, step);
     usage_by_rung(walk->device, walk->cached_bytes);
     uint64_t released = units_minus(before, walk->cached_bytes[step.rung]);
     if (released == 0)
         return;
-    if (step.rung != RUNG_OWN_CACHE) /* which counts its own, exactly */
-        tally_note_release(step.rung, released);
+    if (step.rung == RUNG_FRAMEWORK)
+        tally_note_release(step.rung, released, units_minus(reached_lower_rungs(walk), below));
+    else if (step.rung == RUNG_DRIVER_POOLS) /* the own cache counts its own, exactly */
+        tally_note_release(step.rung, released, 0);
     LOG(LOG_DEBUG, "trim", "%s: released %s from %s; %s still cached", walk->why,
         units_size(released).text, RUNG_NAMES[step.rung],
         units_size(ladder_total(walk->cached_bytes)).text);

@@ -10,6 +10,7 @@
 #include "shim/log.h"
 #include "shim/log_line.h"
 #include "shim/observer.h"
+#include "shim/os/os.h"
 
 struct tally tally;
 static _Atomic uint64_t released_on_all_rungs; /* which every launch reads */
@@ -18,8 +19,9 @@ uint64_t tally_released_bytes(void) {
     return released_on_all_rungs;
 }
 
-void tally_note_release(enum rung rung, uint64_t bytes) {
+void tally_note_release(enum rung rung, uint64_t bytes, uint64_t passed_down_bytes) {
     tally.released_bytes[rung] += bytes;
+    tally.given_back_bytes += units_minus(bytes, passed_down_bytes);
     released_on_all_rungs += bytes;
 }
 
@@ -84,7 +86,12 @@ static void log_counts(void) {
         units_size(tally.released_bytes[RUNG_FRAMEWORK]).text, adapters);
 }
 
+/* A signal handler may have called exit on the thread that holds the accounts' lock. */
 void tally_log_summary(void) {
+    if (!os_await(accounts_are_unlocked, 100 * MILLISECOND)) {
+        log_counts();
+        return;
+    }
     log_peaks();
     log_spill();
     log_counts();

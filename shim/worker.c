@@ -198,6 +198,11 @@ void worker_start(void) {
         try_to_start();
 }
 
+void worker_retry_start(void) {
+    if (UNLIKELY(!has_started) && tends_gpu)
+        try_to_start();
+}
+
 void worker_forget_in_child(void) {
     has_thread = false;
 }

@@ -10,6 +10,8 @@
 /* Call when a GPU or a framework has something that could be trimmed or reported. The thread then
  * stays. */
 void worker_start(void);
+/* Does something only if an earlier start has found no thread. */
+void worker_retry_start(void);
 
 /* For host memory: wakes the thread, or starts one that ends again when it has nothing to wait for.
  * False if it cannot be started. */

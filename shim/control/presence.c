@@ -15,10 +15,6 @@
 #define PATIENCE_NS SECOND
 #define INTRODUCTION_NS (250 * MILLISECOND)
 
-/* Scripts choose low numbers. And should the program close every descriptor, the worker's wait can
- * be ended only while the number is not reused. */
-static const int HIGH_DESCRIPTORS[] = {1000, 200};
-
 /* The worker's. Other threads count themselves as users, and touch it only if it is then joined. */
 static struct mailbox mailbox = {.descriptor = -1};
 static atomic_bool is_joined;
@@ -44,8 +40,7 @@ static void await_none(const atomic_uint *count, uint64_t patience_ns) {
 
 void presence_introduce(void (*start_worker)(void)) {
     struct os_manners manners = os_tread_softly();
-    /* This fails, but has Linux grow its table, which takes milliseconds once there are threads. */
-    dup2(-1, HIGH_DESCRIPTORS[0]);
+    state_dir_prepare();
     start_worker();
     await_none(&reports_to_await, INTRODUCTION_NS);
     os_tread_as_before(manners);
@@ -97,24 +92,11 @@ void presence_leave(void) {
     mailbox_close(-1, &mailbox);
 }
 
-static int open_mailbox(void) {
-    struct folder folder = state_dir_open();
-    int error = mailbox_open(folder.descriptor, &mailbox), higher = -1;
-    folder_close(&folder);
-    for (size_t i = 0; error == 0 && higher < 0 && i < COUNT_OF(HIGH_DESCRIPTORS); i++)
-        higher = fcntl(mailbox.descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS[i]);
-    if (higher >= 0) {
-        mailbox_close(-1, &mailbox);
-        mailbox.descriptor = higher;
-    }
-    return error;
-}
-
 /* EAGAIN during a fork. */
 static int join(void) {
     presence_leave();
     joins++;
-    int error = forks > 0 ? EAGAIN : open_mailbox();
+    int error = forks > 0 ? EAGAIN : state_dir_open_mailbox(&mailbox);
     is_joined = error == 0;
     joins--;
     return error;

@@ -116,7 +116,7 @@ static void describe_gpu(const struct backend *backend) {
     report.is_asleep =
         backend->features & FEATURE_SPILL && backend->spill.wakefulness() >= FALLING_ASLEEP;
     report.yields = yield_is_on();
-    report.released_bytes = tally_released_bytes();
+    report.released_bytes = tally.given_back_bytes;
     report.spill_bytes = tally.spilled_bytes;
     report.restore_bytes = tally.restored_bytes;
     report.yielded_bytes = tally.yielded_bytes;

@@ -1,10 +1,16 @@
 #include "shim/control/state_dir.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "shim/config.h"
 #include "shim/os/os.h"
+
+/* Scripts choose low numbers. And should the program close every descriptor, the worker's wait can
+ * be ended only while the number is not reused. */
+static const int HIGH_DESCRIPTORS[] = {1000, 200};
 
 /* A relative path is fixed at the start. The default is not, since a server may change its user. */
 static char fixed_path[PATH_MAX];
@@ -28,6 +34,24 @@ struct folder state_dir_open(void) {
     char path[PATH_MAX];
     state_dir_locate(path);
     return folder_open(path);
+}
+
+/* This fails, but has Linux grow its table, which takes milliseconds once there are threads. */
+void state_dir_prepare(void) {
+    dup2(-1, HIGH_DESCRIPTORS[0]);
+}
+
+int state_dir_open_mailbox(struct mailbox *mailbox) {
+    struct folder folder = state_dir_open();
+    int error = mailbox_open(folder.descriptor, mailbox), higher = -1;
+    folder_close(&folder);
+    for (size_t i = 0; error == 0 && higher < 0 && i < COUNT_OF(HIGH_DESCRIPTORS); i++)
+        higher = fcntl(mailbox->descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS[i]);
+    if (higher >= 0) {
+        mailbox_close(-1, mailbox);
+        mailbox->descriptor = higher;
+    }
+    return error;
 }
 
 struct visit {

@@ -1,6 +1,7 @@
 #include "shim/os/os.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -28,11 +29,21 @@ static void *run(void *argument) {
     return NULL;
 }
 
+/* A handler of the program's would find none of its descriptors on this thread. */
+static bool start_without_signals(pthread_t *thread, struct call *call) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    bool has_started = pthread_create(thread, NULL, run, call) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return has_started;
+}
+
 void os_call_with_own_descriptors(void (*function)(void *), void *argument) {
     int saved_errno = errno;
     struct call call = {function, argument};
     pthread_t thread;
-    if (close_range && !is_unsupported && pthread_create(&thread, NULL, run, &call) == 0)
+    if (close_range && !is_unsupported && start_without_signals(&thread, &call))
         pthread_join(thread, NULL);
     else
         function(argument);

@@ -23,15 +23,17 @@ struct neighbour {
     bool was_silent, owes_answer;
 };
 
+/* It can last seconds, so it holds no descriptor but its mailbox, which is checked at each use. */
 struct appeal {
     int device;
     uint64_t free_bytes, began_ns;
     bool is_for_worker;
-    struct folder folder;
     struct mailbox mailbox;
     struct neighbour *neighbours;
+    size_t count;
     struct plea plea;
     uint64_t serial;
+    bool is_waiting;
 };
 
 static atomic_uint waiting_threads;
@@ -91,8 +93,8 @@ static int by_turn(const void *a, const void *b) {
            (first->worked_at_ms < second->worked_at_ms);
 }
 
-static size_t find_neighbours(struct appeal *appeal) {
-    int folder = appeal->folder.descriptor;
+static void find_neighbours(int folder, void *argument) {
+    struct appeal *appeal = argument;
     struct uuid card = accounts_read(appeal->device).uuid;
     struct roster roster = roster_list(folder, presence_id());
     struct report *report = roster.count > 0 ? malloc(sizeof *report) : NULL;
@@ -109,15 +111,20 @@ static size_t find_neighbours(struct appeal *appeal) {
         qsort(appeal->neighbours, count, sizeof *appeal->neighbours, by_turn);
     free(report);
     free(roster.members);
-    return count;
+    appeal->count = count;
 }
 
 /* One appeal. */
 
+static void remove_mailbox(int folder, void *argument) {
+    const struct appeal *appeal = argument;
+    folder_remove_files(folder, appeal->mailbox.id);
+}
+
 static void discard(struct appeal *appeal) {
     if (appeal->mailbox.descriptor >= 0)
-        mailbox_close(appeal->folder.descriptor, &appeal->mailbox);
-    folder_close(&appeal->folder);
+        state_dir_visit(remove_mailbox, appeal);
+    mailbox_close(-1, &appeal->mailbox);
     free(appeal->neighbours);
     free(appeal);
 }
@@ -127,25 +134,24 @@ static struct appeal *begin(int device, uint64_t free_bytes, enum plea_kind kind
     struct appeal *appeal = neighbours_may_be_asked() ? malloc(sizeof *appeal) : NULL;
     if (!appeal)
         return NULL;
-    *appeal = (struct appeal){device,           free_bytes,
-                              os_now_ns(),      worker_is_this_thread(),
-                              state_dir_open(), .mailbox.descriptor = -1};
-    size_t count = appeal->folder.descriptor >= 0 ? find_neighbours(appeal) : 0;
-    if (count == 0 || mailbox_open(appeal->folder.descriptor, &appeal->mailbox) != 0) {
+    *appeal = (struct appeal){device, free_bytes, os_now_ns(), worker_is_this_thread(),
+                              .mailbox.descriptor = -1};
+    state_dir_visit(find_neighbours, appeal);
+    if (appeal->count == 0 || state_dir_open_mailbox(&appeal->mailbox) != 0) {
         discard(appeal);
         return NULL;
     }
-    appeal->plea = plea_start(kind, count, os_now_ns(), hasty_until_ns[device]);
+    appeal->plea = plea_start(kind, appeal->count, os_now_ns(), hasty_until_ns[device]);
     return appeal;
 }
 
-static void ask_next(struct appeal *appeal) {
+static void ask_next(int folder, struct appeal *appeal) {
     struct message request = {appeal->mailbox.id, ++appeal->serial, WORD_YIELD};
     struct plea_terms terms = {accounts_read(appeal->device).uuid, appeal->free_bytes,
                                appeal->is_for_worker ? worker_idle_ns() : 0};
     plea_format_terms(terms, request.text, sizeof request.text);
     struct neighbour *neighbour = &appeal->neighbours[appeal->plea.turn];
-    neighbour->owes_answer = mailbox_send(appeal->folder.descriptor, neighbour->id, &request) == 0;
+    neighbour->owes_answer = mailbox_send(folder, neighbour->id, &request) == 0;
     if (!neighbour->owes_answer)
         plea_note_answer(&appeal->plea, os_now_ns(), WORD_FAILED);
 }
@@ -158,18 +164,25 @@ static void take_answers(struct appeal *appeal) {
         appeal->neighbours[plea->turn].owes_answer = answer.word == WORD_HEARD;
         plea_note_answer(plea, os_now_ns(), answer.word);
     }
-    if (plea->is_waiting &&
-        !mailbox_presence(appeal->folder.descriptor, appeal->neighbours[plea->turn].id).is_alive)
-        plea_note_answer(plea, os_now_ns(), WORD_FAILED);
 }
 
-/* False once it is over. */
+static void take_step(int folder, void *argument) {
+    struct appeal *appeal = argument;
+    struct plea *plea = &appeal->plea;
+    if (plea->is_waiting && !mailbox_presence(folder, appeal->neighbours[plea->turn].id).is_alive)
+        plea_note_answer(plea, os_now_ns(), WORD_FAILED);
+    enum plea_action action;
+    while ((action = plea_decide(plea, os_now_ns())) == PLEA_ASK)
+        ask_next(folder, appeal);
+    appeal->is_waiting = action == PLEA_WAIT;
+}
+
+/* False once it is over, or the folder has gone. */
 static bool advance(struct appeal *appeal) {
     take_answers(appeal);
-    enum plea_action action;
-    while ((action = plea_decide(&appeal->plea, os_now_ns())) == PLEA_ASK)
-        ask_next(appeal);
-    return action == PLEA_WAIT;
+    appeal->is_waiting = false;
+    state_dir_visit(take_step, appeal);
+    return appeal->is_waiting;
 }
 
 static enum help conclude(struct appeal *appeal) {

@@ -14,8 +14,12 @@ $(BENCH)/%: tests/bench/%.c tests/bench/workload.c tests/bench/workload.h $(PROG
             $(BENCH)/libcuda.so.1 $(BENCH)/libcudasim.so
 	$(call link_program)
 
+$(BENCH)/interrupted: tests/faults/programs/interrupted.c $(PROGRAM_HEADERS) $(BENCH)/libcuda.so.1 \
+                      $(BENCH)/libcudasim.so
+	$(call link_program)
+
 SUITES += tests/bench
-test: $(BENCH)/counting
+test: $(BENCH)/counting $(BENCH)/interrupted
 
 MEASURE = BUILD=$(BUILD) PYTHONPATH=tests/support $(PYTHON)
 

@@ -96,3 +96,12 @@ def test_at_the_loudest_level_stdout_signals_and_children_are_unchanged():
     )
     assert "trace:" in governed.stderr
     assert governed.stdout == bare.stdout
+
+
+@pytest.mark.parametrize("reuse", ["on", "off"])
+def test_a_signal_handler_may_exit_in_the_middle_of_a_hot_path(reuse):
+    """About one signal in three finds a lock held."""
+    settings = {"driver": program("bench"), "VRAMGOV_REUSE": reuse}
+    for _ in range(25):
+        done = launch(program("bench/interrupted"), status=signal.SIGALRM, timeout=30, **settings)
+        assert "exit: " in done.stderr

@@ -136,6 +136,9 @@ def test_once_the_worker_runs_no_other_thread_is_needed(server):
 
 def test_the_worker_starts_once_there_are_threads_again(server):
     server.assert_serves("serve_once_threads_are_back")
+    assert server.run(
+        "only_allocate_once_threads_are_back", VRAMGOV_RESIDENT_LIMIT="off", VRAMGOV_KEEP_FREE="off"
+    )
 
 
 @pytest.mark.parametrize("order", ["{vramgov}:{other}", "{other}:{vramgov}"])

@@ -8,6 +8,7 @@ from ctypes import byref, c_uint64
 
 import gpu
 import pytest
+import unhooked
 from gpu import allocate, allocate_and_free, attempt, call, free, new, out
 from launch import program
 from simulator import MIB, calls, delay, eventually, fail, mib, stat
@@ -312,3 +313,47 @@ def test_a_block_freed_in_a_stream_goes_to_the_driver():
     call("cuMemFreeAsync", allocate(8 * MIB), 0)
     call("cuCtxSynchronize")
     assert mib("used") == 0
+
+
+@governed()
+def test_a_block_that_was_replaced_unseen_is_not_kept_at_its_old_size():
+    gpu.use_primary_context()
+    block, other = allocate(8 * MIB), c_uint64()
+    unhooked.call("cuMemFree_v2", c_uint64(block))
+    unhooked.call("cuMemAlloc_v2", byref(other), c_uint64(2 * MIB))
+    assert other.value == block
+    free(block)
+    assert mib("used") == 0
+
+
+@governed(CUDASIM_MEMORY="64M", VRAMGOV_IDLE_TRIM="off")
+def test_nothing_is_kept_while_another_thread_is_short_of_memory():
+    gpu.use_primary_context()
+    live = allocate(40 * MIB)
+    allocate_and_free(8)
+    delay("cuMemFree_v2", 1000)
+    with ThreadPoolExecutor() as pool:
+        short = pool.submit(lambda: gpu.use_primary_context() and allocate(20 * MIB))
+        assert eventually(lambda: calls("cuMemFree_v2") == 1)
+        free(live)
+    assert short.result() and mib("used") == 20
+
+
+@governed(VRAMGOV_CACHE_LIMIT="64M", VRAMGOV_IDLE_TRIM="off")
+def test_a_free_counts_what_pools_keep_against_the_ceiling():
+    gpu.use_primary_context()
+    gpu.retaining_pool(default=True)
+    call("cuMemFreeAsync", new("cuMemAllocAsync", 64 * MIB, 0), 0)
+    call("cuCtxSynchronize")
+    allocate_and_free(32)
+    assert mib("used") == 64
+
+
+@governed(VRAMGOV_IDLE_TRIM="20ms")
+def test_a_second_free_waits_for_the_blocks_eviction_and_fails():
+    gpu.use_primary_context()
+    delay("cuMemFree_v2", 300)
+    (block,) = allocate_and_free(8)
+    assert eventually(lambda: calls("cuMemFree_v2") == 1)
+    delay("cuMemFree_v2", 0)
+    assert USES["free"](block) == gpu.INVALID_VALUE

@@ -60,6 +60,18 @@ def test_calls_made_while_a_capture_empties_the_cache_see_it_empty():
     allocate(60 * MIB)
 
 
+@pytest.mark.governed()
+def test_nothing_is_reused_once_a_capture_is_beginning():
+    gpu.use_primary_context()
+    allocate_and_free(20, 20)
+    delay("cuMemFree_v2", 200)
+    arguments = "cuStreamBeginCapture_v2", gpu.stream(), gpu.CAPTURE_RELAXED
+    threading.Thread(target=call, args=arguments).start()
+    assert eventually(lambda: calls("cuMemFree_v2") >= 1)
+    allocate(20 * MIB)
+    assert calls("cuMemAlloc_v2") == 3
+
+
 @pytest.mark.bare_and_governed()
 @pytest.mark.on_gpu
 def test_a_free_that_the_capture_forbids_fails_and_can_be_repeated():

@@ -4,25 +4,10 @@ import ctypes
 
 import gpu
 import pytest
-from launch import BUILD
-from mlx_standin import Mlx
+from mlx_standin import CudaMlx
 from simulator import MIB, eventually, mib
 
 SMALL = {"VRAMGOV_CACHE_LIMIT": "256M", "VRAMGOV_IDLE_TRIM": "off"}
-EVAL = "_ZN3mlx4core4evalESt6vectorINS0_5arrayESaIS2_EE"
-
-
-class CudaMlx(Mlx):
-    def __init__(self):
-        path = BUILD / "sim/libmlx-cuda.so"
-        super().__init__(path)
-        ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
-
-    def use(self, *sizes_mib):
-        def graph():
-            self.free(*[self.malloc(size * MIB) for size in sizes_mib])
-
-        ctypes.CDLL(None)[EVAL](ctypes.CFUNCTYPE(None)(graph))
 
 
 @pytest.mark.governed(**SMALL)
@@ -66,6 +51,6 @@ def test_its_oldest_buffers_make_way_for_another_library_at_the_limit():
 
 @pytest.mark.governed()
 def test_without_mlx_its_exports_do_nothing(capfd):
-    ctypes.CDLL(None)[EVAL](None)
+    ctypes.CDLL(None)[CudaMlx.EVAL](None)
     assert ctypes.CDLL(None)["_ZN3mlx4core15set_cache_limitEm"](1) == 0
     assert capfd.readouterr().err == ""

@@ -65,6 +65,14 @@ def test_one_that_is_stopped_is_asked_last_until_it_runs_again(card):
     assert (asker.load(8), stopped.placed()) == (0, (24, 8))
 
 
+def test_a_long_plea_holds_no_descriptor_that_the_program_could_want(card):
+    stopped = card.holding(32, **YIELDING)
+    stop(stopped)
+    asker = card.holding(CARD - 40, VRAMGOV_KEEP_FREE="24M")
+    seen = []
+    assert eventually(lambda: seen.append(asker.descriptors()) or seen[-3:] == [[1000, 1001]] * 3)
+
+
 def test_a_capture_is_not_disturbed(card):
     server = card.holding(CARD, **YIELDING)
     server.begin_capture()

@@ -26,6 +26,14 @@ def test_trim_releases_what_it_says_on_every_device(stage):
     assert server.status()["released_bytes"] == (before - 34) * MIB
 
 
+def test_memory_that_passes_from_a_framework_through_a_pool_is_released_once(stage):
+    server = stage.on_cuda()
+    server.use_mlx_on_cuda(64)
+    before = server.used_mib()
+    server.order("trim")
+    assert server.status()["released_bytes"] == (before - server.used_mib()) * MIB > 0
+
+
 def test_trim_on_the_host_releases_what_it_says(stage):
     server = stage.on_host(4, 64)
     server.status()

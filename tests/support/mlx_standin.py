@@ -3,6 +3,7 @@
 import ctypes
 import random
 
+from launch import BUILD
 from metal import call
 from simulator import MIB
 
@@ -62,3 +63,18 @@ def serve(mlx, layers):
         in_flight = buffers + [mlx.malloc(size) for size in sizes[1:]]
         mlx.submit()
     mlx.free(*in_flight)
+
+
+class CudaMlx(Mlx):
+    EVAL = "_ZN3mlx4core4evalESt6vectorINS0_5arrayESaIS2_EE"
+
+    def __init__(self):
+        path = BUILD / "sim/libmlx-cuda.so"
+        super().__init__(path)
+        ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+
+    def use(self, *sizes_mib):
+        def graph():
+            self.free(*[self.malloc(size * MIB) for size in sizes_mib])
+
+        ctypes.CDLL(None)[self.EVAL](ctypes.CFUNCTYPE(None)(graph))

@@ -10,12 +10,11 @@ import time
 
 import gpu
 from launch import BUILD
-from mlx_standin import Mlx
+from mlx_standin import CudaMlx
 from simulator import MIB, driver, eventually, mib, run_scenario
 
 LIBC = ctypes.CDLL(None)
 LIBC.malloc.restype = ctypes.c_void_p
-MLX_EVAL = "_ZN3mlx4core4evalESt6vectorINS0_5arrayESaIS2_EE"
 
 
 def use_host_memory():
@@ -162,12 +161,19 @@ def serve_once_threads_are_back():
     return serve()
 
 
+def only_allocate_once_threads_are_back():
+    allow_threads(False)
+    gpu.use_primary_context()
+    gpu.allocate(512)
+    allow_threads(True)
+    return bool(eventually(lambda: gpu.allocate(512) and entries()))
+
+
 def be_refused_without_threads():
     """Only the worker may trim MLX's cache. A wait for it at each refusal would take minutes."""
     allow_threads(False)
-    mlx = Mlx(BUILD / "sim/libmlx-cuda.so")
-    ctypes.CDLL(mlx.library._name, ctypes.RTLD_GLOBAL)
-    LIBC[MLX_EVAL](ctypes.CFUNCTYPE(None)(lambda: mlx.free(mlx.malloc(8 * MIB))))
+    mlx = CudaMlx()
+    mlx.use(8)
     assert mlx.cached() > 0
     return [gpu.attempt("cuMemAlloc_v2", gpu.out(), 62 * MIB) for _ in range(100)]
 

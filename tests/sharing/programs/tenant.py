@@ -1,5 +1,6 @@
 """A server on a shared card, for tests/support/tenancy.py to drive. Sizes are MiB."""
 
+import contextlib
 import ctypes
 import os
 import struct
@@ -79,6 +80,15 @@ class Tenant:
 
     def end_capture(self):
         return gpu.attempt("cuStreamEndCapture", self.stream, gpu.out())
+
+    def descriptors(self):
+        """The numbers of those that lead into the state folder."""
+        folder, numbers = os.environ["VRAMGOV_STATE_DIR"], []
+        for number in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(f"/proc/self/fd/{number}").startswith(folder):
+                    numbers.append(int(number))
+        return sorted(numbers)
 
     def is_at_rest(self, seconds):
         """Whether the worker sleeps through this time."""

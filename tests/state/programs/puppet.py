@@ -100,6 +100,10 @@ def mlx(method, *arguments):
     return getattr(the_mlx(), method)(*arguments)
 
 
+def use_mlx_on_cuda(*sizes_mib):
+    mlx_standin.CudaMlx().use(*sizes_mib)
+
+
 def fork_and_stay(*host_mib):
     """Returns once the child is there, and has done this work on the host."""
     reader, writer = os.pipe()
