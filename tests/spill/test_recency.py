@@ -89,6 +89,20 @@ def test_kernel_parameters():
     assert missed({name: later(way) for name, way in ways.items()}) == ["table"]
 
 
+class Packed(ctypes.Structure):
+    _pack_, _fields_ = 4, [("count", ctypes.c_uint32), ("words", ctypes.c_uint64)]
+
+
+@spilling(VRAMGOV_REUSE="off")
+def test_a_pointer_in_a_packed_struct_that_starts_between_two_words():
+    begin()
+    code = b""".version 6.0\n.target sm_52\n.address_size 64
+        .visible .entry rest(.param .u32 first, .param .align 4 .b8 job[12])\n{\nret;\n}"""
+    handle = new("cuModuleGetFunction", new("cuModuleLoadData", code), b"rest")
+    rest = kernels.Kernel(handle, (ctypes.c_uint32, Packed))
+    assert is_a_use(later(lambda at: rest(1, (1, at))))
+
+
 @spilling(VRAMGOV_REUSE="off")
 def test_graphs_when_they_are_launched():
     stream, host = begin()
