@@ -6,6 +6,7 @@ preload, and so needs only a fork."""
 import ctypes
 import inspect
 import os
+import signal
 import sys
 
 import pytest
@@ -50,7 +51,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("is_governed", [False, True], ids=["bare", "governed"], indirect=True)
 
 
+def heed_ignored_signals():
+    """nohup and a shell's `&` leave these ignored, and the programs under test would inherit it."""
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # exec turns a handler into the default
+
+
 def pytest_configure(config):
+    heed_ignored_signals()
     if "TEST_RESULTS" in os.environ:
         config.pluginmanager.register(Results(os.environ["TEST_RESULTS"]))
 

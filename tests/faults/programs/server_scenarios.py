@@ -122,12 +122,13 @@ def log_past_a_full_pipe():
         for thread in on_threads(allocate_often):
             thread.join()
         time.sleep(0.1)
+    said = b""  # the worker may tell of the loss as soon as there is room
     with contextlib.suppress(BlockingIOError):
-        while os.read(reader, MIB):
-            pass
+        while more := os.read(reader, MIB):
+            said += more
     gpu.use_primary_context()
     gpu.attempt("cuMemAlloc_v2", gpu.out(), 128 * MIB)
-    return os.read(reader, MIB).decode()
+    return (said + os.read(reader, MIB)).decode()
 
 
 # Threads.
