@@ -23,9 +23,10 @@ GCC_TSAN = $(realpath $(shell gcc -print-file-name=libtsan.so))
 
 # The simulator is not what is being tested, so each variant links to the plain build's.
 SHARED_WITH_VARIANTS := sim/libcuda.so.1 sim/libnvidia-ml.so.1 sim-11000/libcuda.so.1 \
-                        sim-99000/libcuda.so.1 tests/early_dlsym.o
+                        sim-99000/libcuda.so.1 tests/early_dlsym.o tests/shared_descriptors.o
 
-$(TESTS)/early_dlsym.o: tests/variants/early_dlsym.c | $(call need,uthash)
+$(TESTS)/early_dlsym.o $(TESTS)/shared_descriptors.o: $(TESTS)/%.o: tests/variants/%.c \
+                                                      | $(call need,uthash)
 	$(call step,compile)
 	$(Q)$(CC) $(COMMON_FLAGS) -fPIC -fvisibility=hidden -c $< -o $@
 
@@ -48,6 +49,10 @@ test-variants:
 
 variant-tests: preload-programs $(if $(SANITIZER),$(TESTS)/libplanted.so)
 	@$(call run_suites,tests/unit tests/preload $(if $(SANITIZER),tests/variants))
+
+ifeq ($(SANITIZER),thread)
+LINK_LIBRARY += $(TESTS)/shared_descriptors.o -Wl,--wrap=close_range
+endif
 
 ifdef SANITIZER
 LINK_LIBRARY += $(TESTS)/early_dlsym.o -Wl,--wrap=dlsym_route,--wrap=os_dlsym_in_line
