@@ -27,7 +27,7 @@ static atomic_uint forks, joins;
 
 /* Held while files are made, so that none is made after exit has removed them. */
 static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
-static bool has_exited;
+static atomic_bool has_exited;
 static _Atomic pid_t owner;
 
 static void await_none(const atomic_uint *count, uint64_t patience_ns) {
@@ -236,10 +236,9 @@ __attribute__((constructor)) static void on_load(void) {
 }
 
 /* The descriptor stays open, since the worker may be waiting on it. */
-__attribute__((destructor)) static void on_unload(void) {
+static void leave_at_exit(void) {
     struct os_manners manners = os_tread_softly();
-    if ((owner == 0 || owner == getpid()) && os_lock_within(&files_lock, PATIENCE_NS)) {
-        has_exited = true;
+    if (os_lock_within(&files_lock, PATIENCE_NS)) {
         struct folder folder = is_joined ? state_dir_open() : (struct folder){-1};
         if (folder.descriptor >= 0)
             remove_files(folder.descriptor, NULL);
@@ -247,4 +246,14 @@ __attribute__((destructor)) static void on_unload(void) {
         pthread_mutex_unlock(&files_lock);
     }
     os_tread_as_before(manners);
+}
+
+/* Most processes never publish, and are spared the page faults of leaving. A publisher sets the
+ * owner and then reads the flag, so either it sees the exit or is seen here. */
+__attribute__((destructor)) static void on_unload(void) {
+    if (owner != 0 && owner != getpid())
+        return;
+    has_exited = true;
+    if (owner != 0)
+        leave_at_exit();
 }

@@ -10,6 +10,10 @@ $(BENCH)/libcudasim.so: $(SIM_OBJECTS)
 $(BENCH)/libcuda.so.1: tests/bench/quick_driver.c tests/bench/quick_driver.h $(BENCH)/libcudasim.so
 	$(call link_program,$(SHARED) -Xlinker -Bsymbolic -Xlinker --no-as-needed $(lastword $^))
 
+# Some peers open the driver by this name.
+$(BENCH)/libcuda.so: $(BENCH)/libcuda.so.1
+	$(Q)ln -sf $(<F) $@
+
 $(BENCH)/%: tests/bench/%.c tests/bench/workload.c tests/bench/workload.h $(PROGRAM_HEADERS) \
             $(BENCH)/libcuda.so.1 $(BENCH)/libcudasim.so
 	$(call link_program)
@@ -28,7 +32,7 @@ bench: bench-calls
 	@for part in process pytorch status host; do \
 	    echo; $(MAKE) --no-print-directory bench-$$part || exit; done
 
-bench-calls: $(LIBRARY) $(BENCH)/timing $(BENCH)/counting
+bench-calls: $(LIBRARY) $(BENCH)/timing $(BENCH)/counting $(BENCH)/libcuda.so
 	@$(MEASURE) tests/bench/calls.py $(PEER)
 
 $(BENCH)/idler: tests/bench/idler.c $(PROGRAM_HEADERS) $(SIM_DRIVER)
