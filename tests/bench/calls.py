@@ -1,4 +1,6 @@
-"""calls.py [PEER...]: what the hot paths cost with no preload, with vramgov and with each peer."""
+"""calls.py [PEER...]: what the hot paths cost with no preload, with vramgov and with each peer.
+
+A cell is the fastest round and the median one. On a shared machine, both are worth knowing."""
 
 import subprocess
 import sys
@@ -9,7 +11,7 @@ from costs import COMMON, FOR_LAUNCHES, FOR_PAIRS, MIB, NO_PRELOAD, count, count
 from launch import launch, program
 from tables import print_table
 
-ROUNDS = 9
+ROUNDS = 15
 PEER_PATIENCE_SECONDS = 10
 
 BARE = {"No preload": NO_PRELOAD}
@@ -39,18 +41,23 @@ def time_once(words, setup):
         return None
 
 
+def summary(times):
+    style = ".1f" if min(times) < 20 else ",.0f"
+    return f"{min(times):{style}} / {median(times):{style}}"
+
+
 def time_interleaved(words, setups):
     times = {name: [] for name in setups}
     for _ in range(ROUNDS):
         for name, setup in setups.items():
             if None not in times[name]:
                 times[name].append(time_once(words, setup))
-    return ["none" if None in each else f"{median(each):,.1f}" for each in times.values()]
+    return ["none" if None in each else summary(each) for each in times.values()]
 
 
 def print_times(title, heading, workloads, setups):
     rows = [[label, *time_interleaved(words, setups)] for label, words in workloads.items()]
-    print_table(title, [heading, *setups], rows)
+    print_table(f"{title}, fastest / median", [heading, *setups], rows)
 
 
 def print_counts(live=100_000):

@@ -33,6 +33,7 @@ static double time_spell(struct workload *workload) {
 
 static void *accompany(void *workload) {
     struct workload own = *(struct workload *)workload; /* on a cache line of its own */
+    workload_prepare_thread();
     for (int i = 0; i < SPELLS; i++)
         time_spell(&own);
     return NULL;

@@ -21,6 +21,10 @@ static bool is(const char *word, const char *name) {
     return strcmp(word, name) == 0;
 }
 
+void workload_prepare_thread(void) {
+    SUCCEEDS(cuCtxSetCurrent(context));
+}
+
 void workload_prepare(const char *kind) {
     SUCCEEDS(cuInit(0));
     SUCCEEDS(cuDevicePrimaryCtxRetain(&context, 0));

@@ -21,8 +21,11 @@ struct workload {
 /* Call once, before any workload is made. `kind` is the first word of those that will be. */
 void workload_prepare(const char *kind);
 
+/* Call on each other thread that is to take steps. */
+void workload_prepare_thread(void);
+
 /* From the words that follow, warmed up:
  *   newest|oldest|random LIVE_BLOCKS BYTES
- *   sizes CACHED_SIZES      takes and frees one at random of that many blocks, all of different
- * sizes launch                  a kernel with 8 parameters, each in a block of its own */
+ *   sizes CACHED_SIZES      takes and frees one at random of that many blocks, no two alike
+ *   launch                  a kernel with 8 parameters, each in a block of its own */
 struct workload workload_of(char **words);
