@@ -12,13 +12,14 @@ from statistics import mean, median, stdev
 from launch import BUILD, DEPS, ROOT, environment
 from tables import print_table
 
-GENERATIONS = 8
+GENERATIONS = 16
 TURNS = 40
 REQUESTS = 20
 BARE = "No preload"
 SETUPS = {
     BARE: {"preload": None},
     "No preload, again": {"preload": None},
+    "VRAMGOV_MODE=off": {"VRAMGOV_MODE": "off"},
     "The defaults": {},
     "VRAMGOV_LIMIT=8G": {"VRAMGOV_LIMIT": "8G"},
     "VRAMGOV_CACHE_LIMIT=256M": {"VRAMGOV_CACHE_LIMIT": "256M"},

@@ -12,6 +12,7 @@
 #include "shim/adapters/visit.h"
 #include "shim/config.h"
 #include "shim/governor.h"
+#include "shim/latch.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
 #include "shim/worker.h"
@@ -19,7 +20,7 @@
 static atomic_bool attached;
 
 /* Taken under PyTorch's lock, so never held across a call into PyTorch. */
-static pthread_mutex_t mirror_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct latch mirror_latch;
 static struct mirror mirrors[INT8_MAX + 1];
 static int mirror_count; /* one more than the highest device seen */
 
@@ -45,7 +46,7 @@ struct totals {
 static struct totals totals_of(int device) {
     struct totals totals = {0};
     uint64_t now_ns = os_now_ns();
-    pthread_mutex_lock(&mirror_lock);
+    latch_take(&mirror_latch);
     for (const struct mirror *mirror = mirrors; mirror < mirrors + mirror_count; mirror++) {
         if (device != ANY_DEVICE && mirror != &mirrors[device])
             continue;
@@ -54,7 +55,7 @@ static struct totals totals_of(int device) {
         totals.idle_segment_bytes += mirror->idle_bytes;
         totals.withheld_bytes += mirror->withheld_bytes;
     }
-    pthread_mutex_unlock(&mirror_lock);
+    latch_drop(&mirror_latch);
     return totals;
 }
 
@@ -64,12 +65,12 @@ static uint64_t cached_bytes(int device) {
 
 static uint64_t unused_bytes(int wanted) {
     uint64_t bytes = 0;
-    pthread_mutex_lock(&mirror_lock);
+    latch_take(&mirror_latch);
     for (int device = 0; device < mirror_count && device < MOST_DEVICES; device++)
         if (wanted == ANY_DEVICE || wanted == device)
             bytes += mirror_unused_bytes(&mirrors[device],
                                          accounts_read(device).budget.held.bytes[USE_VIRTUAL]);
-    pthread_mutex_unlock(&mirror_lock);
+    latch_drop(&mirror_latch);
     return bytes;
 }
 
@@ -79,10 +80,10 @@ static uint64_t doubtful_bytes(void) {
 
 static void note_release(uint64_t stamp) {
     uint64_t now_ns = os_now_ns();
-    pthread_mutex_lock(&mirror_lock);
+    latch_take(&mirror_latch);
     for (int device = 0; device < mirror_count; device++)
         mirror_note_release(&mirrors[device], stamp, now_ns);
-    pthread_mutex_unlock(&mirror_lock);
+    latch_drop(&mirror_latch);
 
     uint64_t withheld = totals_of(ANY_DEVICE).withheld_bytes;
     if (withheld > config()->cache_limit_bytes)
@@ -124,7 +125,7 @@ static void release(int device, uint64_t bytes) {
 
 static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
     enum free_reason reason = FREE_BY_PROGRAM;
-    pthread_mutex_lock(&mirror_lock);
+    latch_take(&mirror_latch);
     for (int device = 0; device < mirror_count; device++) {
         struct segment *segment = mirror_find(&mirrors[device], address);
         if (!segment)
@@ -133,7 +134,7 @@ static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
         reason = this_thread_is_releasing ? FREE_HANDED_OVER : FREE_MEANT_FOR_GOOD;
         mirror_remove(&mirrors[device], segment);
     }
-    pthread_mutex_unlock(&mirror_lock);
+    latch_drop(&mirror_latch);
     return reason;
 }
 
@@ -204,7 +205,7 @@ void pytorch_on_report(int device, struct tensor_report report) {
         note_allocating_thread();
     report.stamp = books_stamp();
 
-    pthread_mutex_lock(&mirror_lock);
+    latch_take(&mirror_latch);
     struct mirror *mirror = mirror_of(device);
     struct segment *segment = segment_of(mirror, report);
     bool loose_memory_grew = mirror_note(mirror, segment, report);
@@ -212,7 +213,7 @@ void pytorch_on_report(int device, struct tensor_report report) {
      * not be released at all. */
     bool giant_is_idle = segment && segment->tensors == 0 && !segment->withheld &&
                          segment->size > config()->cache_limit_bytes;
-    pthread_mutex_unlock(&mirror_lock);
+    latch_drop(&mirror_latch);
 
     worker_start();
     worker_note_work();
