@@ -23,7 +23,9 @@ def model_file(model: str, name: str) -> str:
     return str(Path(model, name) if Path(model).is_dir() else hf_hub_download(model, name))
 
 
-def pytorch_engine(model: str) -> Engine:
+def pytorch_engine(model: str, arena: bool) -> Engine:
+    if not arena:
+        os.environ["MKL_DISABLE_FAST_MM"] = "1"  # MKL keeps scratch buffers for each thread
     import torch
     from transformers import AutoModelForSequenceClassification
 

@@ -108,20 +108,14 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--engine", choices=["pytorch", "onnx"], default="pytorch")
     parser.add_argument("--model", default=HUB_NAME, help="a folder, or a name on the hub")
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free port")
-    parser.add_argument("--no-arena", action="store_true", help="turn off ONNX Runtime's arena")
-    options = parser.parse_args()
-    if options.no_arena and options.engine != "onnx":
-        parser.error("--no-arena is for --engine onnx")
-    return options
+    parser.add_argument("--no-arena", action="store_true", help="turn off ONNX Runtime's, or MKL's")
+    return parser.parse_args()
 
 
 def main() -> None:
     options = arguments()
-    if options.engine == "onnx":
-        engine = onnx_engine(options.model, arena=not options.no_arena)
-    else:
-        engine = pytorch_engine(options.model)
-    reranker = Reranker(options.model, engine)
+    load_engine = onnx_engine if options.engine == "onnx" else pytorch_engine
+    reranker = Reranker(options.model, load_engine(options.model, arena=not options.no_arena))
     reranker.score("warm up", ["so that the first client does not wait for the weights"])
     with Server(options.port, reranker) as server, suppress(KeyboardInterrupt):
         print(f"listening on http://127.0.0.1:{server.server_port}", flush=True)

@@ -21,6 +21,7 @@ from watched import GLIBC, IDLE_SECONDS, Allocator, vramgov, watched_server
 MODEL = ROOT / "build/reranker"
 ENGINES = {
     "pytorch": ("PyTorch", []),
+    "pytorch-no-arena": ("PyTorch with MKL's arena off", ["--no-arena"]),
     "onnx-no-arena": ("ONNX Runtime with its arena off", ["--engine", "onnx", "--no-arena"]),
     "onnx": ("ONNX Runtime with its default arena", ["--engine", "onnx"]),
 }

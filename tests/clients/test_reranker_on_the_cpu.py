@@ -10,12 +10,11 @@ from load import send, workload
 from simulator import eventually
 from watched import GLIBC, vramgov, watched_server
 
-REQUESTS = 40
+REQUESTS = 80
 IDLE_TRIM_SECONDS = 1
 GOVERNED = vramgov(BUILD / "libvramgov-host.so", VRAMGOV_IDLE_TRIM=f"{IDLE_TRIM_SECONDS}s")
 # A load also brings in code, and weights that are mapped from their file.
 NEAR = 64
-ENGINES = {"pytorch": [], "onnx": ["--engine", "onnx", "--no-arena"]}
 
 
 class Outcome(NamedTuple):
@@ -30,9 +29,13 @@ def packages(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, path)))
 
 
+def server_with(allocator, *options):
+    return watched_server(["--model", str(ROOT / "build/reranker"), *options], allocator)
+
+
 def serve(engine, allocator):
-    options = ["--model", str(ROOT / "build/reranker"), *ENGINES[engine]]
-    with watched_server(options, allocator) as server:
+    """An arena is live memory, and MKL's is far larger on Intel's processors than on AMD's."""
+    with server_with(allocator, "--engine", engine, "--no-arena") as server:
         before = server.rss_mib()
         digest = send(server.url, workload(REQUESTS))
         time.sleep(1.5 * IDLE_TRIM_SECONDS)
@@ -42,7 +45,7 @@ def serve(engine, allocator):
         return Outcome(before, server.rss_mib(), digest)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["pytorch", "onnx"])
 def test_an_idle_server_gives_back_what_its_requests_left(engine, record_property):
     bare, governed = serve(engine, GLIBC), serve(engine, GOVERNED)
     for name, each in ("bare", bare), ("governed", governed):
@@ -51,3 +54,10 @@ def test_an_idle_server_gives_back_what_its_requests_left(engine, record_propert
     assert governed.digest == bare.digest
     assert governed.idle < min(bare.before, governed.before) + NEAR
     assert governed.idle < bare.idle - NEAR
+
+
+def test_pytorch_with_its_defaults_gives_the_same_scores():
+    with server_with(GLIBC) as bare, server_with(GOVERNED) as governed:
+        requests = workload(10)
+        assert send(governed.url, requests) == send(bare.url, requests)
+        assert governed.complaints() == []
