@@ -108,9 +108,18 @@ void *blocks_allocate_zeroed(size_t size, const void *caller) {
     return pointer;
 }
 
+/* The holder of `block` may have used it as a mapping, and left the rest to munmap. Locked pages
+ * have to go, since to unlock them would undo an mlockall. */
+static bool make_reusable(struct extent part, struct extent block, const void *pointer) {
+    if (block.length < GLIBC_MAPPED_BYTES && (uintptr_t)pointer % pages_size() != 0)
+        return true;
+    pages_reset(part);
+    return !pages_any_locked(part);
+}
+
 /* One that is not kept counts for little, so that it starts the worker only by repetition. */
-static void give_up(struct extent pages, const void *caller) {
-    bool may_cache = activity_may_cache(pages, caller);
+static void give_up(struct extent pages, bool is_reusable, const void *caller) {
+    bool may_cache = is_reusable && activity_may_cache(pages, caller);
     (may_cache ? cache_put : pages_release)(pages);
     activity_note_free(may_cache ? pages.length : BLOCKS_LEAST_BYTES, caller);
 }
@@ -146,7 +155,7 @@ void *blocks_resize(void *pointer, size_t size, const void *caller) {
     cache_count_live((int64_t)(length - old.length));
     struct extent rest = {whole.start + length, whole.length - length};
     if (length < old.length) {
-        give_up(rest, caller);
+        give_up(rest, make_reusable(rest, old, pointer), caller);
     } else {
         cache_put(rest);
         cache_give_way();
@@ -160,10 +169,7 @@ void blocks_free(void *pointer, const void *caller) {
                    units_size(block.length).text, pointer);
     label_detach(pointer);
     cache_count_live(-(int64_t)block.length);
-    /* Its holder may have used it as a mapping, and left the rest to munmap. */
-    if (block.length >= GLIBC_MAPPED_BYTES || (uintptr_t)pointer % pages_size() == 0)
-        pages_reset(block);
-    give_up(block, caller);
+    give_up(block, make_reusable(block, block, pointer), caller);
 }
 
 size_t blocks_usable_bytes(const void *pointer) {

@@ -1,8 +1,10 @@
 #include "shim/host/pages.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static struct extent outcome(void *start, uint64_t length) {
@@ -92,6 +94,25 @@ void pages_reset(struct extent extent) {
     madvise((void *)extent.start, extent.length, MADV_DOFORK);
     madvise((void *)extent.start, extent.length, MADV_KEEPONFORK);
     errno = saved_errno;
+}
+
+/* For anonymous memory, msync does nothing but refuse what is locked. The C library's wrapper is a
+ * point of cancellation, which free must not be. */
+bool pages_any_locked(struct extent extent) {
+    int saved_errno = errno;
+    bool is_refused =
+        syscall(SYS_msync, extent.start, extent.length, MS_INVALIDATE) && errno == EBUSY;
+    errno = saved_errno;
+    return is_refused;
+}
+
+/* The kernel compares, and then wakes and moves no waiter. Sandboxes allow futex. */
+bool pages_may_hold(const void *word, uint32_t value) {
+    int saved_errno = errno;
+    long result = syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, value);
+    bool is_ruled_out = result < 0 && (errno == EFAULT || errno == EAGAIN);
+    errno = saved_errno;
+    return !is_ruled_out;
 }
 
 bool pages_is_resident(uint64_t address) {

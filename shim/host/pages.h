@@ -17,5 +17,9 @@ struct extent pages_grow(struct extent old, uint64_t length);
 /* Undoes what would crash their next holder: protection, and advice on what a fork leaves out. */
 void pages_reset(struct extent extent);
 
+/* False if the aligned `word` differs from `value`, or cannot be read. It never faults. */
+bool pages_may_hold(const void *word, uint32_t value);
+
+bool pages_any_locked(struct extent extent);
 bool pages_is_resident(uint64_t address);
 void pages_release(struct extent extent);

@@ -8,8 +8,11 @@
 #include "shim/host/beneath.h"
 #include "shim/os/linux.h"
 
+#define REMEDY ". Without that allocator, vramgov would govern it"
+
 /* The allocators' own functions that take a pointer from malloc. Each also stands for those whose
- * names go on with an underscore. */
+ * names go on with an underscore. To hook them would be worse: a plug-in that brings its own copy
+ * of the allocator would bind to the hooks, which could not find that copy. */
 static const char *const TAKERS[] = {
     "dallocx",
     "sdallocx",
@@ -56,12 +59,13 @@ static bool stands_for(const char *taker, const char *name) {
     return *taker == '\0' && (*name == '\0' || *name == '_');
 }
 
-static void consider(const char *name, void *argument) {
+static void consider(const char *name, const char *importer_path, void *argument) {
+    const char *importer = importer_path[0] ? basename(importer_path) : "the program";
     struct side_door *door = argument;
     for (size_t i = 0; i < COUNT_OF(TAKERS); i++)
         if (is_offered[i] && stands_for(TAKERS[i], name))
-            snprintf(door->text, sizeof door->text, "the program calls %.40s of %.60s", name,
-                     basename(allocator.path));
+            snprintf(door->text, sizeof door->text, "%.60s calls %.40s of %.60s" REMEDY, importer,
+                     name, basename(allocator.path));
 }
 
 /* A thread that finds another at it leaves the new libraries to the next lookup. */
@@ -89,12 +93,12 @@ struct side_door side_doors_find_at_lookup(void *library, const char *name) {
     struct side_door door = NO_SIDE_DOOR;
     if (!allocator.path)
         return door;
-    consider(name, &door);
+    consider(name, "", &door);
     if (door.text[0] || library == RTLD_NEXT)
         return door;
     if (library == RTLD_DEFAULT || os_symbol(library, "free") != beneath()->free)
         return among_imports();
-    snprintf(door.text, sizeof door.text, "a library that the program has opened brings %.60s",
-             basename(allocator.path));
+    snprintf(door.text, sizeof door.text,
+             "a library that the program has opened brings %.60s" REMEDY, basename(allocator.path));
     return door;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 struct side_door {
-    char text[160]; /* completes "because ..."; empty if there is none */
+    char text[256]; /* completes "because ..."; empty if there is none */
 };
 
 #define NO_SIDE_DOOR ((struct side_door){""})

@@ -38,11 +38,14 @@ struct os_progress {
     uint64_t unloads;
 };
 
+/* The executable's path is empty. */
+typedef void os_import_visitor(const char *name, const char *importer_path, void *argument);
+
 /* Calls `visit` with each symbol that a loaded library or the executable takes from another, if it
  * starts with `prefix`. It must not call the loader. Libraries behind `progress` are passed over.
  */
-void os_visit_imports(struct os_progress *progress, const char *prefix,
-                      void (*visit)(const char *name, void *), void *argument);
+void os_visit_imports(struct os_progress *progress, const char *prefix, os_import_visitor *visit,
+                      void *argument);
 
 /* RAM, or the tightest limit of this process's cgroups if that is less. */
 uint64_t os_host_memory_bytes(void);

@@ -6,7 +6,7 @@
 
 struct search {
     const char *prefix;
-    void (*visit)(const char *name, void *argument);
+    os_import_visitor *visit;
     void *argument;
     struct os_progress *progress;
     size_t position;
@@ -42,7 +42,7 @@ static void search_relocations(const struct dl_phdr_info *library, const ElfW(Dy
         const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
         if (symbol->st_shndx == SHN_UNDEF &&
             strncmp(names + symbol->st_name, search->prefix, strlen(search->prefix)) == 0)
-            search->visit(names + symbol->st_name, search->argument);
+            search->visit(names + symbol->st_name, library->dlpi_name, search->argument);
     }
 }
 
@@ -65,7 +65,7 @@ static int search_library(struct dl_phdr_info *library, size_t size, void *argum
     return 0;
 }
 
-void os_visit_imports(struct os_progress *progress, const char *prefix,
-                      void (*visit)(const char *name, void *), void *argument) {
+void os_visit_imports(struct os_progress *progress, const char *prefix, os_import_visitor *visit,
+                      void *argument) {
     os_walk_libraries(search_library, &(struct search){prefix, visit, argument, progress});
 }

@@ -31,6 +31,8 @@ def test_every_form_is_cached_from_the_threshold_up(beneath):
         "malloc_trim_empties_the_cache",
         "the_cache_gives_way_to_small_requests",
         "protection_and_advice_end_with_the_block",
+        "a_lock_ends_with_the_block",
+        "a_lock_ends_with_the_part_that_realloc_drops",
         "a_huge_calloc_stays_untouched",
         "a_reused_untouched_calloc_stays_untouched",
     ],

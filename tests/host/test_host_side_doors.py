@@ -24,6 +24,11 @@ def test_blocks_that_are_freed_unseen_leave_nothing_behind(scenario):
     run_both_ways("side_doors", scenario, "libplugin.so")
 
 
+def test_a_block_that_was_freed_unseen_is_not_looked_for_in_unmapped_memory():
+    scenario = "bare_pages_take_the_addresses_of_blocks_freed_unseen"
+    assert not warnings(run("side_doors", scenario, "libplugin.so", beneath="jemalloc"))
+
+
 def test_on_glibc_a_deep_bound_plugin_is_no_reason_to_stand_down():
     assert not warnings(run("side_doors", "governing_goes_on", "libplugin.so"))
 
@@ -41,10 +46,10 @@ def test_it_never_serves_beside_a_library_that_imports_the_allocators_own_free(b
 
 @on_the_others
 def test_it_stands_down_for_a_plugin_that_imports_the_allocators_own_free(beneath):
-    done = run(
-        "side_doors", "a_door_is_opened", f"libimports_{OWN_FREES[beneath]}.so", beneath=beneath
-    )
-    assert len(warnings(done)) == 1
+    plugin = f"libimports_{OWN_FREES[beneath]}.so"
+    [warning] = warnings(run("side_doors", "a_door_is_opened", plugin, beneath=beneath))
+    assert f"{plugin} calls {OWN_FREES[beneath]} of {OTHERS[beneath].name}" in warning
+    assert warning.endswith("Without that allocator, vramgov would govern it")
 
 
 @on_the_others

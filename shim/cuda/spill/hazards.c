@@ -102,7 +102,8 @@ struct search {
     char after[NAME_CAPACITY], next[NAME_CAPACITY];
 };
 
-static void consider(const char *symbol, void *argument) {
+static void consider(const char *symbol, const char *importer_path, void *argument) {
+    (void)importer_path;
     struct search *search = argument;
     if (strncmp(symbol, search->after, NAME_CAPACITY - 1) > 0 &&
         (!search->next[0] || strcmp(symbol, search->next) < 0) && may_be_unsafe(symbol))

@@ -220,6 +220,30 @@ SCENARIO(protection_and_advice_end_with_the_block) {
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
+static char *partly_locked_block(void) {
+    size_t page = (size_t)getpagesize();
+    char *block = fill(memalign(page, 8 * MIB), 8 * MIB, 0);
+    CHECK(mlock(block + 2 * MIB, page) == 0);
+    return block;
+}
+
+static void check_that_the_next_block_is_unlocked(void) {
+    char *next = memalign((size_t)getpagesize(), 6 * MIB);
+    CHECK(next && madvise(next, 6 * MIB, MADV_DONTNEED) == 0); /* refused for locked pages */
+    CHECK(was_cached(freed(fill(next, 6 * MIB, 1))));
+}
+
+SCENARIO(a_lock_ends_with_the_block) {
+    free(partly_locked_block());
+    check_that_the_next_block_is_unlocked();
+}
+
+SCENARIO(a_lock_ends_with_the_part_that_realloc_drops) {
+    char *shrunk = realloc(partly_locked_block(), MIB);
+    check_that_the_next_block_is_unlocked();
+    free(shrunk);
+}
+
 /* The C library frees these itself as the stream grows. */
 SCENARIO(memory_streams_soon_stop_faulting) {
     static char text[MIB];

@@ -110,6 +110,16 @@ SCENARIO(small_blocks_take_the_addresses_of_those_freed_unseen) {
     CHECK(!pthread_create(&thread, NULL, use_small_blocks, NULL) && !pthread_join(thread, NULL));
 }
 
+/* jemalloc fills the holes, and hands out the first byte of a mapping, with nothing before it. */
+SCENARIO(bare_pages_take_the_addresses_of_blocks_freed_unseen) {
+    const struct plugin *plugin = open_plugin(RTLD_DEEPBIND);
+    use_blocks(1, LARGE);
+    for (size_t size = 2 * MIB; size <= 32 * MIB; size += 2 * MIB)
+        plugin->free(malloc(size - 4 * KIB));
+    for (int i = 0; i < 20000; i++)
+        CHECK(malloc_usable_size(malloc(4 * KIB)) == 4 * KIB);
+}
+
 SCENARIO(governing_goes_on) {
     open_plugin(RTLD_DEEPBIND);
     CHECK(malloc_is_governed());
