@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import subprocess
@@ -116,6 +117,8 @@ def write_to_closed_stderr():
 def log_past_a_full_pipe():
     """Returns what the log says once it is read again. A wait for each line would take minutes."""
     reader, writer = os.pipe()
+    # The usual 64 KiB can hold all the lines that the rate limit allows in a second.
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 16384)
     os.dup2(writer, 2)
     os.set_blocking(reader, False)
     for _ in range(10):
