@@ -60,12 +60,12 @@ static bool stands_for(const char *taker, const char *name) {
 }
 
 static void consider(const char *name, const char *importer_path, void *argument) {
-    const char *importer = importer_path[0] ? basename(importer_path) : "the program";
     struct side_door *door = argument;
     for (size_t i = 0; i < COUNT_OF(TAKERS); i++)
         if (is_offered[i] && stands_for(TAKERS[i], name))
-            snprintf(door->text, sizeof door->text, "%.60s calls %.40s of %.60s" REMEDY, importer,
-                     name, basename(allocator.path));
+            snprintf(door->text, sizeof door->text, "%.60s calls %.40s of %.60s" REMEDY,
+                     importer_path[0] ? basename(importer_path) : "the program", name,
+                     basename(allocator.path));
 }
 
 /* A thread that finds another at it leaves the new libraries to the next lookup. */
