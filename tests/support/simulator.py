@@ -75,11 +75,14 @@ def delay(symbol, milliseconds):
 
 
 def eventually(condition, seconds=5 if ON_A_GPU else 20):
-    """Polls without touching the GPU. The limit only ends a test that has already failed."""
+    """Polls without touching the GPU. The limit only ends a test that has already failed. The
+    answer is the one that ended the wait, since a condition that held need not hold again."""
     deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
+    while True:
+        is_late = time.monotonic() >= deadline
+        if (result := condition()) or is_late:
+            return result
         time.sleep(0.01)
-    return condition()
 
 
 def log():
