@@ -1,9 +1,9 @@
 """Two servers of 64 MiB on a card of 96."""
 
-import time
+import json
 
 import pytest
-from simulator import eventually
+from simulator import MIB, eventually
 from tenancy import PAUSE, YIELDING, together
 
 DRIVERS = {
@@ -18,10 +18,15 @@ def traffic(servers):
     return [each.mib(way) for each in servers for way in ("copied_to_host", "copied_to_device")]
 
 
-def is_still(servers):
+def have_settled(servers):
+    """No traffic is not enough: a restore may wait a second for the neighbour."""
     before = traffic(servers)
-    time.sleep(2 * PAUSE)
-    return traffic(servers) == before
+    return all(together(servers, "is_at_rest", 2 * PAUSE)) and traffic(servers) == before
+
+
+def yielded_mib(card):
+    processes = json.loads(card.command("status", "--json"))
+    return {each["pid"]: each["yielded_bytes"] / MIB for each in processes}
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -41,6 +46,7 @@ def test_wake_takes_the_card_as_a_request_does(card):
     first, second = card.holding(64, **YIELDING), card.holding(64, **YIELDING)
     assert "restored 32MiB" in card.command("wake", first.process.pid)
     assert (first.placed(), second.placed()) == ((64, 0), (32, 32))
+    assert yielded_mib(card) == {first.process.pid: 32, second.process.pid: 32}
 
 
 def test_two_that_load_and_wake_together_keep_their_data_and_then_leave_the_card_alone(card):
@@ -48,9 +54,11 @@ def test_two_that_load_and_wake_together_keep_their_data_and_then_leave_the_card
     assert together(servers, "load", 56) == [0, 0]
     for server in servers:
         card.command("sleep", server.process.pid)
-    before = sum(traffic(servers))
+    before = yielded_mib(card)
     together(servers, "serve")
-    assert eventually(lambda: is_still(servers))
-    # The card is filled once, and each may take from the other once.
-    assert 64 <= sum(traffic(servers)) - before <= 96 + 2 * 64
+    assert eventually(lambda: have_settled(servers)), [each.log() for each in servers]
+    assert sum(each.mib("used") for each in servers) >= 64
+    # Each may make way for the other once. Traffic would also count swaps among its own blocks.
+    after = yielded_mib(card)
+    assert max(after[each.process.pid] - before[each.process.pid] for each in servers) <= 32
     assert together(servers, "is_intact") == [True, True]
