@@ -101,19 +101,28 @@ SCENARIO(the_cache_stays_under_the_ceiling) {
     CHECK(most + MIB >= before + ceiling / 2);
 }
 
-/* For a ceiling of 8 MiB. */
+static int by_address(const void *left, const void *right) {
+    uintptr_t a = (uintptr_t) * (void *const *)left, b = (uintptr_t) * (void *const *)right;
+    return (a > b) - (a < b);
+}
+
+/* For a ceiling of 8 MiB, which holds seven of these blocks and part of an eighth. Every other one
+ * stays live, since cached neighbours are joined and then share the age of the newest. */
 SCENARIO(the_oldest_blocks_go_first) {
-    void *blocks[16];
-    uintptr_t addresses[COUNT(blocks)];
+    void *blocks[32];
+    uintptr_t addresses[COUNT(blocks) / 2];
     use_blocks(8, MIB); /* the worker's stack must not land on an evicted block */
     EVENTUALLY(worker_count() == 1);
     for (size_t i = 0; i < COUNT(blocks); i++)
         blocks[i] = filled(MIB, 0);
-    for (size_t i = 0; i < COUNT(blocks); i++)
-        addresses[i] = freed(blocks[i * 7 % COUNT(blocks)]);
-    CHECK(!is_resident(addresses[0]) && is_resident(addresses[COUNT(blocks) - 1]));
-    for (size_t i = 1; i < COUNT(blocks); i++)
-        CHECK(is_resident(addresses[i]) || !is_resident(addresses[i - 1]));
+    qsort(blocks, COUNT(blocks), sizeof *blocks, by_address);
+    malloc_trim(0);
+    for (size_t i = 0; i < COUNT(addresses); i++)
+        addresses[i] = freed(blocks[2 * (i * 7 % COUNT(addresses))]);
+    for (size_t i = 0; i < 8; i++)
+        CHECK(!is_resident(addresses[i]));
+    for (size_t i = COUNT(addresses) - 7; i < COUNT(addresses); i++)
+        CHECK(is_resident(addresses[i]));
 }
 
 /* For a ceiling of 8 MiB. */
