@@ -2,7 +2,6 @@
 
 SHARING_SCALE=1 runs the turns at full size, which needs 18 GiB of RAM."""
 
-import json
 import os
 import sys
 
@@ -97,7 +96,7 @@ def test_without_spill_a_cache_goes_to_a_server_with_no_setting(card):
 
 def test_the_command_shows_and_steers_pytorch(card):
     def assert_status(cached_mib, spilled_bytes=0):
-        (status,) = json.loads(card.command("status", "--json"))
+        (status,) = card.status()
         own = server.own_figures()
         assert (status["pid"], status["adapter"][:7].lower()) == (server.process.pid, "pytorch")
         assert status["live_bytes"] + status["spilled_bytes"] == own["live_bytes"]
@@ -127,7 +126,7 @@ def test_status_follows_a_trim_of_expandable_segments(card):
     server.fill_cache(200)
     before = server.mib("used")
     card.command("trim", "torch")
-    (status,) = json.loads(card.command("status", "--json"))
+    (status,) = card.status()
     assert server.mib("used") <= before - 160
     assert status["live_bytes"] == 64 * MIB
     assert status["live_bytes"] + status["cached_bytes"] == server.mib("used") * MIB

@@ -1,6 +1,5 @@
 """A neighbour that cannot give costs a bounded wait, and then the usual answer. Figures are MiB."""
 
-import json
 import os
 import signal
 
@@ -17,7 +16,7 @@ def stop(tenant):
 
 
 def status_of(card, tenant):
-    return json.loads(card.command("status", "--json", tenant.process.pid))[0]
+    return card.status(tenant.process.pid)[0]
 
 
 def unread_requests(card, tenant):

@@ -1,7 +1,5 @@
 """Two servers of 64 MiB on a card of 96."""
 
-import json
-
 import pytest
 from simulator import MIB, eventually
 from tenancy import PAUSE, YIELDING, together
@@ -25,8 +23,7 @@ def have_settled(servers):
 
 
 def yielded_mib(card):
-    processes = json.loads(card.command("status", "--json"))
-    return {each["pid"]: each["yielded_bytes"] / MIB for each in processes}
+    return {each["pid"]: each["yielded_bytes"] / MIB for each in card.status()}
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

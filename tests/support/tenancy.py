@@ -116,6 +116,9 @@ class Card:
         folder = self.variables["VRAMGOV_STATE_DIR"]
         return launch(BUILD / "vramgov", *arguments, preload=None, VRAMGOV_STATE_DIR=folder).stdout
 
+    def status(self, *pids):
+        return json.loads(self.command("status", "--json", *pids))
+
     def __enter__(self):
         return self
 
