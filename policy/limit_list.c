@@ -43,7 +43,8 @@ static bool add_named(struct limit_list *list, struct span item) {
 bool limit_list_parse(const char *text, struct limit_list *list) {
     struct limit_list parsed = {.others = {UNLIMITED}};
     struct span first = text_next_item(&text);
-    bool valid = parse_share(first, &parsed.others) || add_named(&parsed, first);
+    parsed.has_others = parse_share(first, &parsed.others);
+    bool valid = parsed.has_others || add_named(&parsed, first);
     while (valid && text)
         valid = add_named(&parsed, text_next_item(&text));
     if (valid)
@@ -59,11 +60,10 @@ void limit_list_show_name(const struct named_limit *limit, char *buffer, size_t 
 }
 
 void limit_list_show(const struct limit_list *list, char *buffer, size_t capacity) {
-    bool shows_others = list->count == 0 || list->others.bytes != UNLIMITED;
-    if (shows_others)
+    if (list->has_others)
         text_append(buffer, capacity, "%s", units_share(list->others).text);
     for (size_t i = 0; i < list->count; i++) {
-        text_append(buffer, capacity, "%s", shows_others || i > 0 ? "," : "");
+        text_append(buffer, capacity, "%s", list->has_others || i > 0 ? "," : "");
         limit_list_show_name(&list->named[i], buffer, capacity);
         text_append(buffer, capacity, "=%s", units_share(list->named[i].share).text);
     }
@@ -80,11 +80,31 @@ bool limit_list_names(const struct named_limit *limit, int index, const struct u
     return limit->index >= 0 ? limit->index == index : uuid_starts_with(uuid, &limit->uuid);
 }
 
-struct share limit_list_share(const struct limit_list *list, int index, const struct uuid *uuid) {
+int limit_list_find_device(const struct named_limit *limit, const struct uuid *devices, int count) {
+    for (int device = 0; device < count; device++)
+        if (limit_list_names(limit, device, &devices[device]))
+            return device;
+    return -1;
+}
+
+static const struct named_limit *best_match(const struct limit_list *list, int index,
+                                            const struct uuid *uuid) {
     const struct named_limit *best = NULL;
     for (const struct named_limit *limit = list->named; limit < list->named + list->count; limit++)
         if (limit_list_names(limit, index, uuid) &&
             (!best || strlen(limit->uuid.digits) > strlen(best->uuid.digits)))
             best = limit;
+    return best;
+}
+
+int limit_list_first_omitted(const struct limit_list *list, const struct uuid *devices, int count) {
+    for (int device = 0; device < count && !list->has_others; device++)
+        if (!best_match(list, device, &devices[device]))
+            return device;
+    return -1;
+}
+
+struct share limit_list_share(const struct limit_list *list, int index, const struct uuid *uuid) {
+    const struct named_limit *best = best_match(list, index, uuid);
     return best ? best->share : list->others;
 }

@@ -308,6 +308,20 @@ const struct setting_type SETTING_LOG_FORMAT = {
     .show = show_log_format,
 };
 
+static bool is_path(struct span start) {
+    static const char *const WORDS[] = {"stderr", "stdout", "auto", "on", "off", "1", "0",
+                                        "true", "false", "yes", "no", "", NULL};
+    unsigned index;
+    return !find_word(WORDS, start.start, start.length, &index);
+}
+
+static const char *doubt_free_text(const char *text, const void *field) {
+    (void)field;
+    return strstr(text, " # ") || strstr(text, "\t# ")
+               ? "is taken whole, with its #. Before a comment, put the value in quotes"
+               : NULL;
+}
+
 static bool parse_log_path(const char *text, void *field) {
     /* stdout belongs to the program, and nobody means a file of that name, or one named off. */
     bool on;
@@ -327,8 +341,15 @@ const struct setting_type SETTING_LOG_PATH = {
     .placeholder = "PATH",
     .parse = parse_log_path,
     .accepted = "stderr, or a path of at most 1023 bytes in which % is followed by p, h or %",
+    .doubt = doubt_free_text,
     .show = show_log_path,
+    .is_free_text = is_path,
 };
+
+static bool is_label(struct span start) {
+    (void)start;
+    return true;
+}
 
 static bool parse_label(const char *text, void *field) {
     return copy_text(text, field, SETTINGS_NAME_CAPACITY);
@@ -342,7 +363,9 @@ const struct setting_type SETTING_LABEL = {
     .placeholder = "LABEL",
     .parse = parse_label,
     .accepted = "a label of at most 63 bytes",
+    .doubt = doubt_free_text,
     .show = show_label,
+    .is_free_text = is_label,
 };
 
 /* YAML turns a bare off into false. */
@@ -354,9 +377,8 @@ static bool parse_folder(const char *text, void *field) {
 
 static const char *doubt_folder(const char *text, const void *field) {
     const char *path = field;
-    (void)text;
     return path[0] == '/' || path[0] == '\0' || text_equals(path, "auto")
-               ? NULL
+               ? doubt_free_text(text, field)
                : "is relative, so processes in different directories will not meet";
 }
 
@@ -370,4 +392,5 @@ const struct setting_type SETTING_FOLDER = {
     .accepted = "auto, off, or a path of at most 1023 bytes",
     .doubt = doubt_folder,
     .show = show_folder,
+    .is_free_text = is_path,
 };

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "policy/text.h"
+
 struct setting_type {
     /* Stands for the value in --help. */
     const char *placeholder;
@@ -15,6 +17,8 @@ struct setting_type {
     const char *(*doubt)(const char *text, const void *field);
     /* Appends the value to a terminated buffer. */
     void (*show)(const void *field, char *buffer, size_t capacity);
+    /* Optional: whether a value that starts so is a path or a label, in which # is no comment. */
+    bool (*is_free_text)(struct span start);
 };
 
 extern const struct setting_type SETTING_SIZE, SETTING_SHARE, SETTING_AMOUNT, SETTING_LIMITS,

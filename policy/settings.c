@@ -4,6 +4,7 @@
 
 #include "policy/setting_types.h"
 #include "policy/text.h"
+#include "policy/typos.h"
 #include "policy/units.h"
 
 #define PREFIX "VRAMGOV_"
@@ -11,7 +12,7 @@
 
 const struct setting SETTINGS[] = {
     {PREFIX "CACHE_LIMIT", "2G", &SETTING_SIZE, FIELD(cache_limit_bytes),
-     "Ceiling on cached memory, all caches together", ANNOUNCED},
+     "Ceiling on cached memory, all caches together", ANNOUNCED | FAILS_CLOSED},
     {PREFIX "IDLE_TRIM", "5s", &SETTING_DURATION, FIELD(idle_trim_ns),
      "Empty the caches after this long without work", ANNOUNCED},
     {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse),
@@ -19,7 +20,7 @@ const struct setting SETTINGS[] = {
     {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters),
      "auto, off, or a list of pytorch, mlx and retry", ANNOUNCED | FIXED},
     {PREFIX "LIMIT", "off", &SETTING_LIMITS, FIELD(limits),
-     "Hard limit for each device: 8G, 50% or 0=8G,1=50%", ANNOUNCED, FEATURE_LIMIT},
+     "Hard limit for each device: 8G, 50% or 0=8G,1=50%", ANNOUNCED | FAILS_CLOSED, FEATURE_LIMIT},
     {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns),
      "Run the heartbeat this long after the last work", ANNOUNCED, FEATURE_HEARTBEAT},
     {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), "The heartbeat's period",
@@ -27,13 +28,13 @@ const struct setting SETTINGS[] = {
     {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire),
      "Metal: wire this much for a program that does not", ANNOUNCED | FIXED, FEATURE_WIRE},
     {PREFIX "RESIDENT_LIMIT", "off", &SETTING_LIMITS, FIELD(resident_limits),
-     "Spill live memory to keep each device under this", ANNOUNCED, FEATURE_SPILL},
+     "Spill live memory to keep each device under this", ANNOUNCED | FAILS_CLOSED, FEATURE_SPILL},
     {PREFIX "IDLE_SPILL", "off", &SETTING_DURATION, FIELD(idle_spill_ns),
      "Spill everything after this long without work", ANNOUNCED, FEATURE_SPILL},
     {PREFIX "KEEP_FREE", "off", &SETTING_AMOUNT, FIELD(keep_free),
-     "While idle, yield to neighbours and keep this free", ANNOUNCED, FEATURE_SPILL},
+     "While idle, yield to neighbours and keep this free", ANNOUNCED | FAILS_CLOSED, FEATURE_SPILL},
     {PREFIX "SPILL_LIMIT", "50%", &SETTING_AMOUNT, FIELD(spill_limit),
-     "The most host memory for spill", ANNOUNCED, FEATURE_SPILL},
+     "The most host memory for spill", ANNOUNCED | FAILS_CLOSED, FEATURE_SPILL},
     {PREFIX "MODE", "enforce", &SETTING_MODE, FIELD(mode), "enforce, observe or off", FIXED},
     {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level),
      "off, error, warn, info, debug or trace"},
@@ -53,6 +54,7 @@ enum {
     PREFIX_LENGTH = sizeof PREFIX - 1,
     LONGEST_QUOTATION = 64,
     MOST_TYPING_SLIPS = 3,
+    MOST_SLIPS_WITHOUT_PREFIX = 2, /* three would take in VRAM_LIMIT, which may be the program's */
 };
 
 static int quotable_length(struct span span) {
@@ -63,13 +65,32 @@ static const char *ellipsis(struct span span) {
     return span.length > LONGEST_QUOTATION ? "..." : "";
 }
 
-/* `docker --env-file` passes on the quotes and the carriage return that a shell would drop. */
-static struct span unwrapped(const char *value) {
-    struct span span = text_without_spaces((struct span){value, strlen(value)});
-    while (span.length >= 2 && (span.start[0] == '"' || span.start[0] == '\'') &&
+static struct span span_of(const char *text) {
+    return (struct span){text, strlen(text)};
+}
+
+static bool is_quote(char c) {
+    return c == '"' || c == '\'';
+}
+
+static struct span without_quotes(struct span span) {
+    span = text_without_spaces(span);
+    while (span.length >= 2 && is_quote(span.start[0]) &&
            span.start[span.length - 1] == span.start[0])
         span = text_without_spaces((struct span){span.start + 1, span.length - 2});
     return span;
+}
+
+/* `docker --env-file` passes on the quotes, the comment and the carriage return that a shell would
+ * drop. In a path or a label, # starts a comment only after a closing quote. */
+static struct span unwrapped(const struct setting_type *type, const char *value) {
+    value = text_skip_spaces(value);
+    const char *closing = is_quote(value[0]) ? strchr(value + 1, value[0]) : NULL;
+    bool has_comment = closing && *text_skip_spaces(closing + 1) == '#';
+    struct span whole = without_quotes(has_comment ? (struct span){value, (size_t)(closing + 1 - value)}
+                                                   : span_of(value));
+    struct span rest = whole, before_comment = text_without_spaces(text_cut(&rest, '#'));
+    return type->is_free_text && type->is_free_text(before_comment) ? whole : before_comment;
 }
 
 static void reject_value(const struct setting *setting, struct span value, bool falls_back,
@@ -82,10 +103,11 @@ static void reject_value(const struct setting *setting, struct span value, bool 
     else
         text_append(message, sizeof message, "too long, at %zu bytes", value.length);
     text_append(message, sizeof message, ": expected %s", setting->type->accepted);
-    if (falls_back)
-        text_append(message, sizeof message, ". The default is %s%s",
-                    setting->fallback[0] ? setting->fallback : "the program's name",
-                    setting->type == &SETTING_LIMITS ? ", so there is no limit" : "");
+    if (setting->traits & FAILS_CLOSED || setting->type == &SETTING_SHARE)
+        typos_suggest_value(setting->type, value, message, sizeof message);
+    if (falls_back && !(setting->traits & FAILS_CLOSED))
+        text_append(message, sizeof message, ". The default is %s",
+                    setting->fallback[0] ? setting->fallback : "the program's name");
     complain(LOG_ERROR, message);
 }
 
@@ -112,8 +134,8 @@ static bool apply(struct settings *settings, const struct setting *setting, stru
 
 bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
                      settings_complaint_fn *complain) {
-    struct span span = unwrapped(value);
-    if (apply(settings, setting, span.length > 0 ? span : unwrapped(setting->fallback), complain))
+    struct span span = unwrapped(setting->type, value);
+    if (apply(settings, setting, span.length > 0 ? span : span_of(setting->fallback), complain))
         return true;
     reject_value(setting, span, false, complain);
     return false;
@@ -134,19 +156,37 @@ const struct setting *settings_nearest(struct span name) {
     return nearest;
 }
 
-static void reject_name(struct span name, settings_complaint_fn *complain) {
+static const struct setting *limit_meant_by(struct span name) {
+    if (typos_has_word(name, "CACHE") || typos_has_word(name, "CEILING"))
+        return settings_named(span_of(PREFIX "CACHE_LIMIT"));
+    if (typos_has_word(name, "RESIDENT"))
+        return settings_named(span_of(PREFIX "RESIDENT_LIMIT"));
+    return settings_named(
+        span_of(typos_has_word(name, "SPILL") ? PREFIX "SPILL_LIMIT" : PREFIX "LIMIT"));
+}
+
+/* False if a limit was meant. */
+static bool reject_name(struct span name, struct span bare_name, struct span value,
+                        settings_complaint_fn *complain) {
+    const struct setting *meant = settings_nearest(bare_name);
+    if (!meant && typos_reads_as_limit(bare_name, value))
+        meant = limit_meant_by(bare_name);
     char message[SETTINGS_COMPLAINT_CAPACITY] = "";
     text_append(message, sizeof message, "\"%.*s%s\" is not a setting and has no effect. ",
                 quotable_length(name), name.start, ellipsis(name));
-    const struct setting *nearest = settings_nearest(name);
-    if (nearest) {
-        text_append(message, sizeof message, "Did you mean %s?", nearest->variable);
+    if (meant) {
+        bool is_spelt_right = text_span_equals(bare_name.start, bare_name.length, meant->variable);
+        text_append(message, sizeof message, "Did you mean %s?%s", meant->variable,
+                    is_spelt_right ? " Write it in capitals, with nothing else before the =" : "");
     } else {
         text_append(message, sizeof message, "The settings are " PREFIX " followed by one of");
         for (size_t i = 0; i < SETTINGS_COUNT; i++)
             text_append(message, sizeof message, " %s", SETTINGS[i].variable + PREFIX_LENGTH);
     }
     complain(LOG_ERROR, message);
+    /* VRAMGOV_INIT=yes is two edits from a limit, and is none. */
+    return !meant || !(meant->traits & FAILS_CLOSED) ||
+           !(strpbrk(value.start, "0123456789") || typos_reads_as_limit(bare_name, value));
 }
 
 const struct setting *settings_named(struct span name) {
@@ -157,34 +197,52 @@ const struct setting *settings_named(struct span name) {
     return NULL;
 }
 
-static void read_variable(struct settings *settings, const char *entry,
-                          settings_complaint_fn *complain) {
-    /* Some editors put this before an env file's first name, where nobody can see it. */
-    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
-    if (strncmp(entry, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        entry += strlen(BYTE_ORDER_MARK);
-    if (!text_span_equals(text_skip_spaces(entry), PREFIX_LENGTH, PREFIX))
-        return;
-    const char *equals = strchr(entry, '=');
-    struct span value = unwrapped(equals ? equals + 1 : "");
-    if (value.length == 0)
-        return;
+static const char *skip(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0 ? text + strlen(start) : text;
+}
+
+/* As VRAM_GOV_LIMIT. A name that has something in front, as OLD_VRAMGOV_LIMIT, is off on purpose.
+ */
+static bool is_limit_with_slip_in_prefix(struct span name) {
+    if (name.length == 0 || (name.start[0] != 'V' && name.start[0] != 'v'))
+        return false;
+    const struct setting *nearest = settings_nearest(name);
+    return nearest && nearest->traits & FAILS_CLOSED &&
+           text_distance(name.start, name.length, nearest->variable) <= MOST_SLIPS_WITHOUT_PREFIX;
+}
+
+bool settings_read(struct settings *settings, const char *entry, settings_complaint_fn *complain) {
+    /* Some editors put a byte order mark before an env file's first name, where nobody sees it. */
+    entry = skip(entry, "\xef\xbb\xbf");
+    const char *start = text_skip_spaces(skip(text_skip_spaces(entry), "export "));
+    const char *equals = strchr(start, '=');
+    if (!equals)
+        return true;
     struct span name = {entry, (size_t)(equals - entry)};
+    struct span bare_name = text_without_spaces((struct span){start, (size_t)(equals - start)});
+    if (!text_span_equals(start, PREFIX_LENGTH, PREFIX) && !is_limit_with_slip_in_prefix(bare_name))
+        return true;
+
     const struct setting *setting = settings_named(name);
+    struct span value = unwrapped(setting ? setting->type : &SETTING_LIMITS, equals + 1);
+    if (value.length == 0)
+        return true;
     if (!setting)
-        reject_name(name, complain);
-    else if (!apply(settings, setting, value, complain))
-        reject_value(setting, value, true, complain);
+        return reject_name(name, bare_name, value, complain);
+    if (apply(settings, setting, value, complain))
+        return true;
+    reject_value(setting, value, true, complain);
+    return !(setting->traits & FAILS_CLOSED);
 }
 
 void settings_parse(struct settings *settings, char *const *environment,
                     settings_complaint_fn *complain) {
     memset(settings, 0, sizeof *settings);
     for (size_t i = 0; i < SETTINGS_COUNT; i++)
-        apply(settings, &SETTINGS[i], unwrapped(SETTINGS[i].fallback), complain);
+        apply(settings, &SETTINGS[i], span_of(SETTINGS[i].fallback), complain);
     settings->given = 0;
     for (; environment && *environment; environment++)
-        read_variable(settings, *environment, complain);
+        settings_read(settings, *environment, complain);
 }
 
 bool settings_is_about(const struct setting *setting, const char *message) {
@@ -192,7 +250,7 @@ bool settings_is_about(const struct setting *setting, const char *message) {
 }
 
 bool settings_was_given(const struct settings *settings, const char *variable) {
-    const struct setting *setting = settings_named((struct span){variable, strlen(variable)});
+    const struct setting *setting = settings_named(span_of(variable));
     return setting && settings->given >> (setting - SETTINGS) & 1;
 }
 
@@ -276,6 +334,63 @@ void settings_check(const struct settings *settings, unsigned features,
         if (!text_equals(value, "off"))
             complain(LOG_WARN, message);
     }
+}
+
+static bool check_names(const char *variable, const struct limit_list *list,
+                        const struct uuid *devices, int count, settings_complaint_fn *complain) {
+    int unlimited = limit_list_first_omitted(list, devices, count);
+    bool holds = true;
+    for (const struct named_limit *limit = list->named; limit < list->named + list->count; limit++) {
+        if (limit_list_find_device(limit, devices, count) >= 0)
+            continue;
+        char message[SETTINGS_COMPLAINT_CAPACITY] = "", name[16] = "";
+        limit_list_show_name(limit, name, sizeof name);
+        text_append(message, sizeof message,
+                    "%s names device %s, which this process cannot see. An index counts only the "
+                    "visible devices, from 0",
+                    variable, name);
+        bool leaves_gap = unlimited >= 0 && limit->share.bytes != UNLIMITED;
+        if (leaves_gap)
+            text_append(message, sizeof message,
+                        ". Device %d would have no limit: write %d=%s, or start the list with "
+                        "\"off,\" if it is to have none",
+                        unlimited, unlimited, units_share(limit->share).text);
+        complain(leaves_gap ? LOG_ERROR : LOG_WARN, message);
+        holds &= !leaves_gap;
+    }
+    return holds;
+}
+
+bool settings_name_devices(const struct settings *settings) {
+    return settings->limits.count + settings->resident_limits.count > 0;
+}
+
+bool settings_check_devices(const struct settings *settings, const struct uuid *devices, int count,
+                            settings_complaint_fn *complain) {
+    bool holds = check_names(PREFIX "LIMIT", &settings->limits, devices, count, complain);
+    return check_names(PREFIX "RESIDENT_LIMIT", &settings->resident_limits, devices, count,
+                       complain) &&
+           holds;
+}
+
+static void check_size(const char *variable, struct share share, int device,
+                       uint64_t capacity_bytes, settings_complaint_fn *complain) {
+    uint64_t bytes = units_share_of(share, capacity_bytes);
+    if (bytes == UNLIMITED || bytes <= capacity_bytes)
+        return;
+    char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+    text_append(message, sizeof message, "%s gives device %d %s, but the card has only %s",
+                variable, device, units_size(bytes).text, units_size(capacity_bytes).text);
+    complain(LOG_WARN, message);
+}
+
+void settings_check_card(const struct settings *settings, int device, const struct uuid *uuid,
+                         uint64_t capacity_bytes, settings_complaint_fn *complain) {
+    check_size(PREFIX "LIMIT", limit_list_share(&settings->limits, device, uuid), device,
+               capacity_bytes, complain);
+    check_size(PREFIX "RESIDENT_LIMIT", limit_list_share(&settings->resident_limits, device, uuid),
+               device, capacity_bytes, complain);
+    check_size(PREFIX "KEEP_FREE", settings->keep_free, device, capacity_bytes, complain);
 }
 
 void settings_describe(const struct settings *settings, unsigned features, char *buffer,

@@ -78,6 +78,8 @@ struct settings {
 enum setting_trait {
     ANNOUNCED = 1 << 0, /* in the start-up line */
     FIXED = 1 << 1,     /* a running process cannot change it */
+    /* It bounds memory, and its default is looser. A process that cannot read it may use no GPU. */
+    FAILS_CLOSED = 1 << 2,
 };
 
 struct setting {
@@ -105,6 +107,9 @@ bool settings_is_about(const struct setting *setting, const char *message);
 void settings_parse(struct settings *settings, char *const *environment,
                     settings_complaint_fn *complain);
 
+/* Reads one more NAME=VALUE. False if that is a limit which is unreadable or misspelt. */
+bool settings_read(struct settings *settings, const char *entry, settings_complaint_fn *complain);
+
 /* Changes one. An empty value means the default. On false nothing has changed. */
 bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
                      settings_complaint_fn *complain);
@@ -126,6 +131,18 @@ bool settings_spill_anywhere(const struct settings *settings);
 
 /* Whether VRAMGOV_KEEP_FREE is on. */
 bool settings_yield(const struct settings *settings);
+
+/* Whether a list of limits names any device. */
+bool settings_name_devices(const struct settings *settings);
+
+/* Complains of each name that matches none of these devices. That is an error, and the result is
+ * false, if the list also leaves a device without a limit and does not say so. */
+bool settings_check_devices(const struct settings *settings, const struct uuid *devices, int count,
+                            settings_complaint_fn *complain);
+
+/* Warns of each limit that is larger than the card. */
+void settings_check_card(const struct settings *settings, int device, const struct uuid *uuid,
+                         uint64_t capacity_bytes, settings_complaint_fn *complain);
 
 /* The rest take the features of a back end. */
 

@@ -64,6 +64,9 @@ struct backend {
     bool provisional;
     /* Tells shim/libraries.h of every dlsym. */
     bool notes_lookups;
+    /* Unless provisional. Gives the number of visible devices, up to MOST_DEVICES, or 0 if that is
+     * not known. It fills in their UUIDs if they have any. */
+    int (*list_devices)(struct uuid *uuids);
 
     /* The rest is optional. */
 

@@ -10,24 +10,40 @@ const struct settings *_Atomic config_current;
 static struct settings at_start;
 static bool has_errors;
 
-static struct {
-    enum log_level level;
-    char message[SETTINGS_COMPLAINT_CAPACITY];
-} complaints[16];
-static size_t complaint_count;
+struct complaints {
+    size_t count;
+    struct complaint {
+        enum log_level level;
+        char message[SETTINGS_COMPLAINT_CAPACITY];
+    } items[16];
+};
 
-static void remember(enum log_level level, const char *message) {
+/* Apart, so that no number of other complaints hides why the process ends. */
+static struct complaints of_bad_limits, of_the_rest;
+static struct complaint latest;
+
+static void note(enum log_level level, const char *message) {
+    latest.level = level;
+    snprintf(latest.message, sizeof latest.message, "%s", message);
     has_errors |= level == LOG_ERROR;
-    if (complaint_count == COUNT_OF(complaints)) {
-        message = "more VRAMGOV_ variables are wrong; fix those above to see them";
-        complaint_count--;
+}
+
+static void add_latest(struct complaints *complaints) {
+    if (complaints->count == COUNT_OF(complaints->items)) {
+        note(latest.level, "more VRAMGOV_ variables are wrong; fix those above to see them");
+        complaints->count--;
     }
-    complaints[complaint_count].level = level;
-    snprintf(complaints[complaint_count++].message, SETTINGS_COMPLAINT_CAPACITY, "%s", message);
+    complaints->items[complaints->count++] = latest;
 }
 
 static void load(void) {
-    settings_parse(&at_start, os_environment(), remember);
+    settings_parse(&at_start, NULL, note);
+    for (char *const *entry = os_environment(); entry && *entry; entry++) {
+        latest.level = LOG_OFF;
+        bool is_bad_limit = !settings_read(&at_start, *entry, note);
+        if (latest.level != LOG_OFF)
+            add_latest(is_bad_limit ? &of_bad_limits : &of_the_rest);
+    }
     config_current = &at_start;
 }
 
@@ -42,12 +58,13 @@ const struct settings *config_at_start(void) {
     return &at_start;
 }
 
-static void withdraw_complaints(const struct setting *setting) {
+static void withdraw(struct complaints *complaints, const struct setting *setting) {
     size_t kept = 0;
-    for (size_t i = 0; i < complaint_count; i++)
-        if (!settings_is_about(setting, complaints[i].message))
-            complaints[kept++] = complaints[i];
-    complaint_count = kept;
+    for (size_t i = 0; i < complaints->count; i++)
+        if (!settings_is_about(setting, complaints->items[i].message))
+            complaints->items[kept++] = complaints->items[i];
+    if (kept < complaints->count)
+        complaints->count = kept;
 }
 
 /* Readers take no lock, and are done long before a copy comes round again. */
@@ -57,7 +74,8 @@ void config_replace(const struct settings *changed, const struct setting *settin
     struct settings *copy = &copies[count++ % COUNT_OF(copies)];
     *copy = *changed;
     config_current = copy;
-    withdraw_complaints(setting);
+    withdraw(&of_bad_limits, setting);
+    withdraw(&of_the_rest, setting);
 }
 
 const char *config_name(void) {
@@ -70,8 +88,18 @@ bool config_has_errors(void) {
     return has_errors;
 }
 
+bool config_has_bad_limit(void) {
+    config();
+    return of_bad_limits.count > 0;
+}
+
+static void report_each(const struct complaints *complaints, settings_complaint_fn *report) {
+    for (size_t i = 0; i < complaints->count; i++)
+        report(complaints->items[i].level, complaints->items[i].message);
+}
+
 void config_report(settings_complaint_fn *report) {
     config();
-    for (size_t i = 0; i < complaint_count; i++)
-        report(complaints[i].level, complaints[i].message);
+    report_each(&of_bad_limits, report);
+    report_each(&of_the_rest, report);
 }

@@ -26,6 +26,8 @@ void config_replace(const struct settings *changed, const struct setting *settin
 const char *config_name(void);
 
 bool config_has_errors(void);
+/* Whether a limit is unreadable or misspelt. */
+bool config_has_bad_limit(void);
 
 /* Complaints wait for this call, so that a shell that merely inherits the preload stays silent. */
 void config_report(settings_complaint_fn *report);

@@ -25,24 +25,58 @@ enum {
 };
 
 static _Atomic enum phase phase;
-static atomic_bool is_forked_child;
+static atomic_bool is_forked_child, limits_have_passed;
 static const struct backend *_Atomic started_by;
 
 static void report(enum log_level level, const char *message) {
     LOG(level, "setting", "%s", message);
 }
 
-/* Even VRAMGOV_LOG=off must not hide why the process ended. */
-static void report_regardless(enum log_level level, const char *message) {
-    log_write(level, "setting", "%s", message);
+static void ignore(enum log_level level, const char *message) {
+    (void)level, (void)message;
+}
+
+static void report_fatal(enum log_level level, const char *message) {
+    log_fatal(level, "setting", message);
+}
+
+/* Threads that come later wait here, so none of them takes memory. */
+static void begin_to_end(void) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    config_report(report_fatal);
+}
+
+/* Not exit, whose handlers could wait for a lock that the caller's framework holds. */
+static _Noreturn void end(const char *why) {
+    report_fatal(LOG_ERROR, why);
+    _exit(STATUS_BAD_SETTING);
 }
 
 __attribute__((constructor)) static void on_load(void) {
     if (config()->mode == MODE_OFF || !config()->strict || !config_has_errors())
         return;
-    config_report(report_regardless);
-    report_regardless(LOG_ERROR, "VRAMGOV_STRICT is on, so the process ends here");
-    _exit(STATUS_BAD_SETTING);
+    begin_to_end();
+    end("VRAMGOV_STRICT is on, so the process ends here");
+}
+
+bool lifecycle_limits_need_checking(void) {
+    return !limits_have_passed && lifecycle_phase() != PHASE_STOPPED &&
+           (config_has_bad_limit() || settings_name_devices(config_at_start()));
+}
+
+void lifecycle_check_limits(const struct backend *backend) {
+    if (backend->provisional || !lifecycle_limits_need_checking())
+        return;
+    struct uuid devices[MOST_DEVICES] = {{""}};
+    int count = backend->list_devices(devices);
+    if (config_has_bad_limit() || !settings_check_devices(config(), devices, count, ignore)) {
+        begin_to_end();
+        settings_check_devices(config(), devices, count, report_fatal);
+        end("the process ends at its first use of a GPU, since it would run without that limit");
+    }
+    if (count > 0 && !atomic_exchange(&limits_have_passed, true))
+        settings_check_devices(config(), devices, count, report);
 }
 
 /* The child cannot use its parent's GPU state. With every hook passing through, it never touches
@@ -92,6 +126,7 @@ bool lifecycle_is_governing(void) {
 
 COLD static void offer(const struct backend *backend) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    lifecycle_check_limits(backend);
     if (lifecycle_phase() == PHASE_WAITING) {
         const struct backend *none = NULL;
         atomic_compare_exchange_strong(&started_by, &none, backend);

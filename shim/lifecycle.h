@@ -13,6 +13,11 @@ enum phase {
 enum phase lifecycle_phase(void);
 bool lifecycle_is_governing(void); /* one load */
 
+/* Ends the process with status 2 if a limit is unreadable or misspelt, or names the wrong devices.
+ * lifecycle_start does this too. Call it before a first call that itself takes GPU memory. */
+void lifecycle_check_limits(const struct backend *backend);
+bool lifecycle_limits_need_checking(void);
+
 /* The first back end governs, unless it is provisional. Once started, this only loads. */
 void lifecycle_start(const struct backend *backend);
 

@@ -22,22 +22,6 @@ bool limit_needs_reservations(int device) {
     return accounts_is_bounded(device) || config()->mode == MODE_OBSERVE || !governor_is_active();
 }
 
-void limit_check_names(const char *variable, const struct limit_list *list,
-                       const struct uuid *devices, int count) {
-    for (size_t i = 0; i < list->count; i++) {
-        int device = 0;
-        while (device < count && !limit_list_names(&list->named[i], device, &devices[device]))
-            device++;
-        char name[16] = "";
-        limit_list_show_name(&list->named[i], name, sizeof name);
-        if (device == count)
-            LOG(LOG_WARN, "setting",
-                "%s names device %s, which this process cannot see. An index counts only the "
-                "visible devices, from 0",
-                variable, name);
-    }
-}
-
 static bool names_open_account(const struct named_limit *limit) {
     for (int device = 0; device < MOST_DEVICES; device++) {
         struct uuid uuid = accounts_read(device).uuid;

@@ -18,11 +18,7 @@ bool limit_is_enforced(void);
 /* False if limit_admit would do nothing that matters, so that a hot path may leave it out. */
 bool limit_needs_reservations(int device);
 
-/* Warns of each limit that names none of these devices. */
-void limit_check_names(const char *variable, const struct limit_list *list,
-                       const struct uuid *devices, int count);
-
-/* The same for the devices that the process has used so far, which takes no driver call. */
+/* Warns of each limit for a device that the process has not used so far. Makes no driver call. */
 void limit_check_use(settings_complaint_fn *complain);
 
 /* Reserves `bytes`, going down the ladder if need be. On false the refusal has been logged. */

@@ -132,6 +132,16 @@ void log_write(enum log_level level, const char *event, const char *format, ...)
     os_tread_as_before(manners);
 }
 
+void log_fatal(enum log_level level, const char *event, const char *message) {
+    struct os_manners manners = os_tread_softly();
+    struct log_line line;
+    log_line_format(&line, level, event, message);
+    if (config()->log_file[0] != '\0')
+        append_to_file(&line);
+    log_output_to_stderr(line.text, line.length);
+    os_tread_as_before(manners);
+}
+
 void log_silence(void) {
     silenced = true;
 }

@@ -28,6 +28,9 @@ static inline bool log_wants(enum log_level level) {
 __attribute__((cold, format(printf, 3, 4))) void log_write(enum log_level level, const char *event,
                                                            const char *format, ...);
 
+/* Says why the process ends: whatever VRAMGOV_LOG says, and to stderr as well as to a log file. */
+void log_fatal(enum log_level level, const char *event, const char *message);
+
 /* 0 if VRAMGOV_LOG_FILE can be written or is not set, or else an errno value. */
 int log_try_file(void);
 

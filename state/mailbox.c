@@ -31,7 +31,8 @@ static bool create(int folder, struct mailbox *mailbox) {
     struct stat facts;
     if (mkfifoat(folder, draft.text, S_IRUSR | S_IWUSR) != 0)
         return false;
-    fchmodat(folder, draft.text, S_IRUSR | S_IWUSR, 0); /* whatever the umask */
+    /* Whatever the umask. If this fails and mattered, so does the open. */
+    (void)!fchmodat(folder, draft.text, S_IRUSR | S_IWUSR, 0);
     int descriptor = folder_open_file(folder, mailbox->id, UNFINISHED_FILE, O_RDWR);
     if (descriptor < 0)
         return false;

@@ -151,6 +151,7 @@ const struct backend CUDA_BACKEND = {
     .name = "CUDA",
     .features = FEATURE_REUSE | FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_SPILL,
     .notes_lookups = true,
+    .list_devices = devices_list,
     .shared_page_bytes = DEVICE_PAGE,
     .is_fit_to_keep = is_fit_to_keep,
     .wait_for_work = wait_for_work,

@@ -2,9 +2,11 @@
 
 #include "shim/accounts.h"
 #include "shim/config.h"
+#include "shim/cuda/backend.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/green.h"
+#include "shim/lifecycle.h"
 #include "shim/log.h"
 
 enum {
@@ -20,37 +22,25 @@ static CUresult read_uuid(CUdevice device, struct uuid *out) {
     return CUDA_SUCCESS;
 }
 
-CUresult devices_list(struct uuid *uuids, int *count) {
-    RETURN_IF_FAILED(DRIVER_CALL(cuDeviceGetCount, count));
-    if (*count > MOST_DEVICES)
-        *count = MOST_DEVICES;
-    for (int device = 0; device < *count; device++)
-        RETURN_IF_FAILED(read_uuid(device, &uuids[device]));
-    return CUDA_SUCCESS;
-}
-
-static void check_size(const char *variable, int device, uint64_t limit_bytes,
-                       uint64_t capacity_bytes) {
-    if (limit_bytes != UNLIMITED && limit_bytes > capacity_bytes)
-        LOG(LOG_WARN, "setting", "%s gives device %d %s, but the card has only %s", variable,
-            device, units_size(limit_bytes).text, units_size(capacity_bytes).text);
-}
-
-static void check_limits(int device, uint64_t capacity_bytes) {
-    static atomic_flag names_are_checked = ATOMIC_FLAG_INIT;
-    const struct limit_list *hard = &config()->limits, *resident = &config()->resident_limits;
-    struct uuid uuids[MOST_DEVICES];
+int devices_list(struct uuid *uuids) {
     int count = 0;
-    if (hard->count + resident->count > 0 && !atomic_flag_test_and_set(&names_are_checked) &&
-        devices_list(uuids, &count) == CUDA_SUCCESS) {
-        limit_check_names("VRAMGOV_LIMIT", hard, uuids, count);
-        limit_check_names("VRAMGOV_RESIDENT_LIMIT", resident, uuids, count);
-    }
-    struct account account = accounts_read(device);
-    check_size("VRAMGOV_LIMIT", device, account.limit_bytes, capacity_bytes);
-    check_size("VRAMGOV_RESIDENT_LIMIT", device, account.resident_limit_bytes, capacity_bytes);
-    check_size("VRAMGOV_KEEP_FREE", device, units_share_of(config()->keep_free, capacity_bytes),
-               capacity_bytes);
+    if (DRIVER_CALL(cuDeviceGetCount, &count) != CUDA_SUCCESS)
+        return 0;
+    count = count < MOST_DEVICES ? count : MOST_DEVICES;
+    for (int device = 0; device < count; device++)
+        if (read_uuid(device, &uuids[device]) != CUDA_SUCCESS)
+            return 0;
+    return count;
+}
+
+void devices_check_limits(CUdevice device) {
+    struct uuid unused;
+    if (lifecycle_limits_need_checking() && read_uuid(device, &unused) == CUDA_SUCCESS)
+        lifecycle_check_limits(&CUDA_BACKEND);
+}
+
+static void report(enum log_level level, const char *message) {
+    LOG(level, "setting", "%s", message);
 }
 
 int devices_attribute(CUdevice device, CUdevice_attribute attribute) {
@@ -65,7 +55,7 @@ COLD static CUresult open_account(CUdevice device) {
     RETURN_IF_FAILED(DRIVER_CALL(cuDeviceTotalMem_v2, &capacity_bytes, device));
     RETURN_IF_FAILED(read_uuid(device, &uuid));
     if (accounts_open(device, &uuid, capacity_bytes))
-        check_limits(device, capacity_bytes);
+        settings_check_card(config(), device, &uuid, capacity_bytes, report);
     return CUDA_SUCCESS;
 }
 

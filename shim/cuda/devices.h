@@ -34,8 +34,12 @@ CUresult devices_of_location(CUmemLocation location, int *account);
 /* -1 if the driver cannot say. */
 int devices_attribute(CUdevice device, CUdevice_attribute attribute);
 
-/* Fills `uuids`, which has room for MOST_DEVICES. Fails until the program has called cuInit. */
-CUresult devices_list(struct uuid *uuids, int *count);
+/* As in struct backend. It gives 0 until the program has called cuInit. */
+int devices_list(struct uuid *uuids);
+
+/* For a call that is about to make a context: lifecycle_check_limits, unless there is no such
+ * device. The program may then go on without a GPU. */
+void devices_check_limits(CUdevice device);
 
 /* What a hook returns if it cannot keep the books. Usually the call is bad, and would fail in the
  * same way. If it is not, it must still not get past a limit. */

@@ -71,10 +71,10 @@ static bool cut_before_init(const struct uuid *uuid, struct card *card) {
 /* False for a card that has no limit, or that the program cannot use. */
 static bool cut_to_limit(nvmlDevice_t handle, struct card *card) {
     struct uuid uuid, visible[MOST_DEVICES];
-    int count = 0;
     if (!limit_is_enforced() || !read_uuid(handle, &uuid))
         return false;
-    if (lifecycle_phase() == PHASE_STOPPED || devices_list(visible, &count) != CUDA_SUCCESS)
+    int count = lifecycle_phase() == PHASE_STOPPED ? 0 : devices_list(visible);
+    if (count == 0)
         return cut_before_init(&uuid, card);
     int device = index_of(&uuid, visible, count);
     if (devices_open(device) != CUDA_SUCCESS || !accounts_is_limited(device))

@@ -6,6 +6,7 @@
 #include "shim/adapters.h"
 #include "shim/config.h"
 #include "shim/metal/devices.h"
+#include "shim/metal/hooks.h"
 #include "shim/metal/residency.h"
 #include "shim/os/os.h"
 
@@ -50,6 +51,7 @@ static const char *hidden_cache(void) {
 const struct backend METAL_BACKEND = {
     .name = "Metal",
     .features = FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_WIRE,
+    .list_devices = hooks_list_devices,
     .bind_thread = bind_thread,
     .unbind_thread = unbind_thread,
     .hidden_cache = hidden_cache,

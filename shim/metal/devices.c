@@ -4,8 +4,6 @@
 
 #include "policy/units.h"
 #include "shim/accounts.h"
-#include "shim/config.h"
-#include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/metal/patch.h"
 
@@ -22,11 +20,9 @@ static struct device *known(id object) {
 }
 
 static void add(id object, uint64_t working_set) {
-    static const struct uuid NONE[COUNT_OF(devices)]; /* Metal has no UUIDs */
+    static const struct uuid NONE; /* Metal has no UUIDs */
     int index = (int)device_count;
-    if (index == 0)
-        limit_check_names("VRAMGOV_LIMIT", &config()->limits, NONE, COUNT_OF(NONE));
-    accounts_open(index, NONE, working_set);
+    accounts_open(index, &NONE, working_set);
     uint64_t limit = accounts_read(index).budget.limit_bytes;
     devices[index] = (struct device){object, index, units_least(limit, working_set)};
     device_count++;

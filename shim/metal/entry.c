@@ -1,6 +1,8 @@
 /* The three functions that give a program its devices, and so every other Metal object. */
 #include <errno.h>
 
+#include "policy/budget.h"
+#include "policy/units.h"
 #include "shim/metal/hooks.h"
 #include "shim/os/os.h"
 
@@ -19,6 +21,16 @@
 #define HOOK(name, ...) OS_EXPORT id name(__VA_ARGS__)
 #define REAL(name) ((__typeof__(&name))os_symbol(RTLD_NEXT, #name))
 #endif
+
+int hooks_list_devices(struct uuid *uuids) {
+    (void)uuids;
+    id array = REAL(MTLCopyAllDevices)();
+    if (!array)
+        return 0;
+    uint64_t count = send_to(array, "count");
+    send_to(array, "release");
+    return (int)units_least(count, MOST_DEVICES);
+}
 
 static id adopt(id device, const void *caller) {
     int saved_errno = errno;

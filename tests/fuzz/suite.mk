@@ -22,7 +22,7 @@ $(FUZZ)/obj/%.o: % | $(call need,uthash cuda)
 
 # The readers are built for fuzzing. The rest of the product is as `make` builds it.
 FUZZED := $(addprefix policy/,limit_list.c message.c plea.c report.c setting_types.c settings.c) \
-          $(addprefix policy/,text.c units.c uuid.c) shim/log_line.c shim/sharing/yield.c \
+          $(addprefix policy/,text.c typos.c units.c uuid.c) shim/log_line.c shim/sharing/yield.c \
           $(addprefix shim/control/,control.c orders.c retune.c) \
           $(addprefix cli/program/,elf.c image.c mach_o.c script.c) \
           $(addprefix cli/top/,graphics.c history.c screen.c) \
