@@ -9,6 +9,7 @@
 
 #include "cli/complain.h"
 #include "cli/heap.h"
+#include "cli/platform.h"
 #include "cli/post.h"
 #include "shim/os/os.h"
 #include "state/mailbox.h"
@@ -91,6 +92,8 @@ static void read_reports(struct survey *survey, unsigned manner) {
         }
         if (!process.is_visible)
             process.pid = process.report->pid;
+        /* Darwin refuses the lock that tells the pid, but has no PID namespaces either. */
+        process.is_visible |= ON_A_MAC;
         survey->processes[kept++] = process;
     }
     survey->count = kept;

@@ -10,7 +10,7 @@ objects = $(1:%=$(BUILD)/obj/%.o)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 LIBRARY := $(BUILD)/libvramgov.so
-LIBRARY_OBJECTS := $(call objects,$(CORE_SOURCES) shim/adapters/mlx/linux_hooks.c \
+LIBRARY_OBJECTS := $(call objects,$(CORE_SOURCES) $(wildcard shim/adapters/mlx/linux_*.c) \
                      $(wildcard shim/cuda/*.c shim/cuda/*/*.[cS] shim/adapters/pytorch/*.c \
                                 shim/os/linux*.[cS]))
 $(call objects,shim/cuda/spill/probe_kernel.S): shim/cuda/spill/probe.ptx

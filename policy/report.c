@@ -45,6 +45,7 @@ static const struct field DEVICE_FIELDS[] = {
     TEXT(device_report, spill_note),
     NUMBER(device_report, live_bytes),
     NUMBER(device_report, cached_bytes),
+    NUMBER(device_report, has_hidden_cache),
     NUMBER(device_report, spilled_bytes),
     NUMBER(device_report, peak_bytes),
     NUMBER(device_report, capacity_bytes),

@@ -22,6 +22,7 @@ struct device_report {
     char spill_note[REPORT_NOTE_CAPACITY]; /* completes "spill is off, because ..." */
     uint64_t live_bytes;                   /* on the device, so without what is spilled */
     uint64_t cached_bytes;                 /* that vramgov can see: see hidden_cache */
+    uint64_t has_hidden_cache;             /* 0 or 1; if UNKNOWN, hidden_cache is every GPU's */
     uint64_t spilled_bytes, peak_bytes;
     uint64_t capacity_bytes, limit_bytes, resident_limit_bytes;
     uint64_t refusals, refused_bytes, refused_at_ms; /* the last two are of the latest */

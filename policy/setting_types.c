@@ -310,7 +310,7 @@ const struct setting_type SETTING_LOG_FORMAT = {
 
 static bool is_path(struct span start) {
     static const char *const WORDS[] = {"stderr", "stdout", "auto", "on", "off", "1", "0",
-                                        "true", "false", "yes", "no", "", NULL};
+                                        "true",   "false",  "yes",  "no", "",    NULL};
     unsigned index;
     return !find_word(WORDS, start.start, start.length, &index);
 }

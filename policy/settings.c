@@ -81,14 +81,33 @@ static struct span without_quotes(struct span span) {
     return span;
 }
 
+/* A misplaced quote, or line ends that the loader does not know, put several settings in one value.
+ * This gives a limit that is among the later ones, or NULL. */
+static const struct setting *limit_inside(const char *value) {
+    for (const char *at = value; (at = strstr(at, PREFIX)); at++) {
+        struct span name = {at, strcspn(at, "=")};
+        const struct setting *setting = at[name.length] ? settings_named(name) : NULL;
+        if (setting && setting->traits & FAILS_CLOSED)
+            return setting;
+    }
+    return NULL;
+}
+
+/* A comment ends with its line, and so hides no line after it. */
+static bool has_second_line(const char *value) {
+    return *text_skip_spaces(value + strcspn(value, "\r\n")) != '\0';
+}
+
 /* `docker --env-file` passes on the quotes, the comment and the carriage return that a shell would
  * drop. In a path or a label, # starts a comment only after a closing quote. */
 static struct span unwrapped(const struct setting_type *type, const char *value) {
     value = text_skip_spaces(value);
+    if (has_second_line(value))
+        return without_quotes(span_of(value));
     const char *closing = is_quote(value[0]) ? strchr(value + 1, value[0]) : NULL;
     bool has_comment = closing && *text_skip_spaces(closing + 1) == '#';
-    struct span whole = without_quotes(has_comment ? (struct span){value, (size_t)(closing + 1 - value)}
-                                                   : span_of(value));
+    struct span whole = without_quotes(
+        has_comment ? (struct span){value, (size_t)(closing + 1 - value)} : span_of(value));
     struct span rest = whole, before_comment = text_without_spaces(text_cut(&rest, '#'));
     return type->is_free_text && type->is_free_text(before_comment) ? whole : before_comment;
 }
@@ -103,7 +122,11 @@ static void reject_value(const struct setting *setting, struct span value, bool 
     else
         text_append(message, sizeof message, "too long, at %zu bytes", value.length);
     text_append(message, sizeof message, ": expected %s", setting->type->accepted);
-    if (setting->traits & FAILS_CLOSED || setting->type == &SETTING_SHARE)
+    const struct setting *swallowed = limit_inside(value.start);
+    if (swallowed)
+        text_append(message, sizeof message, ". It runs on into %s: check its quotes and line end",
+                    swallowed->variable);
+    else if (setting->traits & FAILS_CLOSED || setting->type == &SETTING_SHARE)
         typos_suggest_value(setting->type, value, message, sizeof message);
     if (falls_back && !(setting->traits & FAILS_CLOSED))
         text_append(message, sizeof message, ". The default is %s",
@@ -232,7 +255,7 @@ bool settings_read(struct settings *settings, const char *entry, settings_compla
     if (apply(settings, setting, value, complain))
         return true;
     reject_value(setting, value, true, complain);
-    return !(setting->traits & FAILS_CLOSED);
+    return !(setting->traits & FAILS_CLOSED) && !limit_inside(value.start);
 }
 
 void settings_parse(struct settings *settings, char *const *environment,
@@ -254,13 +277,22 @@ bool settings_was_given(const struct settings *settings, const char *variable) {
     return setting && settings->given >> (setting - SETTINGS) & 1;
 }
 
+bool settings_have_explicit_ceiling(const struct settings *settings) {
+    return settings_was_given(settings, PREFIX "CACHE_LIMIT") &&
+           settings->cache_limit_bytes != UNLIMITED;
+}
+
+static bool has_room_for_spill(const struct settings *settings) {
+    return settings->spill_limit.bytes > 0 || settings->spill_limit.millionths > 0;
+}
+
 bool settings_ask_for_spill(const struct settings *settings) {
     return limit_list_limits_any(&settings->resident_limits) || settings_spill_anywhere(settings);
 }
 
 bool settings_spill_anywhere(const struct settings *settings) {
-    bool has_host_room = settings->spill_limit.bytes > 0 || settings->spill_limit.millionths > 0;
-    return settings->idle_spill_ns != NEVER || (settings_yield(settings) && has_host_room);
+    return settings->idle_spill_ns != NEVER ||
+           (settings_yield(settings) && has_room_for_spill(settings));
 }
 
 bool settings_yield(const struct settings *settings) {
@@ -288,6 +320,9 @@ static const char *why_in_vain(const struct settings *settings, const struct set
     if (setting->offset == FIELD(spill_limit) && !settings_ask_for_spill(settings) &&
         !settings_yield(settings))
         return PREFIX "RESIDENT_LIMIT, " PREFIX "IDLE_SPILL and " PREFIX "KEEP_FREE are off";
+    if ((setting->offset == FIELD(resident_limits) || setting->offset == FIELD(idle_spill_ns)) &&
+        !has_room_for_spill(settings))
+        return PREFIX "SPILL_LIMIT is 0";
     if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)
         return PREFIX "KEEP_ALIVE is off";
     if (setting->offset == FIELD(keep_alive_ns) && settings->heartbeat_ns == NEVER)
@@ -340,7 +375,8 @@ static bool check_names(const char *variable, const struct limit_list *list,
                         const struct uuid *devices, int count, settings_complaint_fn *complain) {
     int unlimited = limit_list_first_omitted(list, devices, count);
     bool holds = true;
-    for (const struct named_limit *limit = list->named; limit < list->named + list->count; limit++) {
+    for (const struct named_limit *limit = list->named; limit < list->named + list->count;
+         limit++) {
         if (limit_list_find_device(limit, devices, count) >= 0)
             continue;
         char message[SETTINGS_COMPLAINT_CAPACITY] = "", name[16] = "";

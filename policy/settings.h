@@ -125,6 +125,9 @@ void settings_show(const struct settings *settings, const struct setting *settin
 
 bool settings_was_given(const struct settings *settings, const char *variable);
 
+/* Whether VRAMGOV_CACHE_LIMIT was given, as a size. */
+bool settings_have_explicit_ceiling(const struct settings *settings);
+
 /* Whether a setting that spills live memory is on; and one that does so on every device. */
 bool settings_ask_for_spill(const struct settings *settings);
 bool settings_spill_anywhere(const struct settings *settings);

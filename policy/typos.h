@@ -1,4 +1,5 @@
-/* What was probably meant by a limit that cannot be read. A guess is only ever shown, never used. */
+/* What was probably meant by a limit that cannot be read. A guess is only ever shown, never used.
+ */
 #pragma once
 
 #include "policy/setting_types.h"

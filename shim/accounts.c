@@ -85,6 +85,10 @@ bool accounts_are_unlocked(void) {
     return !latch.is_taken;
 }
 
+void accounts_unlock_in_child(void) {
+    unlock();
+}
+
 uint64_t accounts_held_bytes(int account) {
     uint64_t bytes = locked(account)->held.total_bytes;
     unlock();

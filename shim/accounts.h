@@ -38,6 +38,8 @@ bool accounts_is_limited(int account);
 bool accounts_is_bounded(int device);
 bool accounts_have_seen_driver_caches(void);
 bool accounts_are_unlocked(void);
+/* After a fork, if no GPU has been used. */
+void accounts_unlock_in_child(void);
 
 void accounts_limit_spill(uint64_t bytes);
 

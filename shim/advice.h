@@ -1,8 +1,15 @@
-/* Frameworks whose caches vramgov cannot reach, and the options of their own that can. */
+/* Frameworks whose caches vramgov can neither see nor reach, and the options of their own that can.
+ */
 #pragma once
 
-/* Logs one line for each that is loaded and has not had its line yet. */
+/* Each logs one line for every such framework that is loaded and has not had its line yet. The
+ * second is for the worker, and does nothing unless libraries have been loaded since. */
 void advice_give(void);
+void advice_give_for_host(void);
 
-/* As in struct backend. */
+/* For an adapter that has found such a cache beside the one that it governs. */
+void advice_note_hidden_cache(const char *name);
+
+/* These name such a cache, on the back end's devices and in host memory, or give NULL. */
 const char *advice_hidden_cache(void);
+const char *advice_hidden_host_cache(void);

@@ -277,3 +277,8 @@ bool books_await_evictions(void) {
     pthread_mutex_unlock(&eviction_lock);
     return is_empty;
 }
+
+void books_unlock_in_child(void) {
+    latch_drop(&ledger_latch);
+    pthread_mutex_init(&eviction_lock, NULL);
+}

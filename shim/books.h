@@ -59,3 +59,6 @@ COLD void books_discard(uint64_t address);
 
 /* Waits for an eviction that is under way. True if nothing is cached after it. */
 COLD bool books_await_evictions(void);
+
+/* After a fork, if no GPU has been used. */
+void books_unlock_in_child(void);

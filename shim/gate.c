@@ -65,3 +65,7 @@ bool gate_close(enum gate_closure closure, uint64_t patience_ns) {
 void gate_open(enum gate_closure closure) {
     closures[closure]--;
 }
+
+void gate_forget_in_child(void) {
+    inside = (struct lanes){0};
+}

@@ -28,3 +28,6 @@ bool gate_is_closing(void);
  * that they wait for GPU work that only this thread can unblock. */
 bool gate_close(enum gate_closure closure, uint64_t patience_ns);
 void gate_open(enum gate_closure closure);
+
+/* After a fork: the threads that were inside do not exist in the child. */
+void gate_forget_in_child(void);

@@ -6,6 +6,7 @@
 
 #include "policy/hints.h"
 #include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/config.h"
 #include "shim/control/presence.h"
 #include "shim/control/state_dir.h"
@@ -27,6 +28,7 @@ enum {
 static _Atomic enum phase phase;
 static atomic_bool is_forked_child, limits_have_passed;
 static const struct backend *_Atomic started_by;
+static pthread_once_t start_once = PTHREAD_ONCE_INIT;
 
 static void report(enum log_level level, const char *message) {
     LOG(level, "setting", "%s", message);
@@ -79,12 +81,39 @@ void lifecycle_check_limits(const struct backend *backend) {
         settings_check_devices(config(), devices, count, report);
 }
 
-/* The child cannot use its parent's GPU state. With every hook passing through, it never touches
- * the books or a lock that another thread held at the fork. */
-static void stop_in_child(void) {
-    phase = PHASE_STOPPED;
-    is_forked_child = true;
-    log_silence();
+/* With no GPU in use the books are empty, so all that the child has to undo is the parent's other
+ * threads: their locks, and their places in the gate. It then starts at its own first use. */
+static void start_afresh(void) {
+    static const pthread_once_t NOT_YET = PTHREAD_ONCE_INIT;
+    accounts_unlock_in_child();
+    books_unlock_in_child();
+    gate_forget_in_child();
+    log_unlock_in_child();
+    worker_forget_in_child();
+    tally = (struct tally){0};
+    start_once = NOT_YET;
+    started_by = NULL;
+    phase = PHASE_WAITING;
+}
+
+/* A child cannot use its parent's GPU state. With every hook passing through, it never touches the
+ * books or a lock that another thread held at the fork. */
+static void after_fork_in_child(void) {
+    if (phase == PHASE_GOVERNING && lifecycle_backend()->provisional) {
+        start_afresh();
+    } else if (started_by) {
+        phase = PHASE_STOPPED;
+        is_forked_child = true;
+        log_silence();
+    }
+}
+
+/* A child inherits them. */
+static bool install_handlers(void) {
+    static bool are_installed;
+    are_installed = are_installed || (pthread_atfork(NULL, NULL, after_fork_in_child) == 0 &&
+                                      atexit(lifecycle_stop) == 0);
+    return are_installed;
 }
 
 static void announce(const char *memory, unsigned features) {
@@ -105,7 +134,7 @@ static void start(void) {
     report_bad_settings();
     settings_check(config(), lifecycle_features(), report);
     announce(backend->name, backend->features);
-    if (pthread_atfork(NULL, NULL, stop_in_child) != 0 || atexit(lifecycle_stop) != 0) {
+    if (!install_handlers()) {
         LOG(LOG_ERROR, "start", "no memory for fork and exit handlers; passing all calls through");
         phase = PHASE_STOPPED;
         return;
@@ -125,12 +154,11 @@ bool lifecycle_is_governing(void) {
 }
 
 COLD static void offer(const struct backend *backend) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     lifecycle_check_limits(backend);
     if (lifecycle_phase() == PHASE_WAITING) {
         const struct backend *none = NULL;
         atomic_compare_exchange_strong(&started_by, &none, backend);
-        pthread_once(&once, start);
+        pthread_once(&start_once, start);
     }
     const struct backend *current = started_by;
     if (phase == PHASE_GOVERNING && current->provisional && !backend->provisional &&

@@ -6,8 +6,9 @@
 enum phase {
     PHASE_WAITING,
     PHASE_GOVERNING,
-    PHASE_STOPPED, /* when off, in a forked child, and at exit: every hook passes its call through
-                    */
+    /* Every hook passes its call through: when off, at exit, and in a child that was forked after
+     * the first use of a GPU. */
+    PHASE_STOPPED,
 };
 
 enum phase lifecycle_phase(void);

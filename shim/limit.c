@@ -134,6 +134,17 @@ static void count_refusal(int device, uint64_t bytes) {
     worker_note_work();
 }
 
+static void describe_usage(int device, bool will_retry, char *text, size_t capacity) {
+    struct usage usage = usage_of(device);
+    if (usage_hidden_cache())
+        text_append(text, capacity, "%s is held, an unknown part of it as %s",
+                    units_size(usage.live_bytes + usage.cached_bytes).text, usage_hidden_cache());
+    else
+        text_append(text, capacity, "%s is live and %s is cached%s",
+                    units_size(usage.live_bytes).text, units_size(usage.cached_bytes).text,
+                    usage.cached_bytes > 0 && !will_retry ? " but cannot be released now" : "");
+}
+
 void limit_note_refusal(int device, uint64_t bytes) {
     if (!governor_is_active())
         return;
@@ -145,12 +156,10 @@ void limit_note_refusal(int device, uint64_t bytes) {
     enum log_level level = !will_retry && warning_is_due() ? LOG_WARN : LOG_DEBUG;
     if (!log_wants(level))
         return;
-    struct usage usage = usage_of(device);
-    log_write(level, "limit",
-              "refusing %s on device %d: %s is live and %s is cached%s, and the limit is %s. %s",
-              bytes == UNLIMITED ? "an impossible size" : units_size(bytes).text, device,
-              units_size(usage.live_bytes).text, units_size(usage.cached_bytes).text,
-              usage.cached_bytes > 0 && !will_retry ? " but cannot be released now" : "",
+    char usage[192] = "";
+    describe_usage(device, will_retry, usage, sizeof usage);
+    log_write(level, "limit", "refusing %s on device %d: %s, and the limit is %s. %s",
+              bytes == UNLIMITED ? "an impossible size" : units_size(bytes).text, device, usage,
               units_size(accounts_read(device).limit_bytes).text,
               will_retry ? "The program will empty its cache and ask again"
                          : "To allow it, raise VRAMGOV_LIMIT");

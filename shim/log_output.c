@@ -54,9 +54,10 @@ static int write_to_stderr(const char *text, size_t length) {
     if (!is_still_stderr())
         return EBADF;
     struct pollfd stream = {STDERR_FILENO, POLLOUT};
-    return poll(&stream, 1, is_stalled ? 0 : READER_PATIENCE_MS) == 1
-               ? os_write(STDERR_FILENO, text, length)
-               : EAGAIN;
+    if (poll(&stream, 1, is_stalled ? 0 : READER_PATIENCE_MS) != 1)
+        return EAGAIN;
+    /* Darwin would send the SIGPIPE of a broken pipe to another thread, where it is not blocked. */
+    return stream.revents & (POLLERR | POLLHUP) ? EPIPE : os_write(STDERR_FILENO, text, length);
 }
 
 int log_output_to_stderr(const char *text, size_t length) {

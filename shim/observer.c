@@ -77,7 +77,7 @@ static void report_trims(const char *when) {
                  units_size(idle_peak_bytes).text, (uint64_t)idle_spells);
     LOG(LOG_INFO, "observe",
         "the cached peak%s was %s. The ceiling would have trimmed %s, and the idle trim %s", when,
-        units_size(cached_peak_bytes).text, ceiling, idle);
+        usage_hidden_cache() ? "unknown" : units_size(cached_peak_bytes).text, ceiling, idle);
 }
 
 static void report_device(int device, const char *when) {

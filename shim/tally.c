@@ -11,6 +11,7 @@
 #include "shim/log_line.h"
 #include "shim/observer.h"
 #include "shim/os/os.h"
+#include "shim/usage.h"
 
 struct tally tally;
 static _Atomic uint64_t released_on_all_rungs; /* which every launch reads */
@@ -94,6 +95,9 @@ void tally_log_summary(void) {
     }
     log_peaks();
     log_spill();
+    if (usage_hidden_cache())
+        LOG(LOG_INFO, "peak", "how much was cached is unknown: %s is out of sight",
+            usage_hidden_cache());
     log_counts();
     if (config()->mode == MODE_OBSERVE)
         observer_report();

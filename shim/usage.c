@@ -2,6 +2,7 @@
 
 #include "shim/accounts.h"
 #include "shim/adapters.h"
+#include "shim/advice.h"
 #include "shim/books.h"
 #include "shim/host_memory.h"
 #include "shim/lifecycle.h"
@@ -40,9 +41,15 @@ uint64_t usage_of_all_caches(void) {
 }
 
 const char *usage_hidden_cache(void) {
-    if (lifecycle_phase() != PHASE_GOVERNING)
+    const struct backend *backend = lifecycle_is_forked_child() ? NULL : lifecycle_backend();
+    if (!backend)
         return NULL;
-    const char *name =
-        lifecycle_backend()->hidden_cache ? lifecycle_backend()->hidden_cache() : NULL;
+    const char *name = backend->hidden_cache ? backend->hidden_cache() : NULL;
     return name || !adapters_miss_cache() ? name : "the program's cache";
+}
+
+const char *usage_hidden_host_cache(void) {
+    bool is_on_cpu = lifecycle_is_governing() && lifecycle_backend()->provisional;
+    const char *name = is_on_cpu ? usage_hidden_cache() : NULL;
+    return name ? name : advice_hidden_host_cache();
 }

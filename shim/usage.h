@@ -20,5 +20,7 @@ struct usage usage_with_pools(int device, uint64_t pools_bytes);
 
 /* The rest is safe in every phase. The first takes in host memory. */
 uint64_t usage_of_all_caches(void);
-/* Names a cache that is out of sight, and so counts as live. NULL if none is known. */
+/* These name a cache that is out of sight, and so counts as live: on the back end's devices, and in
+ * host memory. NULL if none is known. */
 const char *usage_hidden_cache(void);
+const char *usage_hidden_host_cache(void);

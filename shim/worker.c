@@ -4,6 +4,7 @@
 
 #include "policy/hints.h"
 #include "policy/timers.h"
+#include "shim/advice.h"
 #include "shim/config.h"
 #include "shim/control/control.h"
 #include "shim/control/presence.h"
@@ -131,6 +132,8 @@ static uint64_t tend(struct timers *timers) {
     bool on_gpu = false, on_host = false;
     uint64_t look_ns = tend_gpu(timers, &on_gpu);
     look_ns = units_least(look_ns, host_memory_tend(&on_host));
+    if (on_host)
+        advice_give_for_host();
     reporter_note_change(on_gpu || on_host);
     return look_ns;
 }
@@ -204,7 +207,8 @@ void worker_retry_start(void) {
 }
 
 void worker_forget_in_child(void) {
-    has_thread = false;
+    has_thread = has_started = tends_gpu = false;
+    work = (struct work_flag){0};
 }
 
 void worker_note_work(void) {

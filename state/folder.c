@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,6 +19,32 @@
 
 /* In the order of removal: a report is never seen without its mailbox. */
 static const char *const KINDS[] = {UNFINISHED_FILE, REPORT_FILE, MAILBOX_FILE};
+
+/* Every descriptor here is opened with these, which a program's own seldom have together. */
+enum {
+    MARK = O_APPEND | O_NONBLOCK,
+    DIRECTORY_FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC | MARK,
+};
+
+static atomic_bool has_lost_descriptor;
+
+bool folder_holds(int descriptor) {
+    int saved_errno = errno, flags = fcntl(descriptor, F_GETFL);
+    errno = saved_errno;
+    if (flags >= 0 && (flags & MARK) == MARK)
+        return true;
+    has_lost_descriptor = true;
+    return false;
+}
+
+void folder_close_file(int descriptor) {
+    if (descriptor >= 0 && folder_holds(descriptor))
+        close(descriptor);
+}
+
+bool folder_has_lost_descriptor(void) {
+    return has_lost_descriptor;
+}
 
 void folder_locate(const char *setting, char path[PATH_MAX]) {
     path[0] = '\0';
@@ -53,13 +80,13 @@ static void judge(struct folder *folder, const char *path) {
 }
 
 struct folder folder_open(const char *path) {
-    struct folder folder = {open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    struct folder folder = {open(path, DIRECTORY_FLAGS)};
     if (folder.descriptor < 0 && errno == ENOENT) {
         bool is_made = mkdir(path, S_IRWXU) == 0;
         if (is_made)
             chmod(path, S_IRWXU); /* whatever the umask */
         if (is_made || errno == EEXIST)
-            folder.descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+            folder.descriptor = open(path, DIRECTORY_FLAGS);
     }
     judge(&folder, path);
     if (folder.problem[0] != '\0')
@@ -68,8 +95,7 @@ struct folder folder_open(const char *path) {
 }
 
 void folder_close(struct folder *folder) {
-    if (folder->descriptor >= 0)
-        close(folder->descriptor);
+    folder_close_file(folder->descriptor);
     folder->descriptor = -1;
 }
 
@@ -85,19 +111,23 @@ int folder_open_file(int folder, struct id id, const char *kind, int flags) {
     do
         plugs[count] = fcntl(folder, F_DUPFD_CLOEXEC, 0);
     while ((unsigned)plugs[count++] <= STDERR_FILENO && count < COUNT_OF(plugs));
-    close(plugs[--count]);
-    int descriptor =
-        openat(folder, folder_file_name(id, kind).text,
-               flags | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY, S_IRUSR | S_IWUSR);
+    folder_close_file(plugs[--count]);
+    int descriptor = openat(folder, folder_file_name(id, kind).text,
+                            flags | MARK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY, S_IRUSR | S_IWUSR);
     int error = errno;
     while (count > 0)
-        close(plugs[--count]);
+        folder_close_file(plugs[--count]);
+#ifdef F_SETNOSIGPIPE
+    /* Darwin sends SIGPIPE to any thread that does not block it, not to the one that wrote. */
+    if (descriptor >= 0)
+        fcntl(descriptor, F_SETNOSIGPIPE, 1);
+#endif
     errno = error;
     return descriptor;
 }
 
 void folder_visit(int folder, void (*visit)(struct id, const char *kind, void *), void *argument) {
-    int descriptor = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = openat(folder, ".", DIRECTORY_FLAGS);
     DIR *listing = descriptor < 0 ? NULL : fdopendir(descriptor);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         struct id id;
@@ -107,10 +137,10 @@ void folder_visit(int folder, void (*visit)(struct id, const char *kind, void *)
             if (strcmp(entry->d_name + ID_LENGTH, KINDS[i]) == 0)
                 visit(id, KINDS[i], argument);
     }
-    if (listing)
+    if (!listing)
+        folder_close_file(descriptor);
+    else if (folder_holds(descriptor))
         closedir(listing);
-    else if (descriptor >= 0)
-        close(descriptor);
 }
 
 void folder_remove_files(int folder, struct id id) {

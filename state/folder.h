@@ -36,6 +36,13 @@ struct file_name folder_file_name(struct id id, const char *kind);
  * a closed standard stream, since what the program writes there must not arrive. */
 int folder_open_file(int folder, struct id id, const char *kind, int flags);
 
+/* A program that closes descriptors which are not its own may take one from under these functions,
+ * and open a file of its own with that number. The first is then false, the second does nothing,
+ * and the third is true from then on. */
+bool folder_holds(int descriptor);
+void folder_close_file(int descriptor);
+bool folder_has_lost_descriptor(void);
+
 /* Calls `visit` with each file that is named so. */
 void folder_visit(int folder, void (*visit)(struct id, const char *kind, void *), void *argument);
 

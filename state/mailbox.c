@@ -12,6 +12,8 @@
 #include "policy/units.h"
 #include "shim/os/os.h"
 
+#define LONGEST_POLL_NS (60 * SECOND)
+
 /* The stack's address differs between threads, and between containers whose pids are the same. */
 static struct id new_id(void) {
     struct id id = {""};
@@ -34,9 +36,8 @@ static bool create(int folder, struct mailbox *mailbox) {
     /* Whatever the umask. If this fails and mattered, so does the open. */
     (void)!fchmodat(folder, draft.text, S_IRUSR | S_IWUSR, 0);
     int descriptor = folder_open_file(folder, mailbox->id, UNFINISHED_FILE, O_RDWR);
-    if (descriptor < 0)
+    if (descriptor < 0 || fstat(descriptor, &facts) != 0 || !folder_holds(descriptor))
         return false;
-    fstat(descriptor, &facts);
     *mailbox = (struct mailbox){mailbox->id, descriptor, facts.st_dev, facts.st_ino};
     return renameat(folder, draft.text, folder, folder_file_name(mailbox->id, MAILBOX_FILE).text) ==
            0;
@@ -102,6 +103,22 @@ static bool read_more(struct mailbox *mailbox) {
     return count > 0;
 }
 
+/* After a wake-up, poll looks the descriptor's number up again, and sleeps on if the program has
+ * reused it. A read stays with the FIFO. On Darwin, though, it would block the program's close. */
+void mailbox_sleep(struct mailbox *mailbox, uint64_t deadline_ns) {
+#ifdef __linux__
+    if (deadline_ns == NEVER && !memchr(mailbox->unread, '\n', mailbox->unread_length)) {
+        int flags = fcntl(mailbox->descriptor, F_GETFL);
+        fcntl(mailbox->descriptor, F_SETFL, flags & ~O_NONBLOCK);
+        read_more(mailbox);
+        if (mailbox_is_held(mailbox))
+            fcntl(mailbox->descriptor, F_SETFL, flags);
+        return;
+    }
+#endif
+    mailbox_await(mailbox, units_least(deadline_ns, os_now_ns() + LONGEST_POLL_NS));
+}
+
 static bool take_line(struct mailbox *mailbox, struct message *message) {
     struct span rest = {mailbox->unread, mailbox->unread_length};
     bool is_message = message_parse(text_cut(&rest, '\n'), message);
@@ -130,7 +147,7 @@ static int open_to_write(int folder, struct id id) {
     struct stat facts;
     if (fstat(descriptor, &facts) == 0 && S_ISFIFO(facts.st_mode))
         return descriptor;
-    close(descriptor);
+    folder_close_file(descriptor);
     return -ESRCH;
 }
 
@@ -141,8 +158,8 @@ int mailbox_send(int folder, struct id to, const struct message *message) {
     int descriptor = open_to_write(folder, to);
     if (descriptor < 0)
         return -descriptor;
-    int error = os_write(descriptor, line, strlen(line));
-    close(descriptor);
+    int error = folder_holds(descriptor) ? os_write(descriptor, line, strlen(line)) : EBADF;
+    folder_close_file(descriptor);
     return error == EPIPE ? ESRCH : error;
 }
 
@@ -153,6 +170,6 @@ struct presence mailbox_presence(int folder, struct id id) {
         return (struct presence){descriptor != -ESRCH};
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
     bool is_signed = fcntl(descriptor, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-    close(descriptor);
+    folder_close_file(descriptor);
     return (struct presence){true, is_signed && lock.l_pid > 0 ? lock.l_pid : 0};
 }

@@ -1,6 +1,6 @@
 /* A FIFO in the state folder, which its owner holds open. That is also its sign of life: the kernel
  * closes it when the owner dies or execs, and a writer can tell from any PID namespace. No call
- * here blocks, but for mailbox_await. */
+ * here blocks, but for the two waits. */
 #pragma once
 
 #include <sys/types.h>
@@ -31,7 +31,9 @@ bool mailbox_is_listed(int folder, const struct mailbox *mailbox);
 
 /* The deadline is on the clock of os_now_ns, or NEVER. May return early. */
 void mailbox_await(const struct mailbox *mailbox, uint64_t deadline_ns);
-/* Ends that wait, from another thread. False if the descriptor is no longer held. */
+/* The same for a long wait inside a program, which may close the descriptor meanwhile. */
+void mailbox_sleep(struct mailbox *mailbox, uint64_t deadline_ns);
+/* Ends either wait, from another thread. False if the descriptor is no longer held. */
 bool mailbox_nudge(const struct mailbox *mailbox);
 /* False if no whole message has come. What is not a message is passed over. */
 bool mailbox_take(struct mailbox *mailbox, struct message *message);

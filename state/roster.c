@@ -18,11 +18,12 @@ static int write_draft(int folder, struct id self, const char *text, size_t leng
     int descriptor = folder_open_file(folder, self, UNFINISHED_FILE, O_WRONLY | O_CREAT | O_TRUNC);
     if (descriptor < 0)
         return errno;
-    fchmod(descriptor, S_IRUSR | S_IWUSR); /* whatever the umask */
-    int error = os_write(descriptor, text, length);
+    if (folder_holds(descriptor))
+        fchmod(descriptor, S_IRUSR | S_IWUSR); /* whatever the umask */
+    int error = folder_holds(descriptor) ? os_write(descriptor, text, length) : EBADF;
     if (error == 0 && lseek(descriptor, 0, SEEK_CUR) != (off_t)length)
         error = ENOSPC;
-    close(descriptor);
+    folder_close_file(descriptor);
     return error;
 }
 
@@ -43,12 +44,13 @@ int roster_write(int folder, struct id self, const struct report *report) {
 enum report_verdict roster_read(int folder, struct id id, struct report *report) {
     int descriptor = folder_open_file(folder, id, REPORT_FILE, O_RDONLY);
     char *text = malloc(REPORT_CAPACITY + 1);
-    ssize_t length = descriptor >= 0 && text ? read(descriptor, text, REPORT_CAPACITY + 1) : 0;
+    ssize_t length = descriptor >= 0 && text && folder_holds(descriptor)
+                         ? read(descriptor, text, REPORT_CAPACITY + 1)
+                         : 0;
     enum report_verdict verdict =
         report_parse(length > 0 ? (struct span){text, (size_t)length} : (struct span){""}, report);
     free(text);
-    if (descriptor >= 0)
-        close(descriptor);
+    folder_close_file(descriptor);
     return verdict;
 }
 

@@ -79,12 +79,14 @@ static enum status examine_setup(const struct options *options, const struct sur
     bool for_host = options->flags[FLAG_HOST] || preload_has_host_library(getenv(PRELOAD_VARIABLE));
     const char *library = check_installation(for_host, PATIENCE_NS);
     struct settings settings;
-    check_settings(options, &settings);
+    bool probes_gpus = library && !ON_A_MAC;
+    struct gpus gpus = probes_gpus ? find_gpus(library, patience_ns) : (struct gpus){0};
+    check_settings(options, &gpus, for_host, &settings);
     check_state_folder(survey, &settings);
     if (options->operand_count > 0)
         check_program(options->operands, library);
-    if (library && !ON_A_MAC)
-        check_gpus(library, &settings, patience_ns);
+    if (probes_gpus)
+        check_gpus(library, &gpus, &settings, patience_ns);
     return findings_status();
 }
 

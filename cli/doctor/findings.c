@@ -8,6 +8,7 @@
 #include "cli/wrap.h"
 
 static bool has_problem;
+static size_t complaint_count;
 
 void finding(enum verdict verdict, const char *format, ...) {
     static const char *const LABELS[] = {[OK] = "ok", [WARNING] = "warning", [PROBLEM] = "problem"};
@@ -18,6 +19,7 @@ void finding(enum verdict verdict, const char *format, ...) {
     va_end(arguments);
 
     has_problem |= verdict == PROBLEM;
+    complaint_count += verdict != OK;
     int column = printf("%-9s", LABELS[verdict]);
     if (isatty(STDOUT_FILENO))
         wrap_print(line, column);
@@ -28,6 +30,10 @@ void finding(enum verdict verdict, const char *format, ...) {
 
 void finding_of_setting(enum log_level level, const char *message) {
     finding(level == LOG_ERROR ? PROBLEM : WARNING, "%s", message);
+}
+
+size_t findings_complaint_count(void) {
+    return complaint_count;
 }
 
 enum status findings_status(void) {

@@ -15,5 +15,8 @@ __attribute__((format(printf, 2, 3))) void finding(enum verdict verdict, const c
 /* A settings_complaint_fn. */
 void finding_of_setting(enum log_level level, const char *message);
 
+/* Warnings and problems so far. */
+size_t findings_complaint_count(void);
+
 /* Failure if there was a problem. */
 enum status findings_status(void);

@@ -62,18 +62,33 @@ static void judge_driver(const struct probe *probe) {
                 failure ? "" : "a trial ", failure ? failure : probe->mishap);
 }
 
-/* Each has a child of its own, so that one that hangs hides no other. */
-void check_gpus(const char *library, const struct settings *settings, uint64_t patience_ns) {
-    struct probe probe = probe_run(library, 0, patience_ns);
-    const char *digits = probe_said(&probe, PROBE_COUNT);
-    uint64_t count;
-    if (!digits || !text_parse_number((struct span){digits, strlen(digits)}, &count)) {
-        judge_driver(&probe);
-        return;
+static bool read_card(const char *line, struct uuid *uuid, uint64_t *capacity_bytes) {
+    struct span rest = {line, strlen(line)}, digits = text_cut(&rest, ' ');
+    return uuid_parse(digits.start, digits.length, uuid) && text_parse_number(rest, capacity_bytes);
+}
+
+struct gpus find_gpus(const char *library, uint64_t patience_ns) {
+    struct gpus gpus = {probe_run(library, 0, patience_ns)};
+    const char *said = probe_said(&gpus.first, PROBE_COUNT);
+    gpus.is_absent = probe_said(&gpus.first, PROBE_NO_GPU);
+    if (said)
+        text_parse_index((struct span){said, strlen(said)}, INT32_MAX, &gpus.count);
+    for (int device = 0; device < gpus.count && device < MOST_DEVICES; device++) {
+        said = probe_said(&gpus.first, string_format(PROBE_CARD "%d ", device));
+        if (!said || !read_card(said, &gpus.uuids[device], &gpus.capacity_bytes[device]))
+            break;
+        gpus.described_count++;
     }
-    for (int device = 0; (uint64_t)device < count; device++) {
-        if (device > 0)
-            probe = probe_run(library, device, patience_ns);
+    return gpus;
+}
+
+/* Each has a child of its own, so that one that hangs hides no other. */
+void check_gpus(const char *library, const struct gpus *gpus, const struct settings *settings,
+                uint64_t patience_ns) {
+    if (gpus->count == 0)
+        judge_driver(&gpus->first);
+    for (int device = 0; device < gpus->count; device++) {
+        struct probe probe = device == 0 ? gpus->first : probe_run(library, device, patience_ns);
         judge_device(device, &probe, settings);
     }
 }

@@ -11,6 +11,7 @@
 #define PROBE_NO_GPU "no-gpu "       /* why */
 #define PROBE_DRIVER_FAILS "broken " /* what failed */
 #define PROBE_COUNT "count "         /* of devices */
+#define PROBE_CARD "card "           /* its index, UUID and bytes */
 #define PROBE_NAME "name "
 #define PROBE_DEVICE_FAILS "unusable " /* what failed */
 

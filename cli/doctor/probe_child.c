@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/doctor/probe.h"
 #include "policy/units.h"
+#include "policy/uuid.h"
 
 /* The command is built without NVIDIA's headers. */
 enum {
@@ -36,6 +37,16 @@ static void tell_failure(const char *start) {
     printf("%s%s gave error %d (%s)\n", start, last_function, last_error, name ? name : "unnamed");
 }
 
+static void describe(int device) {
+    char uuid[16];
+    size_t bytes;
+    /* Only the second variant tells the instances of a MIG card apart. */
+    if ((SUCCEEDS(cuDeviceGetUuid_v2, (char *, int), uuid, device) ||
+         SUCCEEDS(cuDeviceGetUuid, (char *, int), uuid, device)) &&
+        SUCCEEDS(cuDeviceTotalMem_v2, (size_t *, int), &bytes, device))
+        printf(PROBE_CARD "%d %s %zu\n", device, uuid_of_bytes(uuid).digits, bytes);
+}
+
 static bool start_driver(void) {
     driver = dlopen("libcuda.so.1", RTLD_NOW);
     if (!driver) {
@@ -45,6 +56,8 @@ static bool start_driver(void) {
     int count = 0;
     if (SUCCEEDS(cuInit, (unsigned), 0) && SUCCEEDS(cuDeviceGetCount, (int *), &count)) {
         printf(count > 0 ? PROBE_COUNT "%d\n" : PROBE_NO_GPU "the driver counts %d\n", count);
+        for (int device = 0; device < count; device++)
+            describe(device);
         return count > 0;
     }
     bool is_absent = last_error == ERROR_NO_DEVICE || last_error == ERROR_STUB_LIBRARY;

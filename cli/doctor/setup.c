@@ -15,8 +15,8 @@
 #include "policy/version.h"
 
 enum {
-    FEATURES = FEATURE_LIMIT | FEATURE_HEARTBEAT |
-               (ON_A_MAC ? FEATURE_WIRE : FEATURE_REUSE | FEATURE_SPILL),
+    GPU_FEATURES = FEATURE_LIMIT | FEATURE_HEARTBEAT |
+                   (ON_A_MAC ? FEATURE_WIRE : FEATURE_REUSE | FEATURE_SPILL),
 };
 
 const char *check_installation(bool for_host, uint64_t patience_ns) {
@@ -55,15 +55,51 @@ static void check_mode(const struct settings *settings) {
         finding(WARNING, "VRAMGOV_MODE is observe, so nothing is enforced. Unset it to govern");
 }
 
-void check_settings(const struct options *options, struct settings *settings) {
-    if (environment_prepare(options, settings, finding_of_setting)) {
-        char text[1024] = "";
-        settings_describe(settings, FEATURES, text, sizeof text);
-        finding(OK, "the settings are valid: %s", text);
+/* Whether a program will use a GPU that is there cannot be told without running it. */
+static void check_use_of_gpu(const struct settings *settings, const struct gpus *gpus,
+                             bool for_host) {
+    bool has_gpu = ON_A_MAC || !gpus->is_absent;
+    for (const struct setting *each = SETTINGS; each < SETTINGS + SETTINGS_COUNT; each++) {
+        char value[128] = "";
+        settings_show(settings, each, value, sizeof value);
+        if (!(each->traits & ANNOUNCED) || each->needs & ~GPU_FEATURES ||
+            !settings_was_given(settings, each->variable) || strcmp(value, "off") == 0)
+            continue;
+        bool needs_gpu = each->needs & ~FEATURE_REUSE;
+        if (needs_gpu && (for_host || !has_gpu))
+            finding(WARNING,
+                    "%s=%s has no effect %s: it is for GPUs alone. To limit host memory, use a "
+                    "cgroup",
+                    each->variable, value,
+                    has_gpu ? "on a program that runs on the CPU" : "on a machine with no GPU");
+        else if (!for_host && !has_gpu)
+            finding(WARNING,
+                    "%s=%s has no effect on a machine with no GPU, except for MLX. Add --host",
+                    each->variable, value);
     }
-    settings_check(settings, FEATURES, finding_of_setting);
+}
+
+static void check_devices(const struct settings *settings, const struct gpus *gpus) {
+    if (gpus->count > 0 && gpus->described_count == gpus->count)
+        settings_check_devices(settings, gpus->uuids, gpus->count, finding_of_setting);
+    for (int device = 0; device < gpus->described_count; device++)
+        settings_check_card(settings, device, &gpus->uuids[device], gpus->capacity_bytes[device],
+                            finding_of_setting);
+}
+
+void check_settings(const struct options *options, const struct gpus *gpus, bool for_host,
+                    struct settings *settings) {
+    size_t complaints_before = findings_complaint_count();
+    environment_prepare(options, settings, finding_of_setting);
+    settings_check(settings, GPU_FEATURES, finding_of_setting);
+    check_use_of_gpu(settings, gpus, for_host);
+    check_devices(settings, gpus);
     check_mode(settings);
     check_log_file(settings->log_file);
+    char text[1024] = "";
+    settings_describe(settings, GPU_FEATURES, text, sizeof text);
+    if (findings_complaint_count() == complaints_before)
+        finding(OK, "the settings are valid: %s", text);
 }
 
 void check_state_folder(const struct survey *survey, const struct settings *settings) {

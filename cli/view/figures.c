@@ -22,7 +22,9 @@ bool figures_has_refused(const struct device_report *device) {
 }
 
 struct amounts figures_of_device(const struct report *report, const struct device_report *device) {
-    bool is_hidden = report->hidden_cache[0] != '\0' && strcmp(device->name, "host") != 0;
+    bool is_hidden = device->has_hidden_cache == UNKNOWN
+                         ? report->hidden_cache[0] != '\0' && strcmp(device->name, "host") != 0
+                         : device->has_hidden_cache != 0;
     return (struct amounts){device->live_bytes, is_hidden ? UNKNOWN : device->cached_bytes,
                             device->spilled_bytes, device->cached_bytes};
 }

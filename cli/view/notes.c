@@ -35,10 +35,8 @@ static void note_process(struct notes *notes, const struct survey *survey,
         add(notes, "asleep");
     if (strcmp(report->mode, "observe") == 0)
         add(notes, "observing only");
-#ifdef __linux__
     if (!process->is_visible)
         add(notes, "in another PID namespace, with id %s", process->id.digits);
-#endif
     if (report->hidden_cache[0] != '\0')
         add(notes, "hidden cache, counted as live: %s", report->hidden_cache);
     if (report->warning_count > 0)

@@ -1,6 +1,7 @@
-/* PyTorch on Metal has no limit on its cache, and only one lever that cannot fail a request: the
+/* PyTorch on Metal has no limit on its cache, and only one lever that refuses no request: the
  * low watermark. Once the process holds more than that in all, each large allocation that misses
- * the cache first releases what is idle.
+ * the cache first releases what is idle. That too can wait on the stream's dispatch queue in older
+ * releases, and has PyTorch commit more often, so it is done only for a ceiling that was asked for.
  *
  * The others are unsafe. emptyCache and a refused heap both wait on the stream's dispatch queue,
  * which is fatal on a thread that is already running on it. */
@@ -29,6 +30,8 @@ static bool set_low_watermark(uint64_t bytes, uint64_t working_set_bytes) {
 }
 
 static const char *apply_ceiling(uint64_t ceiling_bytes, uint64_t working_set_bytes) {
+    if (!settings_have_explicit_ceiling(config()))
+        return "VRAMGOV_CACHE_LIMIT is not set to a size";
     if (config()->mode == MODE_OBSERVE)
         return "VRAMGOV_MODE is observe";
     if (getenv(LOW) || getenv(HIGH))
@@ -45,10 +48,11 @@ static enum detection recognise(struct client client) {
         return FRAMEWORK_ABSENT;
     uint64_t ceiling_bytes = config()->cache_limit_bytes;
     const char *why = apply_ceiling(ceiling_bytes, client.working_set_bytes);
+    enum log_level level = settings_have_explicit_ceiling(config()) ? LOG_WARN : LOG_INFO;
     if (why)
-        LOG(LOG_WARN, "adapter", NO_CEILING ", and its watermarks are left alone: %s", why);
+        LOG(level, "adapter", NO_CEILING ", and its watermarks are left alone: %s", why);
     else
-        LOG(LOG_WARN, "adapter",
+        LOG(level, "adapter",
             NO_CEILING ". With " LOW
                        "=%s it releases idle memory before it grows, once it holds %s in all",
             getenv(LOW), units_size(ceiling_bytes).text);

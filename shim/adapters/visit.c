@@ -28,7 +28,7 @@ static void stop_at_exit(void) {
 }
 
 static void guard_forks(void) {
-    forks_are_guarded = pthread_atfork(keep_worker_out, let_worker_in, NULL) == 0;
+    forks_are_guarded = pthread_atfork(keep_worker_out, let_worker_in, let_worker_in) == 0;
 }
 
 bool visit_guard(void) {

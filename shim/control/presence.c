@@ -140,7 +140,25 @@ static enum publication fail(const char *why) {
     return PUBLICATION_FAILED;
 }
 
+/* Such a program could close a file that vramgov has open, and lose the next that it opens. */
+static bool must_withdraw(void) {
+    return !os_has_own_descriptors() &&
+           (folder_has_lost_descriptor() || (is_joined && !mailbox_is_held(&mailbox)));
+}
+
+static enum publication withdraw(void) {
+    presence_leave();
+    state_dir_give_up();
+    LOG_ONCE(LOG_WARN, "state",
+             "the program closes descriptors that are not its own, and this system cannot keep "
+             "vramgov's apart, so it has left the state folder. Governing goes on, but the vramgov "
+             "command and neighbours cannot reach this process");
+    return PUBLICATION_FAILED;
+}
+
 static enum publication publish(const struct report *report, bool *is_new) {
+    if (must_withdraw() || !state_dir_is_wanted())
+        return withdraw();
     struct delivery delivery = {report};
     struct folder folder = write_files(&delivery);
     if ((*is_new = delivery.error == ESTALE && (delivery.error = join()) == 0))
@@ -172,7 +190,7 @@ enum publication presence_publish(const struct report *report) {
 bool presence_await(uint64_t deadline_ns) {
     bool has_mailbox = is_joined && mailbox_is_held(&mailbox);
     if (has_mailbox)
-        mailbox_await(&mailbox, deadline_ns);
+        mailbox_sleep(&mailbox, deadline_ns);
     return has_mailbox;
 }
 

@@ -97,6 +97,7 @@ static void describe_device(int index) {
     SET_TEXT(device->spill, "off");
     device->live_bytes = usage.live_bytes;
     device->cached_bytes = usage.cached_bytes;
+    device->has_hidden_cache = usage_hidden_cache() != NULL;
     device->spilled_bytes = 0;
     device->peak_bytes = account.budget.peak.total_bytes;
     device->capacity_bytes = account.capacity_bytes;
@@ -138,6 +139,10 @@ static void describe_host(void) {
     device->live_bytes = is_governed ? units_minus(usage.live_bytes, framework_bytes) : UNKNOWN;
     device->cached_bytes =
         is_governed || has_framework ? usage.cached_bytes + framework_bytes : UNKNOWN;
+    const char *hidden = usage_hidden_host_cache();
+    device->has_hidden_cache = hidden != NULL;
+    if (hidden && report.hidden_cache[0] == '\0')
+        SET_TEXT(report.hidden_cache, hidden);
     device->peak_bytes = is_governed ? usage.peak_bytes : UNKNOWN;
     device->spilled_bytes = device->refusals = 0;
     report.released_bytes += usage.released_bytes;

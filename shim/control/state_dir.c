@@ -8,12 +8,12 @@
 #include "shim/config.h"
 #include "shim/os/os.h"
 
-/* Scripts choose low numbers. And should the program close every descriptor, the worker's wait can
- * be ended only while the number is not reused. */
+/* Scripts choose low numbers, and a program that has closed every descriptor reuses those first. */
 static const int HIGH_DESCRIPTORS[] = {1000, 200};
 
 /* A relative path is fixed at the start. The default is not, since a server may change its user. */
 static char fixed_path[PATH_MAX];
+static atomic_bool is_given_up;
 
 __attribute__((constructor)) static void on_load(void) {
     int saved_errno = errno;
@@ -23,7 +23,11 @@ __attribute__((constructor)) static void on_load(void) {
 }
 
 bool state_dir_is_wanted(void) {
-    return config()->state_dir[0] != '\0' && config()->mode != MODE_OFF;
+    return config()->state_dir[0] != '\0' && config()->mode != MODE_OFF && !is_given_up;
+}
+
+void state_dir_give_up(void) {
+    is_given_up = true;
 }
 
 void state_dir_locate(char path[PATH_MAX]) {

@@ -4,6 +4,8 @@
 #include "state/mailbox.h"
 
 bool state_dir_is_wanted(void);
+/* From then on it is not. */
+void state_dir_give_up(void);
 void state_dir_locate(char path[PATH_MAX]);
 struct folder state_dir_open(void);
 

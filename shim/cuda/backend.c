@@ -1,7 +1,7 @@
 #include "shim/cuda/backend.h"
 
 #include "shim/accounts.h"
-#include "shim/cuda/advice.h"
+#include "shim/advice.h"
 #include "shim/cuda/card.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/devices.h"

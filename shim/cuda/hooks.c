@@ -45,11 +45,11 @@
 #define WORK_AND_THEN(...) TAKE_AND_THEN(ANY_DEVICE, __VA_ARGS__)
 #define WORK(...) WORK_AND_THEN((void)0, __VA_ARGS__)
 #define RETAIN_CONTEXT(...)                                                                        \
-    devices_check_limits(device); \
+    devices_check_limits(device);                                                                  \
     TAKE_AND_THEN(devices_or_any(device), (void)0, contexts_retain, __VA_ARGS__)
 #define CREATE_CONTEXT(real, ...)                                                                  \
     CUresult result;                                                                               \
-    devices_check_limits(device); \
+    devices_check_limits(device);                                                                  \
     CALL_WITH_RELIEF_FOR(devices_or_any(device), 0, result, CONTEXT_BIRTH(real(__VA_ARGS__)));     \
     if (result == CUDA_SUCCESS)                                                                    \
         contexts_note_created(*out);                                                               \

@@ -9,6 +9,7 @@
 #include "shim/cuda/card.h"
 #include "shim/cuda/devices.h"
 #include "shim/lifecycle.h"
+#include "shim/log.h"
 
 OS_EXPORT __typeof__(nvmlDeviceGetMemoryInfo) nvmlDeviceGetMemoryInfo;
 OS_EXPORT __typeof__(nvmlDeviceGetMemoryInfo_v2) nvmlDeviceGetMemoryInfo_v2;
@@ -43,29 +44,71 @@ static int index_of(const struct uuid *uuid, const struct uuid *uuids, int count
     return count;
 }
 
-/* A server asks NVML so as not to initialise CUDA before it forks, so vramgov must not either.
- * This takes CUDA to number the cards as NVML does, which holds where they are all alike. */
-static int expected_ordinal(const struct uuid *uuid) {
-    struct uuid cards[MOST_DEVICES] = {{""}};
+struct cards {
+    int count;
+    struct uuid uuids[MOST_DEVICES];
+    bool are_alike;
+};
+
+static struct cards list_cards(void) {
     unsigned count = 0;
     NVML_CALL(nvmlDeviceGetCount_v2, &count);
-    count = (unsigned)units_least(count, MOST_DEVICES);
-    for (unsigned i = 0; i < count; i++) {
+    struct cards cards = {(int)units_least(count, MOST_DEVICES), .are_alike = true};
+    char first_name[NVML_DEVICE_NAME_V2_BUFFER_SIZE] = "";
+    for (int i = 0; i < cards.count; i++) {
         nvmlDevice_t handle = NULL;
-        if (NVML_CALL(nvmlDeviceGetHandleByIndex_v2, i, &handle) == NVML_SUCCESS)
-            read_uuid(handle, &cards[i]);
+        char name[sizeof first_name] = "";
+        if (NVML_CALL(nvmlDeviceGetHandleByIndex_v2, (unsigned)i, &handle) != NVML_SUCCESS)
+            continue;
+        read_uuid(handle, &cards.uuids[i]);
+        NVML_CALL(nvmlDeviceGetName, handle, i == 0 ? first_name : name, sizeof name);
+        cards.are_alike &= i == 0 || strcmp(name, first_name) == 0;
     }
-    int card = index_of(uuid, cards, (int)count);
-    return card < 0 ? -1
-                    : uuid_visible_ordinal(getenv("CUDA_VISIBLE_DEVICES"), cards, (int)count, card);
+    return cards;
+}
+
+static bool cuda_numbers_as_nvml(const struct cards *cards) {
+    const char *order = getenv("CUDA_DEVICE_ORDER");
+    return cards->are_alike || (order && strcmp(order, "PCI_BUS_ID") == 0);
+}
+
+static void swap_cards(struct cards *cards, int a, int b) {
+    struct uuid kept = cards->uuids[a];
+    cards->uuids[a] = cards->uuids[b];
+    cards->uuids[b] = kept;
+}
+
+/* A server asks NVML so as not to initialise CUDA before it forks, so vramgov must not either.
+ * CUDA puts the fastest card first by a rule of its own, so an unlike card may come at any place.
+ * It is shown the largest limit that any place would give it, which is never too small. */
+static uint64_t limit_before_init(const struct uuid *uuid, uint64_t total_bytes) {
+    struct cards cards = list_cards();
+    int own_place = index_of(uuid, cards.uuids, cards.count);
+    uint64_t least = UNLIMITED, most = 0;
+    for (int place = 0; own_place >= 0 && place < cards.count; place++) {
+        if (place != own_place && cuda_numbers_as_nvml(&cards))
+            continue;
+        swap_cards(&cards, place, own_place);
+        int ordinal =
+            uuid_visible_ordinal(getenv("CUDA_VISIBLE_DEVICES"), cards.uuids, cards.count, place);
+        swap_cards(&cards, place, own_place);
+        if (ordinal < 0)
+            continue;
+        struct share share = limit_list_share(&config()->limits, ordinal, uuid);
+        least = units_least(least, units_share_of(share, total_bytes));
+        most = units_most(most, units_share_of(share, total_bytes));
+    }
+    if (least < most)
+        LOG_ONCE(LOG_WARN, "setting",
+                 "the cards are unlike, so which one an index in VRAMGOV_LIMIT means is unknown "
+                 "until CUDA starts. Until then NVML shows the largest limit that each could have");
+    return units_most(least, most);
 }
 
 static bool cut_before_init(const struct uuid *uuid, struct card *card) {
-    int ordinal = expected_ordinal(uuid);
-    struct share share = limit_list_share(&config()->limits, ordinal, uuid);
-    struct budget budget = {units_share_of(share, card->total_bytes)};
+    struct budget budget = {limit_before_init(uuid, card->total_bytes)};
     *card = budget_view(&budget, *card, 0);
-    return ordinal >= 0 && budget.limit_bytes != UNLIMITED;
+    return budget.limit_bytes != UNLIMITED;
 }
 
 /* False for a card that has no limit, or that the program cannot use. */

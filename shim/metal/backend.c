@@ -42,10 +42,11 @@ bool metal_is_system_code(const void *code) {
     return last_is_system;
 }
 
-/* A framework is known only by its adapter. */
+/* A framework is known only by its adapter. An operator who sets a ceiling knows of a cache. */
 static const char *hidden_cache(void) {
     bool all_have_looked = (config()->adapters & ADAPTERS_AUTO) == ADAPTERS_AUTO;
-    return all_have_looked || adapters_know_program() ? NULL : "the program's cache";
+    bool may_have_cache = !all_have_looked || settings_have_explicit_ceiling(config());
+    return may_have_cache && !adapters_know_program() ? "the program's cache" : NULL;
 }
 
 const struct backend METAL_BACKEND = {

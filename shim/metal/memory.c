@@ -87,8 +87,7 @@ static void warn_if_out_of_reach(void) {
     static atomic_flag is_checked = ATOMIC_FLAG_INIT;
     if (adapters_know_program() || atomic_flag_test_and_set(&is_checked))
         return;
-    if (config()->cache_limit_bytes != UNLIMITED &&
-        settings_was_given(config(), "VRAMGOV_CACHE_LIMIT"))
+    if (settings_have_explicit_ceiling(config()))
         LOG(LOG_WARN, "adapter",
             "VRAMGOV_CACHE_LIMIT has no effect here: no adapter reaches this program's cache, "
             "if it has one. For tinygrad, set VRAMGOV_ADAPTERS=retry");

@@ -16,6 +16,10 @@ void os_name_this_thread(const char *name) {
     pthread_setname_np(name);
 }
 
+bool os_has_own_descriptors(void) {
+    return false;
+}
+
 void os_call_with_own_descriptors(void (*function)(void *), void *argument) {
     function(argument);
 }

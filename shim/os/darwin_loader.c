@@ -32,6 +32,14 @@ struct os_export os_export_at(const void *address) {
     return (struct os_export){is_named ? place.dli_sname : "", 0};
 }
 
+bool os_has_library_like(const char *text) {
+    const char *path;
+    for (uint32_t i = 0; (path = _dyld_get_image_name(i)); i++)
+        if (strstr(path, text))
+            return true;
+    return false;
+}
+
 uint64_t os_library_generation(void) {
     return _dyld_image_count();
 }

@@ -22,8 +22,6 @@ bool os_in_same_library(const void *a, const void *b);
 
 /* Unlike os_loaded_library it opens nothing, which in a destructor could rerun constructors. */
 bool os_has_library(const char *file_name);
-/* The same for any library with `text` in its path. */
-bool os_has_library_like(const char *text);
 
 /* For the exported dlsym. A lookup that vramgov leaves to the C library goes instead to the next
  * library that replaces dlsym, if there is one, as it would without vramgov. */

@@ -3,17 +3,33 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-/* Not by its system call's number: where glibc is older than 2.34, a service's filter may be too
- * old to allow it, and would kill the process. */
+/* Since glibc 2.34. */
 __attribute__((weak)) int close_range(unsigned first, unsigned last, int flags);
 
 enum {
-    UNSHARE_FIRST = 1 << 1 /* CLOSE_RANGE_UNSHARE, since Linux 5.9 */
+    CLOSE_RANGE_NUMBER = 436, /* on every architecture */
+    UNSHARE_FIRST = 1 << 1,   /* CLOSE_RANGE_UNSHARE, since Linux 5.9 */
 };
 
 static atomic_bool is_unsupported;
+
+/* Where glibc is older than the call, so may a service's seccomp filter be, and that would kill the
+ * process. The filters of Docker and Podman only return an error. */
+static bool may_try_unknown_call(void) {
+    return prctl(PR_GET_SECCOMP) == 0 || access("/.dockerenv", F_OK) == 0 ||
+           access("/run/.containerenv", F_OK) == 0;
+}
+
+static bool take_own_table(void) {
+    if (close_range)
+        return close_range(STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) == 0;
+    return may_try_unknown_call() &&
+           syscall(CLOSE_RANGE_NUMBER, STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) == 0;
+}
 
 struct call {
     void (*function)(void *);
@@ -23,7 +39,7 @@ struct call {
 static void *run(void *argument) {
     const struct call *call = argument;
     os_name_this_thread("vramgov-files");
-    if (close_range(STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) != 0)
+    if (!take_own_table())
         is_unsupported = true;
     call->function(call->argument);
     return NULL;
@@ -39,11 +55,15 @@ static bool start_without_signals(pthread_t *thread, struct call *call) {
     return has_started;
 }
 
+bool os_has_own_descriptors(void) {
+    return !is_unsupported;
+}
+
 void os_call_with_own_descriptors(void (*function)(void *), void *argument) {
     int saved_errno = errno;
     struct call call = {function, argument};
     pthread_t thread;
-    if (close_range && !is_unsupported && start_without_signals(&thread, &call))
+    if (!is_unsupported && start_without_signals(&thread, &call))
         pthread_join(thread, NULL);
     else
         function(argument);

@@ -37,6 +37,8 @@ void os_name_this_thread(const char *name);
  * on a short-lived thread with a table of descriptors of its own, which has only the standard
  * streams. The program can then neither close what it opens nor be given the same numbers. */
 void os_call_with_own_descriptors(void (*function)(void *), void *argument);
+/* False once such a call has found that the system cannot. */
+bool os_has_own_descriptors(void);
 
 /* Wakes one sleeper. A ring that comes before the wait is not lost. A zeroed bell is ready. */
 struct os_bell {
@@ -90,6 +92,9 @@ struct os_export {
 };
 
 struct os_export os_export_at(const void *address);
+
+/* Whether a loaded library has `text` in its path. It opens nothing. */
+bool os_has_library_like(const char *text);
 
 /* Changes whenever a library is loaded. Cheap. */
 uint64_t os_library_generation(void);

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from commands import BYSTANDER, NOBODY, STATIC, as_root, copy, executable, findings
-from launch import LIBRARY, ROOT
-from state_folder import HOSTILE, device, eventually
+from launch import BUILD, LIBRARY, ROOT, launch
+from state_folder import GIB, HOSTILE, device, eventually
 
 # With "title", it first overwrites its environment, as setproctitle does.
 SERVER = """
@@ -73,7 +73,7 @@ def test_a_governed_process_by_pid_or_name_without_the_driver(folder):
 
 
 def test_its_wrong_and_vain_settings_and_a_failed_probe(folder):
-    settings = {"VRAMGOV_LIMIT": "much", "VRAMGOV_LIMT": 1, "VRAMGOV_WIRE": "1G"}
+    settings = {"VRAMGOV_REUSE": "much", "VRAMGOV_IDEL_TRIM": 1, "VRAMGOV_WIRE": "1G"}
     pid = server(folder, VRAMGOV_IDLE_SPILL="1h", CUDASIM_INTEGRATED=1, **settings)
     done = folder.run("doctor", pid, status=1)
     for fact in (
@@ -92,6 +92,31 @@ def test_a_report_from_another_namespace_stays_text(folder):
     assert "its adapter is pytorch" in findings(done, "ok")
     for fact in 'counts as live: a"b\\c\\x0ad\\x1b[2J', "only observes", "runs vramgov 0.0.1":
         assert fact in findings(done, "warning")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"devices": [device(cached_bytes=3 * GIB)]}, "ceiling of 1GiB is not holding: 3GiB is"),
+        ({"hidden_cache": "an arena"}, "the ceiling does not hold for a cache that is out of"),
+        ({"warnings": ["VRAMGOV_LIMIT=1GiB has no effect here"]}, "has no effect here"),
+    ],
+)
+def test_settings_that_do_not_hold_are_not_ok(folder, fields, cause):
+    usual = {"pid": 1, "cache_limit_bytes": GIB, "settings": "CACHE_LIMIT=1GiB"}
+    folder.add("sound", devices=[device(cached_bytes=GIB)], **usual)
+    folder.add("unsound", **usual | fields)
+    assert "CACHE_LIMIT" in findings(folder.run("doctor", "sound"), "ok")
+    done = folder.run("doctor", "unsound")
+    assert "CACHE_LIMIT" not in findings(done, "ok")
+    assert cause in findings(done, "warning")
+
+
+def test_on_a_mac_a_reports_pid_is_believed(folder):
+    """Darwin refuses the lock by which a process tells its pid, as this stand-in leaves it out."""
+    folder.add("worker", pid=idler(folder))
+    done = launch(BUILD / "as-on-a-mac/vramgov", "doctor", "worker", **folder.variables)
+    assert f"has loaded {LIBRARY}" in done.stdout
 
 
 def test_a_stopped_process(folder):

@@ -63,6 +63,37 @@ def test_settings_that_are_wrong_or_in_vain(tmp_path):
     assert "Is a directory" in warnings("--log-file", tmp_path)
 
 
+NO_GPU = {"driver": TROUBLED, "TROUBLE": 100}
+
+
+@pytest.mark.parametrize(
+    ("flags", "machine", "cause"),
+    [
+        ("--host --limit=1G", {}, "LIMIT=1GiB has no effect on a program that runs on the CPU"),
+        ("--host --idle-spill=1m", NO_GPU, "IDLE_SPILL=1m has no effect on a machine with no GPU"),
+        ("--cache-limit=1G", NO_GPU, "has no effect on a machine with no GPU, except for MLX"),
+        ("--limit=20G", {}, "gives device 0 20GiB, but the card has only 16GiB"),
+        ("--limit=1G,3=2G", {}, "names device 3, which this process cannot see"),
+        ("--resident-limit=1G --spill-limit=0", {}, "no effect here: VRAMGOV_SPILL_LIMIT is 0"),
+    ],
+)
+def test_a_setting_that_can_have_no_effect_is_not_ok(flags, machine, cause):
+    done = vramgov("doctor", *flags.split(), "--", "true", **machine)
+    assert cause in findings(done, "warning")
+    assert "the settings" not in findings(done, "ok")
+
+
+def test_settings_that_suit_the_machine_are_ok():
+    for flags, machine in ("--host --cache-limit=1G", NO_GPU), ("--limit=GPU-8f08=1G", {}):
+        assert "the settings are valid" in findings(
+            vramgov("doctor", *flags.split(), **machine), "ok"
+        )
+
+
+def test_a_list_that_would_end_the_program():
+    assert "Device 0 would have no limit: write 0=1GiB" in problems("--limit=3=1G")
+
+
 def test_a_state_folder_that_is_refused_or_off(tmp_path):
     tmp_path.chmod(0o777)
     assert "others can write to it" in problems("--state-dir", tmp_path)

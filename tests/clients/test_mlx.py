@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
+from gpu import OUT_OF_MEMORY
 from launch import BUILD, DEPS, HOST_LIBRARY, LIBRARY, ROOT, launch
 
 CEILING = 256
@@ -85,6 +87,37 @@ def test_what_is_freed_long_after_its_eval_is_trimmed_too():
 
 def test_a_worker_forked_before_the_first_eval_is_governed():
     assert run("worker_forked_after_setting_the_limit") == {"status": 0}
+
+
+def test_so_is_one_forked_after_it():
+    assert run("worker_forked_after_the_first_eval", VRAMGOV_IDLE_TRIM="200ms") == {"status": 0}
+
+
+def test_the_limit_holds_in_a_worker_forked_after_an_eval():
+    variables = {"driver": BUILD / "sim", "VRAMGOV_LIMIT": "64M", "VRAMGOV_LOG": "error"}
+    result = run("cuda_in_workers_forked_during_trims", **variables, **QUICK_IDLE)
+    assert result == {"results": [OUT_OF_MEMORY]}
+
+
+def test_two_copies_each_get_their_own_calls(tmp_path):
+    """As when another package brings MLX under a name of its own."""
+    copy = shutil.copytree(DEPS / "mlx-cpu/packages", tmp_path / "packages")
+    for path in *copy.glob("mlx/core.*.so"), copy / "mlx/lib/libmlx.so":
+        path.write_bytes(path.read_bytes().replace(b"libmlx.so\0", b"libml2.so\0"))
+    (copy / "mlx/lib/libmlx.so").rename(copy / "mlx/lib/libml2.so")
+    script = (
+        ROOT / "tests/clients/programs/mlx_scenarios.py",
+        "two_copies",
+        copy / "mlx/lib/libml2.so",
+    )
+    bare, governed = (python(*script, governed=each) for each in (False, True))
+    assert governed.stdout == bare.stdout
+    assert governed.stderr.count("more than one copy of MLX") == 1
+
+
+def test_a_bad_limit_does_not_end_a_program_on_the_cpu():
+    script = ROOT / "tests/clients/programs/mlx_scenarios.py", "own_limit"
+    assert "write 25%" in python(*script, VRAMGOV_LIMIT="0.25").stderr
 
 
 def test_forks_during_trims():

@@ -1,7 +1,7 @@
 """ONNX Runtime's GPU wheel, unmodified, on the simulator. Figures are MiB."""
 
 import pytest
-from launch import BUILD, DEPS
+from launch import BUILD, DEPS, HOST_LIBRARY
 from verdicts import TIGHT_CEILING, advice, figures, limited_to
 
 LIBRARIES = [DEPS / name / "packages/nvidia/cu13/lib" for name in ("onnxruntime", "torch-new")]
@@ -38,3 +38,9 @@ def test_at_the_limit_it_fails_the_request_as_on_a_card_of_that_size(run, record
     assert limited["peak"] <= 2048
     assert "Failed to allocate memory" in limited["error"]
     assert limited["last_served"]
+
+
+def test_its_cpu_arena_is_unknown_to_the_host_library(run):
+    status, log = run("on_the_cpu", preload=HOST_LIBRARY)
+    assert (status["cached_bytes"], status["hidden_cache"]) == (None, "ONNX Runtime's CPU arena")
+    assert "enable_cpu_mem_arena" in advice(log)

@@ -39,6 +39,7 @@ endif
 fault-programs: old-glibc-programs $(call need,allocators) $(COMMAND) $(HOST_LIBRARY) \
                 $(BUILD)/sim/libmlx-cuda.so \
                 $(addprefix $(FAULTS)/,errors forks libcuda.so.1 libstub_library.so) \
-                $(addprefix $(FAULTS)/,libdeep_plugin.so libdlsym_hook.so liblazy_allocator.so)
+                $(addprefix $(FAULTS)/,libdeep_plugin.so libdlsym_hook.so liblazy_allocator.so) \
+                $(FAULTS)/libtable_spy.so
 
 test: fault-programs

@@ -1,9 +1,11 @@
 """Lookups and loading: wherever vramgov is installed, and whatever driver and glibc it meets."""
 
+import ctypes
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hosts import BUILT, outcome, with_and_without
@@ -80,3 +82,25 @@ def test_one_binary_runs_on_both_sides_of_the_merge_of_libdl_into_libc(glibc):
     for route in "linked", "lookup_of_lookup":
         assert run("routes", route, preload=None) == "100 driver allocations\n"
         assert run("routes", route) == "1 driver allocations\n"
+
+
+def may_call_close_range():
+    is_filtered = "Seccomp:\t0" not in Path("/proc/self/status").read_text()
+    in_container = Path("/.dockerenv").exists() or Path("/run/.containerenv").exists()
+    close_range = 436, 1 << 30, 1 << 30, 0
+    return (in_container or not is_filtered) and ctypes.CDLL(None).syscall(*close_range) == 0
+
+
+@needs_old_glibc
+@pytest.mark.skipif(not may_call_close_range(), reason="needs Linux 5.9, and no seccomp filter")
+def test_on_an_old_glibc_too_reports_are_written_with_descriptors_of_their_own():
+    folders = OLD_BUILD / "tests", OLD_BUILD / "sim", OLD_GLIBC
+    done = launch(
+        *(OLD_GLIBC / "ld-2.28.so", OLD_BUILD / "tests/routes", "linked"),
+        preload=f"{OLD_BUILD / LIBRARY.name}:{BUILT / 'libtable_spy.so'}",
+        driver=":".join(map(str, folders)),
+        VRAMGOV_LOG="off",
+    )
+    assert "shared table" not in done.stderr
+    if not done.stderr:
+        pytest.skip("the machine is so loaded that the program ended before its first report")

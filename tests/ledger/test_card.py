@@ -158,6 +158,30 @@ def test_a_limit_lands_on_the_card_that_it_names(visible, limit, by_card, by_dev
     assert (done.stdout, done.stderr) == (f"{by_card} {by_device}\n", "")
 
 
+def print_totals_of_unlike_cards():
+    before = [int(nvml_mib(nvml_card(index))[1]) for index in range(3)]
+    call("cuInit", 0)
+    print(before, [int(nvml_mib(nvml_card(index))[1]) for index in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("limit", "variables", "before", "after"),
+    [
+        ("100M", {"CUDA_VISIBLE_DEVICES": "0"}, [100] * 3, [WHOLE, WHOLE, 100]),
+        ("300M,0=100M", {}, [300] * 3, [300, 300, 100]),
+        ("300M,0=100M", {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, [100, 300, 300], [100, 300, 300]),
+        ("300M,GPU-8f08=100M", {}, [100, 300, 300], [100, 300, 300]),
+    ],
+)
+def test_no_card_is_shown_anothers_limit_where_cuda_numbers_them_otherwise(
+    limit, variables, before, after
+):
+    variables = {"VRAMGOV_LIMIT": limit, "CUDASIM_FASTEST": 2, **variables, **THREE_CARDS}
+    done = start(print_totals_of_unlike_cards, **variables)
+    assert done.stdout == f"{before} {after}\n"
+    assert done.stderr.count("the cards are unlike") == (before == [300] * 3)
+
+
 @pytest.mark.governed(VRAMGOV_LIMIT="0=64M", CUDA_VISIBLE_DEVICES="2,0", **THREE_CARDS)
 def test_usage_lands_on_the_visible_card():
     gpu.use_primary_context(1)

@@ -4,6 +4,7 @@ import time
 
 import metal
 import pytest
+from launch import launch
 from metal import buffer, send, stat
 from metal_marks import governed, needs_standins
 from simulator import MIB, eventually, log, worker_status
@@ -20,6 +21,17 @@ STRICT = {"VRAMGOV_LIMIT": "64M", "VRAMGOV_CACHE_LIMIT": "8M", "VRAMGOV_IDLE_TRI
 def test_a_list_gives_each_device_its_own_limit():
     assert [room_mib(each) for each in metal.devices(metal.c("MTLCopyAllDevices"))] == [64, 32]
     assert log().count("which this process cannot see") == 1
+
+
+@pytest.mark.parametrize(
+    ("limit", "advice"),
+    [("0.25", "write 25%"), ("2=1G", "write 0=1GiB"), ("GPU-5c2f=1G", "write 0=1GiB")],
+)
+def test_a_limit_that_cannot_hold_ends_the_process_at_its_first_device(limit, advice):
+    variables = {"preload": metal.LIBRARY, "VRAMGOV_LIMIT": limit, "VRAMGOV_LOG": "off"}
+    done = launch(metal.BUILT / "growth", status=2, **variables)
+    assert (done.stdout, advice in done.stderr) == ("", True)
+    assert launch("echo", "ran", **variables).stdout == "ran\n"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import shutil
 import gpu
 import pytest
 from launch import program
-from simulator import MIB
+from simulator import MIB, eventually, log
 
 governed = pytest.mark.governed
 
@@ -65,6 +65,14 @@ def test_it_is_a_warning_if_an_idle_trim_was_asked_for(advice_on_loading):
 @governed(VRAMGOV_CACHE_LIMIT="off", VRAMGOV_IDLE_TRIM="off")
 def test_it_is_no_warning_if_both_were_turned_off(advice_on_loading):
     assert "] info: " in advice_on_loading(CUPY)[0]
+
+
+@governed(VRAMGOV_MODE="observe", VRAMGOV_IDLE_TRIM="20ms")
+def test_the_observer_gives_no_figure_for_a_cache_that_it_cannot_see(tmp_path):
+    ctypes.CDLL(shutil.copy(program("libdependency.so"), f"{tmp_path}/libnvinfer.so.11"))
+    gpu.use_primary_context()
+    gpu.allocate(MIB)
+    assert eventually(lambda: "the cached peak so far was unknown" in log())
 
 
 @governed(VRAMGOV_ADAPTERS="retry")

@@ -44,12 +44,12 @@ def test_levels_filter_the_log_and_never_touch_stdout(level, shown):
 
 
 def test_a_bad_value_is_named_and_the_default_is_used():
-    bad, start, *_ = messages(launch(*WORKLOAD, VRAMGOV_CACHE_LIMIT="1,5G").stderr)
+    bad, start, *_ = messages(launch(*WORKLOAD, VRAMGOV_IDLE_TRIM="1,5s").stderr)
     assert bad == (
-        'error: VRAMGOV_CACHE_LIMIT="1,5G" is not valid: expected a size such as 512M, 1.5G, 4GiB '
-        "or plain bytes, or off. The default is 2G"
+        'error: VRAMGOV_IDLE_TRIM="1,5s" is not valid: expected a duration such as 500ms, 30s, 5m, '
+        "1h30m or plain seconds, or off. The default is 5s"
     )
-    assert "CACHE_LIMIT=2GiB" in start
+    assert "IDLE_TRIM=5s" in start
 
 
 def test_a_setting_for_metal_says_why_it_has_no_effect():

@@ -8,7 +8,7 @@ $(STATE_TESTS)/%: tests/state/programs/%.c $(PROGRAM_HEADERS) $(SIM_DRIVER)
 
 .PHONY: state-programs
 state-programs: $(COMMAND) $(LIBRARY) $(HOST_LIBRARY) $(METAL_PROGRAMS) stress-programs \
-                $(addprefix $(STATE_TESTS)/,crowd daemon forker headless) \
+                $(addprefix $(STATE_TESTS)/,crowd daemon forker headless thief) \
                 $(addprefix $(TESTS)/,libdependency.so libibverbs.so.1)
 
 test: state-programs

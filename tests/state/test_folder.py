@@ -200,6 +200,25 @@ def test_a_daemons_descriptors_are_never_touched(stage, scenario):
     assert daemon.wait() == 0
 
 
+def test_where_descriptors_are_shared_it_leaves_a_program_that_takes_one(stage):
+    log, command = stage.scratch / "log", [program("state/thief"), stage.scratch / "own"]
+    with open(log, "w") as stderr:
+        thief = stage.spawn(command, {"preload": HOST_LIBRARY}, stdin=PIPE, stderr=stderr)
+    assert eventually(lambda: "it has left the state folder" in log.read_text())
+    assert stage.files() == []
+    thief.stdin.close()
+    assert thief.wait() == 0
+
+
+def test_the_worker_wakes_though_its_mailboxs_number_is_now_a_silent_pipe(stage):
+    server = stage.on_cuda(cached=[4], **TRIMMING)
+    server.await_rest()
+    os.mkfifo(stage.scratch / "pipe")
+    assert server.replace_descriptors(stage.scratch / "pipe")
+    server.gpu.allocate_and_free(8)
+    assert eventually(lambda: server.used_mib() == 0)
+
+
 @needs_root
 def test_after_a_change_of_user_no_stale_entry_stays(stage):
     server = stage.on_cuda(live=[4])

@@ -104,6 +104,50 @@ def test_a_cache_that_is_out_of_reach_is_unknown_and_trim_says_so(stage):
     assert "cannot reach CuPy" in server.order("trim")
 
 
+def load_as(server, name):
+    server.load(shutil.copy(program("libdependency.so"), str(server.stage.scratch / name)))
+
+
+def test_tensorflows_pool_is_unknown_in_every_view_and_in_the_log(stage):
+    server = stage.on_cuda(live=[8], VRAMGOV_LIMIT="16M")
+    load_as(server, "libtensorflow_framework.so.2")
+    server.hold(2)
+    assert not server.gets(8)
+    assert amounts(server.status()) == (10, None, 0)
+    assert "unknown" in stage.command("status").stdout.splitlines()[1]
+    assert "vramgov_cached_bytes{" not in stage.command("metrics").stdout
+    server.finish()
+    for words in "GROWTH=true", "10MiB is held, an unknown part", "was cached is unknown":
+        assert words in server.log()
+
+
+@pytest.mark.parametrize(
+    ("library", "variables", "name"),
+    [
+        ("libonnxruntime.so.1", {}, "ONNX Runtime's CPU arena"),
+        ("libtensorflow_framework.so.2", {}, "TensorFlow's oneDNN arena"),
+        ("libtensorflow_framework.so.2", {"TF_ENABLE_ONEDNN_OPTS": 0}, None),
+        ("libmlx.so", {"VRAMGOV_ADAPTERS": "off"}, "MLX's cache"),
+    ],
+)
+def test_an_arena_on_the_host_is_unknown_and_leaves_the_cards_figure(
+    stage, library, variables, name
+):
+    server = stage.on_cuda(cached=[4], preload=HOST_LIBRARY, **variables)
+    load_as(server, library)
+    server.use_host(8, 16)
+    assert eventually(lambda: server.status()["hidden_cache"] == name)
+    card, host = server.status()["devices"]
+    assert (amounts(card), host["cached_bytes"] is None) == ((0, 4, 0), name is not None)
+    assert host["visible_cached_bytes"] >= 16 * MIB
+
+
+def test_on_metal_a_ceiling_that_reaches_nothing_is_no_proof_of_an_empty_cache(stage):
+    server = stage.on_metal(VRAMGOV_CACHE_LIMIT="1G")
+    server.metal.buffer(server.device, 8 * MIB)
+    assert amounts(server.status()) == (8, None, 0)
+
+
 def test_host_figures_are_the_kernels(stage):
     server = stage.on_host(8, 16)
     before, resident_mib = amounts(server.status()), server.resident_mib()

@@ -202,11 +202,18 @@ def test_what_a_back_end_lacks_is_refused(stage):
 
 
 def test_a_warning_goes_with_the_setting_that_caused_it(stage):
-    server = stage.on_cuda(live=[2], VRAMGOV_CACHE_LIMIT="lots")
+    server = stage.on_cuda(live=[2], VRAMGOV_IDLE_TRIM="lots")
     [warning] = server.status()["warnings"]
     assert "lots" in warning
-    server.set("cache-limit=1G")
+    server.set("idle-trim=1h")
     assert server.status()["warnings"] == []
+
+
+def test_a_bad_limit_that_is_corrected_in_time_ends_nothing(stage):
+    server = stage.on_host(4, 8, VRAMGOV_CACHE_LIMIT="1,5G")
+    server.set("cache-limit=1.5G")
+    server.gpu.use_primary_context()
+    assert server.gets(8)
 
 
 def test_reuse_stays_off_beside_an_rdma_library(stage):

@@ -115,7 +115,7 @@ TEST(bad_sizes) {
                                       "16777216T",
                                       "1 000",
                                       "4G;",
-                                      "4G # c",
+                                      "4G c",
                                       "1..5G",
                                       ".",
                                       "18446744073709551615",
@@ -207,7 +207,6 @@ TEST(limits_by_device) {
                                       "99999999999=1G",
                                       "GPU-5c2f01d477aa4b1e9c030a1b2c3d4e5f0=1G"};
     assert_each_rejected("VRAMGOV_LIMIT", BAD, COUNT_OF(BAD), "a list such as 0=8G,1=50%");
-    assert_complaint_has("The default is off, so there is no limit");
     parse("VRAMGOV_LIMIT", "0=8G,1=8");
     assert_complaint_has("add a unit");
 }
@@ -257,6 +256,7 @@ TEST(a_setting_without_effect_says_why) {
     assert_in_vain("VRAMGOV_KEEP_ALIVE=on", "VRAMGOV_HEARTBEAT=off", FEATURE_HEARTBEAT,
                    "HEARTBEAT is off");
     assert_in_vain("VRAMGOV_IDLE_SPILL=5m", NULL, FEATURE_LIMIT, "only CUDA has device memory");
+    assert_in_vain("VRAMGOV_SPILL_LIMIT=0", "VRAMGOV_IDLE_SPILL=5m", FEATURE_SPILL, "LIMIT is 0");
     assert_in_vain("VRAMGOV_SPILL_LIMIT=1G", NULL, FEATURE_SPILL, "KEEP_FREE are off");
     assert_in_vain("VRAMGOV_SPILL_LIMIT=1G", "VRAMGOV_RESIDENT_LIMIT=1=50%", FEATURE_SPILL, NULL);
 }
@@ -311,7 +311,8 @@ TEST(an_oversized_value_is_refused_not_cut) {
     for (size_t i = 0; i < SETTINGS_COUNT; i++) {
         parse(SETTINGS[i].variable, value);
         assert_complaint_has("000...\" is too long, at 4999 bytes: expected");
-        assert_complaint_has("The default is");
+        assert_int_equal(!strstr(complaint, "The default is"),
+                         !!(SETTINGS[i].traits & FAILS_CLOSED));
     }
     value[SETTINGS_NAME_CAPACITY] = '\0';
     assert_rejected("VRAMGOV_NAME", value, "at most 63 bytes");
@@ -344,6 +345,93 @@ TEST(a_misspelt_name_gets_a_suggestion) {
     }
     parse("VRAMGOV_FOO", "1");
     assert_complaint_has("followed by one of CACHE_LIMIT IDLE_TRIM");
+}
+
+TEST(a_trailing_comment_is_dropped) {
+    static const char *const COMMENTED[] = {
+        "4G # c",           "4G\t#c\r",     "4G#c",        "\"4G\" # c", "'4G'# it's \"big\"",
+        "\"4G\" # a \"b\"", "\"4G # c\"\r", "4G # 8G,1=2G"};
+    for (size_t i = 0; i < COUNT_OF(COMMENTED); i++)
+        assert_int_equal(accepted("VRAMGOV_LIMIT", COMMENTED[i]).limits.others.bytes, 4 * GIB);
+    assert_int_equal(accepted("VRAMGOV_LIMIT", " # none yet").given, 0);
+    assert_int_equal(accepted("VRAMGOV_MODE", "off # for now").mode, MODE_OFF);
+    assert_string_equal(accepted("VRAMGOV_STATE_DIR", "off # for now").state_dir, "");
+    assert_string_equal(accepted("VRAMGOV_LOG_FILE", "stderr # for now").log_file, "");
+}
+
+TEST(in_a_path_or_a_label_a_comment_needs_quotes_before_it) {
+    assert_string_equal(accepted("VRAMGOV_NAME", "worker #1").name, "worker #1");
+    assert_string_equal(accepted("VRAMGOV_NAME", "#1").name, "#1");
+    assert_string_equal(accepted("VRAMGOV_NAME", "'worker #1' # first\r").name, "worker #1");
+    assert_string_equal(accepted("VRAMGOV_LOG_FILE", "/c#/log").log_file, "/c#/log");
+    assert_string_equal(parse("VRAMGOV_STATE_DIR", "/run # 2/a").state_dir, "/run # 2/a");
+    assert_complaint_has("is taken whole");
+}
+
+TEST(an_unreadable_limit_gets_its_likely_meaning) {
+    static const char *const MEANINGS[][2] = {
+        {"0.25", "fraction: write 25%"},
+        {"0,125", "fraction: write 12.5%"},
+        {"1.0", "fraction: write 100%"},
+        {"1,5G", "decimal comma: write 1.5G"},
+        {"0=1,5G,1=2G", "decimal comma: write 0=1.5G,1=2G"},
+        {"1,024M", "thousands separator: write 1024M"},
+        {"1 000 000 KB", "thousands separator: write 1000000 KB"},
+        {"1.5", "no unit: write 1.5G"},
+        {"8Gigabytes", "unit is unknown: write 8G"},
+        {"50 percent", "unit is unknown: write 50 %"},
+        {"\"8G", "stray characters: write 8G"},
+        {"\xe2\x80\x9c"
+         "8G\xe2\x80\x9d;",
+         "stray characters: write 8G"},
+        {"0:8G;1:50%", "separators: write 0=8G,1=50%"},
+        {"0=8G 1=4G", "separators: write 0=8G,1=4G"},
+        {"False", "no limit: write off"},
+    };
+    for (size_t i = 0; i < COUNT_OF(MEANINGS); i++)
+        assert_rejected("VRAMGOV_LIMIT", MEANINGS[i][0], MEANINGS[i][1]);
+    assert_rejected("VRAMGOV_CACHE_LIMIT", "0.25", "no unit: write 0.25G");
+    static const char *const HOPELESS[] = {"lots", "-8G", "150%", "8X", "$LIMIT", "\""};
+    for (size_t i = 0; i < COUNT_OF(HOPELESS); i++) {
+        parse("VRAMGOV_LIMIT", HOPELESS[i]);
+        assert_null(strstr(complaint, "write"));
+    }
+}
+
+static bool is_bad_limit(const char *entry) {
+    struct settings settings = accepted("HOME", "/");
+    return !settings_read(&settings, entry, collect);
+}
+
+TEST(a_misspelt_limit_is_told_from_other_unknown_names) {
+    static const char *const LIMITS[][2] = {
+        {"VRAMGOV_LIMT=1G", "VRAMGOV_LIMIT?"},
+        {"VRAMGOV_LIMTI=half", "VRAMGOV_LIMIT?"},
+        {"VRAMGOV_GPU_MEMORY_LIMIT=1G", "VRAMGOV_LIMIT?"},
+        {"VRAMGOV_MAX_MEMORY=8192", "VRAMGOV_LIMIT?"},
+        {"VRAMGOV_SHARE=50%", "VRAMGOV_LIMIT?"},
+        {"VRAMGOV_CEILING=1G", "VRAMGOV_CACHE_LIMIT?"},
+        {"VRAMGOV_RESIDENT=6G", "VRAMGOV_RESIDENT_LIMIT?"},
+        {"VRAMGOV_KEEPFREE=0", "VRAMGOV_KEEP_FREE?"},
+        {"VRAM_GOV_LIMIT=1G", "VRAMGOV_LIMIT?"},
+        {"VRAMGOV-LIMIT=1G", "VRAMGOV_LIMIT?"},
+        {"Vramgov_Limit=1G", "in capitals"},
+        {" VRAMGOV_LIMIT\t\t\t\t= 1G", "nothing else before the ="},
+        {"VRAMGOV_LOG=info VRAMGOV_LIMIT=1G", "runs on into VRAMGOV_LIMIT"},
+        {"VRAMGOV_LOG=info # c\rVRAMGOV_LIMIT=1G\r", "runs on into VRAMGOV_LIMIT"},
+        {"export VRAMGOV_LIMIT=1G", "nothing else before the ="},
+    };
+    for (size_t i = 0; i < COUNT_OF(LIMITS); i++) {
+        assert_true(is_bad_limit(LIMITS[i][0]));
+        assert_complaint_has(LIMITS[i][1]);
+    }
+    static const char *const OTHERS[] = {
+        "VRAMGOV_IDEL_TRIM=5m",     "VRAMGOV_WIER=1G",       "VRAMGOV_INIT=yes",
+        "VRAMGOV_VERSION=0.1.0",    "VRAMGOV_LIB=/opt/lib",  "VRAMGOV_LIMT=",
+        "VRAMGOV_SERVICE_PORT=900", "VRAMGOV_IDLE_TRIM=1,5", "VRAM_LIMIT=1G",
+        "OLD_VRAMGOV_LIMIT=1G",     "#VRAMGOV_LIMIT=1G",     "=1G"};
+    for (size_t i = 0; i < COUNT_OF(OTHERS); i++)
+        assert_false(is_bad_limit(OTHERS[i]));
 }
 
 TEST(a_byte_order_mark_hides_no_setting) {
@@ -452,6 +540,10 @@ MAIN(cmocka_unit_test(defaults), cmocka_unit_test(sizes), cmocka_unit_test(bad_s
      cmocka_unit_test(an_oversized_value_is_refused_not_cut),
      cmocka_unit_test(a_doubtful_value_is_used_with_a_warning),
      cmocka_unit_test(a_misspelt_name_gets_a_suggestion),
+     cmocka_unit_test(a_trailing_comment_is_dropped),
+     cmocka_unit_test(in_a_path_or_a_label_a_comment_needs_quotes_before_it),
+     cmocka_unit_test(an_unreadable_limit_gets_its_likely_meaning),
+     cmocka_unit_test(a_misspelt_limit_is_told_from_other_unknown_names),
      cmocka_unit_test(a_byte_order_mark_hides_no_setting),
      cmocka_unit_test(amounts_are_shown_as_they_can_be_written), cmocka_unit_test(keep_free),
      cmocka_unit_test(state_dir), cmocka_unit_test(an_assignment_changes_one_setting_or_nothing),

@@ -93,15 +93,19 @@ static void visit_from_worker(void (*errand)(void *), uint64_t bytes) {
     }
 }
 
+static void unlock_in_child(void) {
+    pthread_mutex_init(&lock, NULL);
+}
+
 static void take_charge(void *unused) {
     if (config()->mode == MODE_ENFORCE)
         relax(unused);
     else
         mlx.get_cache_memory(); /* constructs the allocator, here where that is safe */
-    if (state == UNTOUCHED && visit_guard()) {
+    if (state == UNTOUCHED && visit_guard() && pthread_atfork(NULL, NULL, unlock_in_child) == 0)
         state = GOVERNED;
-        worker_start();
-    }
+    if (state == GOVERNED)
+        worker_start(); /* a forked child needs its own */
 }
 
 /* The adapter. */
@@ -177,8 +181,8 @@ bool mlx_is_visiting(void) {
     return is_visiting;
 }
 
-uint64_t mlx_program_limit(uint64_t limit_bytes) {
-    if (state != GOVERNED || !governor_is_active())
+uint64_t mlx_program_limit(const void *code, uint64_t limit_bytes) {
+    if (state != GOVERNED || !os_image_holds(mlx.image, code))
         return limit_bytes;
     pthread_mutex_lock(&lock);
     uint64_t program_bytes = allowance_as_programs(&allowance, limit_bytes);

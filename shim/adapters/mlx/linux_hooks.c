@@ -4,9 +4,11 @@
 
 #include "shim/adapters/mlx/abi.h"
 #include "shim/adapters/mlx/adapter.h"
+#include "shim/adapters/mlx/linux_bindings.h"
+#include "shim/advice.h"
 #include "shim/config.h"
 #include "shim/governor.h"
-#include "shim/os/linux.h"
+#include "shim/log.h"
 
 #define EVAL MLX_CORE("4evalESt6vectorINS0_5arrayESaIS2_EE")
 #define ASYNC_EVAL MLX_CORE("10async_evalESt6vectorINS0_5arrayESaIS2_EE")
@@ -30,14 +32,17 @@ OS_EXPORT limit_fn set_cache_limit_hook __asm__(SET_CACHE_LIMIT);
 OS_EXPORT allocator_fn allocator_hook __asm__(ALLOCATOR);
 OS_EXPORT streams_fn get_streams_hook __asm__(GET_STREAMS);
 
-static const struct backend WITHOUT_GPU = {.name = "MLX", .provisional = true};
+static const struct backend WITHOUT_GPU = {
+    .name = "MLX", .provisional = true, .hidden_cache = advice_hidden_cache};
 
-/* A program that has loaded MLX privately can still find these exports by a global lookup. */
-static void *original(void *_Atomic *known, const char *name, const void *caller) {
-    void *library = os_original(known, name, caller) ? NULL : os_loaded_library("libmlx.so");
-    if (library)
-        *known = os_symbol(library, name);
-    return *known;
+/* The adapter governs the copy that evaluates first. */
+static void stand_down_for_other_copies(void) {
+    if (!mlx_binding_has_two_copies())
+        return;
+    advice_note_hidden_cache("the cache of a second copy of MLX");
+    LOG_ONCE(LOG_WARN, "adapter",
+             "this process has more than one copy of MLX. The cache of the first to be used is "
+             "governed, and the others are left alone");
 }
 
 static void note_call(const void *function, bool allocates) {
@@ -47,6 +52,7 @@ static void note_call(const void *function, bool allocates) {
     governor_note_work(&WITHOUT_GPU);
     if (!atomic_flag_test_and_set(&is_introduced))
         governor_note_client((struct client){function});
+    stand_down_for_other_copies();
     governor_note_call((struct gpu_call){function, allocates});
 }
 
@@ -60,22 +66,22 @@ static void evaluate(eval_fn *real, struct vector *outputs) {
 }
 
 void eval_hook(struct vector *outputs) {
-    static void *_Atomic known;
-    evaluate(original(&known, EVAL, __builtin_return_address(0)), outputs);
+    static struct mlx_binding *_Atomic known;
+    evaluate(mlx_binding_find(&known, EVAL, __builtin_return_address(0)), outputs);
 }
 
 void async_eval_hook(struct vector *outputs) {
-    static void *_Atomic known;
-    evaluate(original(&known, ASYNC_EVAL, __builtin_return_address(0)), outputs);
+    static struct mlx_binding *_Atomic known;
+    evaluate(mlx_binding_find(&known, ASYNC_EVAL, __builtin_return_address(0)), outputs);
 }
 
 /* This alone does not start vramgov: a server may set its limit, and then fork its workers. */
 size_t set_cache_limit_hook(size_t bytes) {
-    static void *_Atomic known;
-    limit_fn *real = original(&known, SET_CACHE_LIMIT, __builtin_return_address(0));
+    static struct mlx_binding *_Atomic known;
+    limit_fn *real = mlx_binding_find(&known, SET_CACHE_LIMIT, __builtin_return_address(0));
     if (!real)
         return 0;
-    size_t replaced = mlx_program_limit(real(bytes));
+    size_t replaced = mlx_program_limit(real, real(bytes));
     if (governor_is_active())
         note_call(real, false);
     return replaced;
@@ -84,8 +90,8 @@ size_t set_cache_limit_hook(size_t bytes) {
 /* MLX fetches its allocator for every allocation and free, also those of work that ends long after
  * its eval has returned. */
 void *allocator_hook(void) {
-    static void *_Atomic known;
-    allocator_fn *real = original(&known, ALLOCATOR, __builtin_return_address(0));
+    static struct mlx_binding *_Atomic known;
+    allocator_fn *real = mlx_binding_find(&known, ALLOCATOR, __builtin_return_address(0));
     if (governor_is_active())
         governor_note_work(&WITHOUT_GPU);
     return real ? real() : NULL;
@@ -95,7 +101,7 @@ void *allocator_hook(void) {
  * program's pipeline, and would take from a stream an error that the program has yet to see. The
  * wait protects nothing, since a full cache frees the same buffers without it. */
 struct vector get_streams_hook(void) {
-    static void *_Atomic known;
-    streams_fn *real = original(&known, GET_STREAMS, __builtin_return_address(0));
+    static struct mlx_binding *_Atomic known;
+    streams_fn *real = mlx_binding_find(&known, GET_STREAMS, __builtin_return_address(0));
     return real && !mlx_is_visiting() ? real() : (struct vector){0};
 }

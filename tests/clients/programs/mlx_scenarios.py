@@ -1,5 +1,6 @@
 """Ordinary MLX programs on the CPU. Memory is real, and the kernel's RSS is the judge."""
 
+import ctypes
 import os
 import re
 import threading
@@ -90,7 +91,8 @@ def pause_over_the_ceiling():
 def error_across_an_idle_trim():
     """A stream keeps its error until someone waits for it. That must be the program."""
     use(10)
-    inverse = mx.linalg.inv(mx.zeros((4, 4)))
+    slow_zero = mx.arange(20 * MIB).min()  # or async_eval itself may see the error
+    inverse = mx.linalg.inv(mx.zeros((4, 4)) + slow_zero)
     mx.async_eval(inverse)
     trimmed = eventually(lambda: mx.get_cache_memory() < MIB)
     try:
@@ -116,6 +118,34 @@ def worker_forked_after_setting_the_limit():
             use(size)
         os._exit(mx.get_cache_memory() > 384 * MIB)
     return {"status": os.waitpid(child, 0)[1]}
+
+
+def worker_forked_after_the_first_eval():
+    """The parent's stream has lost its thread, so the child needs one of its own."""
+    mx.set_cache_limit(HUGE)
+    use(10)
+    if (child := os.fork()) == 0:
+        mx.set_default_stream(mx.new_stream(mx.cpu))
+        for size in range(50, 60):
+            use(size)
+        os._exit(not eventually(lambda: mx.get_cache_memory() == 0))
+    return {"status": os.waitpid(child, 0)[1]}
+
+
+def cuda_in_workers_forked_during_trims():
+    import gpu
+
+    mx.set_cache_limit(HUGE)
+    statuses = set()
+    for round_ in range(30):
+        use(40 + round_)
+        time.sleep(0.0003 * round_)
+        if (child := os.fork()) == 0:
+            gpu.use_primary_context()
+            gpu.allocate_and_free(60)
+            os._exit(gpu.attempt("cuMemAlloc_v2", gpu.out(), 66 * MIB))
+        statuses.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    return {"results": sorted(statuses)}
 
 
 def threads():
@@ -148,6 +178,23 @@ def forks():
             os._exit(0)
         statuses.append(os.waitpid(child, 0)[1])
     return {"statuses": sorted(set(statuses))}
+
+
+def two_copies(path):
+    """Each copy has an allocator of its own, and so a cache and a limit of its own."""
+    second = ctypes.CDLL(path)
+
+    def call(mangled, *arguments):
+        function = second[f"_ZN3mlx4core{mangled}"]
+        function.restype = ctypes.c_size_t
+        return function(*map(ctypes.c_size_t, arguments))
+
+    mx.set_cache_limit(HUGE)
+    use(10)
+    call("15set_cache_limitEm", 5 * MIB)
+    use(20)
+    cached = mx.get_cache_memory(), call("16get_cache_memoryEv")
+    return {"cached": [each // MIB for each in cached], "limit": call("15set_cache_limitEm", 0)}
 
 
 def imported_only():

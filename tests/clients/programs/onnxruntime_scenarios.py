@@ -1,11 +1,15 @@
 """ONNX Runtime serving a real sentence embedder on its CUDA provider."""
 
+import json
+import os
+import subprocess
+
 import numpy as np
 import onnxruntime as ort
-from launch import DEPS
+from launch import BUILD, DEPS
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 from serving import serve_all, text_shapes
-from simulator import run_scenario
+from simulator import eventually, run_scenario
 
 SMALLEST = 1, 16
 
@@ -31,6 +35,21 @@ def as_advised():
     run_options = ort.RunOptions()
     run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")
     return serve({"arena_extend_strategy": "kSameAsRequested"}, run_options)
+
+
+def on_the_cpu():
+    """Returns its own status."""
+    session = ort.InferenceSession(
+        DEPS / "models/embedder.onnx", providers=["CPUExecutionProvider"]
+    )
+    session.run(None, {each.name: np.ones((4, 64), np.int64) for each in session.get_inputs()})
+
+    def status():
+        command = BUILD / "vramgov", "status", "--json", str(os.getpid())
+        return json.loads(subprocess.check_output(command))[0]
+
+    eventually(lambda: status()["hidden_cache"])
+    return status()
 
 
 run_scenario(globals())

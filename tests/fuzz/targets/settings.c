@@ -153,7 +153,7 @@ static void check_shown(const struct settings *settings, const struct setting *s
     } else if (type == &SETTING_DURATION || type == &SETTING_PERIOD) {
         CHECK(fabsl(read_duration(shown.text) - *number) < MILLISECOND + 4);
     } else if (type != &SETTING_SHARE && type != &SETTING_AMOUNT && type != &SETTING_LIMITS &&
-               type != &SETTING_LIFETIME) {
+               type != &SETTING_LIFETIME && !strchr(shown.text, '#')) {
         CHECK(settings_assign(&again, setting, shown.text, hear));
         CHECK(strcmp(show(&again, setting).text, shown.text) == 0);
     }
@@ -161,7 +161,7 @@ static void check_shown(const struct settings *settings, const struct setting *s
 
 /* The variables. */
 
-static char *unwrapped(char *text) {
+static char *unquoted(char *text) {
     for (size_t length; (length = strlen(text = trimmed(text))) >= 2; text++) {
         if (!strchr("\"'", text[0]) || text[length - 1] != text[0])
             break;
@@ -170,22 +170,56 @@ static char *unwrapped(char *text) {
     return text;
 }
 
+static char *unwrapped(const struct setting_type *type, char *text) {
+    static struct pattern quoted = {"^(\"[^\"]*\"|'[^']*')[" SPACES "]*#"};
+    static struct pattern word = {
+        "^(stderr|stdout|auto|on|off|1|0|true|false|yes|no)?[" SPACES "]*#", REG_ICASE};
+    if (strpbrk(text = trimmed(text), "\r\n"))
+        return unquoted(text);
+    if (fuzz_matches(&quoted, text))
+        strchr(text + 1, text[0])[1] = '\0';
+    text = unquoted(text);
+    bool is_path = type == &SETTING_LOG_PATH || type == &SETTING_FOLDER;
+    if (type != &SETTING_LABEL && (!is_path || fuzz_matches(&word, text)))
+        text[strcspn(text, "#")] = '\0';
+    return trimmed(text);
+}
+
+/* Another name is an error if it has the prefix, and may be one if it is close to a limit's. */
+static unsigned read_unknown(const char *entry, char *value) {
+    static struct pattern prefixed = {"^[" SPACES "]*VRAMGOV_", REG_ICASE};
+    struct settings unchanged = defaults;
+    bool is_bad_limit = !settings_read(&unchanged, entry, hear);
+    check_alike(&unchanged, &defaults);
+    bool has_value = unwrapped(&SETTING_SIZE, value)[0] != '\0';
+    CHECK(errors <= has_value && errors >= is_bad_limit);
+    CHECK(errors == has_value || !fuzz_matches(&prefixed, entry));
+    return errors;
+}
+
 /* Returns how many errors the variable is worth. */
 static unsigned assign(struct settings *settings, char *entry) {
-    entry += strncmp(entry, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    char *value = strchr(entry, '=');
-    if (!value || strncasecmp(entry + strspn(entry, SPACES), "VRAMGOV_", 8) != 0)
+    char *name = entry + (strncmp(entry, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    char *value = strchr(name, '=');
+    if (!value)
         return 0;
-    subject = settings_named((struct span){entry, (size_t)(value++ - entry)});
-    struct settings changed = *settings;
+    subject = settings_named((struct span){name, (size_t)(value++ - name)});
     errors = 0;
-    bool is_taken = subject && settings_assign(&changed, subject, value, hear);
-    value = unwrapped(value);
-    if (!subject || value[0] == '\0') {
-        CHECK(errors == 0);
-        return value[0] != '\0';
-    }
+    if (!subject)
+        return read_unknown(entry, value);
+    struct settings changed = *settings;
+    bool is_bad_limit = !settings_read(&changed, entry, hear);
+    changed = *settings;
+    errors = 0;
+    bool is_taken = settings_assign(&changed, subject, value, hear);
     CHECK(errors == !is_taken);
+    static struct pattern has_limit = {"VRAMGOV_((CACHE_|RESIDENT_|SPILL_)?LIMIT|KEEP_FREE)="};
+    CHECK(is_bad_limit == (!is_taken && fuzz_matches(&has_limit, name)));
+    value = unwrapped(subject->type, value);
+    if (value[0] == '\0') {
+        CHECK(is_taken);
+        return 0;
+    }
     if (!is_taken) {
         check_alike(&changed, settings);
         check_refusal(subject->type, value);

@@ -19,6 +19,11 @@ uint64_t card_capacity(void) {
     return option("CUDASIM_MEMORY", 16384 * MEBIBYTE);
 }
 
+const char *card_name(int card) {
+    bool is_unlike = card > 0 && (uint64_t)card == option("CUDASIM_FASTEST", 0);
+    return is_unlike ? "Simulated GPU Plus" : "Simulated GPU";
+}
+
 /* Every byte differs between cards, and some are above 0x7f or below 0x10. */
 void card_uuid(int card, unsigned char uuid[UUID_BYTES]) {
     for (int i = 0; i < UUID_BYTES; i++)
@@ -64,20 +69,27 @@ static int card_with_uuid_prefix(const char *prefix, size_t length) {
     return matches == 1 ? found : -1;
 }
 
+/* Index 0 is the fastest card, and the rest follow in bus order. */
+static int card_at(int index) {
+    const char *order = getenv("CUDA_DEVICE_ORDER");
+    int first = order && strcmp(order, "PCI_BUS_ID") == 0 ? 0 : (int)option("CUDASIM_FASTEST", 0);
+    return index == 0 ? first : index - (index <= first);
+}
+
 static int card_named(const char *name, size_t length) {
     if (strncmp(name, "GPU-", strlen("GPU-")) == 0)
         return card_with_uuid_prefix(name, length);
     char *end;
     long index = strtol(name, &end, 10);
     bool is_number = length > 0 && end == name + length;
-    return is_number && index >= 0 && index < card_count() ? (int)index : -1;
+    return is_number && index >= 0 && index < card_count() ? card_at((int)index) : -1;
 }
 
 int card_list_visible(int cards[MOST_DEVICES]) {
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     int count = 0;
     for (; !list && count < card_count(); count++)
-        cards[count] = count;
+        cards[count] = card_at(count);
     for (unsigned seen = 0; list && *list;) {
         size_t length = strcspn(list, ",");
         int card = card_named(list, length);

@@ -10,11 +10,10 @@ enum {
     CARD_TEXT_SIZE = 48,
 };
 
-#define CARD_NAME "Simulated GPU"
-
 /* card.c */
 
 int card_count(void);
+const char *card_name(int card);
 /* What CUDA can allocate on each. */
 uint64_t card_capacity(void);
 void card_uuid(int card, unsigned char uuid[UUID_BYTES]);

@@ -61,7 +61,7 @@ CUresult sim_cuDeviceGet(CUdevice *device, int ordinal) {
 CUresult sim_cuDeviceGetName(char *name, int capacity_bytes, CUdevice device) {
     TRY(device_check(device));
     REQUIRE(name && capacity_bytes > 0);
-    snprintf(name, (size_t)capacity_bytes, CARD_NAME);
+    snprintf(name, (size_t)capacity_bytes, "%s", card_name(cards[device]));
     return CUDA_SUCCESS;
 }
 

@@ -134,7 +134,7 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned capacity
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned capacity) {
     CHECK_ARGUMENTS(card_of(device) >= 0);
-    return give_text(CARD_NAME, out, capacity);
+    return give_text(card_name(card_of(device)), out, capacity);
 }
 
 /* A process that has not loaded the driver holds nothing. */
