@@ -34,6 +34,7 @@ static const struct advice ON_CUDA[] = {
      "set CUPY_GPU_MEMORY_LIMIT, or add retry to VRAMGOV_ADAPTERS", ADAPTER_RETRY},
     {"libnvinfer", "TensorRT's workspace",
      "build the engine with set_memory_pool_limit(MemoryPoolType.WORKSPACE, size)"},
+    {"libpaddle", "PaddlePaddle's pool", "have the program call paddle.device.cuda.empty_cache()"},
     {"libtensorflow_framework", "TensorFlow's pool",
      "set TF_FORCE_GPU_ALLOW_GROWTH=true, so that it takes only what it needs"},
 };

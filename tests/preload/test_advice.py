@@ -37,6 +37,8 @@ def test_each_framework_gets_one_line_however_late_it_is_loaded(advice_on_loadin
     assert "] info: " in line and "CUPY_GPU_MEMORY_LIMIT" in line
     [line] = advice_on_loading(TENSORRT)
     assert "set_memory_pool_limit" in line
+    [line] = advice_on_loading("paddle/base/libpaddle.so")
+    assert "empty_cache()" in line
 
 
 @governed(VRAMGOV_IDLE_TRIM="1h")
