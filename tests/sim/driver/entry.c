@@ -13,6 +13,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local const struct entry *in_progress;
 static _Thread_local bool is_forbidden;
 static bool is_shut_down, is_forked_child;
+static int blocked_calls;
 static uint64_t total_calls, doomed_call;
 static CUresult doom;
 static const char *_Atomic doomed_symbol;
@@ -26,10 +27,18 @@ void entry_unlock(void) {
 }
 
 /* Nothing announces a store by the CPU, so a waiting thread has to poll. */
-void entry_pause(void) {
+static void pause_briefly(void) {
     entry_unlock();
     usleep(PAUSE_MICROSECONDS);
     entry_lock();
+}
+
+/* The driver's own thread for host functions holds up nobody. */
+void entry_block(void) {
+    bool stalls_others = !is_forbidden && option("CUDASIM_WAIT_STALLS", false);
+    blocked_calls += stalls_others;
+    pause_briefly();
+    blocked_calls -= stalls_others;
 }
 
 void entry_forbid_this_thread(void) {
@@ -38,6 +47,7 @@ void entry_forbid_this_thread(void) {
 
 static void after_fork_in_child(void) {
     is_forked_child = device_is_initialised();
+    blocked_calls = 0;
     entry_unlock();
 }
 
@@ -71,6 +81,8 @@ CUresult entry_begin(struct entry *entry) {
     if (entry->delay_ms > 0)
         usleep((useconds_t)entry->delay_ms * 1000);
     entry_lock();
+    while (blocked_calls > 0)
+        pause_briefly();
     in_progress = entry;
     total_calls++;
     if (is_shut_down)

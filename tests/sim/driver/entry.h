@@ -31,7 +31,8 @@ bool entry_is_per_thread(void);
 
 void entry_lock(void);
 void entry_unlock(void);
-/* Drops the lock for a moment. */
-void entry_pause(void);
+/* For a call that waits: drops the lock for a moment. With CUDASIM_WAIT_STALLS, no other call
+ * begins meanwhile. */
+void entry_block(void);
 /* For a thread that runs a host function, which may not call the driver. */
 void entry_forbid_this_thread(void);

@@ -59,8 +59,9 @@ static CUresult find_freeable(CUdeviceptr address, struct region **region) {
 
 static void release(struct region *region) {
     if (region->pool)
-        pool_note_free_done(region);
-    region_destroy(region);
+        pool_finish_free(region);
+    else
+        region_destroy(region);
 }
 
 /* The block may have died with its context, and another have taken its address. */

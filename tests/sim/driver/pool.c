@@ -23,6 +23,7 @@ struct CUmemPoolHandle_st {
     bool is_destroyed;
     uint64_t reserved, used, reserved_high, used_high, release_threshold;
     struct unseen_free *frees;
+    struct region *stale;
     struct CUmemPoolHandle_st *prev, *next;
 };
 
@@ -47,12 +48,22 @@ static uint64_t unseen_bytes(CUmemoryPool pool, bool with_done) {
     return bytes;
 }
 
+static void unmap_stale(CUmemoryPool pool) {
+    while (pool->stale) {
+        struct region *region = pool->stale;
+        pool->stale = region->next_stale;
+        region_destroy(region);
+    }
+}
+
 static void trim(CUmemoryPool pool, uint64_t keep) {
     uint64_t outstanding = pool->used + unseen_bytes(pool, true);
     uint64_t floor = keep > outstanding ? keep : outstanding;
     if (floor >= pool->reserved)
         return;
     device_give_back(pool->device, pool->reserved - round_up(floor, pool->step));
+    if (round_up(floor, pool->step) < pool->reserved)
+        unmap_stale(pool);
     pool->reserved = round_up(floor, pool->step);
 }
 
@@ -97,6 +108,7 @@ static void release_if_finished(CUmemoryPool pool) {
     forget_done_frees(pool);
     if (pool->used > 0 || pool->frees)
         return;
+    unmap_stale(pool);
     device_give_back(pool->device, pool->reserved);
     DL_DELETE(pools, pool);
     recycler_give(&recycler, pool);
@@ -110,12 +122,19 @@ void pool_note_free(CUstream stream, const struct region *region) {
     DL_APPEND(region->pool->frees, freed);
 }
 
-void pool_note_free_done(const struct region *region) {
+/* Any use after a free is undefined, so by default it faults. A driver has no reason to unmap the
+ * memory before the pool shrinks, and CUDASIM_POOL_KEEPS_FREED models that. */
+void pool_finish_free(struct region *region) {
+    CUmemoryPool pool = region->pool;
     struct unseen_free *freed;
-    DL_SEARCH_SCALAR(region->pool->frees, freed, buffer_id, region->buffer_id);
+    DL_SEARCH_SCALAR(pool->frees, freed, buffer_id, region->buffer_id);
     if (freed)
         freed->is_done = true;
-    release_if_finished(region->pool);
+    region->free_is_queued = true; /* so that a second free fails */
+    LL_PREPEND2(pool->stale, region, next_stale);
+    if (!option("CUDASIM_POOL_KEEPS_FREED", false))
+        unmap_stale(pool);
+    release_if_finished(pool);
 }
 
 void pool_note_synchronisation(void) {

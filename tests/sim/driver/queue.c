@@ -118,14 +118,15 @@ static bool make_progress(const struct work *wait) {
 static CUresult wait_for(struct work wait) {
     wait.sequence = last_sequence + 1;
     while (!make_progress(&wait))
-        entry_pause();
+        entry_block();
     pool_note_synchronisation();
     return sticky_error;
 }
 
-static CUresult poll_for(struct work wait, struct mark mark) {
-    bool was_done = queue_is_done(mark);
+/* A query of the legacy stream has default-stream semantics, so blocking streams count. */
+static CUresult poll_for(struct work wait) {
     wait.sequence = last_sequence + 1;
+    bool was_done = !first_dependency(&wait);
     if (make_progress(&wait))
         pool_note_synchronisation();
     TRY(sticky_error);
@@ -171,11 +172,11 @@ bool queue_is_done(struct mark mark) {
 }
 
 CUresult queue_poll_mark(struct mark mark) {
-    return poll_for((struct work){.after = mark}, mark);
+    return poll_for((struct work){.after = mark});
 }
 
 CUresult queue_poll_stream(CUstream stream) {
-    return poll_for((struct work){.stream = *stream}, queue_mark(stream));
+    return poll_for((struct work){.stream = *stream});
 }
 
 CUresult queue_wait_for_mark(struct mark mark) {

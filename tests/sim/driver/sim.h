@@ -210,9 +210,10 @@ struct region {
     size_t size;
     uint64_t buffer_id;
     struct backing *backing;
-    struct backing *page; /* pays for a small block, and for its neighbours */
-    CUcontext context;    /* if it dies with one */
-    CUmemoryPool pool;    /* pooled */
+    struct backing *page;      /* pays for a small block, and for its neighbours */
+    CUcontext context;         /* if it dies with one */
+    CUmemoryPool pool;         /* pooled */
+    struct region *next_stale; /* pooled, freed, and still mapped */
     bool free_is_queued;
     bool is_synchronous; /* CU_POINTER_ATTRIBUTE_SYNC_MEMOPS */
     struct managed_page *managed_pages;
@@ -290,7 +291,8 @@ void host_free_all_of(CUcontext context);
 /* The host has seen queued work complete. */
 void pool_note_synchronisation(void);
 void pool_note_free(CUstream stream, const struct region *region);
-void pool_note_free_done(const struct region *region);
+/* Destroys the region, now or at a later trim. */
+void pool_finish_free(struct region *region);
 CUresult pool_device_for(const CUmemPoolProps *properties, CUdevice *device);
 CUresult pool_properties(CUmemoryPool pool, CUmemPoolProps *properties);
 /* For a pool about to be destroyed. Fails for a default one. */
