@@ -5,21 +5,22 @@
 #include <stdint.h>
 
 #include "policy/budget.h"
+#include "policy/interval.h"
 #include "policy/table.h"
 
 enum block_state {
     BLOCK_LIVE,
     BLOCK_SETTLING, /* freed, and waiting for queued work before it is cached */
     BLOCK_CACHED,
+    BLOCK_RETAINED, /* a framework has let go of it, but a live graph may still use it */
 };
 
+/* How a block came to be cached. The first two can be reused. */
 enum block_terms {
-    TERMS_NEAR_SIZE,  /* the program freed it, and waited */
-    TERMS_EXACT_SIZE, /* the same under a limit, where slack could get another request refused */
-    /* A framework handed it over. Queued work may still use it, and slack would be memory that the
-     * framework neither sees nor can release. */
-    TERMS_EXACT_SIZE_AFTER_WAIT,
-    TERMS_EVICT_ONLY, /* handed over, but not to be kept */
+    TERMS_FREED,       /* by the program */
+    TERMS_HANDED_OVER, /* by a framework, at vramgov's request */
+    TERMS_EVICT_ONLY,
+    TERMS_UNSETTLED, /* as the last, and queued work may still use it */
 };
 
 /* What is known of a block. A copy stays meaningful after its record has gone. */
@@ -40,19 +41,24 @@ struct block_facts {
 struct block {
     struct table_entry entry; /* the key is the address */
     void *owner;
-    uint64_t size, footprint;
-    unsigned slack : 31, exported : 1;
+    uint64_t size, footprint, requested;
     uint8_t device, use, state, terms;
+    bool exported;
 
-    uint64_t last_use; /* a stamp that only grows */
-    struct block *older, *newer;
-    struct block *next_alike, **link_on_shelf;
+    uint64_t last_use;           /* a stamp that only grows */
+    struct block *older, *newer; /* among the cached blocks, or among the retained ones */
+    union {
+        struct {
+            struct block *next_alike, **link_on_shelf; /* while cached */
+        };
+        struct interval in_use; /* while retained: when its tensors lived */
+    };
 };
 
 static inline struct block_facts block_facts_of(const struct block *block) {
     if (!block)
         return (struct block_facts){0};
-    return (struct block_facts){
-        block->owner,  block->entry.key, block->size,  block->footprint, block->size - block->slack,
-        block->device, block->use,       block->state, block->terms,     block->exported};
+    return (struct block_facts){block->owner,     block->entry.key, block->size, block->footprint,
+                                block->requested, block->device,    block->use,  block->state,
+                                block->terms,     block->exported};
 }

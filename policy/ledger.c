@@ -1,12 +1,13 @@
 #include "policy/ledger.h"
 
+#include <utlist.h>
+
 static void count_in(struct ledger *ledger, const struct block *block) {
     if (block->state == BLOCK_CACHED) {
         ledger->cached_bytes += block->footprint;
         ledger->cached_bytes_on[block->device] += block->footprint;
     } else {
         ledger->live_bytes += block->footprint;
-        ledger->slack_bytes += block->slack;
     }
 }
 
@@ -16,8 +17,19 @@ static void count_out(struct ledger *ledger, const struct block *block) {
         ledger->cached_bytes_on[block->device] -= block->footprint;
     } else {
         ledger->live_bytes -= block->footprint;
-        ledger->slack_bytes -= block->slack;
     }
+}
+
+/* Takes a block off the list that its state puts it on. */
+static void make_live(struct ledger *ledger, struct block *block, uint64_t requested) {
+    if (block->state == BLOCK_CACHED)
+        lru_remove(&ledger->cache, block);
+    else if (block->state == BLOCK_RETAINED)
+        DL_DELETE2(ledger->retained, block, older, newer);
+    count_out(ledger, block);
+    block->state = BLOCK_LIVE;
+    block->requested = requested;
+    count_in(ledger, block);
 }
 
 struct block *ledger_add(struct ledger *ledger, struct block_facts facts) {
@@ -27,12 +39,12 @@ struct block *ledger_add(struct ledger *ledger, struct block_facts facts) {
     block->owner = facts.owner;
     block->size = facts.size;
     block->footprint = facts.footprint;
-    block->slack = facts.size - facts.requested;
+    block->requested = facts.requested;
     block->exported = facts.exported;
     block->device = facts.device;
     block->use = facts.use;
     block->state = BLOCK_LIVE;
-    block->terms = TERMS_NEAR_SIZE;
+    block->terms = TERMS_FREED;
     count_in(ledger, block);
     return block;
 }
@@ -44,8 +56,7 @@ struct block *ledger_find(struct ledger *ledger, uint64_t address) {
 }
 
 void ledger_remove(struct ledger *ledger, struct block *block) {
-    if (block->state == BLOCK_CACHED)
-        lru_remove(&ledger->cache, block);
+    make_live(ledger, block, 0);
     count_out(ledger, block);
     table_remove(&ledger->blocks, block);
     ledger->latest = NULL;
@@ -61,7 +72,7 @@ void ledger_forget_owner(struct ledger *ledger, const void *owner) {
 
 bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
                   enum block_terms terms) {
-    block->last_use = terms == TERMS_EVICT_ONLY ? 0 : last_use;
+    block->last_use = terms >= TERMS_EVICT_ONLY ? 0 : last_use;
     block->terms = terms;
     if (!lru_insert(&ledger->cache, block))
         return false;
@@ -71,21 +82,50 @@ bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
     return true;
 }
 
-struct block *ledger_reuse(struct ledger *ledger, struct fit wanted) {
-    struct block *block = lru_find_fit(&ledger->cache, wanted);
-    if (block) {
-        lru_remove(&ledger->cache, block);
-        count_out(ledger, block);
-        block->state = BLOCK_LIVE;
-        block->slack = block->size - wanted.size;
-        count_in(ledger, block);
-    }
+struct block *ledger_reuse(struct ledger *ledger, struct fit wanted, uint64_t now_ns) {
+    struct block *block = lru_request(&ledger->cache, wanted, now_ns);
+    if (block)
+        make_live(ledger, block, wanted.size);
     return block;
 }
 
-struct block *ledger_oldest(const struct ledger *ledger, int device) {
-    struct block *block = ledger->cache.oldest;
-    while (block && device != ANY_DEVICE && block->device != device)
+struct block *ledger_oldest(struct ledger *ledger, int device, uint64_t least_bytes) {
+    struct block *block = lru_oldest(&ledger->cache);
+    while (block &&
+           (block->footprint < least_bytes || (device != ANY_DEVICE && block->device != device)))
         block = block->newer;
     return block;
+}
+
+void ledger_retain(struct ledger *ledger, struct block *block, struct interval in_use) {
+    block->state = BLOCK_RETAINED;
+    block->in_use = in_use;
+    DL_APPEND2(ledger->retained, block, older, newer);
+}
+
+/* A destroyed graph's last launch may still be queued. */
+void ledger_release_retained(struct ledger *ledger, bool (*is_needed)(struct interval in_use)) {
+    struct block *block, *next;
+    const struct block *last = ledger->retained ? ledger->retained->older : NULL;
+    DL_FOREACH_SAFE2(ledger->retained, block, next, newer) {
+        struct interval in_use = block->in_use;
+        if (!is_needed || !is_needed(in_use)) {
+            make_live(ledger, block, block->requested);
+            if (!ledger_cache(ledger, block, 0, TERMS_UNSETTLED))
+                ledger_retain(ledger, block, in_use);
+        }
+        if (block == last)
+            return;
+    }
+}
+
+struct block *ledger_reuse_retained(struct ledger *ledger, struct fit wanted) {
+    struct block *best = NULL;
+    for (struct block *block = ledger->retained; block; block = block->newer)
+        if (block->owner == wanted.owner && block->size >= wanted.size &&
+            (!best || block->size < best->size))
+            best = block;
+    if (best)
+        make_live(ledger, best, wanted.size);
+    return best;
 }

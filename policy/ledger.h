@@ -9,11 +9,12 @@ struct ledger {
     struct table blocks;
     struct block *latest; /* to be found: a free looks its block up twice */
     struct lru cache;
-    /* These two are footprints. To the driver, a framework's own cache is live. */
+    struct block *retained;
+    /* These are footprints. To the driver, a framework's own cache is live, as is what is retained.
+     */
     uint64_t live_bytes;
     uint64_t cached_bytes;
     uint64_t cached_bytes_on[MOST_DEVICES];
-    uint64_t slack_bytes; /* in live blocks, beyond what their holders asked for */
 };
 
 /* Enters a live block at an address that has no record. NULL if there is no host memory. */
@@ -26,8 +27,18 @@ void ledger_forget_owner(struct ledger *ledger, const void *owner);
 bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
                   enum block_terms terms);
 
-/* Cached to live: a block of near size from the same owner, or NULL. */
-struct block *ledger_reuse(struct ledger *ledger, struct fit wanted);
+/* Cached to live: a block that fits, or NULL. */
+struct block *ledger_reuse(struct ledger *ledger, struct fit wanted, uint64_t now_ns);
 
-/* The next cached block to evict from a device or from ANY_DEVICE, or NULL. */
-struct block *ledger_oldest(const struct ledger *ledger, int device);
+/* The oldest cached block of at least this footprint, on a device or on ANY_DEVICE, or NULL. */
+struct block *ledger_oldest(struct ledger *ledger, int device, uint64_t least_bytes);
+
+/* Live to retained. */
+void ledger_retain(struct ledger *ledger, struct block *block, struct interval in_use);
+
+/* Retained to cached, to be evicted first. Spares the blocks that `is_needed` picks; NULL picks
+ * none. */
+void ledger_release_retained(struct ledger *ledger, bool (*is_needed)(struct interval in_use));
+
+/* Retained to live: the smallest block that holds the size, or NULL. */
+struct block *ledger_reuse_retained(struct ledger *ledger, struct fit wanted);

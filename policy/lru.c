@@ -2,43 +2,29 @@
 
 #include <utlist.h>
 
-#include "policy/units.h"
-
-/* Slack cannot be had back while the block is live. Past this, a driver call is the better buy. */
-#define MOST_SLACK (32 * MIB)
-
 enum {
-    /* 32 shelves for each power of two: the allowed slack then spans nine at most. */
-    SHELF_BITS = 5,
     /* Bounds the cost of a lookup. Giving up early costs one driver call. */
-    MOST_CANDIDATES_PER_SHELF = 16,
+    MOST_CANDIDATES = 16,
 };
 
-/* Blocks of one owner and nearly one size, latest first. An empty shelf stays, for a workload that
+/* Blocks of one owner and one footprint, latest first. An empty shelf stays, for a workload that
  * repeats. */
 struct shelf {
     struct table_entry entry;
     struct block *blocks;
+    struct demand demand;
 };
 
-/* Grows with the size, by one at a time. */
-static uint64_t size_class(uint64_t size) {
-    if (size < (1U << SHELF_BITS))
-        return size;
-    unsigned dropped_bits = 63 - (unsigned)__builtin_clzll(size) - SHELF_BITS;
-    return ((uint64_t)dropped_bits << SHELF_BITS) + (size >> dropped_bits);
+/* A collision is harmless, since each block is checked. */
+static uint64_t shelf_key(const void *owner, uint64_t footprint) {
+    return (uintptr_t)owner ^ footprint * UINT64_C(0xff51afd7ed558ccd);
 }
 
-/* Two owners could share a shelf only if their addresses differed in the top bits alone. */
-static uint64_t shelf_key(const void *owner, uint64_t rank) {
-    return (uintptr_t)owner ^ rank << 52;
-}
-
-static struct shelf *shelf_for(struct lru *lru, const struct block *block) {
-    uint64_t key = shelf_key(block->owner, size_class(block->size));
+static struct shelf *shelf_for(struct lru *lru, const void *owner, uint64_t footprint) {
+    uint64_t key = shelf_key(owner, footprint);
     struct shelf *shelf = table_find(&lru->shelves, key);
     if (!shelf && (shelf = table_add(&lru->shelves, key, sizeof *shelf)))
-        shelf->blocks = NULL;
+        *shelf = (struct shelf){shelf->entry};
     return shelf;
 }
 
@@ -49,65 +35,55 @@ static void link_at(struct block **link, struct block *block) {
         block->link_on_shelf = link;
 }
 
-/* Nearly always the newest block: only a framework hands over blocks that it last used earlier. */
-static struct block *newest_not_after(const struct lru *lru, uint64_t last_use) {
-    if (!lru->oldest || lru->oldest->last_use > last_use)
-        return NULL;
-    struct block *block = lru->oldest->older; /* utlist keeps the tail here */
-    while (block->last_use > last_use)
-        block = block->older;
-    return block;
-}
-
+/* A framework hands over thousands of blocks in no order, so they are sorted once, afterwards. */
 bool lru_insert(struct lru *lru, struct block *block) {
-    struct shelf *shelf = shelf_for(lru, block);
+    struct shelf *shelf = shelf_for(lru, block->owner, block->footprint);
     if (!shelf)
         return false;
     link_at(&block->next_alike, shelf->blocks);
     link_at(&shelf->blocks, block);
-    struct block *predecessor = newest_not_after(lru, block->last_use);
-    DL_APPEND_ELEM2(lru->oldest, predecessor, block, older, newer);
+    /* utlist keeps the tail in the head's `older`. */
+    lru->is_unsorted |= lru->blocks && lru->blocks->older->last_use > block->last_use;
+    DL_APPEND2(lru->blocks, block, older, newer);
     return true;
 }
 
 void lru_remove(struct lru *lru, struct block *block) {
     link_at(block->link_on_shelf, block->next_alike);
-    DL_DELETE2(lru->oldest, block, older, newer);
+    DL_DELETE2(lru->blocks, block, older, newer);
 }
 
-static bool is_exact_fit(const struct block *block, struct fit wanted) {
-    return block->size == wanted.size && block->owner == wanted.owner &&
-           block->terms <= wanted.worst_terms;
+static int by_last_use(const struct block *a, const struct block *b) {
+    return (a->last_use > b->last_use) - (a->last_use < b->last_use);
 }
 
-static struct block *tightest_on(const struct shelf *shelf, struct fit wanted, uint64_t most) {
-    struct block *tightest = NULL;
+struct block *lru_oldest(struct lru *lru) {
+    if (lru->is_unsorted)
+        DL_SORT2(lru->blocks, by_last_use, older, newer);
+    lru->is_unsorted = false;
+    return lru->blocks;
+}
+
+static bool fits(const struct block *block, struct fit wanted) {
+    return block->owner == wanted.owner && block->footprint == wanted.footprint &&
+           block->size >= wanted.size && block->terms <= TERMS_HANDED_OVER;
+}
+
+struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns) {
+    struct shelf *shelf = table_find(&lru->shelves, shelf_key(wanted.owner, wanted.footprint));
+    if (!shelf)
+        return NULL;
+    demand_note_request(&shelf->demand, now_ns);
     struct block *block = shelf->blocks;
-    for (int seen = 0; block && seen < MOST_CANDIDATES_PER_SHELF; seen++) {
-        if (is_exact_fit(block, wanted))
+    for (int seen = 0; block && seen < MOST_CANDIDATES; seen++, block = block->next_alike)
+        if (fits(block, wanted))
             return block;
-        if (block->terms == TERMS_NEAR_SIZE && block->owner == wanted.owner &&
-            block->size > wanted.size && block->size <= most) {
-            tightest = block;
-            most = block->size - 1;
-        }
-        block = block->next_alike;
-    }
-    return tightest;
+    return NULL;
 }
 
-struct block *lru_find_fit(const struct lru *lru, struct fit wanted) {
-    struct block *newest = lru->oldest ? lru->oldest->older : NULL;
-    if (!newest || is_exact_fit(newest, wanted)) /* a loop asks for what it has just freed */
-        return newest;
-    uint64_t most = units_plus(wanted.size, units_least(wanted.size / 8, MOST_SLACK));
-    for (uint64_t rank = size_class(wanted.size); rank <= size_class(most); rank++) {
-        const struct shelf *shelf = table_find(&lru->shelves, shelf_key(wanted.owner, rank));
-        struct block *block = shelf ? tightest_on(shelf, wanted, most) : NULL;
-        if (block)
-            return block;
-    }
-    return NULL;
+bool lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns) {
+    struct shelf *shelf = shelf_for(lru, block->owner, block->footprint);
+    return shelf && demand_note_free(&shelf->demand, now_ns);
 }
 
 void lru_drop_empty_shelves(struct lru *lru) {

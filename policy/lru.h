@@ -2,9 +2,11 @@
 #pragma once
 
 #include "policy/block.h"
+#include "policy/demand.h"
 
 struct lru {
-    struct block *oldest;
+    struct block *blocks; /* oldest first, unless `is_unsorted` */
+    bool is_unsorted;
     struct table shelves;
 };
 
@@ -12,14 +14,20 @@ struct lru {
 bool lru_insert(struct lru *lru, struct block *block);
 void lru_remove(struct lru *lru, struct block *block);
 
+/* NULL if there is none. The others follow through `newer`. */
+struct block *lru_oldest(struct lru *lru);
+
 struct fit {
     const void *owner;
-    uint64_t size;
-    enum block_terms worst_terms; /* in the order of the enum */
+    uint64_t size, footprint;
 };
 
-/* A block that holds the size with at most an eighth (and 32 MiB) to spare, or NULL. */
-struct block *lru_find_fit(const struct lru *lru, struct fit wanted);
+/* Notes a request. Gives a block that holds it and costs the device no more than a new one would,
+ * or NULL. Anything larger could not be had back while it is live, and might run the card out. */
+struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns);
+
+/* Notes a free. True if a block of this size is likely to be asked for again. */
+bool lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns);
 
 /* For when an owner has gone, whose part of the index would otherwise stay. */
 void lru_drop_empty_shelves(struct lru *lru);

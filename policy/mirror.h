@@ -4,37 +4,46 @@
  * when it holds none, so its idle bytes are known exactly, and so is the time of its last use.
  * Memory outside any segment is "loose" (mapped page by page): only its total is known.
  *
- * A zeroed mirror is empty. The caller serialises access. */
+ * Two kinds of idle memory do not count as cached. The framework itself keeps "withheld" memory,
+ * such as a graph's private pool. It would release "reachable" memory, but that held a tensor which
+ * a live graph may still use.
+ *
+ * No report costs more than a tree lookup. A zeroed mirror is empty. The caller serialises access.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "policy/interval.h"
+
 struct segment {
     uint64_t base;
     uint64_t size;
     uint64_t last_use;
     uint32_t tensors;
-    bool withheld; /* the framework kept it, idle, when last asked; as it does a private pool */
+    bool withheld;
+    struct interval reachable;   /* when those tensors lived; empty if there were none */
+    struct segment *prev, *next; /* in `idle` or in `others` */
 };
 
 struct mirror {
-    struct segment *segments; /* sorted by base */
-    size_t count, capacity;
+    void *tree;                    /* of the segments, for tsearch */
+    struct segment *idle, *others; /* the first has those that the next release would take */
+    size_t count;
     uint64_t segment_bytes;
-    uint64_t tensor_bytes;   /* inside segments */
-    uint64_t idle_bytes;     /* in segments that could be released */
-    uint64_t withheld_bytes; /* in the other segments that hold no tensor */
-    uint64_t unused_bytes;   /* all that holds no tensor, gaps between tensors included */
-
-    uint64_t ask_again_at_ns, ask_again_after_ns;
-    uint64_t withheld_when_asked;
+    uint64_t tensor_bytes; /* inside segments */
+    /* In segments that hold no tensor. */
+    uint64_t releasable_bytes, reachable_bytes, withheld_bytes;
+    uint64_t unused_bytes; /* all that holds no tensor, gaps between tensors included */
 
     uint64_t loose_reserved_bytes;
     uint64_t loose_free_bytes;
-    uint64_t loose_withheld_bytes; /* free, but left over after the last release */
-    bool just_released;            /* the next report will show what was left over */
+    uint64_t loose_withheld_bytes; /* of the free ones */
+    struct interval loose_reachable;
+    struct interval loose_lent; /* safe in a private pool, until that pool's graph ends */
+    bool just_released;         /* the next report will show what was left over */
 
     bool in_use; /* there has been a report */
 };
@@ -45,27 +54,29 @@ struct tensor_report {
     uint64_t allocated_bytes; /* the framework's totals, with the change included */
     uint64_t reserved_bytes;
     uint64_t stamp;
+    bool is_private;           /* it lies in the pool of a live graph */
+    struct interval reachable; /* the life of a freed tensor that a live graph may use */
+    bool is_lent;              /* a graph other than its pool's may be that one */
 };
 
-/* The segment around `address`, or NULL. Valid until the next addition or removal. */
+/* The segment around `address`, or NULL. */
 struct segment *mirror_find(const struct mirror *mirror, uint64_t address);
 
-/* Without host memory the segment is not added, and counts as loose. */
-void mirror_add(struct mirror *mirror, uint64_t base, uint64_t size);
+/* NULL without host memory. The segment then counts as loose. */
+struct segment *mirror_add(struct mirror *mirror, uint64_t base, uint64_t size, bool is_private);
 void mirror_remove(struct mirror *mirror, struct segment *segment);
 
 /* `segment` is the one around the tensor, or NULL. True if loose memory grew. */
 bool mirror_note(struct mirror *mirror, struct segment *segment, struct tensor_report report);
 
-/* The framework was asked at `stamp` to release everything, and has done what it will. */
-void mirror_note_release(struct mirror *mirror, uint64_t stamp, uint64_t now_ns);
+/* The framework was asked at `stamp` to release everything, and has done what it will. Returns
+ * the bytes in the segments that it has kept unexpectedly. */
+uint64_t mirror_note_release(struct mirror *mirror, uint64_t stamp);
 
-/* Leaves out withheld memory, or a graph's pool would cost the rest their cache. */
+/* A graph has been destroyed. What no other can reach, and its pool, count as cached again. */
+void mirror_note_graph_end(struct mirror *mirror, bool (*is_reachable)(struct interval));
+
 uint64_t mirror_cached_bytes(const struct mirror *mirror);
 
 /* Loose memory is unmapped with no report, so this is told how much is mapped now. */
 uint64_t mirror_unused_bytes(const struct mirror *mirror, uint64_t mapped_bytes);
-
-/* Nothing tells when such a graph is deleted, so withheld memory is worth asking for again, at ever
- * longer intervals. 0 between them. */
-uint64_t mirror_doubtful_bytes(const struct mirror *mirror, uint64_t now_ns);

@@ -158,10 +158,13 @@ static bool apply(struct settings *settings, const struct setting *setting, stru
 bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
                      settings_complaint_fn *complain) {
     struct span span = unwrapped(setting->type, value);
-    if (apply(settings, setting, span.length > 0 ? span : span_of(setting->fallback), complain))
-        return true;
-    reject_value(setting, span, false, complain);
-    return false;
+    if (!apply(settings, setting, span.length > 0 ? span : span_of(setting->fallback), complain)) {
+        reject_value(setting, span, false, complain);
+        return false;
+    }
+    if (span.length == 0)
+        settings->given &= ~(1U << (setting - SETTINGS));
+    return true;
 }
 
 const struct setting *settings_nearest(struct span name) {
@@ -277,9 +280,12 @@ bool settings_was_given(const struct settings *settings, const char *variable) {
     return setting && settings->given >> (setting - SETTINGS) & 1;
 }
 
+bool settings_have_explicit_cache_limit(const struct settings *settings) {
+    return settings->given & 1; /* the first row */
+}
+
 bool settings_have_explicit_ceiling(const struct settings *settings) {
-    return settings_was_given(settings, PREFIX "CACHE_LIMIT") &&
-           settings->cache_limit_bytes != UNLIMITED;
+    return settings_have_explicit_cache_limit(settings) && settings->cache_limit_bytes != UNLIMITED;
 }
 
 static bool has_room_for_spill(const struct settings *settings) {

@@ -125,7 +125,8 @@ void settings_show(const struct settings *settings, const struct setting *settin
 
 bool settings_was_given(const struct settings *settings, const char *variable);
 
-/* Whether VRAMGOV_CACHE_LIMIT was given, as a size. */
+/* Whether VRAMGOV_CACHE_LIMIT was given; and as a size, not as off. These suit a hot path. */
+bool settings_have_explicit_cache_limit(const struct settings *settings);
 bool settings_have_explicit_ceiling(const struct settings *settings);
 
 /* Whether a setting that spills live memory is on; and one that does so on every device. */

@@ -9,6 +9,9 @@
  * would only make it allocate again. It may stay over the ceiling for this long. */
 #define GRACE_NS SECOND
 
+/* A posted receive can wait for hours, and nothing tells when it ends. */
+#define IDLE_RETRY_NS SECOND
+
 /* Hooks only raise a flag, so the time of the last work is known to within one tick. */
 static uint64_t tick_ns(const struct timers *timers) {
     uint64_t tick = timers->idle_trim_ns / 4;
@@ -24,8 +27,8 @@ static enum timers_action choose(struct timers *timers, struct timers_look look)
         timers->idle_at_ns = NEVER;
         return TIMERS_EMPTY_CACHES;
     }
-    if (look.over_ceiling &&
-        (look.grew || paused || look.now_ns - timers->over_since_ns >= GRACE_NS))
+    if (look.over_ceiling && (look.grew || paused || timers->is_trim_owed ||
+                              look.now_ns - timers->over_since_ns >= GRACE_NS))
         return TIMERS_HOLD_CEILING;
     return TIMERS_WAIT;
 }
@@ -50,8 +53,18 @@ struct timers_decision timers_decide(struct timers *timers, struct timers_look l
         timers->over_since_ns = look.now_ns;
 
     enum timers_action action = choose(timers, look);
+    timers->is_trim_owed = false;
     if (!look.over_ceiling || action != TIMERS_WAIT)
         timers->over_since_ns = NEVER;
     uint64_t next = look.now_ns < timers->pause_at_ns ? timers->pause_at_ns : timers->idle_at_ns;
     return (struct timers_decision){action, next};
+}
+
+uint64_t timers_put_off(struct timers *timers, enum timers_action action, uint64_t now_ns) {
+    uint64_t delay_ns =
+        units_most(units_least(timers->idle_trim_ns, IDLE_RETRY_NS), tick_ns(timers));
+    if (action == TIMERS_EMPTY_CACHES)
+        return timers->idle_at_ns = now_ns + delay_ns;
+    timers->is_trim_owed = true;
+    return now_ns + delay_ns;
 }

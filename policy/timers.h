@@ -10,6 +10,7 @@ struct timers {
     uint64_t idle_at_ns;  /* NEVER once the caches have been emptied */
     uint64_t over_since_ns;
     uint64_t worked_at_ns;
+    bool is_trim_owed; /* to the ceiling */
 };
 
 /* What happened since the last look. */
@@ -35,3 +36,6 @@ struct timers timers_start(uint64_t idle_trim_ns);
 /* A new idle time counts from the last work. */
 void timers_adjust(struct timers *timers, uint64_t idle_trim_ns);
 struct timers_decision timers_decide(struct timers *timers, struct timers_look look);
+
+/* The action that was just decided could not be finished. Returns when to look again. */
+uint64_t timers_put_off(struct timers *timers, enum timers_action action, uint64_t now_ns);

@@ -38,7 +38,7 @@ MAY_INCLUDE = {
 # None of these declares a system call, a clock, a thread or a GPU type. stdio.h is for snprintf.
 POLICY_HEADERS = {
     *("inttypes.h", "limits.h", "stdalign.h", "stdarg.h", "stdatomic.h", "stdbool.h", "stddef.h"),
-    *("stdint.h", "stdio.h", "stdlib.h", "string.h", "uthash.h", "utlist.h"),
+    *("search.h", "stdint.h", "stdio.h", "stdlib.h", "string.h", "uthash.h", "utlist.h"),
 }
 
 SUFFIXES = {".c", ".h", ".cc", ".hh", ".S", ".def"}

@@ -14,6 +14,7 @@ static struct account accounts[ACCOUNT_COUNT] = {
 static atomic_bool is_open[MOST_DEVICES], is_limited[ACCOUNT_COUNT], is_bounded[MOST_DEVICES];
 static atomic_bool has_seen_driver_caches;
 static bool is_lifted[MOST_DEVICES];
+static _Thread_local uint64_t refunded_bytes;
 
 static struct budget *locked(int account) {
     latch_take(&latch);
@@ -175,6 +176,17 @@ void accounts_settle(int account, uint64_t reserved_bytes, enum use use, uint64_
 void accounts_refund(int account, enum use use, uint64_t bytes) {
     budget_refund(locked(account), use, bytes);
     unlock();
+    refunded_bytes += use == USE_LEAVING ? 0 : bytes; /* which the program itself had freed */
+}
+
+uint64_t accounts_mark_refunds(void) {
+    return refunded_bytes;
+}
+
+uint64_t accounts_take_refunds(uint64_t mark) {
+    uint64_t bytes = refunded_bytes - mark;
+    refunded_bytes = mark;
+    return bytes;
 }
 
 void accounts_restate(int account, enum use use, uint64_t *charged_bytes, uint64_t now_bytes) {

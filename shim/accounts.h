@@ -53,6 +53,11 @@ void accounts_unreserve(int account, uint64_t bytes);
 void accounts_charge(int account, enum use use, uint64_t bytes);
 void accounts_refund(int account, enum use use, uint64_t bytes);
 
+/* Around a release: the second gives what the driver has had back from this thread since the first.
+ * What an inner pair has taken does not count again. */
+uint64_t accounts_mark_refunds(void);
+uint64_t accounts_take_refunds(uint64_t mark);
+
 /* Ends a reservation and charges what it came to, as one step. */
 void accounts_settle(int account, uint64_t reserved_bytes, enum use use, uint64_t bytes);
 

@@ -110,16 +110,6 @@ static void release(int device, uint64_t bytes) {
 
 const struct foreign_cache FRAMEWORK_CACHES = {cached_bytes, release};
 
-uint64_t adapters_doubtful_bytes(void) {
-    const struct adapter *adapter;
-    uint64_t total = 0;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->doubtful_bytes)
-            total += adapter->doubtful_bytes();
-    }
-    return total;
-}
-
 uint64_t adapters_unused_bytes(int device) {
     const struct adapter *adapter;
     uint64_t total = 0;
@@ -177,11 +167,11 @@ bool adapters_need_view(const void *caller) {
     return false;
 }
 
-enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use) {
+enum free_reason adapters_explain_free(uint64_t address, struct handed_over *segment) {
     const struct adapter *adapter;
     FOR_EACH_ATTACHED(adapter) {
         enum free_reason reason =
-            adapter->explain_free ? adapter->explain_free(address, last_use) : FREE_BY_PROGRAM;
+            adapter->explain_free ? adapter->explain_free(address, segment) : FREE_BY_PROGRAM;
         if (reason != FREE_BY_PROGRAM)
             return reason;
     }

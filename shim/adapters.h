@@ -19,6 +19,11 @@ enum free_reason {
     FREE_MEANT_FOR_GOOD /* the framework is releasing its cache because memory is wanted back */
 };
 
+struct handed_over {
+    uint64_t last_use;
+    struct interval reachable; /* when it held tensors that a live graph may use, or empty */
+};
+
 /* Code that is about to use a device. */
 struct client {
     const void *code;
@@ -43,8 +48,6 @@ struct adapter {
 
     /* The rest is optional. */
     struct foreign_cache cache;
-    /* Not counted as cached, since the framework once kept it, but now worth asking for again. */
-    uint64_t (*doubtful_bytes)(void);
     /* All that holds no tensor, where that is more than can be released. */
     uint64_t (*unused_bytes)(int device);
     /* Whether the allocation that this thread is making comes from the framework. */
@@ -57,8 +60,8 @@ struct adapter {
     bool (*refuses)(uint64_t size);
     /* Whether the code at `caller` would use a refused no-copy buffer without checking it. */
     bool (*needs_its_views)(const void *caller);
-    /* Sets `last_use` with FREE_HANDED_OVER. */
-    enum free_reason (*explain_free)(uint64_t address, uint64_t *last_use);
+    /* Fills in `segment` with FREE_HANDED_OVER. */
+    enum free_reason (*explain_free)(uint64_t address, struct handed_over *segment);
     /* Called inside the gate, for every caller: the adapter picks out those where it is safe. */
     void (*at_call)(struct gpu_call call);
     /* Has the framework keep this much in residency sets. For the worker, inside the gate. */
@@ -84,14 +87,13 @@ void adapters_describe(char *buffer, size_t capacity);
 /* The attached adapters' caches as one. */
 extern const struct foreign_cache FRAMEWORK_CACHES;
 
-uint64_t adapters_doubtful_bytes(void);
 uint64_t adapters_unused_bytes(int device);
 bool adapters_is_asking(void);
 bool adapters_can_release_while_asking(void);
 bool adapters_note_refusal(void);
 bool adapters_refuse(uint64_t size);
 bool adapters_need_view(const void *caller);
-enum free_reason adapters_explain_free(uint64_t address, uint64_t *last_use);
+enum free_reason adapters_explain_free(uint64_t address, struct handed_over *segment);
 void adapters_at_call(struct gpu_call call);
 
 /* False if no adapter can. */

@@ -6,6 +6,7 @@
 
 #include "policy/budget.h"
 #include "policy/report.h"
+#include "policy/urgency.h"
 #include "shim/books.h"
 
 /* Cached memory that someone else holds, and a way to get it back. Both take ANY_DEVICE too. */
@@ -77,7 +78,15 @@ struct backend {
     bool (*bind_thread)(void);
     void (*unbind_thread)(void);
 
+    /* Around whatever may wait for the GPU. The first waits, with a deadline, until no work is
+     * queued, and then holds back new work. False if it gave up; the second is then not called. */
+    bool (*quiesce)(enum urgency urgency);
+    void (*resume)(void);
+
     struct foreign_cache pools;
+    /* Lets the next trim take what the pools keep for the sake of graphs. False, with nothing
+     * changed, if that is less than this. */
+    bool (*disregard_graphs)(int device, uint64_t bytes);
     /* Brings the device's account up to date with what the driver has given back unasked. */
     void (*recount)(int device);
     /* The most that the device's pools can hold beyond their use, even when trimmed. */
@@ -97,13 +106,18 @@ struct backend {
 
     /* Whether the own cache may have a block of this kind. Makes no driver call. */
     bool (*is_fit_to_keep)(const struct block_facts *block);
-    /* Waits until no queued work of `owner` can still use a freed block. */
-    bool (*wait_for_work)(void *owner);
-    /* The same for a block that is being freed, but false at once if it is not as recorded: code
-     * that goes round the hooks may have freed it, and been given its address anew. */
+    /* Waits a little for the work that may use a block which the program is freeing. False if that
+     * goes on, or if the block is not as recorded: code that goes round the hooks may have freed
+     * it, and been given its address anew. */
     bool (*settle)(const struct block_facts *block);
-    /* Gives a block back to the driver. False if the driver still holds it. */
+    /* While quiesced: whether `owner` really has no work queued, and whether the program is waiting
+     * to submit some. */
+    bool (*is_quiet)(void *owner);
+    bool (*holds_up_program)(void);
+    /* Give a block back to the driver, and say whether it has gone. The first needs a quiesced GPU.
+     * The second is for a last resort, and for a block that no queued work uses. */
     bool (*release)(struct block_facts block);
+    bool (*release_in_stream)(struct block_facts block);
     /* Why the libraries now loaded make reuse unsafe, or NULL. */
     const char *(*reuse_hazard)(void);
 

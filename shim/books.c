@@ -5,11 +5,21 @@
 
 #include "policy/ledger.h"
 #include "policy/units.h"
+#include "shim/accounts.h"
 #include "shim/charges.h"
 #include "shim/latch.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
+#include "shim/os/os.h"
 #include "shim/tally.h"
+
+/* The worker evicts for this long before it gives way to a program that has work to submit. */
+#define SLICE_NS (5 * MILLISECOND)
+
+enum {
+    /* How many of a framework's segments one request evicts in order of age. */
+    MOST_SEGMENTS_PER_REQUEST = 8
+};
 
 /* Never held across a driver call. */
 static struct latch ledger_latch;
@@ -19,9 +29,11 @@ static struct ledger ledger;
  * of memory, or is about to begin a capture, thereby waits for an eviction that is under way. */
 static pthread_mutex_t eviction_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t address_being_evicted;
+static atomic_uint threads_awaiting_eviction;
 
 /* Copies of the ledger's totals that can be read without the lock. */
-static _Atomic uint64_t live_bytes, cached_bytes, slack_bytes;
+static _Atomic uint64_t live_bytes, cached_bytes;
+static atomic_bool any_retained;
 /* Read without the lock too: a signal handler may call exit on the thread that holds it. */
 static _Atomic uint64_t entry_count, reuse_count;
 
@@ -36,16 +48,12 @@ static void leave_totals_and_unlock(void) {
 static void unlock(void) {
     atomic_store_explicit(&live_bytes, ledger.live_bytes, memory_order_relaxed);
     atomic_store_explicit(&cached_bytes, ledger.cached_bytes, memory_order_relaxed);
-    atomic_store_explicit(&slack_bytes, ledger.slack_bytes, memory_order_relaxed);
+    atomic_store_explicit(&any_retained, ledger.retained != NULL, memory_order_relaxed);
     latch_drop(&ledger_latch);
 }
 
 uint64_t books_live_bytes(void) {
     return live_bytes;
-}
-
-uint64_t books_slack_bytes(void) {
-    return slack_bytes;
 }
 
 uint64_t books_cached_bytes(int device) {
@@ -203,76 +211,145 @@ bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms ter
     return cached;
 }
 
-struct block_facts books_reuse(struct fit wanted) {
+bool books_note_demand(const struct block_facts *block) {
+    uint64_t now_ns = os_rough_now_ns();
     lock();
-    struct block_facts facts = block_facts_of(ledger_reuse(&ledger, wanted));
-    count_up(&reuse_count, facts.size > 0);
+    bool is_in_demand = lru_note_free(&ledger.cache, block, now_ns);
+    leave_totals_and_unlock();
+    return is_in_demand;
+}
+
+static struct block_facts count_reuse_and_unlock(const struct block *block) {
+    struct block_facts facts = block_facts_of(block);
+    count_up(&reuse_count, block != NULL);
     unlock();
     return facts;
 }
 
+struct block_facts books_reuse(struct fit wanted) {
+    uint64_t now_ns = os_rough_now_ns();
+    lock();
+    return count_reuse_and_unlock(ledger_reuse(&ledger, wanted, now_ns));
+}
+
+/* Blocks that a graph may use. */
+
+void books_retain(uint64_t address, struct interval in_use) {
+    lock();
+    struct block *block = ledger_find(&ledger, address);
+    if (block && block->state == BLOCK_SETTLING)
+        ledger_retain(&ledger, block, in_use);
+    unlock();
+}
+
+void books_release_retained(bool (*is_needed)(struct interval in_use)) {
+    lock();
+    ledger_release_retained(&ledger, is_needed);
+    unlock();
+}
+
+struct block_facts books_reuse_retained(struct fit wanted) {
+    lock();
+    return count_reuse_and_unlock(ledger_reuse_retained(&ledger, wanted));
+}
+
+bool books_any_retained(void) {
+    return any_retained;
+}
+
+/* Eviction. */
+
+static void lock_evictions(void) {
+    threads_awaiting_eviction++;
+    pthread_mutex_lock(&eviction_lock);
+    threads_awaiting_eviction--;
+}
+
 /* One that the driver will not take is first in line at the next eviction. */
-static bool release(struct block_facts victim) {
+static bool release(struct block_facts victim, bool is_in_stream) {
     LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
         victim.address);
-    if (lifecycle_backend()->release(victim)) {
+    const struct backend *backend = lifecycle_backend();
+    uint64_t mark = accounts_mark_refunds();
+    if ((is_in_stream ? backend->release_in_stream : backend->release)(victim)) {
         charges_refund(victim);
-        tally_note_release(RUNG_OWN_CACHE, victim.footprint, 0);
+        tally_note_release(victim.terms == TERMS_FREED ? RUNG_OWN_CACHE : RUNG_FRAMEWORK,
+                           accounts_take_refunds(mark));
+        tally_note_trim(RUNG_OWN_CACHE);
         return true;
     }
     lock();
     struct block *block = add(victim);
     if (block)
-        ledger_cache(&ledger, block, 0, TERMS_EVICT_ONLY);
+        ledger_cache(&ledger, block, 0, units_most(victim.terms, TERMS_EVICT_ONLY));
     unlock();
     return false;
 }
 
 /* Entered with both locks, and drops the ledger's. Returns the bytes that were released. */
-static uint64_t evict_and_unlock(struct block *block) {
+static uint64_t evict_and_unlock(struct block *block, bool is_in_stream) {
     struct block_facts victim = block_facts_of(block);
     if (block)
         ledger_remove(&ledger, block);
     address_being_evicted = victim.address;
     unlock();
-    bool is_released = victim.size > 0 && release(victim);
+    bool is_released = victim.size > 0 && release(victim, is_in_stream);
     address_being_evicted = 0;
     return is_released ? victim.footprint : 0;
 }
 
-void books_evict(int device, uint64_t bytes) {
-    pthread_mutex_lock(&eviction_lock);
-    /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
-    uint64_t wanted = units_least(bytes, books_cached_bytes(device));
-    for (uint64_t evicted = 0, last = 1; last > 0; evicted += last) {
-        lock();
-        struct block *oldest = ledger_oldest(&ledger, device);
-        bool must_go = oldest && (evicted < wanted || oldest->terms == TERMS_EVICT_ONLY);
-        last = evict_and_unlock(must_go ? oldest : NULL);
-    }
-    pthread_mutex_unlock(&eviction_lock);
+/* A request does not pay for thousands of small segments, which its framework could not have used
+ * for it either. After a few, it takes one segment that is enough, if there is one. */
+static struct block *choose_victim(struct eviction eviction, unsigned evicted_count) {
+    struct block *victim = ledger_oldest(&ledger, eviction.device, 0);
+    if (victim && victim->terms != TERMS_FREED && eviction.urgency == URGENCY_IN_REQUEST &&
+        evicted_count >= MOST_SEGMENTS_PER_REQUEST)
+        return ledger_oldest(&ledger, eviction.device, eviction.bytes);
+    while (victim && eviction.is_in_stream &&
+           (victim->terms == TERMS_UNSETTLED ||
+            (eviction.device != ANY_DEVICE && victim->device != eviction.device)))
+        victim = victim->newer;
+    return victim;
 }
 
-static bool evict_if(enum block_state state, uint64_t address) {
-    pthread_mutex_lock(&eviction_lock);
+static bool must_give_way(enum urgency urgency, uint64_t start_ns) {
+    return urgency == URGENCY_BACKGROUND &&
+           (threads_awaiting_eviction > 0 ||
+            (lifecycle_backend()->holds_up_program() && os_now_ns() >= start_ns + SLICE_NS));
+}
+
+bool books_evict(struct eviction eviction) {
+    lock_evictions();
+    uint64_t start_ns = os_now_ns();
+    /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
+    eviction.bytes = units_least(eviction.bytes, books_cached_bytes(eviction.device));
+    for (unsigned count = 0; eviction.bytes > 0; count++) {
+        lock();
+        uint64_t bytes = evict_and_unlock(choose_victim(eviction, count), eviction.is_in_stream);
+        eviction.bytes = units_minus(eviction.bytes, bytes);
+        if (bytes == 0 || must_give_way(eviction.urgency, start_ns))
+            break;
+    }
+    pthread_mutex_unlock(&eviction_lock);
+    return eviction.bytes == 0 || books_cached_bytes(eviction.device) == 0;
+}
+
+bool books_evict_at(uint64_t address) {
+    lock_evictions();
     lock();
     struct block *block = ledger_find(&ledger, address);
-    bool is_there = block && block->state == state;
-    bool is_gone = evict_and_unlock(is_there ? block : NULL) > 0 || !is_there;
+    bool is_there = block && block->state == BLOCK_CACHED;
+    bool is_gone = evict_and_unlock(is_there ? block : NULL, false) > 0 || !is_there;
     pthread_mutex_unlock(&eviction_lock);
     return is_gone;
 }
 
-bool books_evict_at(uint64_t address) {
-    return evict_if(BLOCK_CACHED, address);
-}
-
-void books_discard(uint64_t address) {
-    evict_if(BLOCK_LIVE, address);
+bool books_hold_cache(void) {
+    return cached_bytes > 0 || address_being_evicted != 0;
 }
 
 bool books_await_evictions(void) {
-    pthread_mutex_lock(&eviction_lock);
+    lock_evictions();
     bool is_empty = cached_bytes == 0;
     pthread_mutex_unlock(&eviction_lock);
     return is_empty;
@@ -281,4 +358,5 @@ bool books_await_evictions(void) {
 void books_unlock_in_child(void) {
     latch_drop(&ledger_latch);
     pthread_mutex_init(&eviction_lock, NULL);
+    threads_awaiting_eviction = 0;
 }

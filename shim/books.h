@@ -7,9 +7,9 @@
 
 #include "policy/hints.h"
 #include "policy/lru.h"
+#include "policy/urgency.h"
 
 uint64_t books_live_bytes(void);
-uint64_t books_slack_bytes(void);
 uint64_t books_cached_bytes(int device); /* or ANY_DEVICE */
 
 /* Orders uses of memory: later calls give larger numbers. */
@@ -46,16 +46,32 @@ bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms ter
 /* The first step, and for a live block books_forget, as one. */
 void books_free_at_once(uint64_t address, struct block_facts *facts);
 
-/* Makes a cached block of near size live. */
+/* Between the two steps: whether a block of this size is likely to be asked for again. */
+bool books_note_demand(const struct block_facts *block);
+
+/* Makes a cached block that fits live. */
 struct block_facts books_reuse(struct fit wanted);
 
-/* These free cached blocks at the driver: oldest first until `bytes` and all that are not to be
- * kept are gone, or the one at `address`. Call them inside the gate, or after closing it. */
-void books_evict(int device, uint64_t bytes);
-bool books_evict_at(uint64_t address); /* false if it is still cached */
+/* As in policy/ledger.h. The first takes the place of books_finish_free. */
+void books_retain(uint64_t address, struct interval in_use);
+void books_release_retained(bool (*is_needed)(struct interval in_use));
+struct block_facts books_reuse_retained(struct fit wanted);
+bool books_any_retained(void);
 
-/* Takes back a block that books_reuse has handed out but that cannot be used after all. */
-COLD void books_discard(uint64_t address);
+struct eviction {
+    int device; /* or ANY_DEVICE */
+    uint64_t bytes;
+    enum urgency urgency;
+    bool is_in_stream; /* the GPU could not be quiesced */
+};
+
+/* These free cached blocks at the driver: oldest first until there is enough, or the one at
+ * `address`. Call them inside the gate, with the GPU quiesced. False if they stopped short. */
+bool books_evict(struct eviction eviction);
+bool books_evict_at(uint64_t address);
+
+/* Whether anything is cached, or on its way to the driver. Takes no lock. */
+bool books_hold_cache(void);
 
 /* Waits for an eviction that is under way. True if nothing is cached after it. */
 COLD bool books_await_evictions(void);

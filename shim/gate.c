@@ -44,6 +44,15 @@ bool gate_enter(void) {
     return true;
 }
 
+bool gate_enter_beside_captures(void) {
+    if (this_thread.depth++ == 0)
+        lanes_enter(&inside, &this_thread);
+    if (has_no_brief_closure())
+        return true;
+    gate_leave();
+    return false;
+}
+
 void gate_leave(void) {
     if (LIKELY(--this_thread.depth == 0))
         lanes_leave(&inside, &this_thread);

@@ -18,6 +18,9 @@ enum gate_closure {
 bool gate_enter(void);
 void gate_leave(void);
 
+/* Also while it is closed indefinitely, for what a capture permits. */
+bool gate_enter_beside_captures(void);
+
 /* Whether what this thread is doing is at vramgov's own request. */
 bool gate_is_inside(void);
 

@@ -1,6 +1,7 @@
 #include "shim/governor.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 
 #include "policy/hints.h"
 #include "policy/units.h"
@@ -8,6 +9,7 @@
 #include "shim/adapters.h"
 #include "shim/charges.h"
 #include "shim/config.h"
+#include "shim/graph_reach.h"
 #include "shim/libraries.h"
 #include "shim/lifecycle.h"
 #include "shim/log.h"
@@ -20,6 +22,8 @@
 #define PATIENCE_NS (10 * SECOND)
 
 static const char *_Atomic why_reuse_stopped;
+/* The most that each device has held, not counting the own cache. */
+static _Atomic uint64_t bare_peak_bytes[MOST_DEVICES];
 
 bool governor_is_active(void) {
     return lifecycle_is_governing();
@@ -27,14 +31,6 @@ bool governor_is_active(void) {
 
 bool governor_enter(void) {
     return governor_is_active() && gate_enter();
-}
-
-bool governor_empty_caches(enum rung deepest, const char *why) {
-    if (!governor_enter())
-        return false;
-    reclaim_bytes(ANY_DEVICE, UNLIMITED, deepest, why);
-    gate_leave();
-    return true;
 }
 
 static bool is_observing(void) {
@@ -89,9 +85,43 @@ COLD static void examine_libraries(void) {
         governor_stop_reuse(hazard);
 }
 
+/* An operator who sets a ceiling has chosen how much the caches may add. */
+static bool keeps_under_bare_peak(int account) {
+    return account < MOST_DEVICES && !settings_have_explicit_cache_limit(config()) && reuse_is_on();
+}
+
+static uint64_t held_bytes(int device) {
+    if (accounts_have_seen_driver_caches() && lifecycle_backend()->recount)
+        lifecycle_backend()->recount(device); /* a pool also shrinks by itself */
+    return accounts_held_bytes(device);
+}
+
+static void raise_bare_peak(int device) {
+    uint64_t bytes = units_minus(held_bytes(device), books_cached_bytes(device));
+    uint64_t peak = bare_peak_bytes[device];
+    while (peak < bytes && !atomic_compare_exchange_weak(&bare_peak_bytes[device], &peak, bytes))
+        continue;
+}
+
+/* A small block nearly always finds room in a page that is held already. */
+void governor_make_way(int account, uint64_t bytes) {
+    if (!books_hold_cache() || !governor_enter())
+        return;
+    reclaim_for_request(bytes);
+    if (keeps_under_bare_peak(account)) {
+        uint64_t growth_bytes = bytes < lifecycle_backend()->shared_page_bytes ? 0 : bytes;
+        uint64_t most_bytes = units_minus(bare_peak_bytes[account], growth_bytes);
+        if (held_bytes(account) > most_bytes)
+            reclaim_own_cache_to(account, most_bytes);
+    }
+    gate_leave();
+}
+
 void governor_note_growth(int device) {
     if (!governor_is_active())
         return;
+    if (device < MOST_DEVICES && reuse_is_on())
+        raise_bare_peak(device);
     if (libraries_have_changed(lifecycle_backend()->notes_lookups))
         examine_libraries();
     worker_retry_start();
@@ -107,30 +137,24 @@ void governor_note_returned(int device) {
     observe(device, false);
 }
 
-static bool reuse(void *owner, uint64_t size, enum block_terms worst_terms, uint64_t *address) {
-    if (!reuse_is_on())
-        return false;
-    struct block_facts block = books_reuse((struct fit){owner, size, worst_terms});
+static enum grant grant_of(struct block_facts block, uint64_t *address) {
     if (block.size == 0)
-        return false;
-    if (UNLIKELY(block.terms == TERMS_EXACT_SIZE_AFTER_WAIT) &&
-        !lifecycle_backend()->wait_for_work(owner)) {
-        books_discard(block.address);
-        return false;
-    }
+        return GRANT_ASK_DRIVER;
     LOG(LOG_TRACE, "reuse", "reusing %s at %#" PRIx64 " for %s", units_size(block.size).text,
-        block.address, units_size(size).text);
+        block.address, units_size(block.requested).text);
     *address = block.address;
-    return true;
+    return GRANT_REUSED;
 }
 
-APART static enum grant allocate_inside_gate(void *owner, uint64_t size, uint64_t *address) {
+static enum grant reuse(struct fit wanted, uint64_t *address) {
+    return reuse_is_on() ? grant_of(books_reuse(wanted), address) : GRANT_ASK_DRIVER;
+}
+
+APART static enum grant allocate_inside_gate(struct fit wanted, uint64_t *address) {
     if (!gate_enter())
         return GRANT_ASK_DRIVER;
-    enum grant grant = GRANT_ASK_DRIVER;
-    if (reuse(owner, size, TERMS_EXACT_SIZE_AFTER_WAIT, address)) {
-        grant = GRANT_REUSED;
-    } else if (!is_observing() && adapters_refuse(size)) {
+    enum grant grant = reuse(wanted, address);
+    if (grant == GRANT_ASK_DRIVER && !is_observing() && adapters_refuse(wanted.size)) {
         tally.refusals++;
         grant = GRANT_REFUSED;
     }
@@ -138,14 +162,23 @@ APART static enum grant allocate_inside_gate(void *owner, uint64_t size, uint64_
     return grant;
 }
 
-/* Only an adapter gives cause for a wait or a refusal. To hand out a block that needs neither is no
- * call of vramgov's own, and counts as done before any closure that begins meanwhile. */
-enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address) {
+/* Only an adapter gives cause for a refusal. To hand out a block is no call of vramgov's own, and
+ * counts as done before any closure that begins meanwhile. */
+enum grant governor_allocate(struct fit wanted, uint64_t *address) {
     if (!governor_is_active())
         return GRANT_ASK_DRIVER;
     if (adapters_any_attached() || gate_is_closing())
-        return allocate_inside_gate(owner, size, address);
-    return reuse(owner, size, TERMS_EXACT_SIZE, address) ? GRANT_REUSED : GRANT_ASK_DRIVER;
+        return allocate_inside_gate(wanted, address);
+    return reuse(wanted, address);
+}
+
+enum grant governor_allocate_retained(struct fit wanted, uint64_t *address) {
+    if (!books_any_retained() || FRAMEWORK_CACHES.cached_bytes(ANY_DEVICE) > 0)
+        return GRANT_REFUSED;
+    enum grant grant = grant_of(books_reuse_retained(wanted), address);
+    if (grant == GRANT_ASK_DRIVER)
+        books_release_retained(NULL);
+    return grant;
 }
 
 bool governor_allocated(struct block_facts block) {
@@ -167,46 +200,46 @@ static bool is_worth_keeping(const struct block_facts *block) {
            lifecycle_backend()->is_fit_to_keep(block);
 }
 
-/* Programs rely on a free waiting for queued work, so a kept block waits too. If the wait fails,
- * the real free reports that. */
+/* Programs rely on a free waiting for queued work, so a block is kept only once that is done. With
+ * no ceiling set, its size must also be in demand. */
 static bool keep_freed(const struct block_facts *block) {
-    enum block_terms terms =
-        accounts_is_limited(block->device) ? TERMS_EXACT_SIZE : TERMS_NEAR_SIZE;
-    if (!lifecycle_backend()->settle(block) ||
-        !books_finish_free(block->address, books_shared_stamp(), terms))
+    if (!is_worth_keeping(block) ||
+        !(settings_have_explicit_cache_limit(config()) || books_note_demand(block)) ||
+        !gate_enter())
         return false;
-    reclaim_after_caching();
-    return true;
-}
-
-/* The framework's lock is held here, so no driver call is made: a wait would stall its other
- * threads. The walk of the ladder that asked for the block evicts it afterwards, if need be. */
-APART static bool take_over(const struct block_facts *block, uint64_t last_use) {
-    return books_finish_free(block->address, last_use,
-                             is_worth_keeping(block) ? TERMS_EXACT_SIZE_AFTER_WAIT
-                                                     : TERMS_EVICT_ONLY);
-}
-
-static bool keep(const struct block_facts *block, enum free_reason reason, uint64_t last_use) {
-    bool handed_over = reason == FREE_HANDED_OVER;
-    if (!(handed_over || is_worth_keeping(block)) || !gate_enter())
-        return false;
-    bool kept = handed_over ? take_over(block, last_use) : keep_freed(block);
-    gate_leave();
+    bool kept = lifecycle_backend()->settle(block) &&
+                books_finish_free(block->address, books_shared_stamp(), TERMS_FREED);
     if (kept)
-        worker_start();
+        reclaim_for_request(block->footprint);
+    gate_leave();
     return kept;
 }
 
-static bool keep_or_forget(const struct block_facts *block, bool may_keep) {
-    uint64_t last_use = 0;
-    enum free_reason reason = adapters_explain_free(block->address, &last_use);
-    if (reason == FREE_MEANT_FOR_GOOD && books_cached_bytes(ANY_DEVICE) > 0)
-        governor_empty_caches(RUNG_OWN_CACHE, "the program is emptying its cache");
+/* The framework's lock is held here, so nothing is freed: that would stall its other threads. The
+ * GPU was quiesced for the release, so the block can go back to any stream with no wait. */
+APART static bool take_over(const struct block_facts *block, struct handed_over segment) {
+    if (!interval_is_empty(segment.reachable)) {
+        books_retain(block->address, segment.reachable);
+        governor_note_graph_end(); /* which may have come meanwhile */
+        return true;
+    }
+    enum block_terms terms = is_worth_keeping(block) ? TERMS_HANDED_OVER : TERMS_EVICT_ONLY;
+    return books_finish_free(block->address, segment.last_use,
+                             lifecycle_backend()->is_quiet(block->owner) ? terms : TERMS_UNSETTLED);
+}
 
-    bool kept = may_keep && reason != FREE_MEANT_FOR_GOOD && keep(block, reason, last_use);
-    /* Before the real free, after which another thread may be given the same address. */
-    if (!kept)
+static bool keep_or_forget(const struct block_facts *block, bool may_keep) {
+    struct handed_over segment = {0};
+    enum free_reason reason = adapters_explain_free(block->address, &segment);
+    if (reason == FREE_MEANT_FOR_GOOD)
+        governor_empty_own_cache("the program is emptying its cache");
+
+    bool kept = may_keep && (reason == FREE_HANDED_OVER  ? take_over(block, segment)
+                             : reason == FREE_BY_PROGRAM ? keep_freed(block)
+                                                         : false);
+    if (kept)
+        worker_start();
+    else /* before the real free, after which another thread may be given the same address */
         books_forget(block->address);
     return kept;
 }
@@ -244,7 +277,7 @@ void governor_free_failed(const struct block_facts *facts) {
 bool governor_drop_if_cached(uint64_t address) {
     if (!governor_enter())
         return false;
-    bool is_gone = !books_is_cached(address) || books_evict_at(address);
+    bool is_gone = !books_is_cached(address) || reclaim_block(address);
     gate_leave();
     return is_gone;
 }
@@ -253,7 +286,7 @@ void governor_stop_reuse(const char *why) {
     if (atomic_exchange(&why_reuse_stopped, why) || !config()->reuse || is_observing())
         return;
     LOG(LOG_WARN, "reuse", "not reusing freed blocks, because %s. The ceiling still holds", why);
-    governor_empty_caches(RUNG_OWN_CACHE, "reuse has stopped");
+    governor_empty_own_cache("reuse has stopped");
 }
 
 const char *governor_why_reuse_stopped(void) {
@@ -261,30 +294,81 @@ const char *governor_why_reuse_stopped(void) {
 }
 
 bool governor_has_drained_framework(void) {
-    return tally.released_bytes[RUNG_FRAMEWORK] > 0 || tally.refusals > 0;
+    return tally.has_trimmed_framework || tally.refusals > 0;
 }
 
 void governor_hold_ceiling(enum rung deepest) {
     if (!governor_enter())
         return;
-    reclaim_to_ceiling(deepest);
+    reclaim_others_to_ceiling(deepest);
     gate_leave();
 }
 
 void governor_make_room(uint64_t bytes) {
     if (!governor_enter())
         return;
-    reclaim_bytes(ANY_DEVICE, bytes, RUNG_FRAMEWORK, "at the limit");
+    reclaim_bytes(ANY_DEVICE, bytes, RUNG_FRAMEWORK, URGENCY_NEEDED, "at the limit");
     gate_leave();
 }
 
-void governor_suspend(enum gate_closure closure) {
+void governor_empty_own_cache(const char *why) {
+    if (books_cached_bytes(ANY_DEVICE) == 0 || !governor_enter())
+        return;
+    reclaim_bytes(ANY_DEVICE, UNLIMITED, RUNG_OWN_CACHE, URGENCY_ORDERED, why);
+    gate_leave();
+}
+
+/* During a capture the pools are left alone. The own cache is empty by then, unless the GPU was
+ * busy when the capture began. */
+void governor_release_needed(int device, uint64_t bytes, const char *why) {
+    if (!governor_is_active())
+        return;
+    bool is_empty = books_await_evictions(), is_open = gate_enter();
+    if (!is_open && (is_empty || !gate_enter_beside_captures()))
+        return;
+    if (is_open)
+        reclaim_bytes(device, bytes, RUNG_DRIVER_POOLS, URGENCY_NEEDED, why);
+    else
+        books_evict((struct eviction){device, bytes, URGENCY_NEEDED, .is_in_stream = true});
+    gate_leave();
+}
+
+void governor_note_cache_emptied(void) {
+    if (!governor_is_active())
+        return;
+    books_release_retained(NULL);
+    governor_empty_own_cache("the program is emptying its cache");
+}
+
+void governor_note_graph_end(void) {
+    if (books_any_retained())
+        books_release_retained(graph_reach_covers);
+    worker_note_work();
+}
+
+static void close_gate(enum gate_closure closure) {
     if (!gate_close(closure, PATIENCE_NS))
         LOG_ONCE(LOG_WARN, "fault", "a trim has waited %s for the GPU; the program goes ahead",
                  units_duration(PATIENCE_NS).text);
     lifecycle_await_move(NEVER);
-    if (closure == GATE_INDEFINITELY && governor_is_active())
-        books_evict(ANY_DEVICE, UNLIMITED);
+}
+
+/* The own cache is emptied from inside the closed gate, where no other capture can be open and no
+ * context can die. Two threads that did so at once would wait for each other. */
+void governor_suspend(enum gate_closure closure) {
+    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+    if (closure == GATE_BRIEFLY) {
+        close_gate(closure);
+        return;
+    }
+    pthread_mutex_lock(&one_at_a_time);
+    bool is_inside = governor_enter();
+    close_gate(closure);
+    if (is_inside) {
+        reclaim_own_cache_before_capture();
+        gate_leave();
+    }
+    pthread_mutex_unlock(&one_at_a_time);
 }
 
 void governor_resume(enum gate_closure closure) {

@@ -39,7 +39,16 @@ enum grant {
     GRANT_REFUSED,
 };
 
-enum grant governor_allocate(void *owner, uint64_t size, uint64_t *address);
+enum grant governor_allocate(struct fit wanted, uint64_t *address);
+
+/* Before the driver is asked for this much, by any route. The own cache makes way, so that it
+ * raises neither the process's peak nor its excess over the ceiling. */
+void governor_make_way(int account, uint64_t bytes);
+
+/* After a framework has been refused and has nothing left to release. Without vramgov it would have
+ * used the blocks that are retained for graphs, or freed them. GRANT_ASK_DRIVER if it is worth
+ * asking again. */
+COLD enum grant governor_allocate_retained(struct fit wanted, uint64_t *address);
 
 /* Charges a new block and enters it in the books. False if there is no host memory for that. */
 bool governor_allocated(struct block_facts block);
@@ -69,13 +78,21 @@ const char *governor_why_reuse_stopped(void); /* or NULL */
 /* These trim on this thread. Only an adapter knows when its framework's rung is safe. */
 void governor_hold_ceiling(enum rung deepest);
 void governor_make_room(uint64_t bytes);
-APART bool governor_empty_caches(enum rung deepest,
-                                 const char *why); /* false if the gate is closed */
+APART void governor_empty_own_cache(const char *why);
+
+/* An allocation fails unless the own cache and the pools release this much. */
+void governor_release_needed(int device, uint64_t bytes, const char *why);
+
+/* The program has had its framework release everything, and expects the memory back. */
+void governor_note_cache_emptied(void);
+
+/* A graph has been destroyed, or has changed. */
+void governor_note_graph_end(void);
 
 /* Whether the program may now be asking the driver for memory that it would have had cached. */
 bool governor_has_drained_framework(void);
 
 /* Stops vramgov's own driver calls until the matching resume. Before a suspension of unknown
- * length the own cache is emptied, since it could not be if memory ran out meanwhile. */
+ * length the own cache is emptied if the GPU allows, since that is harder to do meanwhile. */
 void governor_suspend(enum gate_closure closure);
 void governor_resume(enum gate_closure closure);

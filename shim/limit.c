@@ -6,7 +6,6 @@
 #include "shim/lifecycle.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
-#include "shim/reclaim.h"
 #include "shim/tally.h"
 #include "shim/usage.h"
 #include "shim/worker.h"
@@ -64,14 +63,17 @@ static void recount(int device) {
 /* A framework is asked on the worker, since this thread may be anywhere inside it. One that is
  * itself the caller is not asked: it empties its cache on seeing the refusal. */
 static void go_down_ladder(int device, uint64_t bytes) {
-    if (gate_is_inside() || !governor_enter())
+    if (gate_is_inside() || !governor_is_active())
         return;
-    reclaim_bytes(device, accounts_shortfall(device, bytes), RUNG_DRIVER_POOLS, "at the limit");
-    gate_leave();
+    governor_release_needed(device, accounts_shortfall(device, bytes), "at the limit");
     uint64_t shortfall = accounts_shortfall(device, bytes);
-    if (shortfall > 0 && !adapters_is_asking() &&
-        FRAMEWORK_CACHES.cached_bytes(device) + adapters_doubtful_bytes() > 0)
+    if (shortfall > 0 && !gate_is_closing() && !adapters_is_asking() &&
+        FRAMEWORK_CACHES.cached_bytes(device) > 0)
         worker_make_room(device, shortfall);
+    shortfall = accounts_shortfall(device, bytes);
+    if (shortfall > 0 && lifecycle_backend()->disregard_graphs &&
+        lifecycle_backend()->disregard_graphs(device, shortfall))
+        governor_release_needed(device, shortfall, "at the limit");
 }
 
 /* Another thread's reservation may come to less, or to nothing. */
@@ -88,14 +90,14 @@ static void await_other_threads(int device, uint64_t bytes) {
 
 /* Other threads take the room that this one makes, and free blocks into the own cache. */
 bool limit_make_room(int device, uint64_t bytes) {
-    uint64_t released_bytes = tally_released_bytes();
+    uint64_t trim_count = tally_trim_count();
     recount(device);
     if (accounts_shortfall(device, bytes) > 0)
         go_down_ladder(device, bytes);
     await_other_threads(device, bytes);
     uint64_t shortfall = accounts_shortfall(device, bytes);
     return shortfall <= books_cached_bytes(device) ||
-           (tally_released_bytes() != released_bytes && shortfall <= usage_of(device).cached_bytes);
+           (tally_trim_count() != trim_count && shortfall <= usage_of(device).cached_bytes);
 }
 
 static bool reserve_resident(int device, uint64_t bytes) {

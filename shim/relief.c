@@ -3,11 +3,9 @@
 #include "shim/accounts.h"
 #include "shim/governor.h"
 #include "shim/lifecycle.h"
-#include "shim/os/os.h"
 #include "shim/sharing/neighbours.h"
 #include "shim/tally.h"
 
-#define PATIENCE_NS (10 * SECOND)
 #define GUESS_BYTES (64 * MIB)
 #define FIRST_MARGIN_BYTES (8 * MIB)
 
@@ -21,12 +19,14 @@ enum {
 static atomic_uint threads_short_of_memory;
 
 /* Not the framework: it may be the caller, and then empties its own cache on seeing the error.
- * Whoever closes the gate for long empties the own cache, but may not have finished yet. */
-static void release_for_retry(void) {
-    uint64_t deadline_ns = os_now_ns() + PATIENCE_NS;
-    while (!governor_empty_caches(RUNG_DRIVER_POOLS, "out of memory") && !books_await_evictions() &&
-           os_now_ns() < deadline_ns)
-        os_sleep(100 * MICROSECOND);
+ * The first round releases what the call takes, if that is known, and later ones everything. */
+static void release_for_retry(const struct relief *relief) {
+    struct need need = relief->need;
+    bool is_known = need.bytes > 0 && need.account >= 0 && need.account < MOST_DEVICES;
+    if (relief->rounds == 1 && is_known)
+        governor_release_needed(need.account, need.bytes, "out of memory");
+    if (relief->rounds > 1 || tally_trim_count() == relief->trim_count)
+        governor_release_needed(ANY_DEVICE, UNLIMITED, "out of memory");
 }
 
 /* Programs find the size of the card by asking for too much. And a framework that is refused
@@ -71,10 +71,10 @@ bool relief_seek(struct relief *relief) {
         return false;
     if (relief->rounds++ == 0)
         threads_short_of_memory++;
-    release_for_retry();
-    uint64_t previous = relief->released_bytes;
-    relief->released_bytes = tally_released_bytes();
-    return relief->released_bytes != previous || ask_neighbours(relief) || spill_for(relief);
+    release_for_retry(relief);
+    uint64_t previous = relief->trim_count;
+    relief->trim_count = tally_trim_count();
+    return relief->trim_count != previous || ask_neighbours(relief) || spill_for(relief);
 }
 
 void relief_end(struct relief relief) {

@@ -12,7 +12,7 @@ struct need {
 
 struct relief {
     struct need need;
-    uint64_t released_bytes; /* tally_released_bytes(), from before the call */
+    uint64_t trim_count; /* tally_trim_count(), from before the call */
     unsigned rounds, pleas, guesses;
 };
 

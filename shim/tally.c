@@ -14,16 +14,27 @@
 #include "shim/usage.h"
 
 struct tally tally;
-static _Atomic uint64_t released_on_all_rungs; /* which every launch reads */
+static _Atomic uint64_t trim_count; /* which every launch reads */
 
-uint64_t tally_released_bytes(void) {
-    return released_on_all_rungs;
+void tally_note_release(enum rung rung, uint64_t bytes) {
+    tally.released_bytes[rung] += bytes;
 }
 
-void tally_note_release(enum rung rung, uint64_t bytes, uint64_t passed_down_bytes) {
-    tally.released_bytes[rung] += bytes;
-    tally.given_back_bytes += units_minus(bytes, passed_down_bytes);
-    released_on_all_rungs += bytes;
+uint64_t tally_released_bytes(void) {
+    uint64_t bytes = 0;
+    for (enum rung rung = 0; rung < RUNG_COUNT; rung++)
+        bytes += tally.released_bytes[rung];
+    return bytes;
+}
+
+void tally_note_trim(enum rung rung) {
+    if (rung == RUNG_FRAMEWORK)
+        tally.has_trimmed_framework = true;
+    trim_count++;
+}
+
+uint64_t tally_trim_count(void) {
+    return trim_count;
 }
 
 static const char *const USE_NAMES[USE_COUNT] = {"plain",     "movable",   "pitched",
@@ -84,7 +95,7 @@ static void log_counts(void) {
         books_entry_count(), books_reuse_count(), (uint64_t)tally.refusals,
         units_size(tally.released_bytes[RUNG_OWN_CACHE]).text,
         units_size(tally.released_bytes[RUNG_DRIVER_POOLS]).text,
-        units_size(tally.released_bytes[RUNG_FRAMEWORK]).text, adapters);
+        usage_show_released(tally.released_bytes[RUNG_FRAMEWORK]).text, adapters);
 }
 
 /* A signal handler may have called exit on the thread that holds the accounts' lock. */

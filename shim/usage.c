@@ -6,17 +6,15 @@
 #include "shim/books.h"
 #include "shim/host_memory.h"
 #include "shim/lifecycle.h"
+#include "shim/tally.h"
 
 uint64_t usage_in_pools(int device) {
     const struct foreign_cache *pools = &lifecycle_backend()->pools;
     return pools->cached_bytes ? pools->cached_bytes(device) : 0;
 }
 
-/* Slack cannot be released, but it is memory that only reuse is holding. Under a limit, where one
- * device is asked about, there is none. */
 void usage_by_rung(int device, uint64_t cached_bytes[RUNG_COUNT]) {
-    cached_bytes[RUNG_OWN_CACHE] =
-        books_cached_bytes(device) + (device == ANY_DEVICE ? books_slack_bytes() : 0);
+    cached_bytes[RUNG_OWN_CACHE] = books_cached_bytes(device);
     cached_bytes[RUNG_DRIVER_POOLS] = usage_in_pools(device);
     cached_bytes[RUNG_FRAMEWORK] = FRAMEWORK_CACHES.cached_bytes(device);
 }
@@ -29,6 +27,21 @@ struct usage usage_with_pools(int device, uint64_t pools_bytes) {
     uint64_t cached = books_cached_bytes(device) + pools_bytes + adapters_unused_bytes(device);
     uint64_t held = accounts_held_bytes(device);
     return (struct usage){units_minus(held, cached), units_least(held, cached)};
+}
+
+uint64_t usage_released_bytes(void) {
+    struct host_usage host;
+    host_memory_measure(&host);
+    return tally_released_bytes() + host.released_bytes;
+}
+
+bool usage_sees_releases(void) {
+    return !tally.has_trimmed_framework || !lifecycle_backend()->provisional ||
+           host_memory_is_adopted();
+}
+
+struct units_text usage_show_released(uint64_t bytes) {
+    return usage_sees_releases() ? units_size(bytes) : (struct units_text){"an unknown amount"};
 }
 
 uint64_t usage_of_all_caches(void) {

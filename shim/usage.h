@@ -2,6 +2,7 @@
 #pragma once
 
 #include "policy/ladder.h"
+#include "policy/units.h"
 
 /* What each rung of the ladder could release, on a device or on ANY_DEVICE. */
 void usage_by_rung(int device, uint64_t cached_bytes[RUNG_COUNT]);
@@ -20,6 +21,11 @@ struct usage usage_with_pools(int device, uint64_t pools_bytes);
 
 /* The rest is safe in every phase. The first takes in host memory. */
 uint64_t usage_of_all_caches(void);
+/* What has gone back to the driver or the kernel so far, from every kind of memory. */
+uint64_t usage_released_bytes(void);
+/* False for MLX on the CPU without the host library: it frees to malloc, which may keep that. */
+bool usage_sees_releases(void);
+struct units_text usage_show_released(uint64_t bytes); /* a size, or "an unknown amount" */
 /* These name a cache that is out of sight, and so counts as live: on the back end's devices, and in
  * host memory. NULL if none is known. */
 const char *usage_hidden_cache(void);

@@ -49,25 +49,28 @@ static void unbind_thread(void) {
         lifecycle_backend()->unbind_thread();
 }
 
-static void act(enum timers_action action) {
+/* False if some of it was put off. */
+static bool act(enum timers_action action) {
     bind_thread();
-    if (action == TIMERS_EMPTY_CACHES)
-        reclaim_when_idle();
-    else
-        reclaim_to_ceiling(RUNG_FRAMEWORK);
+    bool is_done = action == TIMERS_EMPTY_CACHES ? reclaim_when_idle()
+                                                 : reclaim_to_ceiling(URGENCY_BACKGROUND);
     unbind_thread();
-    if (action == TIMERS_EMPTY_CACHES) /* what a framework has just freed may be host memory */
+    if (action == TIMERS_EMPTY_CACHES && is_done) /* a framework may have freed host memory */
         host_memory_trim_soon();
+    return is_done;
 }
 
 void worker_hold_ceiling(void) {
-    act(TIMERS_HOLD_CEILING);
+    bind_thread();
+    reclaim_to_ceiling(URGENCY_ORDERED);
+    unbind_thread();
 }
 
-void worker_reclaim(int device, uint64_t bytes, const char *why) {
+bool worker_reclaim(int device, uint64_t bytes, const char *why) {
     bind_thread();
-    reclaim_bytes(device, bytes, RUNG_FRAMEWORK, why);
+    bool is_done = reclaim_bytes(device, bytes, RUNG_FRAMEWORK, URGENCY_ORDERED, why);
     unbind_thread();
+    return is_done;
 }
 
 static void run_errands(void) {
@@ -98,8 +101,9 @@ static uint64_t tend_caches(struct timers *timers, bool *has_worked) {
     libraries_suspect_change();
     timers_adjust(timers, config()->idle_trim_ns);
     struct timers_decision decision = timers_decide(timers, seen);
-    if (inside && decision.action != TIMERS_WAIT)
-        act(decision.action);
+    if (inside && decision.action != TIMERS_WAIT && !act(decision.action))
+        decision.next_look_ns = units_least(decision.next_look_ns,
+                                            timers_put_off(timers, decision.action, os_now_ns()));
     if (inside)
         gate_leave();
     return decision.next_look_ns;

@@ -36,8 +36,8 @@ void worker_make_room(int device, uint64_t bytes);
 /* Since the last GPU call, less up to a tick. */
 uint64_t worker_idle_ns(void);
 
-/* For the worker itself. These act at once, inside the gate. */
-void worker_reclaim(int device, uint64_t bytes, const char *why);
+/* For the worker itself. These act at once, inside the gate. False if the GPU is too busy. */
+bool worker_reclaim(int device, uint64_t bytes, const char *why);
 void worker_hold_ceiling(void);
 
 /* Likewise, but these take effect at its next look, which follows at once. */

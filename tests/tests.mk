@@ -63,7 +63,7 @@ preload-programs: $(UNIT_TESTS) $(LIBRARY) $(HOST_LIBRARY) $(DEMO_PROGRAMS) $(SI
                   $(addprefix $(TESTS)/,routes loader tripwire stress exiting) \
                   $(addprefix $(TESTS)/,cudart_shared cudart_static libplugin.so libcaller.so) \
                   $(addprefix $(TESTS)/,libinterceptor.so libc10_cuda.so libibverbs.so.1) \
-                  $(BUILD)/sim-11000/libcuda.so.1 $(BUILD)/sim-99000/libcuda.so.1 \
+                  $(patsubst %,$(BUILD)/sim-%/libcuda.so.1,11000 12020 12040 99000) \
                   $(call need,pytest)
 	@:
 

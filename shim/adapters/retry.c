@@ -36,8 +36,8 @@ static bool note_refusal(void) {
     return was_refused;
 }
 
-static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
-    (void)address, (void)last_use;
+static enum free_reason explain_free(uint64_t address, struct handed_over *segment) {
+    (void)address, (void)segment;
     return FREE_MEANT_FOR_GOOD;
 }
 

@@ -50,12 +50,12 @@ static bool empty_caches(uint64_t *released_bytes, uint64_t *kept_bytes, char *s
         SAY("nothing was done, because a stream is capturing. Try again");
         return false;
     }
-    uint64_t before = usage_of_all_caches();
+    uint64_t before = usage_released_bytes();
     if (has_gpu)
         worker_reclaim(ANY_DEVICE, UNLIMITED, "on request");
     host_memory_trim("on request");
     *kept_bytes = usage_of_all_caches();
-    *released_bytes = units_minus(before, *kept_bytes);
+    *released_bytes = usage_released_bytes() - before;
     if (has_gpu)
         gate_leave();
     return true;
@@ -65,7 +65,7 @@ enum word orders_trim(char sentence[MESSAGE_TEXT_CAPACITY]) {
     uint64_t released_bytes, kept_bytes;
     if (!may_act("trim", sentence) || !empty_caches(&released_bytes, &kept_bytes, sentence))
         return WORD_FAILED;
-    SAY("released %s", units_size(released_bytes).text);
+    SAY("released %s", usage_show_released(released_bytes).text);
     if (kept_bytes > 0)
         SAY("; %s is still cached, and cannot be released now", units_size(kept_bytes).text);
     if (usage_hidden_cache())
@@ -109,7 +109,7 @@ static const char *why_nothing_spills(struct device_report *device) {
 }
 
 static enum word conclude_sleep(enum wakefulness state, char *sentence) {
-    SAY("released %s", units_size(latest.released_bytes).text);
+    SAY("released %s", usage_show_released(latest.released_bytes).text);
     if (!can_spill()) {
         SAY("%s", governor_is_active() && keep_alive_is_wanted()
                       ? ", and stopped the heartbeat until the next work"

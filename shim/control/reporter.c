@@ -117,7 +117,6 @@ static void describe_gpu(const struct backend *backend) {
     report.is_asleep =
         backend->features & FEATURE_SPILL && backend->spill.wakefulness() >= FALLING_ASLEEP;
     report.yields = yield_is_on();
-    report.released_bytes = tally.given_back_bytes;
     report.spill_bytes = tally.spilled_bytes;
     report.restore_bytes = tally.restored_bytes;
     report.yielded_bytes = tally.yielded_bytes;
@@ -145,7 +144,6 @@ static void describe_host(void) {
         SET_TEXT(report.hidden_cache, hidden);
     device->peak_bytes = is_governed ? usage.peak_bytes : UNKNOWN;
     device->spilled_bytes = device->refusals = 0;
-    report.released_bytes += usage.released_bytes;
 }
 
 static void add_warning(enum log_level level, const char *message) {
@@ -173,7 +171,8 @@ static void describe(void) {
     report.worked_at_ms = worked_at_ms;
     report.cache_limit_bytes = config()->cache_limit_bytes;
     report.is_asleep = report.yields = 0;
-    report.released_bytes = report.spill_bytes = report.restore_bytes = report.yielded_bytes = 0;
+    report.released_bytes = usage_sees_releases() ? usage_released_bytes() : UNKNOWN;
+    report.spill_bytes = report.restore_bytes = report.yielded_bytes = 0;
     if (governor_is_active())
         describe_gpu(lifecycle_backend());
     describe_host();

@@ -49,10 +49,10 @@ static void tell_of_excess(char *sentence) {
     }
 }
 
-/* Blocks that were cached with no limit may not be reused under one. */
+/* Small blocks that were cached with no limit are not kept under one. */
 static void hold_gpu_to(const struct setting *setting, char *sentence) {
     if (IS_SETTING(setting, limits) || (IS_SETTING(setting, reuse) && !config()->reuse))
-        governor_empty_caches(RUNG_OWN_CACHE, "a setting has changed");
+        governor_empty_own_cache("a setting has changed");
     if (IS_SETTING(setting, limits))
         hold_limits(sentence);
     if (IS_SETTING(setting, resident_limits))
@@ -68,11 +68,11 @@ static void take_effect(const struct setting *setting, char *sentence) {
         accounts_apply_limits();
     if (governor_is_active() && !gate_enter())
         return;
-    uint64_t before = usage_of_all_caches();
+    uint64_t before = usage_released_bytes();
     if (gate_is_inside())
         hold_gpu_to(setting, sentence);
     host_memory_hold_ceiling();
-    uint64_t released_bytes = units_minus(before, usage_of_all_caches());
+    uint64_t released_bytes = usage_released_bytes() - before;
     if (gate_is_inside())
         gate_leave();
     if (released_bytes > 0 && (IS_SETTING(setting, cache_limit_bytes) ||

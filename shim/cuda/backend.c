@@ -2,6 +2,7 @@
 
 #include "shim/accounts.h"
 #include "shim/advice.h"
+#include "shim/cuda/captures.h"
 #include "shim/cuda/card.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/devices.h"
@@ -10,6 +11,7 @@
 #include "shim/cuda/heartbeat.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
+#include "shim/cuda/quiesce.h"
 #include "shim/cuda/recency/touches.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/free.h"
@@ -17,6 +19,7 @@
 #include "shim/cuda/spill/moves.h"
 #include "shim/cuda/spill/room.h"
 #include "shim/cuda/spill/tend.h"
+#include "shim/cuda/work_gate.h"
 #include "shim/limit.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
@@ -27,9 +30,14 @@ uint64_t backend_footprint(uint64_t size) {
     return units_round_up(size, size > MIB ? DEVICE_PAGE : 512);
 }
 
-bool backend_admit(int account, uint64_t bytes) {
+bool backend_reserve(int account, uint64_t bytes) {
     governor_note_work(&CUDA_BACKEND);
     return limit_admit(account, bytes);
+}
+
+bool backend_admit(int account, uint64_t bytes) {
+    governor_make_way(account, bytes);
+    return backend_reserve(account, bytes);
 }
 
 CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes) {
@@ -77,32 +85,52 @@ static bool is_as_recorded(const struct block_facts *block) {
            real_size <= backend_footprint(block->size);
 }
 
-static bool wait_for_work(void *owner) {
-    return contexts_synchronize(owner) == CUDA_SUCCESS;
-}
-
 HOT static bool settle(const struct block_facts *block) {
-    return is_as_recorded(block) && wait_for_work(block->owner);
+    return is_as_recorded(block) && quiesce_await_context(block->owner);
 }
 
-static CUresult free_at_driver(struct block_facts block) {
-    if (block.use == USE_MOVABLE) {
-        bool has_waited = block.terms == TERMS_NEAR_SIZE || block.terms == TERMS_EXACT_SIZE;
-        return free_cached_movable(block.address, has_waited);
-    }
+static CUresult free_now(CUdeviceptr address) {
+    return DRIVER_CALL(cuMemFree_v2, address);
+}
+
+/* The stream is vramgov's own, so the wait is for nothing but this free. */
+static CUresult free_in_stream(CUdeviceptr address) {
+    CUstream stream;
+    RETURN_IF_FAILED(DRIVER_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    struct excuse excuse = captures_excuse_thread(true);
+    CUresult result = DRIVER_CALL(cuMemFreeAsync, address, stream);
+    if (result == CUDA_SUCCESS)
+        DRIVER_CALL(cuStreamSynchronize, stream);
+    captures_end_excuse(excuse);
+    DRIVER_CALL(cuStreamDestroy_v2, stream);
+    return result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_NOT_SUPPORTED : result;
+}
+
+static CUresult free_at_driver(struct block_facts block, CUresult (*free_plain)(CUdeviceptr)) {
+    if (block.use == USE_MOVABLE)
+        return free_cached_movable(block.address);
     RETURN_IF_FAILED(contexts_push(block.owner));
-    CUresult result = DRIVER_CALL(cuMemFree_v2, block.address);
+    CUresult result = free_plain(block.address);
     contexts_pop();
     return result;
 }
 
-static bool release(struct block_facts block) {
-    CUresult result = free_at_driver(block);
+static bool has_gone(CUresult result) {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
         LOG_ONCE(LOG_WARN, "fault", "the driver would not take back a cached block: CUDA error %d",
                  (int)result);
     /* "Invalid value" says that the block has gone by a route that is not hooked. */
     return result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE;
+}
+
+static bool release(struct block_facts block) {
+    return has_gone(free_at_driver(block, free_now));
+}
+
+/* The end of a movable block looks at the other contexts' work, which would ruin a capture. */
+static bool release_in_stream(struct block_facts block) {
+    return !(block.use == USE_MOVABLE && gate_is_closing()) &&
+           has_gone(free_at_driver(block, free_in_stream));
 }
 
 /* Left without a context, the CUDA runtime would create one on device 0 for this thread. */
@@ -127,19 +155,19 @@ static uint64_t cached_in_driver(int device) {
            (accounts_have_seen_driver_caches() ? in_flight_leaving_bytes(device) : 0);
 }
 
-/* Returns how much is still wanted. */
-static uint64_t trim_driver(int device, uint64_t bytes) {
-    bytes = pools_trim(device, bytes);
-    return bytes > 0 ? graph_memory_trim(device, bytes) : 0;
-}
-
 /* The driver may hold on to freed memory until the host has seen the free complete. */
 static void release_from_driver(int device, uint64_t bytes) {
-    bytes = trim_driver(device, bytes);
-    if (bytes == 0 || (cached_in_driver(device) == 0 && !graph_memory_is_held(device)))
-        return;
+    uint64_t before = cached_in_driver(device);
     in_flight_await();
-    trim_driver(device, bytes);
+    if (bytes != UNLIMITED)
+        bytes = units_minus(bytes, units_minus(before, cached_in_driver(device)));
+    bytes = pools_trim(device, bytes);
+    if (bytes > 0)
+        graph_memory_trim(device, bytes);
+}
+
+static bool disregard_graphs(int device, uint64_t bytes) {
+    return pools_disregard_graphs(device, bytes) || graph_memory_disregard_graphs(device, bytes);
 }
 
 static void recount(int device) {
@@ -154,13 +182,18 @@ const struct backend CUDA_BACKEND = {
     .list_devices = devices_list,
     .shared_page_bytes = DEVICE_PAGE,
     .is_fit_to_keep = is_fit_to_keep,
-    .wait_for_work = wait_for_work,
+    .quiesce = quiesce_begin,
+    .resume = quiesce_end,
+    .is_quiet = quiesce_still_holds,
+    .holds_up_program = work_gate_holds_up_program,
     .settle = settle,
     .release = release,
+    .release_in_stream = release_in_stream,
     .bind_thread = bind_thread,
     .unbind_thread = contexts_pop,
     .reuse_hazard = reuse_hazard,
     .pools = {cached_in_driver, release_from_driver},
+    .disregard_graphs = disregard_graphs,
     .recount = recount,
     .pool_overhead_bytes = pools_overhead_bytes,
     .hidden_cache = advice_hidden_cache,

@@ -18,7 +18,9 @@ extern const struct backend CUDA_BACKEND;
 /* What an allocation of this size takes up. */
 uint64_t backend_footprint(uint64_t size);
 
-/* Starts vramgov if need be, and reserves the bytes. False if the limit refuses them. */
+/* Starts vramgov if need be, and reserves the bytes. False if the limit refuses them. The second
+ * has the own cache make way first. */
+bool backend_reserve(int account, uint64_t bytes);
 bool backend_admit(int account, uint64_t bytes);
 
 /* Ends the reservation, once what the allocation did cost has been charged. */
@@ -39,9 +41,9 @@ COLD bool backend_seek_relief(struct relief *relief);
 #define CALL_WITH_RELIEF(result, call) CALL_WITH_RELIEF_FOR(ANY_DEVICE, 0, result, call)
 #define CALL_WITH_RELIEF_FOR(account, bytes, result, call)                                         \
     do {                                                                                           \
-        uint64_t released_bytes = tally_released_bytes();                                          \
+        uint64_t trim_count = tally_trim_count();                                                  \
         if (UNLIKELY(((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)) {                           \
-            struct relief relief = {{account, bytes}, released_bytes};                             \
+            struct relief relief = {{account, bytes}, trim_count};                                 \
             while (backend_seek_relief(&relief) &&                                                 \
                    ((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)                                \
                 continue;                                                                          \

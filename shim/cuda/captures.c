@@ -8,6 +8,8 @@
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/free.h"
+#include "shim/cuda/streams.h"
+#include "shim/graph_reach.h"
 #include "shim/log.h"
 
 /* Each holds the gate closed once. */
@@ -15,6 +17,7 @@ struct capture {
     CUstream origin;
     pthread_t thread;         /* tells one thread's default stream from another's */
     CUcontext context, owner; /* these differ in a green context */
+    uint64_t began;
     struct capture *next;
 };
 
@@ -35,7 +38,8 @@ static bool belongs_to(const struct capture *capture, const void *context) {
 }
 
 /* Closes the oldest match only: the stream may already have begun its next capture. */
-static bool close_one(bool (*matches)(const struct capture *, const void *), const void *key) {
+static bool close_one(bool (*matches)(const struct capture *, const void *), const void *key,
+                      CUgraph graph) {
     pthread_mutex_lock(&lock);
     struct capture *capture = captures;
     while (capture && !matches(capture, key))
@@ -45,6 +49,7 @@ static bool close_one(bool (*matches)(const struct capture *, const void *), con
     pthread_mutex_unlock(&lock);
     if (!capture)
         return false;
+    graph_reach_end_capture(capture->began, graph);
     free(capture);
     governor_resume(GATE_INDEFINITELY);
     return true;
@@ -86,8 +91,9 @@ void captures_after_begin(CUstream stream, bool per_thread, CUresult result) {
         LOG_ONCE(LOG_WARN, "fault", "out of host memory: no cache will be trimmed any more");
         return;
     }
-    *capture = (struct capture){captures_explicit_handle(stream, per_thread), pthread_self(),
-                                contexts_current(), contexts_current_owner()};
+    *capture =
+        (struct capture){captures_explicit_handle(stream, per_thread), pthread_self(),
+                         contexts_current(), contexts_current_owner(), graph_reach_begin_capture()};
     pthread_mutex_lock(&lock);
     LL_APPEND(captures, capture);
     pthread_mutex_unlock(&lock);
@@ -100,23 +106,24 @@ static bool has_stopped_capturing(CUstream stream) {
 }
 
 /* A failed end may or may not have closed the capture. */
-void captures_after_end(CUstream stream, bool per_thread, CUresult result) {
+void captures_after_end(CUstream stream, bool per_thread, CUresult result, const CUgraph *graph) {
     stream = captures_explicit_handle(stream, per_thread);
     if (governor_is_active() && (result == CUDA_SUCCESS || has_stopped_capturing(stream)))
-        close_one(began_on, stream);
+        close_one(began_on, stream, result == CUDA_SUCCESS && graph ? *graph : NULL);
     free_sweep_if_open(); /* the next capture may begin before the worker has a turn */
 }
 
 CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream) {
     /* Asked first: afterwards the handle may already be another thread's, capturing. */
     bool was_capturing = governor_is_active() && any_open() && !has_stopped_capturing(stream);
+    streams_before_destruction(stream);
     CUresult result = real(stream);
     if (was_capturing && result == CUDA_SUCCESS)
-        close_one(began_on, stream);
+        close_one(began_on, stream, NULL);
     return result;
 }
 
 void captures_forget_context(CUcontext context) {
-    while (close_one(belongs_to, context))
+    while (close_one(belongs_to, context, NULL))
         continue;
 }

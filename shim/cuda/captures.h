@@ -8,7 +8,7 @@
 
 /* The hook has closed the gate for the first of these. */
 void captures_after_begin(CUstream stream, bool per_thread, CUresult result);
-void captures_after_end(CUstream stream, bool per_thread, CUresult result);
+void captures_after_end(CUstream stream, bool per_thread, CUresult result, const CUgraph *graph);
 
 bool captures_is_recording(CUstream stream);
 

@@ -9,13 +9,17 @@
 #include "shim/cuda/green.h"
 #include "shim/cuda/holdings.h"
 #include "shim/cuda/in_flight.h"
+#include "shim/cuda/quiesce.h"
 #include "shim/cuda/recency/layouts.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/hazards.h"
+#include "shim/cuda/streams.h"
 #include "shim/governor.h"
+#include "shim/log.h"
 
 static _Atomic(CUcontext) last_used, primaries[MOST_DEVICES];
 static struct context_set created;
+static atomic_bool has_lost_count;
 
 /* Written while a context dies. Its handle must not come back to life until it is forgotten. */
 static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
@@ -88,6 +92,8 @@ static void forget(CUcontext context) {
     free_blocks_of(context);
     holdings_forget_context(context);
     in_flight_forget(context);
+    quiesce_forget_context(context);
+    streams_forget_context(context);
     captures_forget_context(context);
 }
 
@@ -144,13 +150,19 @@ CUcontext contexts_active_primary(CUdevice device) {
 }
 
 void contexts_note_created(CUcontext context) {
-    if (!context_set_add(&created, context))
-        hazards_stop_spill("the program has more contexts than vramgov can wait for");
+    if (context_set_add(&created, context))
+        return;
+    has_lost_count = true;
+    hazards_stop_spill("the program has more contexts than vramgov can wait for");
+    LOG_ONCE(LOG_WARN, "trim", "caches are left alone, because the program has over %d contexts",
+             CONTEXT_SET_CAPACITY);
 }
 
 CUresult contexts_list(struct context_list *list) {
     int device_count = 0;
     list->count = 0;
+    if (has_lost_count)
+        return CUDA_ERROR_NOT_SUPPORTED;
     RETURN_IF_FAILED(DRIVER_CALL(cuDeviceGetCount, &device_count));
     for (CUdevice device = 0; device < device_count && devices_in_range(device); device++) {
         unsigned flags;

@@ -24,6 +24,11 @@ struct context_list {
 CUresult contexts_list(struct context_list *list);
 void contexts_note_created(CUcontext context);
 
+/* Whether a call on a context failed because it has died, by a route that is not hooked. */
+static inline bool contexts_says_dead(CUresult result) {
+    return result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
 CUresult contexts_push(CUcontext context);
 void contexts_pop(void);
 CUresult contexts_synchronize(CUcontext context);

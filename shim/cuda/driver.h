@@ -38,6 +38,7 @@
     HELPER(cuEventRecord, PFN_cuEventRecord_v2000)                                                 \
     HELPER(cuEventQuery, PFN_cuEventQuery_v2000)                                                   \
     HELPER(cuEventDestroy_v2, PFN_cuEventDestroy_v4000)                                            \
+    HELPER(cuStreamQuery, PFN_cuStreamQuery_v2000)                                                 \
     HELPER(cuStreamSynchronize, PFN_cuStreamSynchronize_v2000)                                     \
     HELPER(cuMemAddressReserve, PFN_cuMemAddressReserve_v10020)                                    \
     HELPER(cuMemAddressFree, PFN_cuMemAddressFree_v10020)                                          \
@@ -48,7 +49,6 @@
     HELPER(cuFuncGetParamInfo, PFN_cuFuncGetParamInfo_v12040)                                      \
     HELPER(cuKernelGetParamInfo, PFN_cuKernelGetParamInfo_v12040)                                  \
     HELPER(cuGraphCreate, PFN_cuGraphCreate_v10000)                                                \
-    HELPER(cuGraphDestroy, PFN_cuGraphDestroy_v10000)                                              \
     HELPER(cuGraphAddKernelNode_v2, PFN_cuGraphAddKernelNode_v12000)                               \
     HELPER(cuGraphAddMemcpyNode, PFN_cuGraphAddMemcpyNode_v10000)                                  \
     HELPER(cuGraphAddMemsetNode, PFN_cuGraphAddMemsetNode_v10000)                                  \

@@ -8,12 +8,17 @@
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/in_flight.h"
+#include "shim/cuda/spill/moves.h"
+#include "shim/cuda/work_gate.h"
+#include "shim/graph_reach.h"
 #include "shim/log.h"
 #include "shim/worker.h"
 
-/* Held across a trim, and across a launch under a limit. Neither is meant to wait for the GPU. */
+/* Held across a trim, and across a launch under a limit. Neither is meant to wait for the GPU. A
+ * trim has paused the work gate, so a launch passes that first. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool any_used;
+static struct interval reachable;
 
 static struct {
     uint64_t reserved_bytes; /* as charged */
@@ -65,6 +70,8 @@ static uint64_t most_growth(const struct graph_use *use, int device) {
 /* False, with no call made, unless the graph has all its memory already. */
 static bool relaunch(const struct graph_use *use, CUresult *result) {
     bool is_mapped = true;
+    if (!moves_admit_work())
+        return false;
     pthread_mutex_lock(&lock);
     FOR_EACH_NEEDED(use->needs, device) {
         is_mapped &= graph_memory_is_same(devices[device].last, use->tenancy);
@@ -72,6 +79,7 @@ static bool relaunch(const struct graph_use *use, CUresult *result) {
     if (is_mapped)
         *result = use->call(use);
     pthread_mutex_unlock(&lock);
+    work_gate_leave();
     return is_mapped;
 }
 
@@ -85,6 +93,7 @@ static CUresult note_mapping(const struct graph_use *use, CUresult result) {
     return result;
 }
 
+/* Inside the work gate. */
 static CUresult map(const struct graph_use *use) {
     bool is_limited = limit_is_enforced();
     CUresult result = is_limited ? CUDA_SUCCESS : use->call(use);
@@ -112,7 +121,7 @@ static CUresult map_within_limit(const struct graph_use *use) {
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     struct need need = need_of(use);
     if (admitted == MOST_DEVICES)
-        CALL_WITH_RELIEF_FOR(need.account, need.bytes, result, map(use));
+        CALL_WITH_RELIEF_FOR(need.account, need.bytes, result, AS_WORK(map(use)));
     FOR_EACH_NEEDED(use->needs, device) {
         if (device < admitted)
             backend_conclude(result, device, most_growth(use, device));
@@ -161,16 +170,6 @@ uint64_t graph_memory_cached_bytes(int wanted) {
     return total;
 }
 
-bool graph_memory_is_held(int wanted) {
-    bool is_held = false;
-    pthread_mutex_lock(&lock);
-    FOR_EACH_HOLDING(wanted, device) {
-        is_held = true;
-    }
-    pthread_mutex_unlock(&lock);
-    return is_held;
-}
-
 static CUresult trim(PFN_cuDeviceGraphMemTrim_v11040 real, int device) {
     CUresult result = real(device);
     if (devices_in_range(device) && devices[device].reserved_bytes > 0) {
@@ -180,16 +179,33 @@ static CUresult trim(PFN_cuDeviceGraphMemTrim_v11040 real, int device) {
     return result;
 }
 
-uint64_t graph_memory_trim(int wanted, uint64_t bytes) {
+void graph_memory_trim(int wanted, uint64_t bytes) {
     pthread_mutex_lock(&lock);
     FOR_EACH_HOLDING(wanted, device) {
         uint64_t before = devices[device].reserved_bytes;
-        if (bytes > 0)
+        if (bytes > 0 && !graph_reach_covers(reachable))
             trim(driver()->cuDeviceGraphMemTrim, device);
         bytes = units_minus(bytes, units_minus(before, devices[device].reserved_bytes));
     }
     pthread_mutex_unlock(&lock);
-    return bytes;
+}
+
+void graph_memory_note_reachable(struct interval life) {
+    pthread_mutex_lock(&lock);
+    reachable = graph_reach_covers(reachable) ? interval_hull(reachable, life) : life;
+    pthread_mutex_unlock(&lock);
+}
+
+bool graph_memory_disregard_graphs(int wanted, uint64_t bytes) {
+    uint64_t kept_bytes = 0;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_HOLDING(wanted, device) {
+        kept_bytes += graph_reach_covers(reachable) ? devices[device].reserved_bytes : 0;
+    }
+    if (kept_bytes >= bytes)
+        reachable = (struct interval){0};
+    pthread_mutex_unlock(&lock);
+    return kept_bytes >= bytes;
 }
 
 CUresult graph_memory_trim_for_program(PFN_cuDeviceGraphMemTrim_v11040 real, CUdevice device) {

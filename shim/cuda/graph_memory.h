@@ -2,6 +2,7 @@
  * graph is uploaded or launched, and stays until a trim. */
 #pragma once
 
+#include "policy/interval.h"
 #include "shim/cuda/graph_needs.h"
 
 /* A graph in a stream. Neither number is ever reused, unlike their handles. */
@@ -36,7 +37,8 @@ CUresult graph_memory_trim_for_program(PFN_cuDeviceGraphMemTrim_v11040 real, CUd
 /* These take ANY_DEVICE too, and are as in pools.h. */
 void graph_memory_recount(int device);
 uint64_t graph_memory_cached_bytes(int device);
-uint64_t graph_memory_trim(int device, uint64_t bytes);
+void graph_memory_trim(int device, uint64_t bytes);
+bool graph_memory_disregard_graphs(int device, uint64_t bytes);
 
-/* The driver may count memory as used although a trim would release it. */
-bool graph_memory_is_held(int device);
+/* One graph's allocation has been freed, and another graph may use it. Nothing is trimmed then. */
+void graph_memory_note_reachable(struct interval life);

@@ -11,6 +11,7 @@
 #include "shim/cuda/graph_memory.h"
 #include "shim/cuda/recency/graph_uses.h"
 #include "shim/cuda/spill/moves.h"
+#include "shim/graph_reach.h"
 
 struct graph_record {
     CUgraphExec executable;
@@ -70,6 +71,8 @@ CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record
     if (result == CUDA_SUCCESS) {
         forget(*executable, NEVER);
         graph_uses_learn(*executable, graph);
+        graph_reach_note_change(*executable, graph);
+        governor_note_graph_end();
     }
     if (result != CUDA_SUCCESS || !record) {
         discard(record);
@@ -81,6 +84,25 @@ CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record
     LL_PREPEND(records, record);
     pthread_mutex_unlock(&lock);
     any_filed = true;
+    return CUDA_SUCCESS;
+}
+
+void graphs_note_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {
+    graph_uses_learn_node(executable, node, parameters);
+    graph_reach_note_change(executable, NULL);
+}
+
+CUresult graphs_clone(PFN_cuGraphClone_v10000 real, CUgraph *out, CUgraph graph) {
+    RETURN_IF_FAILED(real(out, graph));
+    graph_reach_note_change(*out, graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult graphs_destroy_source(PFN_cuGraphDestroy_v10000 real, CUgraph graph) {
+    uint64_t stamp = books_stamp();
+    RETURN_IF_FAILED(real(graph));
+    graph_reach_forget(graph, stamp);
+    governor_note_graph_end();
     return CUDA_SUCCESS;
 }
 
@@ -194,5 +216,7 @@ CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executab
     graph_uses_forget(executable);
     RETURN_IF_FAILED(real(executable));
     forget(executable, stamp);
+    graph_reach_forget(executable, stamp);
+    governor_note_graph_end();
     return CUDA_SUCCESS;
 }

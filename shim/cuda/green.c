@@ -10,6 +10,7 @@
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/streams.h"
 
 struct green {
     CUgreenCtx handle;
@@ -43,6 +44,7 @@ static struct green *take_out(CUgreenCtx handle) {
 CUresult green_create(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *out,
                       CUdevResourceDesc resources, CUdevice device, unsigned flags) {
     governor_stop_reuse("one context can reach another's memory");
+    streams_lose_track("the program has made a green context");
     struct green *green = malloc(sizeof *green);
     if (!green)
         return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, real(out, resources, device, flags));

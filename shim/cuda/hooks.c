@@ -26,7 +26,9 @@
 #include "shim/cuda/recency/layouts.h"
 #include "shim/cuda/spill/exposure.h"
 #include "shim/cuda/spill/movable.h"
+#include "shim/cuda/streams.h"
 #include "shim/cuda/virtual.h"
+#include "shim/cuda/work_gate.h"
 #include "shim/lifecycle.h"
 
 /* The hook is a function of its own, which takes the real one first. */
@@ -54,6 +56,7 @@
     if (result == CUDA_SUCCESS)                                                                    \
         contexts_note_created(*out);                                                               \
     return result
+#define CREATE_STREAM(...) WORK_AND_THEN(streams_note_creation(*out, flags), __VA_ARGS__)
 #define SHARE_MEMORY(...)                                                                          \
     WORK_AND_THEN((governor_stop_reuse("one context can reach another's memory"),                  \
                    result = exposure_after_peer_access(peer)),                                     \
@@ -88,7 +91,7 @@
 #define UPDATE_GRAPH(...) FROM_GRAPH(&executable, __VA_ARGS__)
 
 #define SET_NODE(parameters, ...)                                                                  \
-    WORK_AND_THEN(graph_uses_learn_node(executable, node, parameters), __VA_ARGS__)
+    WORK_AND_THEN(graphs_note_node(executable, node, parameters), __VA_ARGS__)
 #define SET_KERNEL_V1(...)                                                                         \
     SET_NODE(graph_uses_kernel(with->func, NULL, with->kernelParams, with->extra), __VA_ARGS__)
 #define SET_KERNEL_V2(...)                                                                         \
@@ -119,10 +122,12 @@
     CUresult result = real(__VA_ARGS__);                                                           \
     captures_after_begin(stream, per_thread, result);                                              \
     return result
-#define END_CAPTURE(real, ...)                                                                     \
+#define END_CAPTURE_INTO(graph, real, ...)                                                         \
     CUresult result = real(__VA_ARGS__);                                                           \
-    captures_after_end(stream, per_thread, result);                                                \
+    captures_after_end(stream, per_thread, result, graph);                                         \
     return result
+#define END_CAPTURE(...) END_CAPTURE_INTO(out, __VA_ARGS__)
+#define END_CAPTURE_TO_CIG(...) END_CAPTURE_INTO(NULL, __VA_ARGS__)
 
 /* Late destructors free, copy and ask about blocks that the driver does not know as ordinary. */
 COLD static bool passes_through(enum sacrifice if_unknown) {
@@ -133,11 +138,13 @@ COLD static bool passes_through(enum sacrifice if_unknown) {
 
 #define RUN(body, ...) body(__VA_ARGS__)
 
-/* Unless uses are wanted, a launch that finds memory needs nothing but to count as work. That is
- * tried first, in a function so small that it adds a few nanoseconds. */
+/* Unless uses are wanted, a launch that finds memory needs nothing but to pass the work gate and
+ * count as work. That is tried first, in a function so small that it adds a few nanoseconds. */
 #define TRY_PLAIN_LAUNCH(symbol, arguments)                                                        \
     if (governor_is_active() && !uses_are_wanted() && LIKELY(driver()->symbol)) {                  \
+        work_gate_enter();                                                                         \
         CUresult result = driver_once_found()->symbol arguments;                                   \
+        work_gate_leave();                                                                         \
         if (LIKELY(result == CUDA_SUCCESS))                                                        \
             governor_note_work(&CUDA_BACKEND);                                                     \
         if (LIKELY(result != CUDA_ERROR_OUT_OF_MEMORY))                                            \

@@ -39,9 +39,7 @@ static bool synchronize_all(void) {
     for (size_t i = 0; i < COUNT_OF(contexts.slots); i++) {
         CUcontext context = contexts.slots[i];
         CUresult result = context ? contexts_synchronize(context) : CUDA_SUCCESS;
-        bool has_died = /* by a route that is not hooked */
-            result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
-        all_done &= result == CUDA_SUCCESS || has_died;
+        all_done &= result == CUDA_SUCCESS || contexts_says_dead(result);
     }
     return all_done;
 }

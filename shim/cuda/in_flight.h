@@ -13,5 +13,6 @@ void in_flight_forget(CUcontext context);
 /* What is still charged for such frees, on a device or on ANY_DEVICE. */
 uint64_t in_flight_leaving_bytes(int device);
 
-/* Waits, and then settles the accounts. Call it inside the gate. */
+/* Lets the driver know that the host has seen those frees complete, and settles the accounts. Call
+ * it only while the GPU is quiesced, when it does not wait. */
 void in_flight_await(void);

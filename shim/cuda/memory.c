@@ -7,6 +7,7 @@
 #include "shim/cuda/captures.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/graph_memory.h"
 #include "shim/cuda/graphs.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
@@ -16,6 +17,7 @@
 #include "shim/cuda/spill/allocate.h"
 #include "shim/cuda/spill/free.h"
 #include "shim/cuda/spill/movable.h"
+#include "shim/graph_reach.h"
 
 enum {
     USUAL_PITCH_ALIGNMENT = 512
@@ -51,7 +53,7 @@ static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct place place, C
                                 size_t size) {
     uint64_t bytes = units_round_up(size, DEVICE_PAGE); /* it may need a new page */
     uint64_t reserved_bytes = limit_needs_reservations(place.device) ? bytes : 0;
-    if (reserved_bytes > 0 && !backend_admit(place.device, reserved_bytes))
+    if (reserved_bytes > 0 && !backend_reserve(place.device, reserved_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result;
     CALL_WITH_RELIEF_FOR(place.device, bytes, result, ask_driver(real, out, size));
@@ -67,6 +69,7 @@ static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct place place, C
 HOT APART static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct place place,
                                        CUdeviceptr *out, size_t size) {
     CUresult result, second_result;
+    governor_make_way(place.device, backend_footprint(size));
     bool is_movable_first = size >= DEVICE_PAGE && !allocate_is_backlogged(place.device, size);
     if (is_movable_first && allocate_movable(place, out, size, &result))
         return result;
@@ -86,7 +89,14 @@ HOT APART CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, 
         return WITHOUT_BOOKS(result, real(out, size));
 
     uint64_t address;
-    enum grant grant = governor_allocate(place.context, size, &address);
+    struct fit wanted = {place.context, size, backend_footprint(size)};
+    enum grant grant = governor_allocate(wanted, &address);
+    if (grant == GRANT_ASK_DRIVER) {
+        result = allocate_new(real, place, out, size);
+        if (LIKELY(result != CUDA_ERROR_OUT_OF_MEMORY) || !adapters_is_asking())
+            return result;
+        grant = governor_allocate_retained(wanted, &address);
+    }
     if (grant != GRANT_REUSED)
         return grant == GRANT_REFUSED ? CUDA_ERROR_OUT_OF_MEMORY
                                       : allocate_new(real, place, out, size);
@@ -147,9 +157,20 @@ static CUresult conclude_free(CUresult result, const struct block_facts *block,
     return result;
 }
 
+/* Before the free of what came from a pool or a graph. */
+static void note_reach(CUdeviceptr address) {
+    struct freed_buffer buffer = graph_reach_note_free(address);
+    if (interval_is_empty(buffer.reachable))
+        return;
+    pools_note_reachable(address, buffer);
+    if (buffer.is_lent)
+        graph_memory_note_reachable(buffer.reachable);
+}
+
 /* cuMemFree also takes what came from a pool or a graph. */
 APART static CUresult free_unbooked(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
     graphs_note_free(address);
+    note_reach(address);
     uint64_t stamp = books_stamp();
     RETURN_IF_FAILED(real(address));
     pools_note_free(address, stamp);
@@ -185,6 +206,8 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
     if (movable_around(address).address && !captures_is_recording(stream))
         return conclude_free(free_movable_in_stream(address, stream), &block, charges_refund);
     graphs_note_free(address);
+    if (block.size == 0 && !captures_is_recording(stream))
+        note_reach(address);
     uint64_t stamp = books_stamp();
     result = real(address, stream);
     if (result == CUDA_SUCCESS && block.size == 0) {

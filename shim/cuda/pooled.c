@@ -8,6 +8,7 @@
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
 #include "shim/cuda/spill/ability.h"
+#include "shim/graph_reach.h"
 #include "shim/worker.h"
 
 /* From an attempt that the limit has stopped. It never reaches the program. */
@@ -124,14 +125,18 @@ static CUresult allocate_within_limit(struct request *request) {
 }
 
 /* Growth that cannot be foreseen is made up for afterwards, by the worker. */
-static void spill_ahead(const struct request *request) {
-    const struct pool *pool = ability_is_wanted() ? pools_lock(request->pool) : NULL;
+static void make_way(const struct request *request) {
+    bool is_needed = books_hold_cache() || ability_is_wanted();
+    const struct pool *pool = is_needed ? pools_lock(request->pool) : NULL;
     if (!pool)
         return;
     int account = pool->account == ANY_DEVICE ? request->account : pool->account;
     uint64_t bytes = least_growth(request, pool) > 0 ? units_round_up(request->size, POOL_STEP) : 0;
     pools_unlock();
-    if (bytes > 0)
+    if (bytes == 0)
+        return;
+    governor_make_way(account, bytes);
+    if (ability_is_wanted())
         limit_spill_for(account, bytes);
 }
 
@@ -146,15 +151,20 @@ static CUresult find_pool(struct request *request) {
 
 /* A captured allocation belongs to the graph, and takes memory when that is launched. */
 static CUresult allocate(struct request request) {
-    if (!request.out || request.size == 0 || (request.names_pool && !request.pool) ||
-        captures_is_recording(request.stream))
+    if (!request.out || request.size == 0 || (request.names_pool && !request.pool))
         return call(&request);
+    if (captures_is_recording(request.stream)) {
+        RETURN_IF_FAILED(call(&request));
+        graph_reach_note_allocation(*request.out);
+        return CUDA_SUCCESS;
+    }
     CUresult result = find_pool(&request);
     if (result != CUDA_SUCCESS)
         return WITHOUT_BOOKS(result, call(&request));
     governor_note_work(&CUDA_BACKEND);
-    spill_ahead(&request);
+    make_way(&request);
     RETURN_IF_FAILED(allocate_within_limit(&request));
+    graph_reach_note_allocation(*request.out);
     if (request.growth_bytes == 0) {
         governor_note_served(request.account);
         return CUDA_SUCCESS;

@@ -11,6 +11,7 @@
 #include "shim/cuda/captures.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/log.h"
 
 enum {
     ALIGNMENT = 512
@@ -56,6 +57,17 @@ static uint64_t used_bytes(const struct pool *pool) {
 static uint64_t idle_bytes(struct pool *pool) {
     recount(pool, 0);
     return units_minus(pool->reserved_bytes, used_bytes(pool));
+}
+
+static bool is_left_to_graphs(struct pool *pool) {
+    if (!interval_is_empty(pool->reachable) && !graph_reach_covers(pool->reachable))
+        pool->reachable = (struct interval){0};
+    return !interval_is_empty(pool->reachable);
+}
+
+static uint64_t cached_bytes(struct pool *pool) {
+    uint64_t bytes = idle_bytes(pool);
+    return is_left_to_graphs(pool) ? 0 : bytes;
 }
 
 /* A pool's life. */
@@ -173,6 +185,36 @@ bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
     return !pool->can_be_destroyed || add_tenant(pool, address);
 }
 
+void pools_note_reachable(CUdeviceptr address, struct freed_buffer buffer) {
+    CUmemoryPool handle = NULL;
+    size_t size = 0;
+    CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                   CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *out[] = {&handle, &size};
+    if (DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, address) != CUDA_SUCCESS ||
+        graph_reach_is_unused_scalar(buffer, size))
+        return;
+    pthread_mutex_lock(&lock);
+    struct pool *pool = find(handle);
+    if (pool)
+        pool->reachable = interval_hull(pool->reachable, buffer.reachable);
+    pools_unlock();
+}
+
+bool pools_disregard_graphs(int device, uint64_t bytes) {
+    uint64_t kept_bytes = 0;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        kept_bytes += is_left_to_graphs(pool) ? idle_bytes(pool) : 0;
+    }
+    FOR_EACH_POOL_OF(device, pool) {
+        if (kept_bytes >= bytes)
+            pool->reachable = (struct interval){0};
+    }
+    pools_unlock();
+    return kept_bytes >= bytes;
+}
+
 void pools_note_free(CUdeviceptr address, uint64_t stamp) {
     if (!any_used)
         return;
@@ -199,7 +241,7 @@ uint64_t pools_cached_bytes(int device) {
     uint64_t total = 0;
     pthread_mutex_lock(&lock);
     FOR_EACH_POOL_OF(device, pool) {
-        total += idle_bytes(pool);
+        total += cached_bytes(pool);
     }
     pools_unlock();
     return total;
@@ -219,7 +261,11 @@ uint64_t pools_overhead_bytes(int device) {
  * between two steps would release too little. */
 static uint64_t trim(struct pool *pool, uint64_t bytes) {
     uint64_t before = pool->reserved_bytes;
-    if (idle_bytes(pool) > 0) {
+    if (is_left_to_graphs(pool) && idle_bytes(pool) > 0)
+        LOG_ONCE(LOG_WARN, "trim",
+                 "a memory pool is left alone while a CUDA graph may use a buffer that the program "
+                 "has freed into it");
+    if (cached_bytes(pool) > 0) {
         size_t keep = units_minus(before, bytes) / POOL_STEP * POOL_STEP;
         DRIVER_CALL(cuMemPoolTrimTo, pool->handle, keep);
         recount(pool, 0);

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "shim/cuda/api.h"
+#include "shim/graph_reach.h"
 
 struct pool {
     CUmemoryPool handle; /* NULL once destroyed */
@@ -16,6 +17,7 @@ struct pool {
     /* No less than what is in use together with the frees that may still be queued. */
     uint64_t busy_bytes, busy_after_wait_bytes;
     uint64_t tenant_count;
+    struct interval reachable; /* when buffers lived that are freed, but that a graph may use */
     struct pool *prev, *next;
 };
 
@@ -37,6 +39,12 @@ void pools_unlock(void);
  * will not say. False if there is no host memory. */
 bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
                            uint64_t most_growth_bytes);
+
+/* A trim cannot spare one buffer. So a pool is left alone, and none of it counts as cached, while a
+ * live graph may use a buffer that has been freed into it. The second ends that, as in backend.h.
+ */
+void pools_note_reachable(CUdeviceptr address, struct freed_buffer buffer); /* before its free */
+bool pools_disregard_graphs(int device, uint64_t bytes);
 
 /* After a free, with the lock and without it. `stamp` was taken before the free. */
 void pools_drop_tenant(CUdeviceptr address, uint64_t stamp);

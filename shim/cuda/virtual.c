@@ -6,7 +6,6 @@
 #include "policy/mappings.h"
 #include "shim/accounts.h"
 #include "shim/cuda/backend.h"
-#include "shim/cuda/contexts.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
 #include "shim/cuda/spill/ability.h"
@@ -175,21 +174,7 @@ CUresult virtual_map(PFN_cuMemMap_v10020 real, CUdeviceptr address, size_t size,
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* Unmapping does not wait for queued work. Before PyTorch unmaps, some releases wait on the default
- * stream of the current device, which in a trim need not be the device of the memory. */
-static void wait_for_device_of(CUdeviceptr address) {
-    int device = 0;
-    if (DRIVER_CALL(cuPointerGetAttribute, &device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address) !=
-        CUDA_SUCCESS)
-        return;
-    CUcontext owner = contexts_active_primary(device);
-    if (owner && owner != contexts_current())
-        contexts_synchronize(owner);
-}
-
 CUresult virtual_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t size) {
-    if (gate_is_inside())
-        wait_for_device_of(address);
     uint64_t stamp = books_stamp();
     RETURN_IF_FAILED(real(address, size));
     pthread_mutex_lock(&lock);

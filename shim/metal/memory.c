@@ -97,7 +97,7 @@ static void warn_if_out_of_reach(void) {
 uintptr_t memory_new_buffer(const struct call *call) {
     uint64_t size = call->arguments[0], unused;
     if (config()->adapters & ADAPTER_RETRY && can_be_refused(call) &&
-        governor_allocate(call->self, size, &unused) == GRANT_REFUSED)
+        governor_allocate((struct fit){call->self, size, size}, &unused) == GRANT_REFUSED)
         return 0;
     uintptr_t buffer =
         allocate(call, (struct request){size, BUFFER_HOOKS, "allocatedSize", call->caller});

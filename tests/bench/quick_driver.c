@@ -107,6 +107,25 @@ CUresult cuCtxSynchronize(void) {
     return only_context ? CUDA_SUCCESS : SIMULATED(cuCtxSynchronize)();
 }
 
+CUresult cuEventCreate(CUevent *out, unsigned flags) {
+    if (!only_context)
+        return SIMULATED(cuEventCreate)(out, flags);
+    *out = (CUevent)&only_context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+    return only_context ? CUDA_SUCCESS : SIMULATED(cuCtxRecordEvent)(context, event);
+}
+
+CUresult cuEventQuery(CUevent event) {
+    return only_context ? CUDA_SUCCESS : SIMULATED(cuEventQuery)(event);
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    return only_context ? CUDA_SUCCESS : SIMULATED(cuEventDestroy_v2)(event);
+}
+
 CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra) {

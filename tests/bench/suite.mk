@@ -1,6 +1,6 @@
 # Benchmarks. docs/results.md has their figures. Only what needs no clock is also a test.
 
-.PHONY: bench bench-calls bench-process bench-pytorch bench-status bench-host curve
+.PHONY: bench bench-calls bench-process bench-pytorch bench-trims bench-status bench-host curve
 BENCH := $(TESTS)/bench
 
 # The quick driver takes the name of the simulator, and passes on to it what it does not answer.
@@ -29,7 +29,7 @@ MEASURE = BUILD=$(BUILD) PYTHONPATH=tests/support $(PYTHON)
 
 # One after the other even under -j, since each needs a quiet machine.
 bench: bench-calls
-	@for part in process pytorch status host; do \
+	@for part in process pytorch trims status host; do \
 	    echo; $(MAKE) --no-print-directory bench-$$part || exit; done
 
 bench-calls: $(LIBRARY) $(BENCH)/timing $(BENCH)/counting $(BENCH)/libcuda.so
@@ -43,6 +43,9 @@ bench-process: $(LIBRARY) $(HOST_LIBRARY) $(BENCH)/idler
 
 bench-pytorch: $(LIBRARY) sim $(call need,torch-new)
 	@$(MEASURE) tests/bench/pytorch.py
+
+bench-trims: $(LIBRARY) sim $(call need,torch-new)
+	@$(MEASURE) tests/bench/trims.py
 
 bench-status: $(COMMAND) $(LIBRARY) $(TESTS)/state/crowd $(call need,pytest)
 	@BUILD=$(BUILD) $(call with,pytest):tests/support:tests/state $(PYTHON) tests/bench/status.py

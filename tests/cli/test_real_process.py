@@ -15,7 +15,7 @@ gpu.use_primary_context()
 gpu.call("cuMemsetD8_v2", gpu.allocate(16 << 20), 1, 4)
 if "VRAMGOV_LIMIT" in os.environ:
     gpu.attempt("cuMemAlloc_v2", gpu.out(), 2 << 30)
-gpu.allocate_and_free(4)
+gpu.allocate_and_free(4), gpu.allocate_and_free(4)
 print("ready", flush=True)
 sys.stdin.read()
 """

@@ -27,7 +27,7 @@ def environment_after(*flags, **more):
 
 def assert_governs_a_child(**more):
     done = vramgov("run", "sh", "-c", 'cd / && "$0" linked', program("routes"), **more)
-    assert done.stdout == "1 driver allocations\n"
+    assert done.stdout == "2 driver allocations\n"
 
 
 def test_it_governs_the_program_and_its_children():

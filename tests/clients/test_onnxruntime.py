@@ -30,6 +30,14 @@ def test_the_ceiling_changes_nothing_and_its_advice_works(run, record_property):
     assert advised["held"] < 0.1 * bare["held"]
 
 
+def test_with_the_advised_options_the_own_cache_does_not_raise_the_peak(run, record_property):
+    bare, _ = run("as_advised", governed=False)
+    governed, _ = run("as_advised", VRAMGOV_CACHE_LIMIT="")
+    record_property("figures", figures("ONNX Runtime, advised", bare=bare, defaults=governed))
+    assert governed["failed"] == 0
+    assert governed["peak"] <= bare["peak"] + 2
+
+
 def test_at_the_limit_it_fails_the_request_as_on_a_card_of_that_size(run, record_property):
     limited, _ = run("defaults", **limited_to(2048))
     small_card, _ = run("defaults", governed=False, CUDASIM_MEMORY="2G")

@@ -97,8 +97,7 @@ def test_live_tensors_are_untouched(run, mode):
 
 @every_mode
 def test_a_graph_capture_is_undisturbed(run, mode):
-    warning = "will not release" if mode == "native" else None
-    result = run("capture", mode=mode, warning=warning, CUDASIM_MAP_IN_CAPTURE=1, **QUICK_IDLE)
+    result = run("capture", mode=mode, CUDASIM_MAP_IN_CAPTURE=1, **QUICK_IDLE)
     assert result["replayed"]
     assert result["idle"] == result["emptied"]
 
@@ -108,7 +107,7 @@ def test_a_trim_does_not_make_a_request_break_another_threads_capture(run):
 
 
 def test_a_deleted_graphs_memory_comes_under_the_ceiling(run):
-    result = run("deleted_graph", warning="will not release", VRAMGOV_IDLE_TRIM="off")
+    result = run("deleted_graph", VRAMGOV_IDLE_TRIM="off")
     assert result["with_graph"] > 1000
     assert result["afterwards"] <= CEILING + 2
 

@@ -10,7 +10,7 @@ import pytest
 from gpu import NOT_READY, attempt, call, new, out
 from green import green_stream
 from kernels import PinnedWord, blocked, load, words, zeroed
-from simulator import eventually
+from simulator import MIB, eventually
 
 pytestmark = pytest.mark.forked()
 
@@ -48,6 +48,25 @@ def test_a_context_event_covers_every_stream_and_polling_it_never_blocks(kind):
             assert poller.submit(polls, "cuEventQuery", event).result() == {NOT_READY}
         assert poller.submit(finishes, "cuEventQuery", event).result()
     assert written.value == 7
+
+
+def test_a_query_of_the_legacy_stream_covers_the_per_thread_streams():
+    gpu.use_primary_context()
+    with ThreadPoolExecutor(1, initializer=gpu.use_primary_context) as poller:
+        with blocked(PER_THREAD):
+            assert poller.submit(polls, "cuStreamQuery", 0).result() == {NOT_READY}
+        assert poller.submit(finishes, "cuStreamQuery", 0).result()
+
+
+@pytest.mark.by_name("hangs if such a free waits for the whole context")
+def test_an_ordinary_block_can_be_freed_in_one_stream_while_another_is_blocked():
+    gpu.use_primary_context()
+    block, own_stream = gpu.allocate(64 * MIB), gpu.stream()
+    before = new("cuMemGetInfo_v2", None)
+    with blocked(gpu.stream()):
+        call("cuMemFreeAsync", block, own_stream)
+        call("cuStreamSynchronize", own_stream)
+        assert new("cuMemGetInfo_v2", None) >= before + 64 * MIB
 
 
 def test_a_context_event_leaves_out_later_work():

@@ -6,7 +6,7 @@ import re
 import pytest
 from launch import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 FOLDERS = [
     "cli",
     "docs",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from hosts import BUILT, outcome, with_and_without
-from launch import BUILD, DEPS, LIBRARY, launch
+from launch import BUILD, DEPS, KEEPING_FIRST_FREES, LIBRARY, launch
 
 OLD_DRIVER = BUILD / "sim-11000"
 OLD_BUILD = BUILD / "old-glibc"
@@ -30,7 +30,13 @@ def test_a_stub_library_reaches_its_back_end_once(moved):
 def test_a_stub_driver_reaches_its_back_end_once(moved, tmp_path):
     (tmp_path / "libcuda.so.1").symlink_to(BUILT / "libcuda.so.1")
     (tmp_path / "libbackend.so").symlink_to(BUILD / "sim/libcuda.so.1")
-    result = outcome("allocate_by_handle", preload=moved, driver=tmp_path, VRAMGOV_IDLE_TRIM="off")
+    result = outcome(
+        "allocate_by_handle",
+        preload=moved,
+        driver=tmp_path,
+        VRAMGOV_IDLE_TRIM="off",
+        **KEEPING_FIRST_FREES,
+    )
     assert result == [1, 1, 8 if moved else 0]
 
 
@@ -81,7 +87,7 @@ def test_one_binary_runs_on_both_sides_of_the_merge_of_libdl_into_libc(glibc):
     assert run("loader") == run("loader", preload=None)
     for route in "linked", "lookup_of_lookup":
         assert run("routes", route, preload=None) == "100 driver allocations\n"
-        assert run("routes", route) == "1 driver allocations\n"
+        assert run("routes", route) == "2 driver allocations\n"
 
 
 def may_call_close_range():

@@ -23,8 +23,8 @@ def both_orders(other):
 
 def assert_counted_once(route, preload):
     done = launch(program("routes"), route, preload=preload)
-    assert done.stdout == "1 driver allocations\n"
-    assert re.findall(r"(\d+) blocks from the driver, (\d+) reused", done.stderr) == [("1", "99")]
+    assert done.stdout == "2 driver allocations\n"
+    assert re.findall(r"(\d+) blocks from the driver, (\d+) reused", done.stderr) == [("2", "98")]
     return done.stderr
 
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import metal
 import pytest
 from hosts import BUILT, SUPPORT, scenarios, with_and_without
-from launch import LIBRARY, environment, launch, program
+from launch import KEEPING_FIRST_FREES, LIBRARY, environment, launch, program
 
 CHILDREN = 200
 
@@ -46,15 +46,19 @@ def test_a_crowd_starts_beside_a_stopped_and_a_killed_process(tmp_path):
     """The log file is all that governed processes share."""
     log = tmp_path / "log"
     victim = *scenarios("host"), "stall_in_a_free"
-    settings = {"VRAMGOV_LOG_FILE": log, "VRAMGOV_IDLE_TRIM": "1ms", **SUPPORT}
+    settings = {
+        "VRAMGOV_LOG_FILE": log,
+        "VRAMGOV_IDLE_TRIM": "1ms",
+        **SUPPORT,
+    } | KEEPING_FIRST_FREES
     with running(*victim, **settings) as stopped, running(*victim, **settings) as killed:
         for child, number in (stopped, signal.SIGSTOP), (killed, signal.SIGKILL):
             assert child.stdout.readline() == "stalled\n"
             child.send_signal(number)
         assert outputs_of_a_crowd(preload=None) == {"100 driver allocations\n"}
         outputs = outputs_of_a_crowd(VRAMGOV_LOG_FILE=log, VRAMGOV_IDLE_TRIM="off")
-    assert outputs == {"1 driver allocations\n"}
-    totals = r"^vramgov\[routes:\d+\] info: exit: 1 blocks from the driver, 99 reused"
+    assert outputs == {"2 driver allocations\n"}
+    totals = r"^vramgov\[routes:\d+\] info: exit: 2 blocks from the driver, 98 reused"
     assert len(re.findall(totals, log.read_text(), re.M)) == CHILDREN
 
 

@@ -25,10 +25,10 @@ def preload(request, tmp_path):
 def test_cuda_allocations_count_once_by_every_route(preload):
     for route in ROUTES:
         done = launch(program("routes"), route, preload=preload, **DEFAULTS)
-        assert done.stdout == "1 driver allocations\n"
+        assert done.stdout == "2 driver allocations\n"
         assert starts(done) == ["governing CUDA memory"]
         (summary,) = messages(done, "exit")
-        assert "1 blocks from the driver, 99 reused" in summary
+        assert "2 blocks from the driver, 98 reused" in summary
 
 
 @in_either_order

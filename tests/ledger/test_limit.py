@@ -11,11 +11,12 @@ import gpu
 import pytest
 from forking import in_a_fork
 from gpu import OUT_OF_MEMORY, allocate, attempt, call, free, get, new, out
+from launch import KEEPING_FIRST_FREES
 from routes import ALLOCATION_ROUTES, LOOKUP_ROUTES, graph_of, look_up_by, room_mib, run
 from simulator import MIB, calls, delay, eventually, fail, log, mib, stat
 
 LIMIT = {"VRAMGOV_LIMIT": "256M", "VRAMGOV_IDLE_TRIM": "off", "CUDASIM_DEVICES": 2}
-limited = pytest.mark.governed(**LIMIT)
+limited = pytest.mark.governed(**LIMIT, **KEEPING_FIRST_FREES)
 
 
 def in_a_new_process_each(function, cases):

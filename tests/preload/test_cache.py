@@ -1,6 +1,7 @@
-"""vramgov's own cache of freed blocks, judged by the simulator's books."""
+"""vramgov's own cache under an explicit ceiling, judged by the simulator's books."""
 
 import ctypes
+import functools
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,11 @@ import gpu
 import pytest
 import unhooked
 from gpu import allocate, allocate_and_free, attempt, call, free, new, out
-from launch import program
+from launch import KEEPING_FIRST_FREES, program
 from simulator import MIB, calls, delay, eventually, fail, mib, stat
 
-governed = pytest.mark.governed
-bare_and_governed = pytest.mark.bare_and_governed
+governed = functools.partial(pytest.mark.governed, **KEEPING_FIRST_FREES)
+bare_and_governed = functools.partial(pytest.mark.bare_and_governed, **KEEPING_FIRST_FREES)
 
 
 def is_served_from_cache(size):
@@ -33,12 +34,12 @@ def test_repeated_sizes_are_served_from_the_cache(is_governed):
 
 
 @governed()
-def test_slack_is_at_most_an_eighth():
+def test_a_block_serves_only_the_sizes_that_take_as_many_pages():
     gpu.use_primary_context()
     allocate_and_free(9)
     assert not is_served_from_cache(9 * MIB + 1)
-    assert not is_served_from_cache(8 * MIB - 1)
-    assert is_served_from_cache(8 * MIB)
+    assert not is_served_from_cache(8 * MIB)
+    assert is_served_from_cache(8 * MIB + 1)
 
 
 @governed(VRAMGOV_CACHE_LIMIT="32M")
@@ -60,16 +61,6 @@ def test_the_ceiling_counts_whole_pages():
     assert mib("used") == 32
 
 
-@governed(VRAMGOV_CACHE_LIMIT="64M")
-@pytest.mark.on_gpu
-def test_slack_counts_against_the_ceiling():
-    gpu.use_primary_context()
-    for _ in range(100):
-        allocate_and_free(18)
-        allocate(16 * MIB)
-    assert 100 * 16 < mib("used") <= 100 * 16 + 64
-
-
 @governed(VRAMGOV_CACHE_LIMIT="32M")
 @pytest.mark.on_gpu
 def test_a_block_above_the_ceiling_displaces_nothing():
@@ -88,7 +79,7 @@ def test_a_block_above_the_ceiling_displaces_nothing():
 def test_nothing_is_kept_and_nothing_is_waited_for(_):
     gpu.use_primary_context()
     allocate_and_free(1, 8)
-    assert (mib("used"), calls("cuCtxSynchronize")) == (0, 0)
+    assert (mib("used"), calls("cuCtxRecordEvent")) == (0, 0)
 
 
 @governed(VRAMGOV_CACHE_LIMIT="off", VRAMGOV_IDLE_TRIM="off")
@@ -148,7 +139,7 @@ def test_a_freed_block_is_not_valid_memory():
 def test_of_two_racing_frees_one_succeeds():
     gpu.use_primary_context()
     block = allocate(MIB)
-    delay("cuCtxSynchronize", 200)
+    delay("cuCtxRecordEvent", 200)
     with ThreadPoolExecutor() as pool:
         results = pool.map(lambda _: gpu.use_primary_context() and USES["free"](block), range(2))
     assert sorted(results) == [0, gpu.INVALID_VALUE]
@@ -176,15 +167,15 @@ def test_bad_calls_get_the_drivers_answer():
 @pytest.mark.on_gpu
 def test_a_reused_block_has_the_size_that_was_asked_for():
     gpu.use_primary_context()
-    (address,) = allocate_and_free(9)
-    assert allocate(8 * MIB) == address
+    (address,) = allocate_and_free(10)
+    assert allocate(9 * MIB) == address
     size = c_uint64()
     call(
         "cuPointerGetAttributes", 1, gpu.ints(gpu.RANGE_SIZE), byref(ctypes.pointer(size)), address
     )
-    assert size.value == 8 * MIB
-    assert new("cuPointerGetAttribute", gpu.RANGE_SIZE, address + 9) == 8 * MIB
-    assert gpu.get("cuMemGetAddressRange_v2", None, after=[address + 9]) == 8 * MIB
+    assert size.value == 9 * MIB
+    assert new("cuPointerGetAttribute", gpu.RANGE_SIZE, address + 9) == 9 * MIB
+    assert gpu.get("cuMemGetAddressRange_v2", None, after=[address + 9]) == 9 * MIB
 
 
 @bare_and_governed(CUDASIM_MEMORY="64M")
@@ -297,7 +288,7 @@ def test_launches_hold_off_the_idle_trim():
 @governed()
 def test_a_failed_wait_leaves_the_block_to_the_driver():
     gpu.use_primary_context()
-    fail("cuCtxSynchronize", gpu.ILLEGAL_ADDRESS)
+    fail("cuCtxRecordEvent", gpu.ILLEGAL_ADDRESS)
     fail("cuMemFree_v2", gpu.ILLEGAL_ADDRESS)
     block = allocate(8 * MIB)
     assert attempt("cuMemFree_v2", block) == gpu.ILLEGAL_ADDRESS

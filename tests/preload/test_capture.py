@@ -6,17 +6,20 @@ import time
 import gpu
 import pytest
 from gpu import allocate, allocate_and_free, attempt, call, free, get, new, out
+from launch import KEEPING_FIRST_FREES
 from simulator import MIB, calls, delay, eventually, mib
 
-pytestmark = pytest.mark.governed(VRAMGOV_IDLE_TRIM="20ms", CUDASIM_MEMORY="512M")
+pytestmark = pytest.mark.governed(
+    **KEEPING_FIRST_FREES, VRAMGOV_IDLE_TRIM="20ms", CUDASIM_MEMORY="512M"
+)
 
 SEVERAL_IDLE_TRIMS = 0.15
 
 
 def is_governed_again():
-    waits = calls("cuCtxSynchronize")
+    waits = calls("cuCtxRecordEvent")
     allocate_and_free(8)
-    return calls("cuCtxSynchronize") > waits and eventually(lambda: mib("used") == 0)
+    return calls("cuCtxRecordEvent") > waits and eventually(lambda: mib("used") == 0)
 
 
 @pytest.mark.parametrize("suffix", ["", "_v2", "_ptsz", "_v2_ptsz"])
@@ -36,7 +39,7 @@ def test_timers_fall_due_during_a_capture(suffix):
     assert eventually(lambda: gpu.reserved_mib(pool) == mib("used") == 0)
 
 
-@pytest.mark.bare_and_governed(CUDASIM_MEMORY="64M")
+@pytest.mark.bare_and_governed(**KEEPING_FIRST_FREES, CUDASIM_MEMORY="64M")
 @pytest.mark.on_gpu
 def test_a_relaxed_capture_may_allocate_the_whole_card_and_free():
     gpu.use_primary_context()
@@ -48,7 +51,7 @@ def test_a_relaxed_capture_may_allocate_the_whole_card_and_free():
     assert mib("used") == 0
 
 
-@pytest.mark.governed(CUDASIM_MEMORY="64M")
+@pytest.mark.governed(**KEEPING_FIRST_FREES, CUDASIM_MEMORY="64M")
 def test_calls_made_while_a_capture_empties_the_cache_see_it_empty():
     gpu.use_primary_context()
     _, still_cached = allocate_and_free(20, 20)
@@ -60,7 +63,7 @@ def test_calls_made_while_a_capture_empties_the_cache_see_it_empty():
     allocate(60 * MIB)
 
 
-@pytest.mark.governed()
+@pytest.mark.governed(**KEEPING_FIRST_FREES)
 def test_nothing_is_reused_once_a_capture_is_beginning():
     gpu.use_primary_context()
     allocate_and_free(20, 20)
@@ -72,7 +75,7 @@ def test_nothing_is_reused_once_a_capture_is_beginning():
     assert calls("cuMemAlloc_v2") == 3
 
 
-@pytest.mark.bare_and_governed()
+@pytest.mark.bare_and_governed(**KEEPING_FIRST_FREES)
 @pytest.mark.on_gpu
 def test_a_free_that_the_capture_forbids_fails_and_can_be_repeated():
     gpu.use_primary_context()

@@ -5,6 +5,7 @@ import time
 import gpu
 import pytest
 from gpu import allocate, allocate_and_free, call, new
+from launch import KEEPING_FIRST_FREES
 from simulator import MIB, calls, delay, eventually, mib, stat
 
 ENDS_OF_CREATED = ["cuCtxDestroy", "cuCtxDestroy_v2", "cuCtxDetach"]
@@ -31,7 +32,7 @@ def test_a_successor_inherits_no_cached_block(end):
         gpu.read(block)
 
 
-@pytest.mark.governed()
+@pytest.mark.governed(**KEEPING_FIRST_FREES)
 def test_other_contexts_and_other_references_keep_their_cache():
     gpu.use_primary_context()
     primary = gpu.use_primary_context()

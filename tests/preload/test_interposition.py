@@ -10,7 +10,7 @@ from ctypes import byref
 import gpu
 import pytest
 import unhooked
-from launch import BUILD, DEPS, IS_A_VARIANT, LIBRARY, ROOT, launch, program
+from launch import BUILD, DEPS, IS_A_VARIANT, KEEPING_FIRST_FREES, LIBRARY, ROOT, launch, program
 from simulator import MIB, calls, driver, eventually, mib
 
 ROUTES = ["linked", "dlsym", "default", "lookup_v1", "lookup_v2", "lookup_of_lookup", "per_thread"]
@@ -44,7 +44,7 @@ def run(request):
 @pytest.mark.parametrize("route", ROUTES)
 def test_each_route_reaches_the_cache(run, route):
     assert run("routes", route, governed=False) == "100 driver allocations\n"
-    assert run("routes", route) == "1 driver allocations\n"
+    assert run("routes", route) == "2 driver allocations\n"
 
 
 @pytest.mark.parametrize("driver", ["sim", "none"])
@@ -65,7 +65,7 @@ def test_a_moved_or_doubled_library_governs_once(tmp_path):
     copy = shutil.copy(LIBRARY, tmp_path / "renamed.so")
     for route in "linked", "dlsym", "lookup_of_lookup":
         done = launch(program("routes"), route, preload=f"{copy}:{LIBRARY}")
-        assert done.stdout == "1 driver allocations\n"
+        assert done.stdout == "2 driver allocations\n"
         assert done.stderr.count("governing") == 1
         assert "warn" not in done.stderr
 
@@ -81,7 +81,7 @@ def test_a_second_copy_is_not_taken_for_a_driver(tmp_path):
 
 def test_a_library_that_intercepts_later_is_said_to_be_bypassed():
     done = launch(program("routes"), "linked", preload=f"{LIBRARY}:{program('libinterceptor.so')}")
-    assert done.stdout == "1 driver allocations\n"
+    assert done.stdout == "2 driver allocations\n"
     assert done.stderr.count("comes after vramgov, and is bypassed") == 1
 
 
@@ -118,7 +118,7 @@ def look_up(function, name, version, flags=0):
     return found.value and place_of(found.value)
 
 
-@pytest.mark.governed(VRAMGOV_IDLE_TRIM="off")
+@pytest.mark.governed(**KEEPING_FIRST_FREES, VRAMGOV_IDLE_TRIM="off")
 @pytest.mark.on_gpu
 def test_looked_up_functions_reach_the_cache_on_any_driver():
     def through(lookup, name, flags=0):
@@ -174,7 +174,7 @@ def test_nvidias_runtime_receives_the_hooks(linkage):
     assert hooked >= 70
 
 
-@pytest.mark.governed(driver=BUILD / "sim-11000")
+@pytest.mark.governed(**KEEPING_FIRST_FREES, driver=BUILD / "sim-11000")
 def test_an_old_driver_is_governed_and_lacks_what_it_lacks():
     assert not hasattr(driver, "cuMemAllocAsync")
     assert not hasattr(driver, "cuGetProcAddress")
@@ -190,7 +190,9 @@ def test_an_export_without_a_driver_gives_an_error():
     assert ctypes.CDLL(str(program("libcaller.so"))).call_mem_alloc_async() == gpu.NOT_INITIALIZED
 
 
-future_driver = pytest.mark.governed(driver=BUILD / f"sim-{FUTURE}", VRAMGOV_IDLE_TRIM="20ms")
+future_driver = pytest.mark.governed(
+    driver=BUILD / f"sim-{FUTURE}", VRAMGOV_IDLE_TRIM="20ms", **KEEPING_FIRST_FREES
+)
 
 
 @future_driver
@@ -202,7 +204,7 @@ def test_a_future_driver_is_governed_where_its_functions_are_known(capfd):
     )
     gpu.use_primary_context()
     gpu.allocate_and_free(8)
-    assert calls("cuCtxSynchronize") == 1
+    assert calls("cuCtxRecordEvent") > 0
     assert eventually(lambda: mib("used") == 0)
     assert capfd.readouterr().err.count("coverage is incomplete") == 1
 
@@ -216,7 +218,7 @@ def test_an_unknown_free_ends_reuse(route, capfd):
     else:
         gpu.call("cuMemFree_v3", gpu.allocate(8 * MIB))
     gpu.allocate_and_free(8)
-    assert (mib("used"), calls("cuCtxSynchronize")) == (0, 0)
+    assert (mib("used"), calls("cuCtxRecordEvent")) == (0, 0)
     assert "newer cuMemFree than vramgov knows" in capfd.readouterr().err
 
 

@@ -10,10 +10,10 @@ import time
 
 import gpu
 import pytest
-from launch import environment, launch, program
+from launch import KEEPING_FIRST_FREES, environment, launch, program
 
 WORKLOAD = program("routes"), "linked"
-OUTPUT = "1 driver allocations\n"
+OUTPUT = "2 driver allocations\n"
 
 
 def messages(text):
@@ -111,7 +111,7 @@ def test_an_unwritable_log_file_loses_no_line():
     assert len(lines) == 4
 
 
-@pytest.mark.governed(VRAMGOV_LOG="trace")
+@pytest.mark.governed(**KEEPING_FIRST_FREES, VRAMGOV_LOG="trace")
 def test_the_rate_is_limited_and_the_loss_is_counted(capfd):
     gpu.use_primary_context()
     for _ in range(5000):

@@ -46,7 +46,7 @@ def test_a_pool_under_the_ceiling_is_left_alone():
     for _ in range(2):
         use_and_free(pool, 200)
         time.sleep(SEVERAL_TICKS)
-    assert (stat("allocations"), calls("cuMemPoolTrimTo"), calls("cuCtxSynchronize")) == (1, 0, 0)
+    assert (stat("allocations"), calls("cuMemPoolTrimTo"), calls("cuCtxRecordEvent")) == (1, 0, 0)
 
 
 @pytest.mark.on_gpu

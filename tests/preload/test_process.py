@@ -8,7 +8,7 @@ import time
 
 import gpu
 import pytest
-from launch import LIBRARY, launch, program
+from launch import KEEPING_FIRST_FREES, LIBRARY, launch, program
 from simulator import MIB, eventually, mib, stat, worker_status
 
 SCRIPTS = {
@@ -38,7 +38,7 @@ def test_without_a_gpu_it_is_byte_identical_and_threadless(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.governed(VRAMGOV_IDLE_TRIM="20ms", VRAMGOV_STATE_DIR="off")
+@pytest.mark.governed(**KEEPING_FIRST_FREES, VRAMGOV_IDLE_TRIM="20ms", VRAMGOV_STATE_DIR="off")
 def test_the_worker_starts_late_blocks_signals_and_then_sleeps():
     gpu.use_primary_context()
     block = gpu.allocate(MIB)
@@ -64,7 +64,7 @@ def test_errno_is_left_alone():
     assert ctypes.get_errno() == 4242
 
 
-@pytest.mark.governed()
+@pytest.mark.governed(**KEEPING_FIRST_FREES)
 def test_a_child_forked_before_the_first_gpu_call_is_governed():
     assert gpu.attempt("cuMemAlloc_v2", gpu.out(), 1) == gpu.NOT_INITIALIZED
     if (child := os.fork()) == 0:
@@ -99,7 +99,14 @@ def test_captures_survive_threads_that_free():
 @pytest.mark.parametrize("how", ["busy", "stuck", "driver_gone"])
 def test_exit_while_the_worker_is_busy(how):
     """A stuck worker would take ten minutes, so the timeout tells waiting from not waiting."""
-    done = launch(program("exiting"), how, status=7, timeout=60, VRAMGOV_IDLE_TRIM="1ms")
+    done = launch(
+        program("exiting"),
+        how,
+        status=7,
+        timeout=60,
+        VRAMGOV_IDLE_TRIM="1ms",
+        **KEEPING_FIRST_FREES,
+    )
     late_free = 4 if how == "driver_gone" else 0
     assert done.stdout == ("" if how == "stuck" else f"late free gave {late_free}\n")
     assert "warn" not in done.stderr

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from gpu import OUT_OF_MEMORY
+from launch import KEEPING_FIRST_FREES
 from tenancy import CARD, YIELDING
 
 ROUTES = "plain", "pitched", "handle", "2D array", "default pool", "graph launch"
@@ -36,7 +37,7 @@ def test_the_probe_gets_room_so_that_the_first_block_is_movable(card):
 
 
 def test_caches_go_before_live_memory(card):
-    server, asker = card.holding(CARD, **YIELDING), card.holding(0)
+    server, asker = card.holding(CARD, **YIELDING, **KEEPING_FIRST_FREES), card.holding(0)
     server.free(2)
     assert (asker.load(8), server.placed()) == (0, (CARD - 8, 0))
     assert (asker.load(16), server.placed()) == (0, (CARD - 24, 8))

@@ -1,5 +1,6 @@
 """VRAMGOV_KEEP_FREE as a mark, with a neighbour that is not governed. Figures are MiB."""
 
+from launch import KEEPING_FIRST_FREES
 from simulator import eventually
 from tenancy import together
 
@@ -9,7 +10,7 @@ REST = 0.7
 
 
 def test_it_keeps_its_memory_until_the_card_is_short_and_then_gives_caches_first(card):
-    server = card.holding(64, VRAMGOV_KEEP_FREE="25%")
+    server = card.holding(64, VRAMGOV_KEEP_FREE="25%", **KEEPING_FIRST_FREES)
     server.free(1)
     stranger = card.holding(8, governed=False)
     server.await_polls(3)

@@ -206,7 +206,7 @@ def test_a_hopeless_request_fails_and_spills_nothing():
     assert placed(held) == "DDDD"
 
 
-@spilling(VRAMGOV_RESIDENT_LIMIT="1=8M,7=1G", CUDASIM_DEVICES=2)
+@spilling(VRAMGOV_RESIDENT_LIMIT="off,1=8M,7=1G", CUDASIM_DEVICES=2)
 def test_each_device_has_its_own_limit():
     gpu.use_primary_context(0)
     unlimited = blocks(5)

@@ -15,7 +15,7 @@ from pathlib import Path
 import gpu
 import metal
 import pytest
-from launch import BUILD, HOST_LIBRARY, ROOT, environment, launch
+from launch import BUILD, HOST_LIBRARY, KEEPING_FIRST_FREES, ROOT, environment, launch
 from simulator import MIB, eventually
 
 SECONDS_FOR_A_HANG = 60
@@ -191,7 +191,7 @@ class Stage:
 
     def on_cuda(self, *wrapper, live=(), cached=(), **variables):
         """With blocks of these MiB."""
-        puppet = self.start(*wrapper, **variables)
+        puppet = self.start(*wrapper, **(KEEPING_FIRST_FREES if cached else {}) | variables)
         puppet.gpu.use_primary_context()
         puppet.blocks = puppet.hold(*live)
         puppet.gpu.allocate_and_free(*cached)

@@ -7,7 +7,7 @@ import stat
 from subprocess import PIPE
 
 import pytest
-from launch import HOST_LIBRARY, program
+from launch import HOST_LIBRARY, KEEPING_FIRST_FREES, program
 from puppets import amounts, needs_root, needs_unshare
 from simulator import MIB, eventually
 
@@ -171,7 +171,7 @@ def test_an_oversized_or_garbled_request_is_refused_with_the_reason(stage):
 
 
 def test_closed_standard_streams_stay_closed(stage):
-    server = stage.start(VRAMGOV_LOG="trace")
+    server = stage.start(VRAMGOV_LOG="trace", **KEEPING_FIRST_FREES)
     server.os.closerange(0, 3)
     server.gpu.use_primary_context()
     server.gpu.allocate_and_free(4)

@@ -4,7 +4,7 @@ import shutil
 import time
 
 import pytest
-from launch import HOST_LIBRARY, program
+from launch import HOST_LIBRARY, KEEPING_FIRST_FREES, program
 from puppets import HOST_SLACK_MIB, amounts, kill_leaving_a_zombie
 from simulator import MIB, eventually
 
@@ -29,7 +29,11 @@ def test_live_cached_peak_and_unattributed_add_up_to_the_card(stage):
 
 def test_each_device_has_its_own_figures_limit_and_refusal(stage):
     server = stage.on_cuda(
-        live=[8], CUDASIM_DEVICES=2, CUDASIM_MEMORY="128M", VRAMGOV_LIMIT="1=25%"
+        live=[8],
+        CUDASIM_DEVICES=2,
+        CUDASIM_MEMORY="128M",
+        VRAMGOV_LIMIT="1=25%",
+        **KEEPING_FIRST_FREES,
     )
     server.gpu.use_primary_context(1)
     server.hold(4)

@@ -18,6 +18,8 @@ def test_the_ceiling_goes_down_and_up(stage):
     assert server.used_mib() <= 2 + 10
     server.set("cache-limit=")
     server.gpu.allocate_and_free(30)
+    assert server.used_mib() <= 2 + 10  # as by default, only a size that repeats is kept
+    server.gpu.allocate_and_free(30)
     assert server.used_mib() >= 2 + 30
 
 

@@ -26,6 +26,9 @@ IS_A_VARIANT = "VARIANT" in os.environ
 ON_A_GPU = os.environ.get("TEST_DRIVER") == "real"
 DRIVER = None if ON_A_GPU else BUILD / "sim"
 
+# Without an explicit ceiling, vramgov caches only the sizes that are asked for again.
+KEEPING_FIRST_FREES = {"VRAMGOV_CACHE_LIMIT": "2G"}
+
 # Whatever the developer's shell has set must not decide a test.
 NOT_INHERITED = ("VRAMGOV_", "METALSIM_", "MTL_", "PYTORCH_", "TEST_RESULTS", PRELOAD)
 NOT_INHERITED += ("XLA_", "JAX_", "NUMBA_", "LLAMA_", "GGML_")

@@ -4,6 +4,7 @@ import struct
 
 import gpu
 import pytest
+from launch import KEEPING_FIRST_FREES
 from simulator import MIB, eventually, host_backed_mib
 
 BLOCK_MIB = 4
@@ -14,7 +15,7 @@ LIMIT_MIB = 4 * BLOCK_MIB
 def spilling(**variables):
     """The marker for a test."""
     defaults = {"VRAMGOV_RESIDENT_LIMIT": f"{LIMIT_MIB}M", "VRAMGOV_IDLE_TRIM": "off"}
-    return pytest.mark.governed(**defaults | variables)
+    return pytest.mark.governed(**KEEPING_FIRST_FREES | defaults | variables)
 
 
 def stamp_of(address):

@@ -4,24 +4,27 @@
 
 static char owners[2];
 
+static uint64_t footprint_of(uint64_t size) {
+    return units_round_up(size, 100);
+}
+
 static struct block *add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner) {
-    return ledger_add(ledger, (struct block_facts){owner, address, size, size, size,
+    return ledger_add(ledger, (struct block_facts){owner, address, size, footprint_of(size), size,
                                                    .device = owner == &owners[1]});
 }
 
 static struct block *reuse(struct ledger *ledger, const void *owner, uint64_t size) {
-    return ledger_reuse(ledger, (struct fit){owner, size, TERMS_EXACT_SIZE_AFTER_WAIT});
+    return ledger_reuse(ledger, (struct fit){owner, size, footprint_of(size)}, 0);
 }
 
 static void cache_new(struct ledger *ledger, uint64_t address, uint64_t size, uint64_t last_use) {
-    assert_true(
-        ledger_cache(ledger, add(ledger, address, size, owners), last_use, TERMS_NEAR_SIZE));
+    assert_true(ledger_cache(ledger, add(ledger, address, size, owners), last_use, TERMS_FREED));
 }
 
 static void clear(struct ledger *ledger) {
     ledger_forget_owner(ledger, &owners[0]);
     ledger_forget_owner(ledger, &owners[1]);
-    assert_int_equal(ledger->live_bytes + ledger->cached_bytes + ledger->slack_bytes, 0);
+    assert_int_equal(ledger->live_bytes + ledger->cached_bytes, 0);
     assert_int_equal(ledger->blocks.count + ledger->cache.shelves.count, 0);
     table_clear(&ledger->blocks);
     table_clear(&ledger->cache.shelves);
@@ -33,48 +36,95 @@ TEST(eviction_follows_last_use_not_arrival) {
     for (size_t i = 0; i < COUNT_OF(LAST_USES); i++)
         cache_new(&ledger, LAST_USES[i], MIB << i, LAST_USES[i]);
     for (uint64_t expected = 1; expected <= COUNT_OF(LAST_USES); expected++) {
-        assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->entry.key, expected);
-        ledger_remove(&ledger, ledger_oldest(&ledger, ANY_DEVICE));
+        assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE, 0)->entry.key, expected);
+        ledger_remove(&ledger, ledger_oldest(&ledger, ANY_DEVICE, 0));
     }
-    assert_null(ledger_oldest(&ledger, ANY_DEVICE));
+    assert_null(ledger_oldest(&ledger, ANY_DEVICE, 0));
     clear(&ledger);
 }
 
 TEST(one_device_is_evicted_from_without_touching_another) {
     struct ledger ledger = {0};
     cache_new(&ledger, 1, MIB, 1);
-    assert_null(ledger_oldest(&ledger, 1));
-    assert_true(ledger_cache(&ledger, add(&ledger, 2, MIB, &owners[1]), 2, TERMS_EXACT_SIZE));
-    assert_int_equal(ledger_oldest(&ledger, 1)->entry.key, 2);
-    assert_null(reuse(&ledger, &owners[1], MIB - 1));
+    assert_null(ledger_oldest(&ledger, 1, 0));
+    assert_true(ledger_cache(&ledger, add(&ledger, 2, MIB, &owners[1]), 2, TERMS_FREED));
+    assert_int_equal(ledger_oldest(&ledger, 1, 0)->entry.key, 2);
     assert_non_null(reuse(&ledger, &owners[1], MIB));
     clear(&ledger);
 }
 
-TEST(slack_ends_at_an_eighth_or_32_mib) {
-    for (uint64_t size = 1; size < UINT64_MAX / 4; size += size / 3 + 1) {
-        struct ledger ledger = {0};
-        uint64_t slack = size < 256 * MIB ? size / 8 : 32 * MIB;
-        cache_new(&ledger, 1, size + slack + 1, 1);
-        assert_null(reuse(&ledger, owners, size));
-        cache_new(&ledger, 2, size + slack, 2);
-        assert_int_equal(reuse(&ledger, owners, size)->entry.key, 2);
-        assert_int_equal(ledger.slack_bytes, slack);
-        assert_null(reuse(&ledger, owners, UINT64_MAX));
-        clear(&ledger);
-    }
+TEST(a_reused_block_holds_the_request_and_costs_no_more_than_a_new_one) {
+    struct ledger ledger = {0};
+    cache_new(&ledger, 1, 950, 1);
+    assert_null(reuse(&ledger, owners, 951));
+    assert_null(reuse(&ledger, owners, 900));
+    assert_null(reuse(&ledger, owners, UINT64_MAX));
+    assert_int_equal(reuse(&ledger, owners, 901)->requested, 901);
+    clear(&ledger);
 }
 
 TEST(handed_over_blocks_keep_their_terms) {
     struct ledger ledger = {0};
-    ledger_cache(&ledger, add(&ledger, 1, 100, owners), 1, TERMS_EXACT_SIZE_AFTER_WAIT);
+    ledger_cache(&ledger, add(&ledger, 1, 100, owners), 1, TERMS_HANDED_OVER);
     ledger_cache(&ledger, add(&ledger, 2, 200, owners), 2, TERMS_EVICT_ONLY);
-    assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE)->entry.key, 2);
+    ledger_cache(&ledger, add(&ledger, 3, 300, owners), 3, TERMS_UNSETTLED);
+    assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE, 0)->entry.key, 2);
+    assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE, 201)->entry.key, 3);
     assert_null(reuse(&ledger, owners, 200));
-    assert_null(reuse(&ledger, owners, 99));
-    assert_null(ledger_reuse(&ledger, (struct fit){owners, 100, TERMS_EXACT_SIZE}));
+    assert_null(reuse(&ledger, owners, 300));
     assert_non_null(reuse(&ledger, owners, 100));
     clear(&ledger);
+}
+
+static bool is_recent(struct interval time) {
+    return time.last > 10;
+}
+
+TEST(retained_blocks_stay_until_they_are_not_needed) {
+    struct ledger ledger = {0};
+    for (uint64_t i = 1; i <= 4; i++)
+        ledger_retain(&ledger, add(&ledger, i, 100 * i, owners), (struct interval){1, 10 * i});
+    assert_null(reuse(&ledger, owners, 100));
+    assert_null(ledger_oldest(&ledger, ANY_DEVICE, 0));
+    ledger_release_retained(&ledger, is_recent);
+    assert_int_equal(ledger.cached_bytes, 100);
+    assert_null(reuse(&ledger, owners, 100));
+    assert_null(ledger_reuse_retained(&ledger, (struct fit){owners, 401}));
+    assert_int_equal(ledger_reuse_retained(&ledger, (struct fit){owners, 201})->entry.key, 3);
+    ledger_release_retained(&ledger, NULL);
+    assert_int_equal(ledger.cached_bytes, 700);
+    clear(&ledger);
+}
+
+/* Returns how many of the frees are to be cached. */
+static int ask_and_free(struct demand *demand, int count, uint64_t asked_ns, uint64_t freed_ns) {
+    int cached = 0;
+    for (int i = 0; i < count; i++)
+        demand_note_request(demand, asked_ns);
+    for (int i = 0; i < count; i++)
+        cached += demand_note_free(demand, freed_ns);
+    return cached;
+}
+
+TEST(a_size_earns_its_place_by_being_asked_for_again) {
+    struct demand demand = {0};
+    assert_int_equal(ask_and_free(&demand, 3, 0, 0), 0);
+    assert_int_equal(ask_and_free(&demand, 5, SECOND, SECOND), 3);
+    assert_int_equal(ask_and_free(&demand, 5, 6 * SECOND, 6 * SECOND), 5);
+    assert_int_equal(ask_and_free(&demand, 5, 12 * SECOND, 12 * SECOND), 0); /* asked too late */
+    assert_int_equal(ask_and_free(&demand, 5, 12 * SECOND, 18 * SECOND), 0); /* held too long */
+}
+
+TEST(a_scratch_buffer_earns_no_place_for_the_weights_of_its_size) {
+    struct demand demand = {0};
+    for (int layer = 0; layer < 20; layer++) {
+        demand_note_request(&demand, 0);
+        ask_and_free(&demand, 1, 0, 0);
+    }
+    int cached = 0;
+    for (int layer = 0; layer < 20; layer++)
+        cached += demand_note_free(&demand, 0);
+    assert_int_equal(cached, 0);
 }
 
 TEST(a_removed_block_is_not_found_again) {
@@ -104,17 +154,16 @@ static uint64_t model_bytes(bool cached, const void *owner) {
     uint64_t bytes = 0;
     for (int i = 0; i < SLOTS; i++)
         if (model[i].cached == cached && (!owner || model[i].owner == owner))
-            bytes += model[i].size;
+            bytes += footprint_of(model[i].size);
     return bytes;
 }
 
-static uint64_t model_tightest_fit(const void *owner, uint64_t size) {
-    uint64_t best = 0;
+static bool model_has_fit(const void *owner, uint64_t size) {
     for (int i = 0; i < SLOTS; i++)
         if (model[i].cached && model[i].owner == owner && model[i].size >= size &&
-            8 * (model[i].size - size) <= size && (best == 0 || model[i].size < best))
-            best = model[i].size;
-    return best;
+            model[i].size <= footprint_of(size))
+            return true;
+    return false;
 }
 
 static int model_oldest(void) {
@@ -127,10 +176,11 @@ static int model_oldest(void) {
 
 static void step_allocate(struct ledger *ledger, uint64_t address, void *owner, uint64_t size) {
     const struct block *reused = reuse(ledger, owner, size);
-    assert_int_equal(reused ? reused->size : 0, model_tightest_fit(owner, size));
+    assert_int_equal(reused != NULL, model_has_fit(owner, size));
     if (reused) {
         assert_true(model[reused->entry.key].cached && model[reused->entry.key].owner == owner);
         assert_int_equal(block_facts_of(reused).requested, size);
+        assert_in_range(reused->size, size, footprint_of(size));
         model[reused->entry.key].cached = false;
     } else if (model[address].size == 0) {
         add(ledger, address, size, owner);
@@ -139,12 +189,12 @@ static void step_allocate(struct ledger *ledger, uint64_t address, void *owner, 
 }
 
 static void step_free(struct ledger *ledger, uint64_t address, uint64_t last_use) {
-    assert_true(ledger_cache(ledger, ledger_find(ledger, address), last_use, TERMS_NEAR_SIZE));
+    assert_true(ledger_cache(ledger, ledger_find(ledger, address), last_use, TERMS_FREED));
     model[address].cached = true;
     model[address].last_use = last_use;
     while (model_bytes(true, NULL) > CEILING) {
-        assert_int_equal(ledger_oldest(ledger, ANY_DEVICE)->entry.key, model_oldest());
-        ledger_remove(ledger, ledger_oldest(ledger, ANY_DEVICE));
+        assert_int_equal(ledger_oldest(ledger, ANY_DEVICE, 0)->entry.key, model_oldest());
+        ledger_remove(ledger, ledger_oldest(ledger, ANY_DEVICE, 0));
         model[model_oldest()] = (struct slot){0};
     }
 }
@@ -187,7 +237,10 @@ TEST(seeded_operations_agree_with_a_naive_model) {
 
 MAIN(cmocka_unit_test(eviction_follows_last_use_not_arrival),
      cmocka_unit_test(one_device_is_evicted_from_without_touching_another),
-     cmocka_unit_test(slack_ends_at_an_eighth_or_32_mib),
+     cmocka_unit_test(a_reused_block_holds_the_request_and_costs_no_more_than_a_new_one),
+     cmocka_unit_test(retained_blocks_stay_until_they_are_not_needed),
+     cmocka_unit_test(a_size_earns_its_place_by_being_asked_for_again),
+     cmocka_unit_test(a_scratch_buffer_earns_no_place_for_the_weights_of_its_size),
      cmocka_unit_test(handed_over_blocks_keep_their_terms),
      cmocka_unit_test(a_removed_block_is_not_found_again),
      cmocka_unit_test(seeded_operations_agree_with_a_naive_model))

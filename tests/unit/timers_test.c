@@ -1,6 +1,7 @@
 #include "policy/timers.h"
 
 #include "policy/rate.h"
+#include "policy/wait_budget.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -93,7 +94,32 @@ TEST(a_new_idle_time_counts_from_the_last_work) {
     expect(&timers, 8000, 0, TIMERS_WAIT, NEVER);
 }
 
-MAIN(cmocka_unit_test(idle_empties_once_and_then_nothing_is_due),
+TEST(a_trim_that_was_put_off_is_tried_again) {
+    struct timers timers = timers_start(5 * SECOND);
+    expect(&timers, 0, WORKED | GREW | OVER, TIMERS_HOLD_CEILING, 100);
+    timers_put_off(&timers, TIMERS_HOLD_CEILING, 0);
+    expect(&timers, 100, WORKED | OVER, TIMERS_HOLD_CEILING, 200);
+    expect(&timers, 5100, 0, TIMERS_EMPTY_CACHES, NEVER);
+    assert_int_equal(timers_put_off(&timers, TIMERS_EMPTY_CACHES, 6 * SECOND), 7 * SECOND);
+    expect(&timers, 6500, 0, TIMERS_WAIT, 7000);
+    expect(&timers, 7000, 0, TIMERS_EMPTY_CACHES, NEVER);
+}
+
+TEST(waits_that_time_out_cost_a_hundredth_of_the_time) {
+    struct wait_budget budget = {0};
+    uint64_t now_ns = 0, lost_ns = 0;
+    for (; now_ns < 100 * SECOND; now_ns += 50 * MILLISECOND) {
+        uint64_t wait_ns = wait_budget_ns(budget, now_ns);
+        wait_budget_note_timeout(&budget, now_ns += wait_ns, wait_ns);
+        lost_ns += wait_ns;
+    }
+    assert_in_range(lost_ns, SECOND / 2, SECOND + LONGEST_BUDGETED_WAIT_NS + MILLISECOND);
+    assert_int_equal(wait_budget_ns(budget, now_ns + 10 * SECOND), LONGEST_BUDGETED_WAIT_NS);
+}
+
+MAIN(cmocka_unit_test(a_trim_that_was_put_off_is_tried_again),
+     cmocka_unit_test(waits_that_time_out_cost_a_hundredth_of_the_time),
+     cmocka_unit_test(idle_empties_once_and_then_nothing_is_due),
      cmocka_unit_test(work_puts_the_idle_trim_off),
      cmocka_unit_test(extreme_periods_neither_spin_nor_overflow),
      cmocka_unit_test(the_ceiling_is_held_at_growth_and_at_a_pause),

@@ -14,6 +14,8 @@
 enum {
     /* Before the first method, a vtable has an offset and a pointer to the type's description. */
     VTABLE_PREFIX = 2,
+    /* The allocator has under half as many. */
+    MOST_METHODS = 128,
     DEVICE_TYPE_CUDA = 1,
 };
 
@@ -32,7 +34,10 @@ static struct {
     void (*empty_cache)(struct object *, struct pool_id);
     bool (*is_history_enabled)(struct object *);
     void *library;
+    int empty_cache_slot;
 } verified;
+
+static void (*after_empty_cache)(void);
 
 struct sibling {
     void *library;
@@ -108,6 +113,7 @@ static const char *verify_native(void *c10_cuda, struct object *allocator) {
     verified.empty_cache = allocator->methods[empty_cache];
     verified.is_history_enabled = allocator->methods[is_history_enabled];
     verified.library = c10_cuda;
+    verified.empty_cache_slot = empty_cache;
     return NULL;
 }
 
@@ -138,6 +144,25 @@ enum pytorch_outcome pytorch_abi_empty_cache(void) {
     enum pytorch_outcome outcome = PYTORCH_EMPTIED;
     return os_call_catching(verified.library, empty_unless_recording, &outcome) ? outcome
                                                                                 : PYTORCH_THREW;
+}
+
+static void empty_cache_for_program(struct object *allocator, struct pool_id pool) {
+    verified.empty_cache(allocator, pool);
+    after_empty_cache();
+}
+
+/* A release that finds nothing to free makes no call that could be hooked. So the allocator is
+ * given a copy of its vtable, which is read-only, with that one method replaced. */
+void pytorch_abi_follow_empty_cache(void (*then)(void)) {
+    static void *vtable[VTABLE_PREFIX + MOST_METHODS];
+    void *const *methods = verified.allocator->methods;
+    if (!os_in_same_library(methods + MOST_METHODS, methods) ||
+        verified.empty_cache_slot >= MOST_METHODS)
+        return;
+    memcpy(vtable, methods - VTABLE_PREFIX, sizeof vtable);
+    vtable[VTABLE_PREFIX + verified.empty_cache_slot] = (void *)empty_cache_for_program;
+    after_empty_cache = then;
+    __atomic_store_n(&verified.allocator->methods, vtable + VTABLE_PREFIX, __ATOMIC_RELEASE);
 }
 
 int pytorch_abi_cuda_index(uint64_t device) {

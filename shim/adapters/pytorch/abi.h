@@ -28,5 +28,8 @@ enum pytorch_outcome {
 /* What torch.cuda.empty_cache() does. Only after PYTORCH_NATIVE. */
 enum pytorch_outcome pytorch_abi_empty_cache(void);
 
+/* Has `then` called after each of the program's own calls of that. Only after PYTORCH_NATIVE. */
+void pytorch_abi_follow_empty_cache(void (*then)(void));
+
 /* c10::Device is two bytes passed in a register: the type, then the index. -1 if not CUDA. */
 int pytorch_abi_cuda_index(uint64_t device);

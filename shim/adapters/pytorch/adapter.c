@@ -2,7 +2,7 @@
  *
  * PyTorch can only release its whole cache. Its segments land in vramgov's own cache, stamped with
  * their last use; the oldest are evicted there, and the rest go back to PyTorch when it next asks
- * the driver. */
+ * the driver. A segment that a live graph may use is retained there instead. */
 #include "shim/adapters/pytorch/adapter.h"
 
 #include "policy/units.h"
@@ -12,17 +12,23 @@
 #include "shim/adapters/visit.h"
 #include "shim/config.h"
 #include "shim/governor.h"
+#include "shim/graph_reach.h"
 #include "shim/latch.h"
 #include "shim/log.h"
 #include "shim/os/os.h"
 #include "shim/worker.h"
+
+/* PyTorch's release visits every free block of every segment. In a request it must therefore gain
+ * this much for each segment, or its cost would grow with their number. */
+#define LEAST_GAIN_PER_SEGMENT (128 * KIB)
 
 static atomic_bool attached;
 
 /* Taken under PyTorch's lock, so never held across a call into PyTorch. */
 static struct latch mirror_latch;
 static struct mirror mirrors[INT8_MAX + 1];
-static int mirror_count; /* one more than the highest device seen */
+static int mirror_count;          /* one more than the highest device seen */
+static uint64_t known_generation; /* of graph_reach.h */
 
 static atomic_uint devices_in_use, allocating_threads;
 static _Thread_local bool this_thread_allocates, this_thread_is_releasing;
@@ -39,28 +45,54 @@ static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
 
 /* What is cached, and releasing it. */
 
+static void lock_mirrors(void) {
+    latch_take(&mirror_latch);
+    uint64_t generation = graph_reach_generation();
+    for (int device = 0; generation != known_generation && device < mirror_count; device++)
+        mirror_note_graph_end(&mirrors[device], graph_reach_covers);
+    known_generation = generation;
+}
+
 struct totals {
-    uint64_t cached_bytes, doubtful_bytes, idle_segment_bytes, withheld_bytes;
+    uint64_t cached_bytes, releasable_bytes, reachable_bytes;
+    size_t segment_count;
+    bool has_reachable_loose_memory;
 };
 
+/* With the latch. */
 static struct totals totals_of(int device) {
     struct totals totals = {0};
-    uint64_t now_ns = os_now_ns();
-    latch_take(&mirror_latch);
     for (const struct mirror *mirror = mirrors; mirror < mirrors + mirror_count; mirror++) {
         if (device != ANY_DEVICE && mirror != &mirrors[device])
             continue;
         totals.cached_bytes += mirror_cached_bytes(mirror);
-        totals.doubtful_bytes += mirror_doubtful_bytes(mirror, now_ns);
-        totals.idle_segment_bytes += mirror->idle_bytes;
-        totals.withheld_bytes += mirror->withheld_bytes;
+        totals.releasable_bytes += mirror->releasable_bytes;
+        totals.reachable_bytes += mirror->reachable_bytes;
+        totals.segment_count += mirror->count;
+        totals.has_reachable_loose_memory |= !interval_is_empty(mirror->loose_reachable);
     }
+    return totals;
+}
+
+static struct totals all_totals(void) {
+    lock_mirrors();
+    struct totals totals = totals_of(ANY_DEVICE);
     latch_drop(&mirror_latch);
     return totals;
 }
 
+/* A release takes everything, on every device. Loose memory that a graph may use would be unmapped.
+ * A segment can be retained, but PyTorch can then no longer reuse it, so the release must gain more
+ * than that. */
+static bool is_left_to_graphs(struct totals all) {
+    return all.has_reachable_loose_memory || all.reachable_bytes > all.cached_bytes;
+}
+
 static uint64_t cached_bytes(int device) {
-    return totals_of(device).cached_bytes;
+    lock_mirrors();
+    uint64_t bytes = is_left_to_graphs(totals_of(ANY_DEVICE)) ? 0 : totals_of(device).cached_bytes;
+    latch_drop(&mirror_latch);
+    return bytes;
 }
 
 static uint64_t unused_bytes(int wanted) {
@@ -74,24 +106,27 @@ static uint64_t unused_bytes(int wanted) {
     return bytes;
 }
 
-static uint64_t doubtful_bytes(void) {
-    return totals_of(ANY_DEVICE).doubtful_bytes;
-}
-
 static void note_release(uint64_t stamp) {
-    uint64_t now_ns = os_now_ns();
-    latch_take(&mirror_latch);
+    uint64_t withheld_bytes = 0;
+    lock_mirrors();
     for (int device = 0; device < mirror_count; device++)
-        mirror_note_release(&mirrors[device], stamp, now_ns);
+        withheld_bytes += mirror_note_release(&mirrors[device], stamp);
     latch_drop(&mirror_latch);
 
-    uint64_t withheld = totals_of(ANY_DEVICE).withheld_bytes;
-    if (withheld > config()->cache_limit_bytes)
-        LOG_ONCE(
-            LOG_WARN, "adapter",
-            "PyTorch will not release %s of its cache, which is over the ceiling. It keeps what "
-            "belongs to a CUDA graph or a MemPool, and everything after a failed capture",
-            units_size(withheld).text);
+    if (withheld_bytes > config()->cache_limit_bytes)
+        LOG_ONCE(LOG_WARN, "adapter",
+                 "PyTorch will not release %s of its cache, which is over the ceiling. It keeps "
+                 "what belongs to a MemPool, and everything after a failed capture",
+                 units_size(withheld_bytes).text);
+}
+
+static bool may_release(void) {
+    struct totals all = all_totals();
+    if (is_left_to_graphs(all) && all.cached_bytes > 0)
+        LOG_ONCE(LOG_WARN, "adapter",
+                 "PyTorch's cache is left alone while a CUDA graph may use a tensor that the "
+                 "program has dropped");
+    return devices_in_use > 0 && !is_left_to_graphs(all);
 }
 
 static void empty_cache(void) {
@@ -112,7 +147,7 @@ static void empty_cache(void) {
  * other thread than these two kinds is here for another framework, and may have no context. */
 static void release(int device, uint64_t bytes) {
     (void)device, (void)bytes;
-    if (devices_in_use == 0)
+    if (!may_release())
         return;
     if (worker_is_bound() && visit_begin()) {
         empty_cache();
@@ -123,14 +158,14 @@ static void release(int device, uint64_t bytes) {
     }
 }
 
-static enum free_reason explain_free(uint64_t address, uint64_t *last_use) {
+static enum free_reason explain_free(uint64_t address, struct handed_over *handed_over) {
     enum free_reason reason = FREE_BY_PROGRAM;
-    latch_take(&mirror_latch);
+    lock_mirrors();
     for (int device = 0; device < mirror_count; device++) {
         struct segment *segment = mirror_find(&mirrors[device], address);
         if (!segment)
             continue;
-        *last_use = segment->last_use;
+        *handed_over = (struct handed_over){segment->last_use, segment->reachable};
         reason = this_thread_is_releasing ? FREE_HANDED_OVER : FREE_MEANT_FOR_GOOD;
         mirror_remove(&mirrors[device], segment);
     }
@@ -172,6 +207,10 @@ static bool can_release_here(void) {
 }
 
 static void hold_ceiling(void) {
+    struct totals all = all_totals();
+    if (all.releasable_bytes == 0 ||
+        all.releasable_bytes < all.segment_count * LEAST_GAIN_PER_SEGMENT)
+        return;
     if (can_release_here())
         governor_hold_ceiling(RUNG_FRAMEWORK);
     else
@@ -187,27 +226,31 @@ static struct mirror *mirror_of(int device) {
 }
 
 /* The first tensor of a new segment starts at the address that the driver returned. */
-static struct segment *segment_of(struct mirror *mirror, struct tensor_report report) {
-    struct segment *segment = mirror_find(mirror, report.address);
-    if (segment || report.change < 0)
-        return segment;
+static struct segment *add_segment(struct mirror *mirror, struct tensor_report report) {
     uint64_t size = books_look_up(report.address).requested;
-    if (size > 0)
-        mirror_add(mirror, report.address, size);
-    return mirror_find(mirror, report.address);
+    return size > 0 ? mirror_add(mirror, report.address, size, report.is_private) : NULL;
 }
 
 void pytorch_on_report(int device, struct tensor_report report) {
     this_thread = NOT_ASKING;
     if (!is_listening())
         return;
-    if (report.change > 0)
-        note_allocating_thread();
     report.stamp = books_stamp();
-
-    latch_take(&mirror_latch);
+    lock_mirrors();
     struct mirror *mirror = mirror_of(device);
-    struct segment *segment = segment_of(mirror, report);
+    struct segment *segment = mirror_find(mirror, report.address);
+    if (report.change > 0) {
+        note_allocating_thread();
+        report.is_private = graph_reach_note_allocation(report.address);
+        segment = segment ? segment : add_segment(mirror, report);
+    } else {
+        struct freed_buffer tensor = graph_reach_note_free(report.address);
+        report.is_private = tensor.is_private;
+        report.is_lent = tensor.is_lent;
+        if (segment || !graph_reach_is_unused_scalar(tensor, (uint64_t)-report.change))
+            report.reachable = tensor.reachable;
+    }
+
     bool loose_memory_grew = mirror_note(mirror, segment, report);
     /* Left in the cache, such a segment would be cut up for the next small tensor, and could then
      * not be released at all. */
@@ -233,8 +276,7 @@ void pytorch_on_miss(void) {
     if (!is_listening())
         return;
     note_allocating_thread();
-    if (totals_of(ANY_DEVICE).idle_segment_bytes > 0)
-        hold_ceiling();
+    hold_ceiling();
     this_thread = ASKING;
 }
 
@@ -254,6 +296,8 @@ static enum detection detect(void) {
         return FRAMEWORK_DECLINED;
     }
     attached = true;
+    if (config()->mode == MODE_ENFORCE)
+        pytorch_abi_follow_empty_cache(governor_note_cache_emptied);
     return FRAMEWORK_ATTACHED;
 }
 
@@ -262,7 +306,6 @@ const struct adapter PYTORCH_ADAPTER = {
     .flag = ADAPTER_PYTORCH,
     .detect = detect,
     .cache = {cached_bytes, release},
-    .doubtful_bytes = doubtful_bytes,
     .unused_bytes = unused_bytes,
     .is_asking = is_asking,
     .can_release_while_asking = can_release_here,

@@ -3,21 +3,17 @@
 #include "policy/patience.h"
 #include "shim/cuda/contexts.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/fence.h"
 #include "shim/gate.h"
 #include "shim/os/os.h"
 
 #define GLANCE_NS (2 * MILLISECOND)
 #define GLANCE_INTERVAL_NS (20 * MILLISECOND)
 
-enum {
-    QUICK_POLLS = 16
-};
-
 /* So that one persistent kernel costs the program one wait. */
 static struct unfinished {
-    CUcontext context;
+    struct fence fence;
     int device;
-    CUevent event;
 } unfinished;
 
 static struct patience patience;
@@ -48,34 +44,18 @@ static bool covers(struct drain_scope scope, CUcontext context, int device) {
     return context != scope.spared && (scope.device == ANY_DEVICE || scope.device == device);
 }
 
-static CUresult poll_until(CUevent event, uint64_t deadline_ns) {
-    for (unsigned polls = 0;; polls++) {
-        CUresult result = DRIVER_CALL(cuEventQuery, event);
-        if (result != CUDA_ERROR_NOT_READY)
-            return result;
-        if (polls < QUICK_POLLS)
-            continue;
-        if (os_now_ns() >= deadline_ns)
-            return result;
-        if (gate_is_closing())
-            return CUDA_ERROR_NOT_PERMITTED;
-        os_sleep(50 * MICROSECOND);
-    }
-}
-
 static void remember(struct unfinished work) {
-    if (unfinished.event)
-        DRIVER_CALL(cuEventDestroy_v2, unfinished.event);
+    fence_destroy(&unfinished.fence);
     unfinished = work;
     is_blocked = false;
 }
 
 CUresult drain_check_earlier(struct drain_scope scope) {
-    if (!unfinished.event || !covers(scope, unfinished.context, unfinished.device))
+    if (!unfinished.fence.event || !covers(scope, unfinished.fence.context, unfinished.device))
         return CUDA_SUCCESS;
     uint64_t now_ns = os_now_ns(), deadline_ns = now_ns < next_glance_ns ? 0 : now_ns + GLANCE_NS;
     next_glance_ns = deadline_ns ? now_ns + GLANCE_INTERVAL_NS : next_glance_ns;
-    CUresult result = poll_until(unfinished.event, deadline_ns);
+    CUresult result = fence_await(&unfinished.fence, deadline_ns, gate_is_closing);
     if (result != CUDA_ERROR_NOT_READY && result != CUDA_ERROR_NOT_PERMITTED) {
         remember((struct unfinished){0});
         return CUDA_SUCCESS;
@@ -86,20 +66,18 @@ CUresult drain_check_earlier(struct drain_scope scope) {
 }
 
 static CUresult drain_current(struct drain_scope scope, CUcontext context, uint64_t deadline_ns) {
-    struct unfinished work = {context};
+    struct unfinished work;
     RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &work.device));
     if (!covers(scope, context, work.device))
         return CUDA_SUCCESS;
-    RETURN_IF_FAILED(DRIVER_CALL(cuEventCreate, &work.event, CU_EVENT_DISABLE_TIMING));
-    CUresult result = DRIVER_CALL(cuCtxRecordEvent, context, work.event);
-    if (result == CUDA_SUCCESS)
-        result = poll_until(work.event, deadline_ns);
+    RETURN_IF_FAILED(fence_record(context, &work.fence));
+    CUresult result = fence_await(&work.fence, deadline_ns, gate_is_closing);
     if (result == CUDA_ERROR_NOT_READY) {
         remember(work);
         patience_note_timeout(&patience, os_now_ns(),
                               deadline_ns == late_deadline_ns ? granted_ns : USUAL_PATIENCE_NS);
     } else {
-        DRIVER_CALL(cuEventDestroy_v2, work.event);
+        fence_destroy(&work.fence);
     }
     return result;
 }
@@ -124,8 +102,8 @@ CUresult drain(struct drain_scope scope, uint64_t deadline_ns) {
 
 /* The event has died with it. */
 void drain_forget_context(CUcontext context) {
-    if (unfinished.context == context) {
-        unfinished.event = NULL;
+    if (unfinished.fence.context == context) {
+        unfinished.fence.event = NULL;
         is_blocked = false;
     }
 }

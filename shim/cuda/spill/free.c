@@ -6,7 +6,7 @@
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/movable.h"
 #include "shim/cuda/spill/moves.h"
-#include "shim/cuda/spill/work_gate.h"
+#include "shim/cuda/work_gate.h"
 #include "shim/governor.h"
 #include "shim/os/os.h"
 #include "shim/worker.h"
@@ -79,22 +79,26 @@ static CUresult end(CUdeviceptr address, struct ending ending) {
     return CUDA_SUCCESS;
 }
 
-CUresult free_cached_movable(CUdeviceptr address, bool has_waited) {
-    struct movable_facts facts = movable_around(address);
-    if (facts.address != address || facts.ending.fate != FATE_LIVE)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (!has_waited)
-        RETURN_IF_FAILED(contexts_synchronize(facts.place.context));
+CUresult free_cached_movable(CUdeviceptr address) {
     RETURN_IF_FAILED(end(address, (struct ending){FATE_AWAITS_OTHER_CONTEXTS}));
     free_sweep();
     return CUDA_SUCCESS;
+}
+
+/* The program's own free waits, as the driver's does. */
+static CUresult wait_and_free(CUdeviceptr address) {
+    struct movable_facts facts = movable_around(address);
+    if (facts.address != address || facts.ending.fate != FATE_LIVE)
+        return CUDA_ERROR_INVALID_VALUE;
+    RETURN_IF_FAILED(contexts_synchronize(facts.place.context));
+    return free_cached_movable(address);
 }
 
 /* A wait would ruin an open capture, and at exit the driver may be gone. */
 CUresult free_movable(CUdeviceptr address) {
     if (!governor_enter())
         return end(address, (struct ending){FATE_AWAITS_ALL_WORK});
-    CUresult result = free_cached_movable(address, false);
+    CUresult result = wait_and_free(address);
     gate_leave();
     return result;
 }

@@ -11,8 +11,8 @@
 APART CUresult free_movable(CUdeviceptr address);
 CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream);
 
-/* For a block of the own cache, where the core may free at the driver. */
-CUresult free_cached_movable(CUdeviceptr address, bool has_waited);
+/* For a block that the work of its own context no longer uses. Call it inside the gate. */
+CUresult free_cached_movable(CUdeviceptr address);
 
 /* For a block that was never entered, and may be backed only in part. */
 void free_unfinished(struct movable *block);

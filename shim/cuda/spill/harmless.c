@@ -20,8 +20,8 @@ static const char *const PATTERNS[] = {
     "cuCtxFromGreenCtx", "cuTensorMapSetAllocationClass",
     /* They make or end objects, and run nothing. */
     "cu*Array*Create", "cu*ArrayDestroy", "cuArray*Create", "cuDestroyExternal*", "cuEventCreate",
-    "cuEventDestroy", "cuEventElapsedTime", "cuFunc*", "cuGraphAdd*", "cuGraphClone",
-    "cuGraphConditionalHandleCreate", "cuGraphCreate", "cuGraphDebugDotPrint", "cuGraphDestroy*",
+    "cuEventDestroy", "cuEventElapsedTime", "cuFunc*", "cuGraphAdd*",
+    "cuGraphConditionalHandleCreate", "cuGraphCreate", "cuGraphDebugDotPrint", "cuGraphDestroyNode",
     "cuGraphNodeFindInClone", "cuGraphRe*", "cuGraph*NodeSet*", "cuGreenCtxStreamCreate",
     "cuImportExternal*", "cuIpcOpenEventHandle", "cuKernelSet*", "cuLibraryEnumerateKernels",
     "cuLink*", "cuModuleEnumerateFunctions", "cuStreamCreate*", "cuSurf*", "cuTexObjectDestroy",

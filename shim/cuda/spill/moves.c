@@ -9,7 +9,7 @@
 #include "shim/cuda/spill/drain.h"
 #include "shim/cuda/spill/hazards.h"
 #include "shim/cuda/spill/movable.h"
-#include "shim/cuda/spill/work_gate.h"
+#include "shim/cuda/work_gate.h"
 #include "shim/gate.h"
 #include "shim/os/os.h"
 #include "shim/tally.h"
@@ -199,8 +199,8 @@ size_t moves_carry(const struct batch *batch, enum site site, const char *why) {
 
 /* The program's side. */
 
-HOT APART static bool enter_work_gate(void) {
-    for (work_gate_enter(); torn; work_gate_enter()) {
+bool moves_admit_work(void) {
+    for (work_gate_enter(); UNLIKELY(torn); work_gate_enter()) {
         work_gate_leave();
         moves_lock();
         bool is_whole = mend();
@@ -211,12 +211,7 @@ HOT APART static bool enter_work_gate(void) {
     return true;
 }
 
-bool moves_admit_work(void) {
-    return !ability_is_wanted() || enter_work_gate();
-}
-
 CUresult moves_end_work(CUresult result) {
-    if (ability_is_wanted())
-        work_gate_leave();
+    work_gate_leave();
     return result;
 }

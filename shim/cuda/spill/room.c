@@ -41,26 +41,20 @@ bool room_can_be_made(struct room_request request) {
 /* A framework that is asking holds the lock that the worker would need. */
 static bool trim(struct room_request request, uint64_t bytes) {
     bool is_asking = adapters_is_asking();
-    if (worker_is_this_thread()) {
-        worker_reclaim(request.device, bytes, request.why);
-        return true;
-    }
-    if (is_asking && request.is_plain && adapters_can_release_while_asking()) {
-        reclaim_bytes(request.device, bytes, RUNG_FRAMEWORK, request.why);
-        return true;
-    }
-    reclaim_bytes(request.device, bytes, RUNG_DRIVER_POOLS, request.why);
+    if (worker_is_this_thread())
+        return worker_reclaim(request.device, bytes, request.why);
+    if (is_asking && request.is_plain && adapters_can_release_while_asking())
+        return reclaim_bytes(request.device, bytes, RUNG_FRAMEWORK, URGENCY_ORDERED, request.why);
+    reclaim_bytes(request.device, bytes, RUNG_DRIVER_POOLS, URGENCY_ORDERED, request.why);
     uint64_t shortfall = space_shortfall(request.device, request.bytes);
-    if (shortfall == 0 ||
-        FRAMEWORK_CACHES.cached_bytes(request.device) + adapters_doubtful_bytes() == 0)
+    if (shortfall == 0 || FRAMEWORK_CACHES.cached_bytes(request.device) == 0)
         return true;
     if (!is_asking)
         worker_make_room(request.device, bytes == UNLIMITED ? UNLIMITED : shortfall);
     return !is_asking;
 }
 
-/* A trim can wait for the GPU without a deadline, where the program's own call would not have. And
- * one may not be enough, since what is cached can be spilled already, or share a page. */
+/* One trim may not be enough, since what is cached can be spilled already, or share a page. */
 bool room_exhaust_caches(struct room_request request) {
     if (space_in_caches(request.device) == 0)
         return true;

@@ -68,7 +68,7 @@ uint64_t space_on_host(void) {
 uint64_t space_in_caches(int device) {
     uint64_t cached_bytes[RUNG_COUNT];
     usage_by_rung(device, cached_bytes);
-    return ladder_total(cached_bytes) + adapters_doubtful_bytes();
+    return ladder_total(cached_bytes);
 }
 
 uint64_t space_excess(int device) {

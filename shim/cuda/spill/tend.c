@@ -114,10 +114,8 @@ static enum spill_outcome give_up(int device, uint64_t bytes, const char *why) {
 }
 
 bool tend_yield(int device, uint64_t bytes, const char *why) {
-    if (!ability_is_on(device)) {
-        worker_reclaim(device, bytes, why);
-        return true;
-    }
+    if (!ability_is_on(device))
+        return worker_reclaim(device, bytes, why);
     if (!devices_enter(device))
         return false;
     enum spill_outcome outcome = give_up(device, bytes, why);

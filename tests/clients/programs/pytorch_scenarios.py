@@ -170,7 +170,7 @@ def beside_a_private_pool():
     """A pool's idle memory cannot be released, so it must not cost the rest their cache.
 
     Each of its segments exceeds the ceiling, so it is asked for, and withheld, on the spot. The
-    pauses are long enough for it to be asked for again.
+    pauses outlast the time for which a busy program may stay over the ceiling.
     """
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):

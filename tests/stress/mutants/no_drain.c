@@ -1,6 +1,6 @@
 /* A move keeps new work out, but does not wait for what is queued. Frees still do. */
 #include "shim/cuda/spill/drain.h"
-#include "shim/cuda/spill/work_gate.h"
+#include "shim/cuda/work_gate.h"
 
 CUresult __real_drain(struct drain_scope scope, uint64_t deadline_ns);
 

@@ -1,6 +1,6 @@
 /* A move drains only the context that owns the block. */
 #include "shim/cuda/contexts.h"
-#include "shim/cuda/spill/work_gate.h"
+#include "shim/cuda/work_gate.h"
 
 CUresult __real_contexts_list(struct context_list *list);
 

@@ -1,4 +1,4 @@
-#include "shim/cuda/spill/work_gate.h"
+#include "shim/cuda/work_gate.h"
 
 #include <stdatomic.h>
 
@@ -7,26 +7,41 @@
 #include "shim/lanes.h"
 #include "shim/os/os.h"
 
+#define PAUSE_PATIENCE_NS (2 * SECOND)
+
 static struct lanes inside;
 static _Thread_local struct lane_user this_thread;
 static atomic_bool is_closed;
+static atomic_uint pauses, waiting_threads;
+static _Thread_local bool this_thread_has_paused;
 
 /* Written while the gate is closed. Readers come first, so two moves in a row cannot starve them.
  */
 static pthread_rwlock_t closure = PTHREAD_RWLOCK_INITIALIZER;
 
+static bool is_resumed(void) {
+    return pauses == 0;
+}
+
 COLD static void step_back_until_open(void) {
-    lanes_leave(&inside, &this_thread);
-    pthread_rwlock_rdlock(&closure);
-    lanes_enter(&inside, &this_thread);
-    pthread_rwlock_unlock(&closure);
+    uint64_t deadline_ns = os_now_ns() + PAUSE_PATIENCE_NS;
+    waiting_threads++;
+    do {
+        lanes_leave(&inside, &this_thread);
+        if (!this_thread_has_paused)
+            os_await(is_resumed, units_minus(deadline_ns, os_now_ns()));
+        pthread_rwlock_rdlock(&closure);
+        lanes_enter(&inside, &this_thread);
+        pthread_rwlock_unlock(&closure);
+    } while (!is_resumed() && !this_thread_has_paused && os_now_ns() < deadline_ns);
+    waiting_threads--;
 }
 
 void work_gate_enter(void) {
     if (UNLIKELY(this_thread.depth++ > 0))
         return;
     lanes_enter(&inside, &this_thread);
-    if (is_closed)
+    if (UNLIKELY(is_closed || pauses > 0))
         step_back_until_open();
 }
 
@@ -55,4 +70,24 @@ void work_gate_open(void) {
     is_closed = false;
     pthread_rwlock_unlock(&closure);
     this_thread.depth--;
+}
+
+bool work_gate_pause(uint64_t deadline_ns) {
+    this_thread_has_paused = true;
+    pauses++;
+    while (lanes_count(&inside) > 0) {
+        if (os_now_ns() >= deadline_ns)
+            return false;
+        os_sleep(20 * MICROSECOND);
+    }
+    return true;
+}
+
+void work_gate_resume(void) {
+    pauses--;
+    this_thread_has_paused = false;
+}
+
+bool work_gate_holds_up_program(void) {
+    return waiting_threads > 0;
 }

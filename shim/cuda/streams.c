@@ -1,0 +1,121 @@
+#include "shim/cuda/streams.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "shim/cuda/captures.h"
+#include "shim/cuda/contexts.h"
+#include "shim/cuda/driver.h"
+#include "shim/log.h"
+
+/* Only non-blocking streams are listed. The legacy stream answers for all the others. */
+struct stream {
+    CUcontext context;
+    CUstream handle;   /* NULL once destroyed */
+    CUevent last_work; /* of a stream that was destroyed with work queued */
+    struct stream *prev, *next;
+};
+
+/* Held across queries, so that no stream is destroyed during one. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct stream *streams;
+static atomic_bool has_lost_track;
+
+bool streams_are_followed(void) {
+    return !driver()->cuCtxRecordEvent;
+}
+
+void streams_lose_track(const char *why) {
+    if (streams_are_followed() && !atomic_exchange(&has_lost_track, true))
+        LOG(LOG_WARN, "trim",
+            "caches are left alone, because %s, and a driver before CUDA 12.5 cannot then say "
+            "whether the GPU is busy",
+            why);
+}
+
+void streams_note_creation(CUstream stream, unsigned flags) {
+    if (!streams_are_followed() || !(flags & CU_STREAM_NON_BLOCKING))
+        return;
+    struct stream *record = malloc(sizeof *record);
+    if (!record) {
+        streams_lose_track("host memory ran out");
+        return;
+    }
+    *record = (struct stream){contexts_current(), stream};
+    pthread_mutex_lock(&lock);
+    DL_APPEND(streams, record);
+    pthread_mutex_unlock(&lock);
+}
+
+static void drop(struct stream *record) {
+    DL_DELETE(streams, record);
+    free(record);
+}
+
+static CUresult mark_last_work(struct stream *record) {
+    RETURN_IF_FAILED(contexts_push(record->context));
+    CUresult result = DRIVER_CALL(cuEventCreate, &record->last_work, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS)
+        result = DRIVER_CALL(cuEventRecord, record->last_work, record->handle);
+    contexts_pop();
+    return result;
+}
+
+static CUresult query(struct stream *record) {
+    if (record->handle)
+        return DRIVER_CALL(cuStreamQuery, record->handle);
+    CUresult result = DRIVER_CALL(cuEventQuery, record->last_work);
+    if (result == CUDA_ERROR_NOT_READY)
+        return result;
+    DRIVER_CALL(cuEventDestroy_v2, record->last_work);
+    drop(record);
+    return CUDA_SUCCESS;
+}
+
+/* A stream's work outlives it. Earlier streams that have finished go here too, or a program that is
+ * never trimmed would collect them. */
+void streams_before_destruction(CUstream stream) {
+    if (!streams_are_followed())
+        return;
+    struct excuse excuse = captures_excuse_thread(true);
+    struct stream *record, *next;
+    pthread_mutex_lock(&lock);
+    DL_FOREACH_SAFE(streams, record, next) {
+        if (!record->handle)
+            query(record);
+        else if (record->handle == stream && mark_last_work(record) == CUDA_SUCCESS)
+            record->handle = NULL;
+        else if (record->handle == stream)
+            drop(record);
+    }
+    pthread_mutex_unlock(&lock);
+    captures_end_excuse(excuse);
+}
+
+void streams_forget_context(CUcontext context) {
+    struct stream *record, *next;
+    pthread_mutex_lock(&lock);
+    DL_FOREACH_SAFE(streams, record, next) {
+        if (record->context == context)
+            drop(record);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult streams_query(CUcontext context) {
+    if (has_lost_track)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    RETURN_IF_FAILED(contexts_push(context));
+    CUresult result = DRIVER_CALL(cuStreamQuery, CU_STREAM_LEGACY);
+    contexts_pop();
+    struct stream *record, *next;
+    pthread_mutex_lock(&lock);
+    DL_FOREACH_SAFE(streams, record, next) {
+        if (result == CUDA_SUCCESS && record->context == context)
+            result = query(record);
+    }
+    pthread_mutex_unlock(&lock);
+    return result;
+}

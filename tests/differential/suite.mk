@@ -1,0 +1,3 @@
+# Random programs, without vramgov and under its defaults.
+
+SUITES += tests/differential
