@@ -190,20 +190,19 @@ bool governor_allocated(struct block_facts block) {
     return charges_add(block) && books_add(block);
 }
 
-/* A block above the ceiling would push out every other one, and then go itself. Under a limit,
- * one that shares a page would make it unknown how much an eviction can release. */
+/* Under a limit, a block that shares a page would make it unknown how much an eviction releases. */
 static bool is_worth_keeping(const struct block_facts *block) {
     if (accounts_is_limited(block->device) && charges_shares_page(*block))
         return false;
     return reuse_is_on() && !relief_is_sought() && !block->exported &&
-           block->footprint <= config()->cache_limit_bytes &&
            lifecycle_backend()->is_fit_to_keep(block);
 }
 
 /* Programs rely on a free waiting for queued work, so a block is kept only once that is done. With
- * no ceiling set, its size must also be in demand. */
+ * no ceiling set, its size must also be in demand. A block above the ceiling would push out every
+ * other one, and then go itself. */
 static bool keep_freed(const struct block_facts *block) {
-    if (!is_worth_keeping(block) ||
+    if (!is_worth_keeping(block) || block->footprint > config()->cache_limit_bytes ||
         !(settings_have_explicit_cache_limit(config()) || books_note_demand(block)) ||
         !gate_enter())
         return false;

@@ -35,7 +35,7 @@ struct freed_buffer {
 };
 
 /* PyTorch allocates a few scalars for each capture, and frees them at its end if the graph has not
- * used them. They are no reason to leave a whole pool alone. */
+ * used them. They are no reason to keep any memory. */
 static inline bool graph_reach_is_unused_scalar(struct freed_buffer buffer, uint64_t size) {
     return buffer.is_at_capture_end && size <= 512;
 }

@@ -48,7 +48,7 @@ def test_changing_shapes_stay_bounded_and_idle_releases_all(
             for name, each in [("bare", bare), ("governed", governed)]
         ),
     )
-    most = 1.05 * (bare["live_peak"] + CEILING) if shapes == "rising" else 2200
+    most = 1.05 * {"rising": 816, "random": 1506}[shapes]
     assert governed["peak"] <= most
     assert governed["retries"] == 0
     assert governed["idle"] == governed["emptied"] < CEILING

@@ -247,7 +247,7 @@ void pytorch_on_report(int device, struct tensor_report report) {
         struct freed_buffer tensor = graph_reach_note_free(report.address);
         report.is_private = tensor.is_private;
         report.is_lent = tensor.is_lent;
-        if (segment || !graph_reach_is_unused_scalar(tensor, (uint64_t)-report.change))
+        if (!graph_reach_is_unused_scalar(tensor, (uint64_t)-report.change))
             report.reachable = tensor.reachable;
     }
 
