@@ -1,7 +1,8 @@
 #include "policy/extents.h"
 
-/* Without it, the odd pieces between live blocks would be evicted and mapped again all the time. */
-#define HEADROOM (4 * HUGE_PAGE)
+/* An eviction cuts at a multiple of this. So it is worth its system call, and breaks up no huge
+ * page that the system or the program has asked for. */
+#define CUT_STEP (2 * MIB)
 
 enum {
     /* Bounds the cost of a lookup. What it passes over is within 3% of what it has seen. */
@@ -50,24 +51,24 @@ struct extent extents_take(struct runs *runs, uint64_t length) {
     struct run *best = best_on_shelf(runs_shelf_from(runs, size_class), length);
     if (best && best->extent.length < length)
         best = best_on_shelf(runs_shelf_from(runs, size_class + 1), length);
-    if (!best)
-        best = best_on_shelf(runs_top_shelf(runs), length);
-    bool is_of_use = best && best->extent.length >= units_least(length, HUGE_PAGE);
-    return cut(runs, is_of_use ? best : NULL, length, true);
+    return cut(runs, best, length, true);
+}
+
+struct extent extents_take_longest(struct runs *runs, uint64_t length) {
+    return cut(runs, best_on_shelf(runs_top_shelf(runs), length), length, true);
 }
 
 struct extent extents_take_at(struct runs *runs, uint64_t start, uint64_t length) {
     return cut(runs, runs_starting_at(runs, start), length, true);
 }
 
-/* The cut is moved on to the edge of a huge page, so that none is broken up for it. */
 static struct extent cut_cold_end(struct runs *runs, struct run *from, uint64_t least) {
     struct extent whole = from->extent;
     if (least >= whole.length)
         return cut(runs, from, whole.length, true);
     uint64_t length = from->front_is_colder
-                          ? units_round_up(whole.start + least, HUGE_PAGE) - whole.start
-                          : least + (extent_end(whole) - least) % HUGE_PAGE;
+                          ? units_round_up(whole.start + least, CUT_STEP) - whole.start
+                          : least + (extent_end(whole) - least) % CUT_STEP;
     return cut(runs, from, length, from->front_is_colder);
 }
 
@@ -75,9 +76,6 @@ struct extent extents_evict(struct runs *runs, uint64_t keep_bytes) {
     bool is_full = runs->count == MOST_RUNS;
     if (runs->bytes <= keep_bytes && !is_full)
         return (struct extent){0};
-    return cut_cold_end(runs, runs->oldest, is_full ? UNLIMITED : runs->bytes - keep_bytes);
-}
-
-uint64_t extents_allowance(uint64_t ceiling_bytes, uint64_t live_bytes, uint64_t live_peak_bytes) {
-    return units_least(ceiling_bytes, units_minus(live_peak_bytes, live_bytes) + HEADROOM);
+    uint64_t least = is_full ? UNLIMITED : runs->bytes - keep_bytes;
+    return cut_cold_end(runs, runs->oldest, units_least(least, EXTENTS_LONGEST_VICTIM - CUT_STEP));
 }

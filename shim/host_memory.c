@@ -43,7 +43,11 @@ static bool will_trim(void) {
     return work.is_raised || timer_is_running;
 }
 
-static const struct host_core CORE = {note_work, will_trim};
+static bool is_own_thread(void) {
+    return os_is_own_thread && !governor_is_active();
+}
+
+static const struct host_core CORE = {note_work, will_trim, is_own_thread};
 
 static pthread_key_t main_thread_mark;
 
@@ -67,7 +71,7 @@ static void start_afresh_in_child(void) {
     start_afresh();
 }
 
-const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend) {
+const struct host_core *vramgov_adopt_host_v2(const struct host_backend *backend) {
     if (host || pthread_key_create(&main_thread_mark, note_end_of_main_thread) != 0 ||
         pthread_atfork(NULL, NULL, start_afresh_in_child) != 0)
         return NULL;
@@ -78,11 +82,6 @@ const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend
 
 bool host_memory_is_adopted(void) {
     return host != NULL;
-}
-
-void host_memory_note_lookup(void *library, const char *name) {
-    if (host && name)
-        host->note_lookup(library, name);
 }
 
 void host_memory_trim_soon(void) {
@@ -111,7 +110,7 @@ void host_memory_trim(const char *why) {
 
 bool host_memory_measure(struct host_usage *usage) {
     *usage = has_started ? host->measure() : (struct host_usage){0};
-    return has_started;
+    return usage->is_known;
 }
 
 bool host_memory_is_headless(void) {
@@ -133,8 +132,9 @@ uint64_t host_memory_tend(bool *has_worked) {
         trim_is_due = true;
         lifecycle_check_without_gpu();
     }
-    trim_is_due = trim_is_due && !host->trim("idle");
-    return units_least(decision.next_look_ns, trim_is_due ? seen.now_ns + RETRY_NS : NEVER);
+    trim_is_due = trim_is_due && !host->trim_when_idle();
+    uint64_t look_ns = units_least(decision.next_look_ns, has_started ? host->tend() : NEVER);
+    return units_least(look_ns, trim_is_due ? seen.now_ns + RETRY_NS : NEVER);
 }
 
 /* Not an exit handler: to register one from inside free could wait for a lock of its caller's. */

@@ -10,16 +10,19 @@
 struct host_usage {
     uint64_t live_bytes, cached_bytes, peak_bytes;
     uint64_t released_bytes; /* so far */
+    bool is_known;           /* false where the next allocator serves everything */
 };
 
 /* Two builds of vramgov may meet here, so a change needs a new version in the name below. */
 struct host_backend {
     /* For the worker. The first evicts down to this much, and keeps no more from then on. */
     void (*hold)(uint64_t most_cached_bytes);
-    bool (*trim)(const char *why); /* false if that cannot be done just now */
+    /* Empties the cache and trims the next allocator. False if that cannot be done just now. */
+    bool (*trim)(const char *why);
+    /* The same, except that the next allocator is trimmed later, once it is not in use. */
+    bool (*trim_when_idle)(void);
+    uint64_t (*tend)(void); /* returns when to call again */
     struct host_usage (*measure)(void);
-    /* The program is looking a symbol up, and so the loader may be called. */
-    void (*note_lookup)(void *library, const char *name);
     /* At exit, once the program has worked. */
     void (*conclude)(void);
 };
@@ -29,6 +32,8 @@ struct host_core {
     void (*note_work)(void);
     /* Whether the idle timer is running. */
     bool (*will_trim)(void);
+    /* Whether this is a thread of vramgov's that runs no code of a driver or a framework. */
+    bool (*is_own_thread)(void);
 };
 
 /* Exported, so that the first vramgov in a process governs all of it. NULL if that one has a host
@@ -36,12 +41,11 @@ struct host_core {
 #ifndef __APPLE__
 OS_EXPORT
 #endif
-const struct host_core *vramgov_adopt_host_v1(const struct host_backend *backend);
+const struct host_core *vramgov_adopt_host_v2(const struct host_backend *backend);
 
 /* The rest does nothing without a host back end. */
 
 bool host_memory_is_adopted(void);
-void host_memory_note_lookup(void *library, const char *name);
 
 /* The rest is for the worker. */
 
@@ -53,7 +57,7 @@ void host_memory_trim_soon(void);
 void host_memory_hold_ceiling(void);
 void host_memory_trim(const char *why);
 
-/* False, with nothing measured, until the program has worked on the host. */
+/* False, with nothing measured, unless the program has worked on blocks that vramgov serves. */
 bool host_memory_measure(struct host_usage *usage);
 
 /* Whether the main thread has ended. The process then ends with its last thread, whichever that is.

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 SERVER = Path(__file__).with_name("server.py")
-CEILING = "128M"
 # Longer than vramgov's default of 5 s before its idle trim, and than other allocators' decay.
 IDLE_SECONDS = 7
 # Whatever the shell has set must not decide a measurement.
@@ -34,7 +33,7 @@ GLIBC = Allocator()
 
 
 def vramgov(library: Path, **settings: str) -> Allocator:
-    return Allocator(library, {"VRAMGOV_CACHE_LIMIT": CEILING, **settings})
+    return Allocator(library, settings)
 
 
 class Watched:

@@ -12,7 +12,6 @@
 #include "shim/cuda/spill/ability.h"
 #include "shim/cuda/spill/hazards.h"
 #include "shim/governor.h"
-#include "shim/host_memory.h"
 #include "shim/libraries.h"
 #include "shim/lifecycle.h"
 #include "shim/limit.h"
@@ -145,7 +144,6 @@ static bool must_hide(void *handle, const char *name, struct interception known,
 
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
     libraries_suspect_change(); /* this is how new code is nearly always reached */
-    host_memory_note_lookup(handle, name);
     if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
         return os_dlsym();
     struct interception known = interception_of(name);

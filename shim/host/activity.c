@@ -5,7 +5,6 @@
 #include <sys/auxv.h>
 
 #include "policy/turnover.h"
-#include "shim/config.h"
 #include "shim/host/pages.h"
 #include "shim/os/linux.h"
 
@@ -17,14 +16,14 @@ static struct os_image libc, libpthread, loader;
 /* Where frees pass unseen, or through a wrapper that hides their caller, requests count instead. */
 static bool counts_requests;
 
-void activity_prepare(const struct host_core *adopted_by) {
+void activity_prepare(const struct host_core *adopted_by, bool sees_frees) {
     core = adopted_by;
     libc = os_image_at(os_symbol(RTLD_NEXT, "getauxval"));
     libpthread = os_image_at(os_symbol(RTLD_NEXT, "pthread_join"));
     loader = os_image_at((void *)getauxval(AT_BASE));
     /* An executable's stub for free has no size. */
     bool is_wrapped = !os_in_same_library(free, activity_prepare) && os_export_at(free).size > 0;
-    counts_requests = is_wrapped || config()->mode == MODE_OBSERVE;
+    counts_requests = is_wrapped || !sees_frees;
 }
 
 void activity_forget_in_child(void) {
@@ -37,8 +36,12 @@ bool activity_is_c_library(const void *caller) {
            os_image_holds(loader, caller);
 }
 
-static void count(uint64_t bytes) {
-    enum turnover_verdict verdict = turnover_add(&turnover, bytes, os_now_ns());
+bool activity_is_own_thread(void) {
+    return core && core->is_own_thread();
+}
+
+void activity_count(uint64_t bytes) {
+    enum turnover_verdict verdict = turnover_add(&turnover, bytes, os_rough_now_ns());
     if (verdict == TURNOVER_WORK || (verdict == TURNOVER_TRICKLE && !core->will_trim())) {
         core->note_work();
         has_begun = true;
@@ -47,7 +50,7 @@ static void count(uint64_t bytes) {
 
 void activity_note_request(uint64_t bytes) {
     if (counts_requests)
-        count(bytes);
+        activity_count(bytes);
 }
 
 static bool free_counts(const void *caller) {
@@ -56,7 +59,7 @@ static bool free_counts(const void *caller) {
 
 /* A tool such as sort takes one large buffer in case it needs it, which must start nothing. */
 static bool is_hardly_used(struct extent pages) {
-    return !has_begun && pages.length >= HUGE_PAGE &&
+    return !has_begun && pages.length >= 2 * MIB &&
            !pages_is_resident(pages.start + pages.length / 2);
 }
 
@@ -66,7 +69,7 @@ bool activity_may_cache(struct extent pages, const void *caller) {
 
 void activity_note_free(uint64_t bytes, const void *caller) {
     if (free_counts(caller))
-        count(bytes);
+        activity_count(bytes);
 }
 
 bool activity_has_begun(void) {

@@ -10,13 +10,17 @@
 #define LOG_IF_AT_WORK(...) (activity_has_begun() ? LOG(__VA_ARGS__) : (void)0)
 
 /* Calls the loader. */
-void activity_prepare(const struct host_core *core);
+void activity_prepare(const struct host_core *core, bool sees_frees);
 void activity_forget_in_child(void);
 
 /* The C library allocates and frees under locks that starting a thread needs. */
 bool activity_is_c_library(const void *caller);
 
+bool activity_is_own_thread(void);
+
 void activity_note_request(uint64_t bytes);
+/* For a large block whose free will not be seen. */
+void activity_count(uint64_t bytes);
 
 /* Whether these freed pages are sure of an idle trim if they are cached. */
 bool activity_may_cache(struct extent pages, const void *caller);

@@ -29,12 +29,10 @@ const struct allocator *beneath_bind(void) {
     return &found;
 }
 
-void beneath_wake_wrappers(void) {
-    free(malloc(1));
-}
-
 void beneath_examine(void) {
-    beneath_wake_wrappers();
+    /* A lookup that fails frees its message. A wrapper that chose this first free to look up the
+     * next one would free the message again. */
+    free(malloc(1));
     tells_sizes = os_in_same_library(beneath()->malloc, beneath()->malloc_usable_size);
     jemalloc_control = os_symbol(RTLD_NEXT, "mallctl");
     tcmalloc_release = os_symbol(RTLD_NEXT, "MallocExtension_ReleaseFreeMemory");

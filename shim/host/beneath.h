@@ -1,10 +1,14 @@
-/* The allocator that the program would have had without vramgov. */
+/* The allocator, and the calls on mappings, that the program would have had without vramgov. */
 #pragma once
 
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "policy/hints.h"
 
 /* glibc has all of these, so no lookup fails, which would allocate. */
 #define BENEATH_FUNCTIONS(X)                                                                       \
@@ -19,7 +23,15 @@
     X(valloc)                                                                                      \
     X(pvalloc)                                                                                     \
     X(malloc_usable_size)                                                                          \
-    X(malloc_trim)
+    X(malloc_trim)                                                                                 \
+    X(mmap)                                                                                        \
+    X(mprotect)                                                                                    \
+    X(pkey_mprotect)                                                                               \
+    X(madvise)                                                                                     \
+    X(mlock)                                                                                       \
+    X(mlock2)                                                                                      \
+    X(setrlimit)                                                                                   \
+    X(prlimit)
 
 struct allocator {
 #define FIELD(name) __typeof__(&name) name;
@@ -28,17 +40,13 @@ struct allocator {
 };
 
 extern const struct allocator *_Atomic beneath_bound;
-const struct allocator *beneath_bind(void);
+COLD const struct allocator *beneath_bind(void);
 
 /* Safe before constructors have run. */
 static inline const struct allocator *beneath(void) {
     const struct allocator *bound = atomic_load_explicit(&beneath_bound, memory_order_acquire);
     return bound ? bound : beneath_bind();
 }
-
-/* Call before a lookup that may fail. That frees its message, and a wrapper that chose this first
- * free to look up the next one would free the message again. */
-void beneath_wake_wrappers(void);
 
 /* Looks up what the functions below need. It calls the loader, and they do not. */
 void beneath_examine(void);

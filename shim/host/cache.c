@@ -3,79 +3,118 @@
 #include <inttypes.h>
 #include <pthread.h>
 
+#include "policy/footprint.h"
 #include "shim/host/activity.h"
+#include "shim/host/gauge.h"
 #include "shim/host/pages.h"
+#include "shim/os/os.h"
+
+/* A smaller rise of the need is not worth a measurement. */
+#define DOUBT_BYTES MIB
 
 /* It is held so briefly that to spin is cheaper than to sleep. */
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static _Thread_local volatile bool is_entered_here;
 static struct runs runs;
+static struct footprint footprint;
 
 /* To hold the lock across a fork could deadlock: another library's fork handler may wait for a
  * thread that is allocating. */
 static atomic_uint forks;
 
-static _Atomic uint64_t cached_bytes; /* as of the last change */
+/* As of the last change. */
+static _Atomic uint64_t cached_bytes;
+static atomic_bool doubts_peak;
+
+static _Atomic uint64_t evictors, victims; /* threads at it now, and pieces so far */
 static _Atomic uint64_t ceiling_bytes, most_held_bytes, most_live_bytes, most_cached_bytes,
     released_bytes;
 /* An estimate, since glibc frees and resizes some blocks unseen. */
 static _Atomic int64_t live_bytes;
-static _Atomic uint64_t live_peak_bytes; /* since the cache was last emptied */
+
+static void leave(void) {
+    atomic_store_explicit(&cached_bytes, runs.bytes, memory_order_relaxed);
+    atomic_store_explicit(&doubts_peak, footprint_unconfirmed(&footprint, runs.bytes) > DOUBT_BYTES,
+                          memory_order_relaxed);
+    pthread_mutex_unlock(&lock);
+    is_entered_here = false;
+}
 
 static bool enter(void) {
     if (forks > 0) /* a child's earlier fork handlers may find the lock held */
         return false;
+    is_entered_here = true;
     pthread_mutex_lock(&lock);
     if (forks == 0)
         return true;
-    pthread_mutex_unlock(&lock);
+    leave();
     return false;
 }
 
 static struct extent leave_with(struct extent extent) {
-    atomic_store_explicit(&cached_bytes, runs.bytes, memory_order_relaxed);
-    pthread_mutex_unlock(&lock);
+    leave();
     return extent;
 }
 
+bool cache_is_entered_here(void) {
+    return is_entered_here;
+}
+
+/* Taking and putting. */
+
 struct extent cache_take(uint64_t length) {
     return enter() ? leave_with(extents_take(&runs, length)) : (struct extent){0};
+}
+
+struct extent cache_take_longest(uint64_t length) {
+    return enter() ? leave_with(extents_take_longest(&runs, length)) : (struct extent){0};
 }
 
 struct extent cache_take_at(uint64_t start, uint64_t length) {
     return enter() ? leave_with(extents_take_at(&runs, start, length)) : (struct extent){0};
 }
 
-static void release(struct extent extent) {
-    pages_release(extent);
-    released_bytes += extent.length;
-}
-
-static uint64_t live_now(void) {
-    int64_t estimate = live_bytes;
-    return estimate > 0 ? (uint64_t)estimate : 0;
-}
-
-static struct extent next_victim(uint64_t keep_bytes) {
-    struct extent victim =
-        extents_evict(&runs, extents_allowance(keep_bytes, live_now(), live_peak_bytes));
-    if (victim.length == 0 && runs.bytes > most_cached_bytes)
-        most_cached_bytes = runs.bytes;
+static struct extent next_victim(uint64_t keep_bytes, bool is_for_miss) {
+    uint64_t allowance_bytes = footprint_allowance(&footprint, runs.bytes);
+    struct extent victim = extents_evict(&runs, units_least(keep_bytes, allowance_bytes));
+    if (victim.length == 0) {
+        if (runs.bytes > most_cached_bytes)
+            most_cached_bytes = runs.bytes;
+        return victim;
+    }
+    victims++;
+    footprint_shrink(&footprint, victim.length);
+    if (allowance_bytes < keep_bytes)
+        footprint_note_giving_way(&footprint, victim.length, is_for_miss);
     return victim;
 }
 
-/* Entered with the lock. Returns the bytes that were released. */
-static uint64_t evict_and_leave(uint64_t keep_bytes) {
+struct eviction {
+    uint64_t bytes, resident_bytes;
+};
+
+/* Entered with the lock. */
+static struct eviction evict_and_leave(uint64_t keep_bytes, bool is_for_miss) {
     /* What other threads cache meanwhile must not keep this one here for ever. */
-    uint64_t most_bytes = runs.bytes, evicted_bytes = 0;
-    for (struct extent victim; (victim = leave_with(next_victim(keep_bytes))).length > 0;) {
+    uint64_t most_bytes = runs.bytes;
+    struct eviction done = {0};
+    struct extent victim = next_victim(keep_bytes, is_for_miss);
+    if (victim.length == 0) {
+        leave();
+        return done;
+    }
+    evictors++;
+    for (leave(); victim.length > 0; victim = leave_with(next_victim(keep_bytes, is_for_miss))) {
         LOG_IF_AT_WORK(LOG_TRACE, "evict", "evicting %s at %#" PRIx64,
                        units_size(victim.length).text, victim.start);
-        release(victim);
-        evicted_bytes += victim.length;
-        if (evicted_bytes >= most_bytes || !enter())
+        done.resident_bytes += pages_resident_bytes(victim);
+        pages_cut_off(victim);
+        if ((done.bytes += victim.length) >= most_bytes || !enter())
             break;
     }
-    return evicted_bytes;
+    evictors--;
+    released_bytes += done.resident_bytes;
+    return done;
 }
 
 /* A block above the ceiling would push out every other one. */
@@ -85,25 +124,75 @@ void cache_put(struct extent spare) {
     bool is_kept = false;
     if (spare.length <= ceiling_bytes && enter()) {
         is_kept = extents_add(&runs, spare);
-        evict_and_leave(ceiling_bytes);
+        evict_and_leave(ceiling_bytes, false);
     }
-    if (!is_kept)
-        release(spare);
+    if (!is_kept) {
+        pages_cut_off(spare);
+        cache_count_unmapped(spare.length);
+    }
+}
+
+uint64_t cache_bytes(void) {
+    return cached_bytes;
+}
+
+static uint64_t live_now(void) {
+    int64_t estimate = live_bytes;
+    return estimate > 0 ? (uint64_t)estimate : 0;
+}
+
+void cache_count_live(int64_t change_bytes) {
+    live_bytes += change_bytes;
+    if (live_now() > most_live_bytes)
+        most_live_bytes = live_now();
+}
+
+/* The allowance. */
+
+void cache_count_mapped(uint64_t bytes, bool is_miss) {
+    if (!enter())
+        return;
+    footprint_grow(&footprint, bytes);
+    if (is_miss)
+        footprint_note_miss(&footprint, bytes, most_live_bytes);
+    evict_and_leave(ceiling_bytes, is_miss);
+}
+
+void cache_count_unmapped(uint64_t bytes) {
+    if (!enter())
+        return;
+    footprint_shrink(&footprint, bytes);
+    leave();
+}
+
+bool cache_doubts_peak(void) {
+    return doubts_peak;
+}
+
+/* A reading that overlaps an eviction is of no use, since the pages may or may not have gone. */
+uint64_t cache_measure(bool settles) {
+    uint64_t before_bytes = cached_bytes, victims_before = victims;
+    uint64_t resident_bytes = evictors == 0 ? gauge_read() : 0, need_bytes = 0;
+    if (resident_bytes == 0 || !enter())
+        return 0;
+    if (victims == victims_before) {
+        footprint_measure(&footprint, resident_bytes, settles);
+        need_bytes = units_minus(resident_bytes, units_most(before_bytes, runs.bytes));
+    }
+    leave();
+    return need_bytes;
+}
+
+void cache_confirm_peak(uint64_t need_bytes) {
+    if (!enter())
+        return;
+    footprint_confirm(&footprint, need_bytes);
+    leave();
 }
 
 void cache_give_way(void) {
     if (enter())
-        evict_and_leave(ceiling_bytes);
-}
-
-/* A race may leave a peak a little low, which costs one eviction. */
-void cache_count_live(int64_t change_bytes) {
-    live_bytes += change_bytes;
-    uint64_t live = live_now();
-    if (live > live_peak_bytes)
-        live_peak_bytes = live;
-    if (live > most_live_bytes)
-        most_live_bytes = live;
+        evict_and_leave(ceiling_bytes, false);
 }
 
 void cache_set_ceiling(uint64_t bytes) {
@@ -111,19 +200,25 @@ void cache_set_ceiling(uint64_t bytes) {
         cache_give_way();
 }
 
-uint64_t cache_ceiling(void) {
-    return ceiling_bytes;
+static bool nobody_evicts(void) {
+    return evictors == 0;
+}
+
+void cache_await_evictions(void) {
+    struct os_manners manners = os_tread_softly();
+    os_await(nobody_evicts, SECOND);
+    os_tread_as_before(manners);
 }
 
 bool cache_empty(const char *why) {
     if (!enter())
         return false;
-    live_peak_bytes = live_now();
-    uint64_t bytes = evict_and_leave(0);
-    if (bytes > 0)
+    footprint_restart(&footprint);
+    struct eviction done = evict_and_leave(0, false);
+    if (done.bytes > 0)
         LOG_IF_AT_WORK(LOG_DEBUG, "trim", "%s: released %s from the host cache", why,
-                       units_size(bytes).text);
-    return bytes > 0;
+                       units_size(done.resident_bytes).text);
+    return done.bytes > 0;
 }
 
 struct cache_figures cache_figures(void) {
@@ -132,6 +227,8 @@ struct cache_figures cache_figures(void) {
     return (struct cache_figures){
         live, cached, most_held_bytes, most_live_bytes, most_cached_bytes, released_bytes};
 }
+
+/* Fork. */
 
 void cache_before_fork(void) {
     forks++;
@@ -149,6 +246,8 @@ void cache_after_fork_in_child(void) {
     forks = 0;
     for (struct extent each; (each = extents_evict(&runs, 0)).length > 0;)
         pages_release(each);
-    live_peak_bytes = live_now();
-    cached_bytes = most_held_bytes = most_live_bytes = most_cached_bytes = released_bytes = 0;
+    footprint_restart(&footprint);
+    doubts_peak = true;
+    cached_bytes = evictors = 0;
+    most_held_bytes = most_live_bytes = most_cached_bytes = released_bytes = 0;
 }

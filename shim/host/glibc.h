@@ -6,10 +6,6 @@
 
 #include "policy/extents.h"
 
-/* glibc never moves its threshold past this. A larger block is fresh and unmapped when freed,
- * unless a heap happens to have the room, and programs have come to count on that. */
-#define GLIBC_MAPPED_BYTES (32 * MIB)
-
 /* Stands right before a pointer. */
 struct chunk {
     size_t bytes_before; /* from the start of the mapping */
@@ -18,9 +14,18 @@ struct chunk {
 
 /* These two call the loader, and are for the start, while the heap is still empty. */
 
+/* Whether requests to `allocate` end in glibc's allocator, directly or through a wrapper. */
+bool glibc_serves(void *(*allocate)(size_t), void (*release)(void *));
 /* Learns the header from a chunk of glibc's own. False if it is of no known form. */
 bool glibc_learn_form(void);
-void glibc_steady_heaps(void);
+
+/* glibc trims a heap at twice the largest mapped chunk that it has freed. This shows it a free that
+ * went to vramgov, or it would shrink and grow its heaps more often than in the bare program.
+ * Unlike mallopt, it overrides nobody's tuning. */
+void glibc_note_free(size_t size);
+
+/* A block from the free memory of glibc's heaps, or NULL unless that is resident already. */
+void *glibc_take_resident(size_t size, size_t alignment);
 
 /* Makes `chunk` the header of `mapping`, which it lies in. */
 void glibc_write_chunk(struct chunk *chunk, struct extent mapping);

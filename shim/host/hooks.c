@@ -11,63 +11,76 @@
 #include "shim/host/pages.h"
 #include "shim/os/os.h"
 
-/* The next allocator may have failed for want of what the cache holds, as under RLIMIT_AS. */
-#define FROM_BENEATH(pointer, call)                                                                \
-    ((pointer) || ((pointer) = beneath()->call) || !cache_empty("out of memory")                   \
-         ? (pointer)                                                                               \
-         : beneath()->call)
+/* Kept apart, so that the path of a small request needs no stack frame. */
+APART static void *malloc_caught(size_t size, const void *caller) {
+    void *pointer = blocks_allocate(size, 1, caller);
+    return pointer ? pointer : beneath()->malloc(size);
+}
 
 OS_EXPORT void *malloc(size_t size) {
-    void *pointer = BLOCKS_OFFER(size, 1);
-    return FROM_BENEATH(pointer, malloc(size));
+    return sieve_catches(size) ? malloc_caught(size, CALLER) : beneath()->malloc(size);
 }
 
 OS_EXPORT void *calloc(size_t count, size_t size) {
     size_t total = units_times(count, size);
-    void *pointer = total >= BLOCKS_LEAST_BYTES ? blocks_allocate_zeroed(total, CALLER) : NULL;
-    return FROM_BENEATH(pointer, calloc(count, size));
+    void *pointer = sieve_catches(total) ? blocks_allocate_zeroed(total, CALLER) : NULL;
+    return pointer ? pointer : beneath()->calloc(count, size);
+}
+
+APART static void free_suspect(void *pointer, const void *caller) {
+    if (label_is_genuine(pointer))
+        blocks_free(pointer, caller);
+    else
+        beneath()->free(pointer);
 }
 
 OS_EXPORT void free(void *pointer) {
-    if (label_is_on(pointer))
-        blocks_free(pointer, CALLER);
+    if (label_may_be_on(pointer))
+        free_suspect(pointer, CALLER);
     else
         beneath()->free(pointer);
 }
 
 /* realloc. */
 
+/* A block that is large already stays with the next allocator, which can grow it without a copy. */
 static void *move_in(void *pointer, size_t size, const void *caller) {
-    void *large = !pointer || beneath_tells_sizes() ? blocks_allocate(size, 1, caller) : NULL;
-    if (large && pointer) {
-        memcpy(large, pointer, units_least(size, beneath()->malloc_usable_size(pointer)));
+    if (!pointer)
+        return blocks_allocate(size, 1, caller);
+    size_t usable = beneath_tells_sizes() ? beneath()->malloc_usable_size(pointer) : SIZE_MAX;
+    if (usable > BLOCKS_LEAST_BYTES + pages_size()) {
+        blocks_pass_on(size);
+        return NULL;
+    }
+    void *moved = blocks_allocate(size, 1, caller);
+    if (moved) {
+        memcpy(moved, pointer, units_least(size, usable));
         beneath()->free(pointer);
     }
-    return large;
+    return moved;
 }
 
 static void *copy_out(void *pointer, size_t size, const void *caller) {
     size_t usable = blocks_usable_bytes(pointer);
-    void *copy = size >= BLOCKS_LEAST_BYTES ? blocks_allocate(size, 1, caller) : NULL;
+    void *copy = sieve_catches(size) ? blocks_allocate(size, 1, caller) : NULL;
     if (!copy && !(copy = beneath()->malloc(size)))
         return size <= usable ? pointer : NULL;
     memcpy(copy, pointer, units_least(size, usable));
     blocks_free(pointer, caller);
     /* Allocators differ on what a size of zero returns. */
-    return size > 0 ? copy : beneath()->realloc(copy, 0);
+    return size > 0 || label_is_on(copy) ? copy : beneath()->realloc(copy, 0);
 }
 
 static void *resize(void *pointer, size_t size, const void *caller) {
-    void *resized = size >= BLOCKS_LEAST_BYTES ? blocks_resize(pointer, size, caller) : NULL;
+    void *resized = blocks_resize(pointer, size, caller);
     return resized ? resized : copy_out(pointer, size, caller);
 }
 
 OS_EXPORT void *realloc(void *pointer, size_t size) {
     if (label_is_on(pointer))
         return resize(pointer, size, CALLER);
-    void *resized = size >= BLOCKS_LEAST_BYTES ? move_in(pointer, size, CALLER) : NULL;
-    return size > 0 ? FROM_BENEATH(resized, realloc(pointer, size))
-                    : beneath()->realloc(pointer, 0);
+    void *resized = sieve_catches(size) ? move_in(pointer, size, CALLER) : NULL;
+    return resized ? resized : beneath()->realloc(pointer, size);
 }
 
 OS_EXPORT void *reallocarray(void *pointer, size_t count, size_t size) {
@@ -85,29 +98,27 @@ OS_EXPORT int posix_memalign(void **out, size_t alignment, size_t size) {
         *out = pointer;
         return 0;
     }
-    int error = beneath()->posix_memalign(out, alignment, size);
-    bool may_succeed_now = error == ENOMEM && cache_empty("out of memory");
-    return may_succeed_now ? beneath()->posix_memalign(out, alignment, size) : error;
+    return beneath()->posix_memalign(out, alignment, size);
 }
 
 OS_EXPORT void *aligned_alloc(size_t alignment, size_t size) {
     void *pointer = BLOCKS_OFFER(size, alignment);
-    return FROM_BENEATH(pointer, aligned_alloc(alignment, size));
+    return pointer ? pointer : beneath()->aligned_alloc(alignment, size);
 }
 
 OS_EXPORT void *memalign(size_t alignment, size_t size) {
     void *pointer = BLOCKS_OFFER(size, alignment);
-    return FROM_BENEATH(pointer, memalign(alignment, size));
+    return pointer ? pointer : beneath()->memalign(alignment, size);
 }
 
 OS_EXPORT void *valloc(size_t size) {
     void *pointer = BLOCKS_OFFER(size, pages_size());
-    return FROM_BENEATH(pointer, valloc(size));
+    return pointer ? pointer : beneath()->valloc(size);
 }
 
 OS_EXPORT void *pvalloc(size_t size) {
     void *pointer = BLOCKS_OFFER(units_round_up(size, pages_size()), pages_size());
-    return FROM_BENEATH(pointer, pvalloc(size));
+    return pointer ? pointer : beneath()->pvalloc(size);
 }
 
 /* C23's sized frees, which the next allocator may lack. */

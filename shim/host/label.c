@@ -1,10 +1,7 @@
 #include "shim/host/label.h"
 
-#include <string.h>
-
 #include "shim/host/glibc.h"
 #include "shim/host/marks.h"
-#include "shim/host/pages.h"
 #include "shim/os/os.h"
 
 struct label {
@@ -42,16 +39,7 @@ struct extent label_read(const void *pointer) {
     return glibc_read_chunk(&label_of(pointer)->chunk);
 }
 
-/* Another allocator's pointer may start a mapping, and then its label's place is in nobody's. */
-static bool has_seal(const void *pointer) {
-    const uint64_t *place = &label_of(pointer)->seal, seal = seal_for(pointer);
-    uint32_t first_half;
-    memcpy(&first_half, &seal, sizeof first_half);
-    if ((uintptr_t)pointer % pages_size() == 0 && !pages_may_hold(place, first_half))
-        return false;
-    return *place == seal;
-}
-
 bool label_is_genuine(const void *pointer) {
-    return (uintptr_t)pointer % LABEL_ROOM == 0 && marks_has(pointer) && has_seal(pointer);
+    return (uintptr_t)pointer % LABEL_ROOM == 0 && marks_has(pointer) &&
+           label_of(pointer)->seal == seal_for(pointer);
 }

@@ -26,7 +26,11 @@ struct extent label_read(const void *pointer);
 bool label_is_genuine(const void *pointer);
 
 /* Nearly all pointers of other allocators are ruled out by their place in the page. */
-static inline bool label_is_on(const void *pointer) {
+static inline bool label_may_be_on(const void *pointer) {
     uintptr_t place = (uintptr_t)pointer % 4096;
-    return (place & (place - 1)) == 0 && label_is_genuine(pointer);
+    return (place & (place - 1)) == 0;
+}
+
+static inline bool label_is_on(const void *pointer) {
+    return label_may_be_on(pointer) && label_is_genuine(pointer);
 }

@@ -11,8 +11,12 @@ enum {
     ADDRESS_BITS = 48,
 };
 
+enum {
+    WORDS = (1 << (REGION_BITS - PAGE_BITS)) / 64
+};
+
 struct region {
-    _Atomic uint64_t words[(1 << (REGION_BITS - PAGE_BITS)) / 64];
+    _Atomic uint64_t pointers[WORDS], altered[WORDS];
 };
 
 /* A region stays once it is made. Only the parts of it that are written cost memory. */
@@ -24,8 +28,12 @@ static struct region *_Atomic *slot_of(const void *pointer) {
     return &regions[(uintptr_t)pointer >> REGION_BITS];
 }
 
-static _Atomic uint64_t *word_of(struct region *region, const void *pointer) {
-    return &region->words[((uint32_t)(uintptr_t)pointer >> PAGE_BITS) / 64];
+static struct region *region_of(const void *address) {
+    return (uintptr_t)address >> ADDRESS_BITS ? NULL : *slot_of(address);
+}
+
+static size_t word_of(const void *address) {
+    return ((uint32_t)(uintptr_t)address >> PAGE_BITS) / 64;
 }
 
 static uint64_t bit_of(const void *pointer) {
@@ -33,7 +41,7 @@ static uint64_t bit_of(const void *pointer) {
 }
 
 static bool add_region(struct region *_Atomic *slot) {
-    struct extent made = pages_map_plain(sizeof(struct region));
+    struct extent made = pages_map(sizeof(struct region));
     struct region *none = NULL;
     if (!atomic_compare_exchange_strong(slot, &none, (struct region *)made.start))
         pages_release(made);
@@ -43,21 +51,45 @@ static bool add_region(struct region *_Atomic *slot) {
 bool marks_set(const void *pointer) {
     if (!*slot_of(pointer) && !add_region(slot_of(pointer)))
         return false;
-    if (!(atomic_fetch_or(word_of(*slot_of(pointer), pointer), bit_of(pointer)) & bit_of(pointer)))
+    _Atomic uint64_t *word = &region_of(pointer)->pointers[word_of(pointer)];
+    if (!(atomic_fetch_or(word, bit_of(pointer)) & bit_of(pointer)))
         count++;
     return true;
 }
 
 void marks_clear(const void *pointer) {
-    atomic_fetch_and(word_of(*slot_of(pointer), pointer), ~bit_of(pointer));
+    region_of(pointer)->pointers[word_of(pointer)] &= ~bit_of(pointer);
     count--;
 }
 
 bool marks_has(const void *pointer) {
-    struct region *region = (uintptr_t)pointer >> ADDRESS_BITS ? NULL : *slot_of(pointer);
-    return region && *word_of(region, pointer) & bit_of(pointer);
+    struct region *region = region_of(pointer);
+    return region && region->pointers[word_of(pointer)] & bit_of(pointer);
 }
 
 size_t marks_count(void) {
     return count;
+}
+
+/* A block may reach into a region that no pointer lies in. */
+void marks_set_altered(const void *address) {
+    bool may_be_in_block = count > 0 && (uintptr_t)address >> ADDRESS_BITS == 0;
+    if (may_be_in_block && (region_of(address) || add_region(slot_of(address))))
+        region_of(address)->altered[word_of(address)] |= bit_of(address);
+}
+
+bool marks_take_altered(struct extent pages) {
+    const uint64_t word_span = 64 << PAGE_BITS;
+    bool was_altered = false;
+    for (uint64_t start = pages.start, end; start < extent_end(pages); start = end) {
+        end = units_least(units_round_up(start + 1, word_span), extent_end(pages));
+        const void *first = (const void *)start, *last = (const void *)(end - 1);
+        uint64_t bits = 2 * bit_of(last) - bit_of(first);
+        struct region *region = region_of(first);
+        if (region && region->altered[word_of(first)] & bits) {
+            region->altered[word_of(first)] &= ~bits;
+            was_altered = true;
+        }
+    }
+    return was_altered;
 }

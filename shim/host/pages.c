@@ -2,98 +2,76 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
+
+#include "shim/host/beneath.h"
+
+#define HUGE_PAGE (2 * MIB)
+#define MOVE_STEP MIB
+
+enum {
+    ADVICE_PAGE_OUT = 21 /* since Linux 5.4 */
+};
 
 static struct extent outcome(void *start, uint64_t length) {
     return start == MAP_FAILED ? (struct extent){0} : (struct extent){(uintptr_t)start, length};
 }
 
-static struct extent map(uint64_t length) {
-    void *start = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return outcome(start, length);
-}
-
-/* A hole costs one more mapping, which the kernel may refuse. The pages can go all the same. */
-static void unmap(uint64_t start, uint64_t end) {
-    if (end > start && munmap((void *)start, end - start) != 0)
-        madvise((void *)start, end - start, MADV_DONTNEED);
-}
-
-/* Starts as far into a huge page as `like` does. */
-static struct extent map_aligned(uint64_t length, uint64_t like) {
-    struct extent wide = map(length + HUGE_PAGE - pages_size());
-    if (wide.length == 0)
-        return map(length);
-    struct extent aligned = {wide.start + (like - wide.start) % HUGE_PAGE, length};
-    unmap(wide.start, aligned.start);
-    unmap(extent_end(aligned), extent_end(wide));
-    return aligned;
+static bool advise(struct extent extent, int advice) {
+    int saved_errno = errno;
+    bool is_taken = beneath()->madvise((void *)extent.start, extent.length, advice) == 0;
+    errno = saved_errno;
+    return is_taken;
 }
 
 uint64_t pages_size(void) {
     return (uint64_t)getpagesize();
 }
 
-struct extent pages_map_plain(uint64_t length) {
-    int saved_errno = errno;
-    struct extent extent = map(length);
-    errno = saved_errno;
-    return extent;
+struct extent pages_within(uint64_t start, uint64_t length) {
+    uint64_t first = units_round_up(start, pages_size());
+    return (struct extent){first, units_minus((start + length) & -pages_size(), first)};
 }
 
 struct extent pages_map(uint64_t length) {
-    if (length < HUGE_PAGE)
-        return pages_map_plain(length);
     int saved_errno = errno;
-    struct extent extent = map_aligned(length, 0);
-    if (extent.length > 0)
-        madvise((void *)extent.start, length, MADV_HUGEPAGE);
+    void *start =
+        beneath()->mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     errno = saved_errno;
-    return extent;
-}
-
-static bool addresses_are_limited(void) {
-    struct rlimit addresses, data;
-    return getrlimit(RLIMIT_AS, &addresses) != 0 || addresses.rlim_cur != RLIM_INFINITY ||
-           getrlimit(RLIMIT_DATA, &data) != 0 || data.rlim_cur != RLIM_INFINITY;
-}
-
-/* Huge pages survive only a move by a multiple of their size, so the place is reserved first. If
- * the move fails, the kernel may already have given that place to another thread. It is then left
- * alone, which a process that is short of addresses could not afford. */
-static struct extent move(struct extent old, uint64_t length) {
-    void *from = (void *)old.start;
-    if (addresses_are_limited())
-        return outcome(mremap(from, old.length, length, MREMAP_MAYMOVE), length);
-    struct extent place = map_aligned(length, old.start);
-    if (place.length == 0)
-        return place;
-    return outcome(
-        mremap(from, old.length, length, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)place.start),
-        length);
+    return outcome(start, length);
 }
 
 struct extent pages_grow(struct extent old, uint64_t length) {
     int saved_errno = errno;
-    struct extent grown = outcome(mremap((void *)old.start, old.length, length, 0), length);
-    /* Any other error says that `old` is not one mapping, or may not grow anywhere. */
-    if (grown.length == 0 && errno == ENOMEM)
-        grown = move(old, length);
-    if (grown.length >= HUGE_PAGE && old.length < HUGE_PAGE)
-        madvise((void *)grown.start, length, MADV_HUGEPAGE);
+    void *start = mremap((void *)old.start, old.length, length, MREMAP_MAYMOVE);
     errno = saved_errno;
-    return grown;
+    return outcome(start, length);
+}
+
+static void copy_unless_zero(char *to, const char *from, size_t length) {
+    if (from[0] != 0 || memcmp(from, from + 1, length - 1) != 0)
+        memcpy(to, from, length);
+}
+
+void pages_move(struct extent from, uint64_t to) {
+    for (uint64_t done = 0; done < from.length;) {
+        struct extent piece = {from.start + done, units_least(MOVE_STEP, from.length - done)};
+        for (; from.start + done < extent_end(piece); done += pages_size())
+            copy_unless_zero((char *)(to + done), (const char *)(from.start + done), pages_size());
+        pages_release(piece);
+    }
 }
 
 void pages_reset(struct extent extent) {
     int saved_errno = errno;
-    mprotect((void *)extent.start, extent.length, PROT_READ | PROT_WRITE);
-    madvise((void *)extent.start, extent.length, MADV_DOFORK);
-    madvise((void *)extent.start, extent.length, MADV_KEEPONFORK);
+    beneath()->mprotect((void *)extent.start, extent.length, PROT_READ | PROT_WRITE);
     errno = saved_errno;
+    advise(extent, MADV_DOFORK);
+    advise(extent, MADV_KEEPONFORK);
 }
 
 /* For anonymous memory, msync does nothing but refuse what is locked. The C library's wrapper is a
@@ -116,27 +94,56 @@ bool pages_may_hold(const void *word, uint32_t value) {
 }
 
 bool pages_is_resident(uint64_t address) {
+    return pages_resident_bytes((struct extent){address & -pages_size(), pages_size()}) > 0;
+}
+
+uint64_t pages_resident_bytes(struct extent extent) {
     int saved_errno = errno;
-    unsigned char is_resident = 1;
-    mincore((void *)(address - address % pages_size()), 1, &is_resident);
+    unsigned char states[1024];
+    uint64_t page = pages_size(), resident_bytes = 0;
+    for (uint64_t start = extent.start; start < extent_end(extent); start += sizeof states * page) {
+        uint64_t count = units_least((extent_end(extent) - start) / page, sizeof states);
+        if (mincore((void *)start, count * page, states) != 0)
+            break;
+        for (uint64_t i = 0; i < count; i++)
+            resident_bytes += (states[i] & 1) * page;
+    }
     errno = saved_errno;
-    return is_resident & 1;
+    return resident_bytes;
+}
+
+void pages_offer(struct extent extent) {
+    advise(extent, MADV_FREE);
+}
+
+/* The advice would also send written pages to swap. With swap it is left to the kernel, which takes
+ * offered pages first when it is short of memory. */
+void pages_drop_offered(struct extent extent) {
+    int saved_errno = errno;
+    struct sysinfo system;
+    if (sysinfo(&system) == 0 && system.totalswap == 0)
+        advise(extent, ADVICE_PAGE_OUT);
+    errno = saved_errno;
+}
+
+bool pages_drop(struct extent extent) {
+    return advise(extent, MADV_DONTNEED);
+}
+
+/* A hole costs one more mapping, which the kernel may refuse. The pages can go all the same. */
+void pages_release(struct extent extent) {
+    int saved_errno = errno;
+    if (extent.length > 0 && munmap((void *)extent.start, extent.length) != 0)
+        pages_drop(extent);
+    errno = saved_errno;
 }
 
 /* A huge page that is unmapped in part leaves RSS at once, but stays charged to the cgroup until
- * memory runs short. This advice has the kernel split it now. */
-static void split_huge_page(uint64_t address) {
-    madvise((void *)address, pages_size(), MADV_FREE);
-}
-
-void pages_release(struct extent extent) {
-    if (extent.length == 0)
-        return;
-    int saved_errno = errno;
+ * memory runs short. An offer of one of its pages has the kernel split it now. */
+void pages_cut_off(struct extent extent) {
     if (extent.start % HUGE_PAGE != 0)
-        split_huge_page(extent.start);
+        pages_offer((struct extent){extent.start, pages_size()});
     if (extent_end(extent) % HUGE_PAGE != 0)
-        split_huge_page(extent_end(extent) - pages_size());
-    unmap(extent.start, extent_end(extent));
-    errno = saved_errno;
+        pages_offer((struct extent){extent_end(extent) - pages_size(), pages_size()});
+    pages_release(extent);
 }

@@ -1,25 +1,37 @@
-/* Anonymous memory from the kernel, laid out for transparent huge pages. Lengths are whole pages.
- * A failure returns no extent. Nothing here changes errno. */
+/* Anonymous memory from the kernel. Lengths are whole pages. A failure returns no extent. Nothing
+ * here changes errno. */
 #pragma once
 
 #include "policy/extents.h"
 
 uint64_t pages_size(void);
+/* The whole pages among these bytes. */
+struct extent pages_within(uint64_t start, uint64_t length);
 
-/* Starts on a huge page, and asks for those, if it can hold one. */
 struct extent pages_map(uint64_t length);
-/* Does neither: for little memory, or memory of which little may be written. */
-struct extent pages_map_plain(uint64_t length);
 
-/* Keeps the contents, and the place within a huge page. A failure leaves `old` as it was. */
+/* Keeps the contents. It fails, and leaves `old` as it was, if that is not one mapping. */
 struct extent pages_grow(struct extent old, uint64_t length);
+/* For those that are not. Copies `from` into fresh pages and releases it, a piece at a time, so
+ * that no more is resident than before. */
+void pages_move(struct extent from, uint64_t to);
 
 /* Undoes what would crash their next holder: protection, and advice on what a fork leaves out. */
 void pages_reset(struct extent extent);
+bool pages_any_locked(struct extent extent);
 
 /* False if the aligned `word` differs from `value`, or cannot be read. It never faults. */
 bool pages_may_hold(const void *word, uint32_t value);
 
-bool pages_any_locked(struct extent extent);
 bool pages_is_resident(uint64_t address);
+uint64_t pages_resident_bytes(struct extent extent);
+
+/* Lets the kernel take them back whenever it is short of memory, until they are next written. */
+void pages_offer(struct extent extent);
+/* Has it take now those that were offered and not written since. It changes no other contents. */
+void pages_drop_offered(struct extent extent);
+/* They stay mapped, and read as zero. False if they could not be dropped. */
+bool pages_drop(struct extent extent);
 void pages_release(struct extent extent);
+/* The same for a part of a longer run. */
+void pages_cut_off(struct extent extent);

@@ -2,38 +2,56 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 
+#include "policy/lull.h"
 #include "shim/config.h"
 #include "shim/host/activity.h"
 #include "shim/host/beneath.h"
 #include "shim/host/blocks.h"
 #include "shim/host/cache.h"
+#include "shim/host/gauge.h"
 #include "shim/host/glibc.h"
+#include "shim/host/growth.h"
 #include "shim/host/label.h"
+#include "shim/host/loans.h"
 #include "shim/host/marks.h"
 #include "shim/host/observer.h"
-#include "shim/host/side_doors.h"
+#include "shim/host/supply.h"
 #include "shim/host_memory.h"
 #include "shim/log.h"
 #include "shim/os/linux.h"
 
 #define EXIT_PATIENCE_NS SECOND
+#define RETRY_NS (10 * MILLISECOND)
 #define NOT_GOVERNING "not governing host memory, because "
 
 enum {
     /* Each may need a mapping, and the program must keep its part of the kernel's usual 65,530. */
-    MOST_LIVE_BLOCKS = 32768
+    MOST_LIVE_BLOCKS = 32768,
+    /* A program that makes fewer large requests is not told that vramgov has stood down. */
+    REQUESTS_BEFORE_WARNING = 16,
 };
 
 static _Atomic enum {
-    PASSING, /* at first, when off, and after standing down */
+    PASSING, /* at first, and when off */
     PROBING,
     PROBE_ARRIVED,
     OBSERVING,
+    TRIMMING, /* another allocator than glibc's serves everything, and is trimmed when idle */
     SERVING,
 } state;
 
-static _Atomic uint64_t served, reused;
+/* Why nothing is served for now, or NULL. A limit on address space would count the cache against
+ * mappings that glibc makes where no hook sees them: thread stacks and libraries. */
+static const char *_Atomic passing_obstacle, *_Atomic lasting_obstacle;
+static const char *other_allocator;
+
+static _Atomic uint64_t served, reused, declined;
+
+/* The worker's own. */
+static struct lull lull;
+static bool has_surveyed;
 
 /* A fork waits for the worker's trim, since tcmalloc has no fork handlers of its own. */
 static pthread_mutex_t trim_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -46,11 +64,37 @@ void service_note_served(bool is_reused) {
     reused += is_reused;
 }
 
+static const char *obstacle(void) {
+    const char *limit = passing_obstacle;
+    return limit ? limit : lasting_obstacle;
+}
+
+bool service_is_on(void) {
+    return state == SERVING && !obstacle();
+}
+
+static void decline(const char *limit) {
+    if (++declined != REQUESTS_BEFORE_WARNING)
+        return;
+    if (limit)
+        LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s", limit);
+    else
+        LOG(LOG_WARN, "lookup",
+            "not caching host memory, because %.100s serves it. That is still trimmed when the "
+            "program is idle. Without that allocator, vramgov would govern it",
+            other_allocator);
+}
+
 /* The C library's own large buffers are left to it, since their frees could start no worker. */
 bool service_admits(uint64_t size, const void *caller) {
     if (state == PROBING)
         state = PROBE_ARRIVED;
-    if ((state != SERVING && state != OBSERVING) || activity_is_c_library(caller))
+    if (state < OBSERVING || activity_is_c_library(caller))
+        return false;
+    const char *limit = obstacle();
+    if (limit || state == TRIMMING)
+        decline(limit);
+    if (limit)
         return false;
     activity_note_request(size);
     if (state == OBSERVING)
@@ -58,10 +102,14 @@ bool service_admits(uint64_t size, const void *caller) {
     return state == SERVING && marks_count() < MOST_LIVE_BLOCKS;
 }
 
+bool service_can_label(void) {
+    return state == SERVING;
+}
+
 /* For the core. */
 
 static void hold(uint64_t most_cached_bytes) {
-    cache_set_ceiling(state == SERVING ? most_cached_bytes : 0);
+    cache_set_ceiling(service_is_on() ? most_cached_bytes : 0);
 }
 
 /* Until the worker has shared the ceiling out. */
@@ -69,30 +117,102 @@ static void hold_whole_ceiling(void) {
     hold(config()->reuse ? config()->cache_limit_bytes : 0);
 }
 
-static bool trim(const char *why) {
-    pthread_mutex_lock(&trim_lock);
-    bool may_trim = trims_barred == 0;
-    if (may_trim) {
-        cache_empty(why);
-        (config()->mode == MODE_OBSERVE ? host_observer_note_idle : beneath_trim)();
+static const char *limit_on_addresses(void) {
+    return gauge_addresses_are_limited()
+               ? "the process has a limit on address space (ulimit -v or -d)"
+               : NULL;
+}
+
+/* The worker and the thread that sets a limit may both be here, so each looks again at the end. */
+void service_check_limits(void) {
+    for (bool is_settled = state < OBSERVING; !is_settled;) {
+        const char *limit = limit_on_addresses();
+        passing_obstacle = limit;
+        hold_whole_ceiling();
+        if (limit && served > 0 && state == SERVING) {
+            cache_await_evictions();
+            loans_recall();
+            beneath()->malloc_trim(0); /* searches of its heap may have extended it */
+        }
+        is_settled = limit == limit_on_addresses();
     }
+}
+
+static void trim_beneath(void) {
+    (state == OBSERVING ? host_observer_note_idle : beneath_trim)();
+}
+
+/* If true, the caller has the lock. */
+static bool begin_trim(void) {
+    pthread_mutex_lock(&trim_lock);
+    if (trims_barred == 0)
+        return true;
     pthread_mutex_unlock(&trim_lock);
-    return may_trim;
+    return false;
+}
+
+static bool trim(const char *why) {
+    if (!begin_trim())
+        return false;
+    cache_empty(why);
+    trim_beneath();
+    pthread_mutex_unlock(&trim_lock);
+    return true;
+}
+
+static bool trim_when_idle(void) {
+    if (!begin_trim())
+        return false;
+    cache_empty("idle");
+    loans_recall();
+    loans_restart();
+    lull_want_trim(&lull);
+    pthread_mutex_unlock(&trim_lock);
+    return true;
+}
+
+static uint64_t trim_in_a_lull(void) {
+    uint64_t now_ns = os_now_ns();
+    struct lull_decision decision =
+        lull_decide(&lull, now_ns, config()->idle_trim_ns, sieve_has_seen_request());
+    if (decision.action == LULL_WATCH)
+        sieve_watch();
+    if (decision.action != LULL_TRIM)
+        return decision.next_look_ns;
+    if (!begin_trim()) {
+        lull_want_trim(&lull);
+        return now_ns + RETRY_NS;
+    }
+    trim_beneath();
+    pthread_mutex_unlock(&trim_lock);
+    lull_note_trim(&lull, now_ns, os_now_ns());
+    return NEVER;
+}
+
+static void survey(void *unused) {
+    (void)unused;
+    supply_set_memory_size(os_host_memory_bytes());
+    if (gauge_commit_is_strict())
+        lasting_obstacle = "the system limits committed memory (vm.overcommit_memory is 2)";
+}
+
+static uint64_t tend(void) {
+    if (!has_surveyed && state == SERVING)
+        os_call_with_own_descriptors(survey, NULL);
+    has_surveyed = true;
+    if (gauge_has_failed())
+        lasting_obstacle = "/proc does not say how much memory the process has";
+    if (lasting_obstacle)
+        hold(0);
+    if (passing_obstacle != limit_on_addresses())
+        service_check_limits(); /* another process may have set one */
+    return units_least(growth_tend(), trim_in_a_lull());
 }
 
 static struct host_usage measure(void) {
     struct cache_figures cache = cache_figures();
     return (struct host_usage){cache.live_bytes, cache.cached_bytes, cache.most_held_bytes,
-                               cache.released_bytes};
-}
-
-static void note_lookup(void *library, const char *name) {
-    struct side_door door =
-        state == SERVING ? side_doors_find_at_lookup(library, name) : NO_SIDE_DOOR;
-    if (!door.text[0] || atomic_exchange(&state, PASSING) == PASSING)
-        return;
-    LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s", door.text);
-    cache_set_ceiling(0);
+                               cache.released_bytes, .is_known = service_is_on()};
 }
 
 /* The next allocator's destructors are about to run. */
@@ -101,9 +221,9 @@ static void conclude(void) {
     if (os_lock_within(&trim_lock, EXIT_PATIENCE_NS))
         pthread_mutex_unlock(&trim_lock);
     struct cache_figures cache = cache_figures();
-    if (config()->mode == MODE_OBSERVE)
+    if (state == OBSERVING)
         host_observer_report(served);
-    else
+    else if (state == SERVING)
         LOG(LOG_INFO, "exit",
             "exit: %" PRIu64 " host blocks, %" PRIu64
             " of them from the cache; at most %s live and %s cached; released %s",
@@ -111,7 +231,8 @@ static void conclude(void) {
             units_size(cache.most_cached_bytes).text, units_size(cache.released_bytes).text);
 }
 
-static const struct host_backend HOST_BACKEND = {hold, trim, measure, note_lookup, conclude};
+static const struct host_backend HOST_BACKEND = {hold, trim,    trim_when_idle,
+                                                 tend, measure, conclude};
 
 /* Fork. */
 
@@ -131,8 +252,10 @@ static void after_fork_in_child(void) {
     pthread_mutex_init(&trim_lock, NULL);
     trims_barred = 0;
     served = reused = 0;
+    lull = (struct lull){0};
     activity_forget_in_child();
     cache_after_fork_in_child();
+    loans_after_fork_in_child();
     hold_whole_ceiling();
 }
 
@@ -154,34 +277,37 @@ static bool calls_arrive(void) {
 }
 
 static void begin_serving(void) {
-    struct side_door door = side_doors_find_at_load();
-    if (door.text[0] || !glibc_learn_form()) {
-        LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s",
-            door.text[0] ? door.text : "the form of glibc's chunks could not be learnt");
+    if (!glibc_learn_form()) {
+        LOG(LOG_WARN, "lookup", NOT_GOVERNING "the form of glibc's chunks could not be learnt");
         return;
     }
-    glibc_steady_heaps();
     label_prepare();
     state = SERVING;
-    hold_whole_ceiling();
 }
 
 static void start(void) {
-    __typeof__(&vramgov_adopt_host_v1) adopt =
-        os_symbol(os_loaded_library(NULL), "vramgov_adopt_host_v1");
+    __typeof__(&vramgov_adopt_host_v2) adopt =
+        os_symbol(os_loaded_library(NULL), "vramgov_adopt_host_v2");
     const struct host_core *core = adopt ? adopt(&HOST_BACKEND) : NULL;
     if (!core || pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
         return;
     beneath_examine();
-    activity_prepare(core);
+    /* Any other allocator would crash on one of vramgov's pointers, and a plug-in that is loaded
+     * later can pass it one through that allocator's own functions. */
+    bool is_on_glibc = glibc_serves(beneath()->malloc, beneath()->free);
+    activity_prepare(core, is_on_glibc && config()->mode == MODE_ENFORCE);
     if (!calls_arrive())
         return;
-    if (config()->mode == MODE_ENFORCE) {
+    if (config()->mode == MODE_OBSERVE) {
+        host_observer_prepare();
+        state = OBSERVING;
+    } else if (is_on_glibc) {
         begin_serving();
-        return;
+    } else {
+        other_allocator = basename(os_image_at(beneath()->malloc).path);
+        state = TRIMMING;
     }
-    host_observer_prepare();
-    state = OBSERVING;
+    service_check_limits(); /* and so sets the first ceiling */
 }
 
 /* Everything that needs the loader happens here. Inside malloc, its lock could deadlock with one

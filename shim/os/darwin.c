@@ -13,6 +13,7 @@ static pthread_mutex_t bell_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t bell_rang = PTHREAD_COND_INITIALIZER;
 
 void os_name_this_thread(const char *name) {
+    os_is_own_thread = true;
     pthread_setname_np(name);
 }
 

@@ -10,6 +10,7 @@
 #include "policy/units.h"
 
 void os_name_this_thread(const char *name) {
+    os_is_own_thread = true;
     pthread_setname_np(pthread_self(), name);
 }
 

@@ -31,7 +31,10 @@ void os_tread_as_before(struct os_manners manners);
 
 /* Starts a detached thread with every signal blocked. Returns 0 or an errno value. */
 int os_start_thread(void *(*run)(void *));
+
+/* Each thread of vramgov's calls this first, which also sets the flag. */
 void os_name_this_thread(const char *name);
+extern _Thread_local bool os_is_own_thread;
 
 /* For a thread that blocks every signal. Returns when `function` has. Where the system can, it runs
  * on a short-lived thread with a table of descriptors of its own, which has only the standard

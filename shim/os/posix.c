@@ -7,6 +7,8 @@
 
 #include "policy/units.h"
 
+_Thread_local bool os_is_own_thread;
+
 static uint64_t read_clock(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);

@@ -28,6 +28,7 @@ ENGINES = {
 TUNED_JEMALLOC = "background_thread:true,dirty_decay_ms:1000,muzzy_decay_ms:0,thp:always"
 ROWS = {
     "glibc": GLIBC,
+    "glibc-mmap": Allocator(None, {"MALLOC_MMAP_THRESHOLD_": "262144"}),
     "jemalloc": Allocator(DEPS / "allocators/libjemalloc.so.2", {"MALLOC_CONF": TUNED_JEMALLOC}),
     "tcmalloc": Allocator(DEPS / "allocators/libtcmalloc_minimal.so.4"),
     "mimalloc": Allocator(DEPS / "allocators/libmimalloc.so.2"),

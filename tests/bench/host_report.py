@@ -51,9 +51,10 @@ def print_machine(allocators):
     versions = [" ".join(platform.libc_ver()), f"Python {platform.python_version()}"]
     print("- Versions:", ", ".join(versions + [f"{name} {version(name)}" for name in PACKAGES]))
     for row, (library, settings) in allocators.items():
-        if library:
-            variables = "".join(f", `{name}={value}`" for name, value in settings.items())
-            print(f"- {row}: `{library.resolve().name}`{variables}")
+        parts = [library.resolve().name] if library else []
+        parts += [f"{name}={value}" for name, value in settings.items()]
+        if parts:
+            print(f"- {row}:", ", ".join(f"`{part}`" for part in parts))
 
 
 def typical(runs, figure):

@@ -1,6 +1,7 @@
 # Benchmarks. docs/results.md has their figures. Only what needs no clock is also a test.
 
 .PHONY: bench bench-calls bench-process bench-pytorch bench-trims bench-status bench-host curve
+.PHONY: bench-host-costs
 BENCH := $(TESTS)/bench
 
 # The quick driver takes the name of the simulator, and passes on to it what it does not answer.
@@ -29,7 +30,7 @@ MEASURE = BUILD=$(BUILD) PYTHONPATH=tests/support $(PYTHON)
 
 # One after the other even under -j, since each needs a quiet machine.
 bench: bench-calls
-	@for part in process pytorch trims status host; do \
+	@for part in process pytorch trims status host host-costs; do \
 	    echo; $(MAKE) --no-print-directory bench-$$part || exit; done
 
 bench-calls: $(LIBRARY) $(BENCH)/timing $(BENCH)/counting $(BENCH)/libcuda.so
@@ -65,6 +66,13 @@ $(RERANKER)/onnx/model.onnx: examples/reranker/export.py \
 bench-host: $(HOST_LIBRARY) $(RERANKER)/onnx/model.onnx $(call need,allocators)
 	@BUILD=$(BUILD) $(call with_all,$(RERANKER_PACKAGES)):tests/support:examples/reranker \
 	    $(PYTHON) tests/bench/host.py $(ARGS)
+
+bench-host-costs: $(HOST_LIBRARY) $(BENCH)/host_calls $(call need,torch-new)
+	@BUILD=$(BUILD) $(call with,torch-new):tests/support:examples/reranker \
+	    $(PYTHON) tests/bench/host_costs.py $(ARGS)
+
+$(BENCH)/host_calls: tests/bench/host_calls.c
+	$(call link_program,-fno-builtin)
 
 curve: $(HOST_LIBRARY) $(call need,transformers torch-new matplotlib models)
 	@$(call with_all,transformers torch-new matplotlib) $(PYTHON) examples/reranker/curve.py \

@@ -18,6 +18,7 @@ ALLOCATORS = {"glibc": None, **OTHERS, "lazy": program("faults/liblazy_allocator
 DEFAULTS = {"VRAMGOV_IDLE_TRIM": "1h", "VRAMGOV_LOG_FORMAT": "json", "driver": f"{BUILT}:{DRIVER}"}
 
 on_each_allocator = pytest.mark.parametrize("beneath", ["glibc", *OTHERS])
+on_glibc = pytest.mark.parametrize("beneath", ["glibc", "lazy"])
 needs_cxx = pytest.mark.skipif(not (BUILT / "operators").exists(), reason="needs g++")
 
 
@@ -36,7 +37,7 @@ def run_both_ways(*scenario, **variables):
     bare = run(*scenario, governed=False, **variables)
     governed = run(*scenario, **variables)
     assert governed.stdout == bare.stdout
-    assert not warnings(governed)
+    assert not surprises(governed)
     return governed
 
 
@@ -57,6 +58,11 @@ def messages(done, event):
 
 def warnings(done):
     return [line["message"] for line in log(done) if line["level"] in ("warn", "error")]
+
+
+def surprises(done):
+    """The warnings, except that another allocator serves the program."""
+    return [each for each in warnings(done) if not each.startswith("not caching host memory")]
 
 
 def starts(done):

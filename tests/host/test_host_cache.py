@@ -1,38 +1,32 @@
 """Large blocks are kept under the ceiling, and reused."""
 
-from pathlib import Path
+import re
 
 import pytest
-from heaps import ALLOCATORS, OTHERS, chain, on_each_allocator, run, starts, warnings
+from heaps import ALLOCATORS, OTHERS, chain, messages, run, starts, warnings
 from launch import HOST_LIBRARY
-
-HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 @pytest.mark.parametrize("beneath", ALLOCATORS)
-def test_a_freed_block_is_cached_only_under_vramgov(beneath):
+def test_a_freed_block_is_cached_only_under_vramgov_and_on_glibc(beneath):
     """Many other tests rest on this scenario's way of telling."""
-    assert run("cache", "say_whether_governed", beneath=beneath).stdout == "governed\n"
+    governed = run("cache", "say_whether_governed", beneath=beneath)
+    assert governed.stdout == ("passed on\n" if beneath in OTHERS else "governed\n")
     bare = run("cache", "say_whether_governed", beneath=beneath, governed=False)
     assert bare.stdout == "passed on\n"
-
-
-@on_each_allocator
-def test_every_form_is_cached_from_the_threshold_up(beneath):
-    run("cache", "every_form_is_cached_from_the_threshold_up", beneath=beneath)
 
 
 @pytest.mark.parametrize(
     "scenario",
     [
+        "every_form_is_cached_from_the_threshold_up",
         "a_repeated_shape_soon_stops_faulting",
         "growing_shapes_fault_little",
-        "memory_streams_soon_stop_faulting",
         "malloc_trim_empties_the_cache",
         "the_cache_gives_way_to_small_requests",
-        "protection_and_advice_end_with_the_block",
-        "a_lock_ends_with_the_block",
-        "a_lock_ends_with_the_part_that_realloc_drops",
+        "the_cache_gives_way_to_pages_that_are_touched_late",
+        "a_giant_block_is_kept_once_its_size_has_repeated",
+        "a_sparse_giant_block_is_not_kept",
         "a_huge_calloc_stays_untouched",
         "a_reused_untouched_calloc_stays_untouched",
     ],
@@ -41,16 +35,30 @@ def test_with_room_to_spare(scenario):
     run("cache", scenario)
 
 
-@pytest.mark.skipif(
-    not HUGE_PAGES.exists() or "[never]" in HUGE_PAGES.read_text(),
-    reason="needs transparent huge pages",
-)
+def test_under_an_explicit_ceiling_a_first_free_is_kept():
+    run("cache", "a_giant_block_is_kept_at_once", VRAMGOV_CACHE_LIMIT="2G")
+
+
+@pytest.mark.parametrize("mib", [1, 8, 40])
 @pytest.mark.parametrize(
     "scenario",
-    ["huge_blocks_are_advised_and_can_be_all_huge_pages", "a_block_that_grows_huge_is_advised"],
+    [
+        "protection_ends_with_the_block",
+        "protection_ends_with_a_block_that_has_grown",
+        "fork_advice_ends_with_the_block",
+        "a_lock_ends_with_the_block",
+        "a_lock_ends_with_the_part_that_realloc_drops",
+    ],
 )
-def test_huge_pages(scenario):
-    run("cache", scenario)
+def test_what_was_done_to_a_block_does_not_pass_to_its_next_owner(scenario, mib):
+    run("cache", scenario, mib)
+
+
+@pytest.mark.parametrize("trim, released_mib", [("trimmed", 24), ("left", 0)])
+def test_released_is_what_went_back_to_the_kernel_while_the_program_ran(trim, released_mib):
+    [summary] = messages(run("cache", "cache_24_written_mib_and_more_that_is_not", trim), "exit")
+    number, unit = re.search(r"released ([\d.]+)(\w*)", summary).groups()
+    assert float(number) * (unit == "MiB") == pytest.approx(released_mib, abs=0.5)
 
 
 @pytest.mark.parametrize(

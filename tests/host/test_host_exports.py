@@ -10,11 +10,11 @@ C_FAMILY = {
     *("posix_memalign", "aligned_alloc", "memalign", "valloc", "pvalloc"),
     *("malloc_usable_size", "malloc_trim"),
 }
-ALIGNED, NOTHROW = "St11align_val_t", "RKSt9nothrow_t"
-OPTIONS = "", NOTHROW, ALIGNED, ALIGNED + NOTHROW
-NEWS = {name + option for name in ("_Znwm", "_Znam") for option in OPTIONS}
-DELETES = {name + tail for name in ("_ZdlPv", "_ZdaPv") for tail in (*OPTIONS, "m", "m" + ALIGNED)}
-ALLOCATOR = C_FAMILY | NEWS | DELETES
+MAPPINGS = {
+    *("mmap", "mmap64", "mprotect", "pkey_mprotect", "madvise", "mlock", "mlock2"),
+    *("setrlimit", "setrlimit64", "prlimit", "prlimit64"),
+}
+ALLOCATOR = C_FAMILY | MAPPINGS
 
 
 def dynamic_symbols(library, which):

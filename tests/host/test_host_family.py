@@ -13,7 +13,7 @@ from heaps import (
     run_both_ways,
     scenarios_in,
     starts,
-    warnings,
+    surprises,
 )
 from launch import HOST_LIBRARY, environment
 
@@ -27,7 +27,7 @@ CASES = set(itertools.product(scenarios_in("family.c"), ["glibc", *OTHERS])) - N
 
 @pytest.mark.parametrize("scenario, beneath", sorted(CASES))
 def test_the_family(scenario, beneath):
-    assert not warnings(run("family", scenario, beneath=beneath))
+    assert not surprises(run("family", scenario, beneath=beneath))
 
 
 @pytest.mark.parametrize("scenario", [s for s in scenarios_in("family.c") if "sized" not in s])
@@ -56,7 +56,7 @@ def test_threads_trade_blocks(beneath, seed, ceiling):
     settings = {"VRAMGOV_CACHE_LIMIT": ceiling, "VRAMGOV_IDLE_TRIM": "1ms"}
     done = run("stress", "threads_trade_blocks", seed, beneath=beneath, **settings)
     assert starts(done) == ["governing host memory"]
-    assert not warnings(done)
+    assert not surprises(done)
 
 
 @pytest.mark.parametrize("scenario", scenarios_in("small_calls.c"))

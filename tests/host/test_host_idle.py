@@ -8,7 +8,7 @@ from heaps import (
     chain,
     log,
     messages,
-    on_each_allocator,
+    on_glibc,
     run,
     run_both_ways,
     scenarios_in,
@@ -50,7 +50,7 @@ def test_at_4_mib_it_starts_and_at_exit_it_sums_up():
     assert not warnings(done)
 
 
-@on_each_allocator
+@on_glibc
 def test_after_each_burst_the_cache_is_emptied_and_the_worker_ends(beneath):
     run("idle", "the_cache_is_emptied_after_each_burst", beneath=beneath, **SOON_AND_ENDS)
 
@@ -60,6 +60,10 @@ def test_after_each_burst_the_cache_is_emptied_and_the_worker_ends(beneath):
 def test_the_allocator_beneath_is_trimmed(beneath, thread):
     """mimalloc lets no thread trim another's heap."""
     run("idle", "the_allocator_beneath_is_trimmed", thread, beneath=beneath, **SOON)
+
+
+def test_a_server_that_is_busy_with_small_allocations_has_its_heap_trimmed_only_afterwards():
+    run("idle", "a_busy_heap_is_not_trimmed", VRAMGOV_IDLE_TRIM="200ms")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +91,10 @@ def test_no_burst_is_missed_by_a_worker_that_is_ending(settings):
 
 def test_a_program_whose_main_thread_ends_alone_still_exits():
     run_both_ways("idle", "the_main_thread_ends_alone", **SOON)
+
+
+def test_the_worker_stops_looking_for_growth():
+    run("idle", "the_worker_stops_looking_for_growth")
 
 
 def test_the_worker_takes_no_signal():

@@ -1,4 +1,4 @@
-"""C++'s new and delete."""
+"""C++'s new and delete, which reach vramgov through malloc and free."""
 
 import sys
 
@@ -14,9 +14,12 @@ with_each_runtime = pytest.mark.parametrize(
 
 
 @on_each_allocator
-def test_every_form_works_and_is_cached(beneath):
+def test_every_form_works(beneath):
     run_both_ways("operators", "every_form_gives_a_usable_block", beneath=beneath)
-    run("operators", "every_form_is_cached", beneath=beneath)
+
+
+def test_every_form_is_cached():
+    run("operators", "every_form_is_cached")
 
 
 @pytest.mark.parametrize("beneath", ["glibc", "jemalloc", "tcmalloc"])

@@ -1,7 +1,7 @@
 """Start-up, threads, fork and exit."""
 
 import pytest
-from heaps import ALLOCATORS, BUILT, chain, log, on_each_allocator, run, run_both_ways
+from heaps import ALLOCATORS, BUILT, chain, log, on_each_allocator, on_glibc, run, run_both_ways
 from launch import HOST_LIBRARY
 
 
@@ -40,7 +40,7 @@ def test_large_frees_during_exit(state):
     assert done.stdout == "handled\nunloaded\n"
 
 
-@on_each_allocator
+@on_glibc
 def test_a_child_has_the_live_blocks_and_not_the_cache(beneath):
     run("forks", "a_child_has_the_live_blocks_and_not_the_cache", beneath=beneath)
 

@@ -1,8 +1,7 @@
 """Pointers that reach the allocator beneath without passing through vramgov."""
 
 import pytest
-from heaps import BUILT, OTHERS, chain, run, run_both_ways, warnings
-from launch import HOST_LIBRARY
+from heaps import OTHERS, run, run_both_ways, warnings
 
 OWN_FREES = {"jemalloc": "sdallocx", "mimalloc": "mi_free", "tcmalloc": "tc_free"}
 
@@ -24,49 +23,20 @@ def test_blocks_that_are_freed_unseen_leave_nothing_behind(scenario):
     run_both_ways("side_doors", scenario, "libplugin.so")
 
 
-def test_a_block_that_was_freed_unseen_is_not_looked_for_in_unmapped_memory():
-    scenario = "bare_pages_take_the_addresses_of_blocks_freed_unseen"
-    assert not warnings(run("side_doors", scenario, "libplugin.so", beneath="jemalloc"))
-
-
 def test_on_glibc_a_deep_bound_plugin_is_no_reason_to_stand_down():
     assert not warnings(run("side_doors", "governing_goes_on", "libplugin.so"))
 
 
 @on_the_others
-def test_a_plugin_that_ignores_the_allocator_is_no_reason_to_stand_down(beneath):
-    assert not warnings(run("side_doors", "governing_goes_on", "libplugin.so", beneath=beneath))
-
-
-@on_the_others
-def test_it_never_serves_beside_a_library_that_imports_the_allocators_own_free(beneath):
-    preload = chain(HOST_LIBRARY, OTHERS[beneath], BUILT / f"libimports_{OWN_FREES[beneath]}.so")
-    assert len(warnings(run("side_doors", "a_door_is_open_from_the_start", preload=preload))) == 1
-
-
-@on_the_others
-def test_it_stands_down_for_a_plugin_that_imports_the_allocators_own_free(beneath):
+def test_a_late_plugin_may_pass_any_block_to_the_allocators_own_free(beneath):
     plugin = f"libimports_{OWN_FREES[beneath]}.so"
-    [warning] = warnings(run("side_doors", "a_door_is_opened", plugin, beneath=beneath))
-    assert f"{plugin} calls {OWN_FREES[beneath]} of {OTHERS[beneath].name}" in warning
-    assert warning.endswith("Without that allocator, vramgov would govern it")
-
-
-@on_the_others
-def test_it_stands_down_for_a_plugin_that_links_the_allocator(beneath):
-    done = run(
-        "side_doors", "a_deep_bound_door_is_opened", f"liblinks_{beneath}.so", beneath=beneath
+    [warning] = warnings(
+        run("side_doors", "a_late_plugin_frees_old_blocks", plugin, beneath=beneath)
     )
-    assert len(warnings(done)) == 1
+    assert f"{OTHERS[beneath].name} serves it" in warning
 
 
 @on_the_others
-def test_it_stands_down_when_the_allocators_own_free_is_looked_up(beneath):
-    done = run("side_doors", "an_own_free_is_looked_up", OWN_FREES[beneath], beneath=beneath)
-    assert len(warnings(done)) == 1
-
-
-@pytest.mark.parametrize("beneath, stands_down", [("tcmalloc", True), ("jemalloc", False)])
-def test_glibcs_inner_name_is_a_door_only_where_the_allocator_has_taken_it(beneath, stands_down):
-    done = run("side_doors", "an_own_free_is_looked_up", "__libc_free", beneath=beneath)
-    assert len(warnings(done)) == stands_down
+def test_a_late_plugin_that_links_the_allocator_may_free_any_block(beneath):
+    scenario = "a_late_deep_bound_plugin_frees_old_blocks"
+    run("side_doors", scenario, f"liblinks_{beneath}.so", beneath=beneath)

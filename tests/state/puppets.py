@@ -28,7 +28,7 @@ SPILL = {"VRAMGOV_IDLE_SPILL": "1h"}
 # Longer than the worker's tick and the interval of its reports together.
 QUIET_SECONDS = 0.4
 
-# The untouched rest of each block's last huge page is cached, but need not be resident.
+# The interpreter's own memory comes and goes beside the blocks.
 HOST_SLACK_MIB = 8
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

@@ -38,12 +38,12 @@ TEST(of_equal_fits_the_latest_is_taken) {
     assert_extent(extents_take(&runs, 4 * MIB), 300, 4);
 }
 
-TEST(with_no_fit_the_largest_is_taken_if_it_has_a_huge_page) {
+TEST(with_no_fit_nothing_is_taken_unless_the_longest_is_asked_for) {
     clear();
     add(100, 1), add(200, 6), add(300, 3);
-    assert_extent(extents_take(&runs, 10 * MIB), 200, 6);
-    assert_extent(extents_take(&runs, 10 * MIB), 300, 3);
     assert_extent(extents_take(&runs, 10 * MIB), 0, 0);
+    assert_extent(extents_take_longest(&runs, 10 * MIB), 200, 6);
+    assert_extent(extents_take_longest(&runs, 2 * MIB), 300, 2);
 }
 
 /* Each is 1 MiB longer than the last, and no shelf has more than 16. */
@@ -51,7 +51,7 @@ TEST(among_a_thousand_lengths_each_request_gets_its_tightest_fit) {
     clear();
     for (uint64_t i = 0; i < 1000; i++)
         add(2000 * (i * 7 % 1000 + 1), i * 7 % 1000 + 1);
-    assert_extent(extents_take(&runs, 5000 * MIB), 2000 * 1000, 1000);
+    assert_extent(extents_take_longest(&runs, 5000 * MIB), 2000 * 1000, 1000);
     for (uint64_t i = 0; i < 999; i++) {
         uint64_t length = i * 13 % 999 + 1;
         assert_int_equal(extents_take(&runs, length * MIB - 1).start, 2000 * length * MIB);
@@ -126,11 +126,12 @@ TEST(a_full_table_refuses_and_then_gives_up_its_oldest) {
     assert_extent(extents_evict(&runs, UNLIMITED), 0, 0);
 }
 
-TEST(the_cache_may_not_raise_the_peak) {
-    assert_int_equal(extents_allowance(128 * MIB, 0, GIB), 128 * MIB);
-    assert_int_equal(extents_allowance(128 * MIB, GIB - 50 * MIB, GIB), 58 * MIB);
-    assert_int_equal(extents_allowance(UNLIMITED, GIB, GIB), 8 * MIB);
-    assert_int_equal(extents_allowance(0, GIB, GIB), 0);
+TEST(a_long_run_is_evicted_in_pieces) {
+    clear();
+    add(101, 100);
+    for (struct extent victim; (victim = extents_evict(&runs, 0)).length > 0;)
+        assert_true(victim.length <= EXTENTS_LONGEST_VICTIM);
+    assert_int_equal(runs.bytes, 0);
 }
 
 /* A model in which each unit of a small address space is cached or not. */
@@ -182,7 +183,7 @@ TEST(no_page_is_lost_or_given_out_twice) {
 
 MAIN(cmocka_unit_test(the_tightest_fit_is_cut_and_the_rest_stays),
      cmocka_unit_test(of_equal_fits_the_latest_is_taken),
-     cmocka_unit_test(with_no_fit_the_largest_is_taken_if_it_has_a_huge_page),
+     cmocka_unit_test(with_no_fit_nothing_is_taken_unless_the_longest_is_asked_for),
      cmocka_unit_test(among_a_thousand_lengths_each_request_gets_its_tightest_fit),
      cmocka_unit_test(a_shelf_of_runs_that_are_just_too_short_hides_no_longer_one),
      cmocka_unit_test(a_run_that_is_cut_keeps_its_age), cmocka_unit_test(neighbours_are_joined),
@@ -191,5 +192,5 @@ MAIN(cmocka_unit_test(the_tightest_fit_is_cut_and_the_rest_stays),
      cmocka_unit_test(a_joined_extent_loses_its_colder_end),
      cmocka_unit_test(an_eviction_breaks_no_huge_page),
      cmocka_unit_test(a_full_table_refuses_and_then_gives_up_its_oldest),
-     cmocka_unit_test(the_cache_may_not_raise_the_peak),
+     cmocka_unit_test(a_long_run_is_evicted_in_pieces),
      cmocka_unit_test(no_page_is_lost_or_given_out_twice))

@@ -50,25 +50,6 @@ SCENARIO(every_form_is_cached_from_the_threshold_up) {
     CHECK(!was_cached(freed(filled(LARGE - 1, 0))));
 }
 
-SCENARIO(huge_blocks_are_advised_and_can_be_all_huge_pages) {
-    for (size_t size = 2 * MIB; size < 20 * MIB; size = 2 * size + 4 * KIB) {
-        uintptr_t address = (uintptr_t)malloc(size);
-        CHECK(is_advised_huge(address) && is_advised_huge(address + size - 1));
-        /* A header may come first, but no more than a page of it. */
-        CHECK(address % (2 * MIB) <= (size_t)getpagesize());
-    }
-}
-
-SCENARIO(a_block_that_grows_huge_is_advised) {
-    void *grown = realloc(filled(MIB, 0), 8 * MIB);
-    CHECK(is_advised_huge((uintptr_t)grown + 4 * MIB));
-    use_blocks(1, MIB);
-    void *reused = malloc(8 * MIB);
-    CHECK(is_advised_huge((uintptr_t)reused + 4 * MIB));
-    free(grown);
-    free(reused);
-}
-
 SCENARIO(a_repeated_shape_soon_stops_faulting) {
     forbid_huge_pages();
     for (int round = 0; round < 3; round++)
@@ -187,9 +168,9 @@ static void *ask_as_named(void *live, size_t size) {
 static void cache_32_mib_in_pieces(void) {
     static void *blocks[64];
     for (size_t i = 0; i < COUNT(blocks); i++)
-        blocks[i] = malloc(MIB);
+        blocks[i] = filled(MIB, 0);
     for (size_t i = 0; i < COUNT(blocks); i += 2)
-        free(fill(blocks[i], MIB, 0));
+        free(blocks[i]);
 }
 
 SCENARIO(the_cache_gives_way_when_address_space_runs_out) {
@@ -216,56 +197,96 @@ SCENARIO(the_cache_gives_way_to_small_requests) {
         CHECK(blocks[i] = malloc(64 * KIB));
 }
 
-SCENARIO(protection_and_advice_end_with_the_block) {
-    size_t page = (size_t)getpagesize();
-    char *block = fill(memalign(page, 8 * MIB), 8 * MIB, 0);
-    CHECK(madvise(block, 8 * MIB, MADV_DONTFORK) == 0 && mprotect(block, page, PROT_NONE) == 0);
+/* The first whole page of a block from malloc, whose size in MiB is the argument. Blocks of that
+ * size are known to repeat, so that it would be cached. */
+static char *page_of_a_block(char **block) {
+    size_t size = scenario_number() * MIB, page = (size_t)getpagesize();
+    use_blocks(1, size);
+    use_blocks(1, size);
+    *block = filled(size, 0);
+    return *block + page - (uintptr_t)*block % page;
+}
+
+SCENARIO(protection_ends_with_the_block) {
+    char *block, *page = page_of_a_block(&block);
+    CHECK(mprotect(page + 64 * KIB, 64 * KIB, PROT_NONE) == 0);
     free(block);
-    char *next = filled(7 * MIB, 1);
-    int status = 1;
-    pid_t child = fork();
-    if (child == 0)
-        _exit(!holds(next, 7 * MIB, 1));
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    use_blocks(2, scenario_number() * MIB);
 }
 
-static char *partly_locked_block(void) {
-    size_t page = (size_t)getpagesize();
-    char *block = fill(memalign(page, 8 * MIB), 8 * MIB, 0);
-    CHECK(mlock(block + 2 * MIB, page) == 0);
-    return block;
+SCENARIO(protection_ends_with_a_block_that_has_grown) {
+    char *block, *page = page_of_a_block(&block);
+    CHECK(mprotect(page + 64 * KIB, 64 * KIB, PROT_READ) == 0);
+    free(realloc(block, (scenario_number() + 1) * MIB));
+    use_blocks(2, scenario_number() * MIB);
 }
 
-static void check_that_the_next_block_is_unlocked(void) {
-    char *next = memalign((size_t)getpagesize(), 6 * MIB);
-    CHECK(next && madvise(next, 6 * MIB, MADV_DONTNEED) == 0); /* refused for locked pages */
-    CHECK(was_cached(freed(fill(next, 6 * MIB, 1))));
+SCENARIO(fork_advice_ends_with_the_block) {
+    static const int advice[] = {MADV_DONTFORK, MADV_WIPEONFORK};
+    for (size_t i = 0; i < COUNT(advice); i++) {
+        char *block, *page = page_of_a_block(&block);
+        CHECK(madvise(page, 64 * KIB, advice[i]) == 0);
+        free(block);
+        char *next = filled(scenario_number() * MIB, 1);
+        int status = 1;
+        pid_t child = fork();
+        if (child == 0)
+            _exit(!holds(next, scenario_number() * MIB, 1));
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
+        free(next);
+    }
 }
 
 SCENARIO(a_lock_ends_with_the_block) {
-    free(partly_locked_block());
-    check_that_the_next_block_is_unlocked();
+    char *block, *page = page_of_a_block(&block);
+    CHECK(mlock(page, 4 * KIB) == 0 && locked_bytes() > 0);
+    free(block);
+    CHECK(locked_bytes() == 0);
 }
 
 SCENARIO(a_lock_ends_with_the_part_that_realloc_drops) {
-    char *shrunk = realloc(partly_locked_block(), MIB);
-    check_that_the_next_block_is_unlocked();
-    free(shrunk);
+    char *block, *page = page_of_a_block(&block);
+    CHECK(mlock(page + 2 * LARGE, 4 * KIB) == 0);
+    block = realloc(block, LARGE);
+    CHECK(block && locked_bytes() == 0);
+    free(block);
 }
 
-/* The C library frees these itself as the stream grows. */
-SCENARIO(memory_streams_soon_stop_faulting) {
-    static char text[MIB];
-    long faults = 0;
-    for (int round = -10; round < 100; round++) {
-        faults = round == 0 ? page_faults() : faults;
-        char *buffer;
-        size_t size;
-        FILE *stream = open_memstream(&buffer, &size);
-        CHECK(stream && fwrite(text, 1, MIB, stream) == MIB && fclose(stream) == 0);
-        free(buffer);
-    }
-    CHECK(page_faults() - faults < 100);
+SCENARIO(a_giant_block_is_kept_once_its_size_has_repeated) {
+    CHECK(!was_cached(freed(filled(80 * MIB, 0))));
+    CHECK(was_cached(freed(filled(96 * MIB, 0))));
+}
+
+SCENARIO(a_giant_block_is_kept_at_once) {
+    CHECK(was_cached(freed(filled(80 * MIB, 0))));
+}
+
+/* The third is given the second's pages, which are resident although it writes to few. */
+SCENARIO(a_sparse_giant_block_is_not_kept) {
+    use_blocks(1, 40 * MIB);
+    use_blocks(1, 40 * MIB);
+    CHECK(!was_cached(freed(fill(malloc(40 * MIB), 20 * MIB, 0))));
+    CHECK(!was_cached(freed(filled(40 * MIB, 0))));
+}
+
+SCENARIO(cache_24_written_mib_and_more_that_is_not) {
+    void *blocks[24];
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        blocks[i] = fill(malloc(MIB + 64 * KIB), MIB - 4 * KIB, 0);
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        free(blocks[i]);
+    if (scenario_argument_is("trimmed"))
+        malloc_trim(0), malloc_trim(0);
+}
+
+/* No hook sees these pages arrive. */
+SCENARIO(the_cache_gives_way_to_pages_that_are_touched_late) {
+    void *place = mmap(NULL, 64 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t before = resident_bytes();
+    use_blocks(64, MIB);
+    CHECK(place != MAP_FAILED && resident_bytes() >= before + 60 * MIB);
+    fill(place, 64 * MIB, 0);
+    EVENTUALLY(resident_bytes() < before + 76 * MIB);
 }
 
 /* The argument is the alignment. */

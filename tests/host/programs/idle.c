@@ -25,7 +25,7 @@ SCENARIO(small_amounts_add_up_to_a_worker) {
 }
 
 SCENARIO(work_is_passed_on) {
-    use_blocks(16, MIB);
+    use_blocks(32, MIB);
     CHECK(!malloc_is_governed());
 }
 
@@ -73,6 +73,38 @@ SCENARIO(the_allocator_beneath_is_trimmed) {
     else
         CHECK(pthread_create(&thread, NULL, leave_small_blocks_and_wait, NULL) == 0 &&
               pthread_join(thread, NULL) == 0);
+}
+
+/* Half of a table of small values has been evicted, so trimming the heap is slow and shows in RSS.
+ * Twelve of the worker's wake-ups are more than it takes to find a lull. */
+SCENARIO(a_busy_heap_is_not_trimmed) {
+    static void *values[4096];
+    for (size_t i = 0; i < COUNT(values); i++)
+        values[i] = filled(16 * KIB, 0);
+    for (size_t i = 0; i < COUNT(values); i += 2)
+        free(values[i]);
+    size_t before = resident_bytes();
+    void *block = filled(8 * MIB, 0);
+    uintptr_t address = (uintptr_t)block + 4 * MIB;
+    free(block);
+    while (is_resident(address))
+        free(filled(100, 0));
+    for (long wakes = worker_context_switches(); worker_context_switches() < wakes + 12;)
+        free(filled(100, 0));
+    CHECK(resident_bytes() > before - 4 * MIB);
+    EVENTUALLY(resident_bytes() < before - 16 * MIB);
+}
+
+static bool worker_sleeps(void) {
+    long before = worker_context_switches();
+    pause_ms(200);
+    return worker_context_switches() == before;
+}
+
+/* With no idle trim to come, the cache stays. */
+SCENARIO(the_worker_stops_looking_for_growth) {
+    use_blocks(32, MIB);
+    EVENTUALLY(worker_count() == 1 && worker_sleeps());
 }
 
 /* For an idle trim of 100 ms, in which there are several checks. */

@@ -43,6 +43,18 @@ size_t resident_bytes(void) {
     return bytes_in("/proc/self/smaps_rollup", "\nAnonymous:");
 }
 
+size_t peak_resident_bytes(void) {
+    return bytes_in("/proc/self/status", "\nVmHWM:");
+}
+
+size_t locked_bytes(void) {
+    return (size_t)number_in("/proc/self/status", "\nVmLck:") * 1024;
+}
+
+size_t offered_bytes(void) {
+    return (size_t)number_in("/proc/self/smaps_rollup", "\nLazyFree:") * 1024;
+}
+
 size_t address_space_bytes(void) {
     return bytes_in("/proc/self/status", "\nVmSize:");
 }
@@ -64,20 +76,6 @@ bool is_mapped(uintptr_t address) {
 
 bool is_resident(uintptr_t address) {
     return page_state(address) == 1;
-}
-
-bool is_advised_huge(uintptr_t address) {
-    FILE *mappings = fopen("/proc/self/smaps", "r");
-    CHECK(mappings);
-    bool inside = false, advised = false;
-    for (char line[512], *rest; fgets(line, sizeof line, mappings);) {
-        uintptr_t start = strtoul(line, &rest, 16);
-        if (*rest == '-')
-            inside = start <= address && address < strtoul(rest + 1, NULL, 16);
-        advised |= inside && strstr(line, "VmFlags:") && strstr(line, " hg");
-    }
-    fclose(mappings);
-    return advised;
 }
 
 int thread_count(void) {

@@ -1,4 +1,4 @@
-/* What the kernel says of this process. Only `is_advised_huge` allocates. */
+/* What the kernel says of this process. Nothing here allocates. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,13 +19,15 @@ void pause_ms(long milliseconds);
 
 /* Anonymous memory only, so that loading code adds no noise. */
 size_t resident_bytes(void);
+size_t peak_resident_bytes(void); /* of every kind */
+size_t locked_bytes(void);
+size_t offered_bytes(void); /* which the kernel may take back at any time */
 size_t address_space_bytes(void);
 long page_faults(void);
 
 /* These take integers, since they are asked about blocks that have been freed. */
 bool is_mapped(uintptr_t address);
 bool is_resident(uintptr_t address);
-bool is_advised_huge(uintptr_t address);
 
 int thread_count(void);
 int worker_count(void);

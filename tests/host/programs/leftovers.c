@@ -1,6 +1,7 @@
 /* Ways in which freed memory could be left in the cache with no trim to come. */
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -48,7 +49,8 @@ SCENARIO(the_worker_once_fails_to_start) {
     void *block = filled(16 * MIB, 0);
     struct rlimit usual;
     CHECK(getrlimit(RLIMIT_AS, &usual) == 0);
-    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){address_space_bytes(), usual.rlim_max}) == 0);
+    struct rlimit tight = {address_space_bytes(), usual.rlim_max};
+    CHECK(syscall(SYS_prlimit64, 0, RLIMIT_AS, &tight, NULL) == 0); /* past the hook */
     free(block);
     CHECK(setrlimit(RLIMIT_AS, &usual) == 0 && thread_count() == 1);
     use_blocks(8, 2 * MIB);

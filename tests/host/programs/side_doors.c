@@ -110,62 +110,25 @@ SCENARIO(small_blocks_take_the_addresses_of_those_freed_unseen) {
     CHECK(!pthread_create(&thread, NULL, use_small_blocks, NULL) && !pthread_join(thread, NULL));
 }
 
-/* jemalloc fills the holes, and hands out the first byte of a mapping, with nothing before it. */
-SCENARIO(bare_pages_take_the_addresses_of_blocks_freed_unseen) {
-    const struct plugin *plugin = open_plugin(RTLD_DEEPBIND);
-    use_blocks(1, LARGE);
-    for (size_t size = 2 * MIB; size <= 32 * MIB; size += 2 * MIB)
-        plugin->free(malloc(size - 4 * KIB));
-    for (int i = 0; i < 20000; i++)
-        CHECK(malloc_usable_size(malloc(4 * KIB)) == 4 * KIB);
-}
-
 SCENARIO(governing_goes_on) {
     open_plugin(RTLD_DEEPBIND);
     CHECK(malloc_is_governed());
 }
 
-static void hand_blocks_to(const struct plugin *plugin) {
-    for (size_t size = LARGE; size <= 4 * MIB; size *= 2) {
-        CHECK(!malloc_is_governed());
-        plugin->free(filled(size, 0));
-        plugin->free(fill(memalign(4096, size), size, 0));
-    }
-}
-
-static void stand_down_on_opening(int flags) {
-    CHECK(malloc_is_governed());
-    void *older[] = {filled(MIB, 0), filled(MIB, 1)};
-    use_blocks(2, MIB);
+/* For another allocator than glibc's. The blocks are older than the plug-in. */
+static void hand_old_blocks_to_a_plugin(int flags) {
+    use_blocks(32, MIB);
+    void *blocks[] = {filled(MIB, 0), filled(40 * MIB, 0), fill(memalign(4096, MIB), MIB, 0)};
     const struct plugin *plugin = open_plugin(flags);
-    hand_blocks_to(plugin);
-    CHECK(malloc_usable_size(older[0]) >= MIB);
-    free(older[0]);
-    void *grown = realloc(older[1], 3 * MIB);
-    CHECK(holds(grown, MIB, 1));
-    free(grown);
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        plugin->free(blocks[i]);
+    use_blocks(32, MIB);
 }
 
-SCENARIO(a_door_is_opened) {
-    stand_down_on_opening(RTLD_LOCAL);
+SCENARIO(a_late_plugin_frees_old_blocks) {
+    hand_old_blocks_to_a_plugin(RTLD_LOCAL);
 }
 
-SCENARIO(a_deep_bound_door_is_opened) {
-    stand_down_on_opening(RTLD_DEEPBIND);
-}
-
-/* The argument is the function's name. */
-SCENARIO(an_own_free_is_looked_up) {
-    CHECK(malloc_is_governed());
-    void (*own_free)(void *, size_t, int) = dlsym(RTLD_DEFAULT, scenario_argument());
-    CHECK(own_free);
-    own_free(filled(MIB, 0), MIB, 0);
-}
-
-/* For a preloaded plug-in. A weak reference finds it without the dlsym that would warn vramgov. */
-extern const struct plugin plugin __attribute__((weak));
-
-SCENARIO(a_door_is_open_from_the_start) {
-    CHECK(&plugin);
-    hand_blocks_to(&plugin);
+SCENARIO(a_late_deep_bound_plugin_frees_old_blocks) {
+    hand_old_blocks_to_a_plugin(RTLD_DEEPBIND);
 }

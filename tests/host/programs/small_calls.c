@@ -43,14 +43,15 @@ static void make_small_calls(void) {
     free(NULL);
 }
 
-/* Gives glibc a heap that it will neither grow nor shrink, and vramgov live and cached blocks. */
+/* Gives glibc a heap that it will neither grow nor shrink, and vramgov a live block and a cache
+ * that is too small to have to give way. */
 static void warm_up(void) {
     static void *live;
     CHECK(mallopt(M_MMAP_THRESHOLD, MIB) && mallopt(M_TRIM_THRESHOLD, 64 * MIB));
-    use_blocks(32, 100 * KIB);
-    use_blocks(8, MIB);
+    use_blocks(4, MIB);
     live = filled(MIB, 0);
     CHECK(live);
+    use_blocks(32, 100 * KIB);
     make_small_calls();
 }
 
@@ -61,6 +62,15 @@ SCENARIO(take_no_lock) {
     CHECK(locks == 0);
     use_blocks(1, MIB);
     CHECK(locks > 0); /* or the count could not see vramgov's lock */
+}
+
+/* glibc serves them once they are seen to come too fast to be filled. */
+SCENARIO(scratch_buffers_soon_take_no_lock) {
+    warm_up();
+    locks = 0;
+    for (int i = 0; i < 200000; i++)
+        free(fill(malloc(2 * LARGE), 1, 0));
+    CHECK(locks < 100000);
 }
 
 static void allow_this_thread_only_to_exit(void) {

@@ -1,0 +1,54 @@
+#include "policy/footprint.h"
+
+enum {
+    /* The headroom widens to this part of the blocks in use. A best-fit heap such as glibc's has
+     * about as much in the holes between blocks of mixed sizes. */
+    HOLES_DIVISOR = 4,
+    /* Other growth must push the same pages out this often before there is room for both. */
+    REPEATS = 16,
+};
+
+void footprint_measure(struct footprint *footprint, uint64_t resident_bytes, bool settles) {
+    if (settles || resident_bytes > footprint->resident_bytes)
+        footprint->resident_bytes = resident_bytes;
+}
+
+void footprint_confirm(struct footprint *footprint, uint64_t need_bytes) {
+    uint64_t rise_bytes = units_minus(need_bytes, footprint->peak_need_bytes);
+    footprint->peak_need_bytes += rise_bytes;
+    footprint->widened_bytes = units_minus(footprint->widened_bytes, rise_bytes);
+}
+
+void footprint_grow(struct footprint *footprint, uint64_t bytes) {
+    footprint->resident_bytes = units_plus(footprint->resident_bytes, bytes);
+}
+
+void footprint_shrink(struct footprint *footprint, uint64_t bytes) {
+    footprint->resident_bytes = units_minus(footprint->resident_bytes, bytes);
+}
+
+uint64_t footprint_unconfirmed(const struct footprint *footprint, uint64_t cached_bytes) {
+    return units_minus(footprint->resident_bytes, cached_bytes + footprint->peak_need_bytes);
+}
+
+uint64_t footprint_allowance(const struct footprint *footprint, uint64_t cached_bytes) {
+    uint64_t gap =
+        units_minus(footprint->peak_need_bytes + cached_bytes, footprint->resident_bytes);
+    return gap + FOOTPRINT_FLOOR + footprint->widened_bytes;
+}
+
+void footprint_note_giving_way(struct footprint *footprint, uint64_t bytes, bool is_for_miss) {
+    footprint->given_way_bytes += is_for_miss ? bytes : bytes / REPEATS;
+}
+
+void footprint_note_miss(struct footprint *footprint, uint64_t bytes, uint64_t most_live_bytes) {
+    uint64_t most_bytes = units_least(most_live_bytes, footprint->peak_need_bytes) / HOLES_DIVISOR;
+    uint64_t refaulted_bytes = units_least(bytes, footprint->given_way_bytes);
+    footprint->given_way_bytes -= refaulted_bytes;
+    uint64_t room_bytes = units_minus(most_bytes, footprint->widened_bytes);
+    footprint->widened_bytes += units_least(refaulted_bytes, room_bytes);
+}
+
+void footprint_restart(struct footprint *footprint) {
+    *footprint = (struct footprint){.resident_bytes = footprint->resident_bytes};
+}

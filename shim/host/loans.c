@@ -1,0 +1,174 @@
+#include "shim/host/loans.h"
+
+#include <stdatomic.h>
+
+#include "shim/host/pages.h"
+
+#define LEAST_TOLERANCE (4 * MIB)
+#define CANARY UINT32_C(0x7f4a7c15)
+
+enum {
+    SLOT_BITS = 12,
+    SLOTS_TRIED = 4, /* a loan that finds none of them free goes unrecorded */
+    AUDITED_PER_THREAD = 4,
+    /* The tolerance rises after precautions have cost about as much as two rounds of faults. */
+    NEEDLESS_OFFERS = 12,
+    OFFERS_PER_DROP = 4,
+};
+
+enum kind {
+    TOLERATED,
+    RECALLABLE,
+    DROPPED,
+    KINDS
+};
+
+/* Whoever clears a slot's start has ended that loan. */
+static struct slot { _Atomic uint64_t start, length_and_kind; } slots[1 << SLOT_BITS];
+
+static _Atomic uint64_t lent_bytes[KINDS];
+static _Atomic uint64_t tolerance_bytes = LEAST_TOLERANCE, most_excess_bytes, needless_bytes;
+static atomic_uint recalls;
+
+struct loan {
+    struct extent block;
+    uint32_t canary; /* what its sampled words held at first */
+};
+
+static _Thread_local struct loan recent[AUDITED_PER_THREAD];
+static _Thread_local unsigned recent_count;
+
+/* The table. */
+
+static struct slot *slot_for(uint64_t start, unsigned attempt) {
+    size_t first = start * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SLOT_BITS);
+    return &slots[(first + attempt) % COUNT_OF(slots)];
+}
+
+static struct slot *find(uint64_t start) {
+    for (unsigned attempt = 0; attempt < SLOTS_TRIED; attempt++)
+        if (slot_for(start, attempt)->start == start)
+            return slot_for(start, attempt);
+    return NULL;
+}
+
+/* Returns its kind, or KINDS if there was no such loan. */
+static enum kind strike(uint64_t start) {
+    struct slot *slot = find(start);
+    uint64_t entry = slot ? slot->length_and_kind : 0;
+    if (!slot || !atomic_compare_exchange_strong(&slot->start, &start, 0))
+        return KINDS;
+    lent_bytes[entry % 4] -= entry - entry % 4;
+    return entry % 4;
+}
+
+static void record(struct extent block, enum kind kind) {
+    const uint64_t claimed = 1; /* no block starts there */
+    strike(block.start);        /* glibc may have freed an earlier one unseen */
+    for (unsigned attempt = 0; attempt < SLOTS_TRIED; attempt++) {
+        struct slot *slot = slot_for(block.start, attempt);
+        uint64_t none = 0;
+        if (atomic_compare_exchange_strong(&slot->start, &none, claimed)) {
+            atomic_store_explicit(&slot->length_and_kind, block.length + kind,
+                                  memory_order_relaxed);
+            lent_bytes[kind] += block.length;
+            atomic_store_explicit(&slot->start, block.start, memory_order_release);
+            return;
+        }
+    }
+}
+
+/* Audits. Another thread may free the block meanwhile, so only the kernel reads it. */
+
+static uint32_t *canary_in(struct extent block, uint64_t sixteenths) {
+    return (uint32_t *)((block.start + block.length / 16 * sixteenths) & -pages_size());
+}
+
+static bool seems_written(struct loan loan) {
+    return !pages_may_hold(canary_in(loan.block, 15), loan.canary) &&
+           !pages_may_hold(canary_in(loan.block, 7), loan.canary);
+}
+
+/* An entry with the new block's start is of an earlier loan. */
+static void audit_recent(struct loan newest) {
+    for (struct loan *each = recent; each < recent + AUDITED_PER_THREAD; each++) {
+        uint64_t start = each->block.start;
+        bool is_open = start != 0 && start != newest.block.start && find(start);
+        if (is_open && !seems_written(*each))
+            continue;
+        if (is_open)
+            loans_end(each->block);
+        each->block.start = 0;
+    }
+    recent[recent_count++ % AUDITED_PER_THREAD] = newest;
+}
+
+/* Lending. */
+
+static bool is_tolerable(struct extent block) {
+    uint64_t firm_bytes = lent_bytes[TOLERATED] + block.length;
+    if (firm_bytes <= tolerance_bytes)
+        return true;
+    uint64_t excess_bytes =
+        firm_bytes + lent_bytes[RECALLABLE] + lent_bytes[DROPPED] - tolerance_bytes;
+    most_excess_bytes = units_most(most_excess_bytes, excess_bytes);
+    return false;
+}
+
+void loans_make(struct extent block) {
+    audit_recent((struct loan){block, CANARY});
+    enum kind kind = is_tolerable(block) ? TOLERATED : RECALLABLE;
+    if (kind == RECALLABLE)
+        pages_offer(block);
+    *canary_in(block, 7) = *canary_in(block, 15) = CANARY;
+    record(block, kind);
+}
+
+bool loans_make_zeroed(struct extent block) {
+    audit_recent((struct loan){block, 0});
+    bool is_tolerated = is_tolerable(block);
+    record(block, is_tolerated ? TOLERATED : DROPPED);
+    return is_tolerated;
+}
+
+void loans_end(struct extent block) {
+    enum kind kind = strike(block.start);
+    if (kind != RECALLABLE && kind != DROPPED)
+        return;
+    needless_bytes += block.length * (kind == DROPPED ? OFFERS_PER_DROP : 1);
+    if (needless_bytes >= NEEDLESS_OFFERS * most_excess_bytes) {
+        needless_bytes = 0;
+        tolerance_bytes += atomic_exchange(&most_excess_bytes, 0);
+    }
+}
+
+/* Recalling. */
+
+uint64_t loans_recallable_bytes(void) {
+    return lent_bytes[RECALLABLE];
+}
+
+void loans_recall(void) {
+    recalls++;
+    for (size_t i = 0; i < COUNT_OF(slots) && lent_bytes[RECALLABLE] > 0; i++) {
+        uint64_t start = slots[i].start, entry = slots[i].length_and_kind;
+        struct extent block = {start, entry - entry % 4};
+        if (start > 1 && entry % 4 == RECALLABLE && strike(start) != KINDS &&
+            !seems_written((struct loan){block, CANARY}))
+            pages_drop_offered(block);
+    }
+    recalls--;
+}
+
+bool loans_are_being_recalled(void) {
+    return recalls > 0;
+}
+
+void loans_restart(void) {
+    tolerance_bytes = LEAST_TOLERANCE;
+    most_excess_bytes = needless_bytes = 0;
+}
+
+void loans_after_fork_in_child(void) {
+    recalls = 0;
+}
