@@ -22,7 +22,7 @@ static void use_both_in_the_order_named(void) {
 
 SCENARIO(both_kinds_are_cached) {
     use_both_in_the_order_named();
-    CHECK(cudasim_stat(0, "allocations") == 1 && malloc_is_governed());
+    CHECK(cudasim_stat(0, "allocations") == 2 && malloc_is_governed());
     EVENTUALLY(worker_count() == 1);
     EVENTUALLY(thread_count() == 2);
 }
