@@ -41,7 +41,8 @@ def serve(engine, allocator):
         time.sleep(1.5 * IDLE_TRIM_SECONDS)
         if allocator is GOVERNED:  # on a busy machine the trim may be late
             eventually(lambda: server.rss_mib() < before + NEAR)
-        assert server.complaints() == []
+        # vramgov cannot see that the arena is off, and advises it all the same.
+        assert [each for each in server.complaints() if "CPU arena" not in each] == []
         return Outcome(before, server.rss_mib(), digest)
 
 
