@@ -25,6 +25,7 @@ static void make_live(struct ledger *ledger, struct block *block, uint64_t reque
     if (block->state == BLOCK_CACHED)
         lru_remove(&ledger->cache, block);
     else if (block->state == BLOCK_RETAINED)
+        /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of utlist's tail */
         DL_DELETE2(ledger->retained, block, older, newer);
     count_out(ledger, block);
     block->state = BLOCK_LIVE;

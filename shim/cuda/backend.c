@@ -95,7 +95,7 @@ static CUresult free_now(CUdeviceptr address) {
 
 /* The stream is vramgov's own, so the wait is for nothing but this free. */
 static CUresult free_in_stream(CUdeviceptr address) {
-    CUstream stream;
+    CUstream stream = NULL;
     RETURN_IF_FAILED(DRIVER_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
     struct excuse excuse = captures_excuse_thread(true);
     CUresult result = DRIVER_CALL(cuMemFreeAsync, address, stream);

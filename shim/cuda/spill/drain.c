@@ -66,7 +66,7 @@ CUresult drain_check_earlier(struct drain_scope scope) {
 }
 
 static CUresult drain_current(struct drain_scope scope, CUcontext context, uint64_t deadline_ns) {
-    struct unfinished work;
+    struct unfinished work = {0};
     RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &work.device));
     if (!covers(scope, context, work.device))
         return CUDA_SUCCESS;
