@@ -64,7 +64,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\]\(docs/(\w+\.md)\)", PAGES[0].read_text()))
-    assert linked == {page.name for page in PAGES[1:]}
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 @each_page

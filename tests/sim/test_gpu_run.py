@@ -34,7 +34,7 @@ def test_a_misspelt_check_is_refused(report):
 
 
 def test_each_difference_is_reported_and_risky_checks_wait_to_be_named(report):
-    chosen = "grows_by_at_most or under_queued_work or above_the_ceiling or slack_is_at_most"
+    chosen = "grows_by_at_most or under_queued_work or above_the_ceiling or as_many_pages"
     chosen += " or (across_a_change and gpu_only) or may_prefetch or (both_queries and freed)"
     options = "--rehearse", "-k", chosen, "--by-name", "test_free_under_queued_work"
     another_card = {"POOL_STEP": "64M", "FREE_WAITS": 0, "CONTEXT_COST": "500M", "MEMORY": "80G"}
@@ -50,7 +50,7 @@ def test_each_difference_is_reported_and_risky_checks_wait_to_be_named(report):
         "rounded_up | MiB reserved for the first MiB | 32.0 | 64.0 |",
         "test_free_under_queued_work | the free waited | True | False |",
         "test_unmap_under_queued_work | runs only by name",
-        "test_slack_is_at_most_an_eighth | needs the simulator",
+        "test_a_block_serves_only_the_sizes_that_take_as_many_pages | needs the simulator",
         "| Preload tests | 1 | 0 | 1 |",
         "Spill's assumptions do NOT hold on the simulator, which says nothing of a GPU: 1 passed",
         "right_or_refused[gpu_only] | failed |",
