@@ -119,14 +119,3 @@ void ledger_release_retained(struct ledger *ledger, bool (*is_needed)(struct int
             return;
     }
 }
-
-struct block *ledger_reuse_retained(struct ledger *ledger, struct fit wanted) {
-    struct block *best = NULL;
-    for (struct block *block = ledger->retained; block; block = block->newer)
-        if (block->owner == wanted.owner && block->size >= wanted.size &&
-            (!best || block->size < best->size))
-            best = block;
-    if (best)
-        make_live(ledger, best, wanted.size);
-    return best;
-}

@@ -39,6 +39,3 @@ void ledger_retain(struct ledger *ledger, struct block *block, struct interval i
 /* Retained to cached, to be evicted first. Spares the blocks that `is_needed` picks; NULL picks
  * none. */
 void ledger_release_retained(struct ledger *ledger, bool (*is_needed)(struct interval in_use));
-
-/* Retained to live: the smallest block that holds the size, or NULL. */
-struct block *ledger_reuse_retained(struct ledger *ledger, struct fit wanted);

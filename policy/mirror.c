@@ -125,7 +125,7 @@ uint64_t mirror_note_release(struct mirror *mirror, uint64_t stamp) {
     uint64_t before = mirror->withheld_bytes;
     struct segment *segment, *next;
     DL_FOREACH_SAFE(mirror->idle, segment, next) {
-        if (segment->last_use < stamp) {
+        if (segment->last_use < stamp && interval_is_empty(segment->reachable)) {
             count_out(mirror, segment);
             segment->withheld = true;
             count_in(mirror, segment);

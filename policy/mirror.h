@@ -22,6 +22,7 @@ struct segment {
     uint64_t base;
     uint64_t size;
     uint64_t last_use;
+    void *stream; /* for which the framework keeps it */
     uint32_t tensors;
     bool withheld;
     struct interval reachable;   /* when those tensors lived; empty if there were none */

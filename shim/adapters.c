@@ -158,6 +158,15 @@ bool adapters_refuse(uint64_t size) {
     return false;
 }
 
+bool adapters_forbid_growth(void) {
+    const struct adapter *adapter;
+    FOR_EACH_ATTACHED(adapter) {
+        if (adapter->forbids_growth && adapter->forbids_growth())
+            return true;
+    }
+    return false;
+}
+
 bool adapters_need_view(const void *caller) {
     const struct adapter *adapter;
     FOR_EACH_ATTACHED(adapter) {

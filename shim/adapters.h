@@ -16,12 +16,14 @@ enum detection {
 enum free_reason {
     FREE_BY_PROGRAM,    /* an ordinary free, which the own cache may keep */
     FREE_HANDED_OVER,   /* the framework is releasing its cache because vramgov asked */
+    FREE_TO_MAKE_ROOM,  /* it has been refused an allocation, and will ask again */
     FREE_MEANT_FOR_GOOD /* the framework is releasing its cache because memory is wanted back */
 };
 
 struct handed_over {
     uint64_t last_use;
     struct interval reachable; /* when it held tensors that a live graph may use, or empty */
+    void *stream;              /* the only one whose work may still use it */
 };
 
 /* Code that is about to use a device. */
@@ -58,9 +60,12 @@ struct adapter {
     bool (*note_refusal)(void);
     /* Whether to answer an allocation with out-of-memory. */
     bool (*refuses)(uint64_t size);
+    /* Whether this thread's allocation comes of the adapter's own call into the framework. It must
+     * fail, and not as out-of-memory, which the framework would answer by emptying its cache. */
+    bool (*forbids_growth)(void);
     /* Whether the code at `caller` would use a refused no-copy buffer without checking it. */
     bool (*needs_its_views)(const void *caller);
-    /* Fills in `segment` with FREE_HANDED_OVER. */
+    /* Fills in `segment` with FREE_HANDED_OVER and FREE_TO_MAKE_ROOM. */
     enum free_reason (*explain_free)(uint64_t address, struct handed_over *segment);
     /* Called inside the gate, for every caller: the adapter picks out those where it is safe. */
     void (*at_call)(struct gpu_call call);
@@ -92,6 +97,7 @@ bool adapters_is_asking(void);
 bool adapters_can_release_while_asking(void);
 bool adapters_note_refusal(void);
 bool adapters_refuse(uint64_t size);
+bool adapters_forbid_growth(void);
 bool adapters_need_view(const void *caller);
 enum free_reason adapters_explain_free(uint64_t address, struct handed_over *segment);
 void adapters_at_call(struct gpu_call call);

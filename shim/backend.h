@@ -110,6 +110,8 @@ struct backend {
      * goes on, or if the block is not as recorded: code that goes round the hooks may have freed
      * it, and been given its address anew. */
     bool (*settle)(const struct block_facts *block);
+    /* Blocks, so it is only for a free of the program's that would have waited for all work. */
+    bool (*wait_for_stream)(void *owner, void *stream);
     /* While quiesced: whether `owner` really has no work queued, and whether the program is waiting
      * to submit some. */
     bool (*is_quiet)(void *owner);

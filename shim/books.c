@@ -13,7 +13,7 @@
 #include "shim/os/os.h"
 #include "shim/tally.h"
 
-/* The worker evicts for this long before it gives way to a program that has work to submit. */
+/* An eviction goes on for this long before it gives way to a program that has work to submit. */
 #define SLICE_NS (5 * MILLISECOND)
 
 enum {
@@ -219,17 +219,13 @@ bool books_note_demand(const struct block_facts *block) {
     return is_in_demand;
 }
 
-static struct block_facts count_reuse_and_unlock(const struct block *block) {
-    struct block_facts facts = block_facts_of(block);
-    count_up(&reuse_count, block != NULL);
-    unlock();
-    return facts;
-}
-
 struct block_facts books_reuse(struct fit wanted) {
     uint64_t now_ns = os_rough_now_ns();
     lock();
-    return count_reuse_and_unlock(ledger_reuse(&ledger, wanted, now_ns));
+    struct block_facts facts = block_facts_of(ledger_reuse(&ledger, wanted, now_ns));
+    count_up(&reuse_count, facts.size > 0);
+    unlock();
+    return facts;
 }
 
 /* Blocks that a graph may use. */
@@ -246,11 +242,6 @@ void books_release_retained(bool (*is_needed)(struct interval in_use)) {
     lock();
     ledger_release_retained(&ledger, is_needed);
     unlock();
-}
-
-struct block_facts books_reuse_retained(struct fit wanted) {
-    lock();
-    return count_reuse_and_unlock(ledger_reuse_retained(&ledger, wanted));
 }
 
 bool books_any_retained(void) {
@@ -300,10 +291,10 @@ static uint64_t evict_and_unlock(struct block *block, bool is_in_stream) {
 
 /* A request does not pay for thousands of small segments, which its framework could not have used
  * for it either. After a few, it takes one segment that is enough, if there is one. */
-static struct block *choose_victim(struct eviction eviction, unsigned evicted_count) {
+static struct block *choose_victim(struct eviction eviction) {
     struct block *victim = ledger_oldest(&ledger, eviction.device, 0);
     if (victim && victim->terms != TERMS_FREED && eviction.urgency == URGENCY_IN_REQUEST &&
-        evicted_count >= MOST_SEGMENTS_PER_REQUEST)
+        eviction.count >= MOST_SEGMENTS_PER_REQUEST)
         return ledger_oldest(&ledger, eviction.device, eviction.bytes);
     while (victim && eviction.is_in_stream &&
            (victim->terms == TERMS_UNSETTLED ||
@@ -312,26 +303,30 @@ static struct block *choose_victim(struct eviction eviction, unsigned evicted_co
     return victim;
 }
 
-static bool must_give_way(enum urgency urgency, uint64_t start_ns) {
-    return urgency == URGENCY_BACKGROUND &&
-           (threads_awaiting_eviction > 0 ||
-            (lifecycle_backend()->holds_up_program() && os_now_ns() >= start_ns + SLICE_NS));
+static bool must_give_way(const struct eviction *eviction, uint64_t start_ns) {
+    if (eviction->urgency == URGENCY_BACKGROUND && threads_awaiting_eviction > 0)
+        return true;
+    return !eviction->is_in_stream && lifecycle_backend()->holds_up_program() &&
+           os_now_ns() >= start_ns + SLICE_NS;
 }
 
-bool books_evict(struct eviction eviction) {
+enum eviction_outcome books_evict(struct eviction *eviction) {
     lock_evictions();
-    uint64_t start_ns = os_now_ns();
+    uint64_t start_ns = os_now_ns(), bytes = 1;
     /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
-    eviction.bytes = units_least(eviction.bytes, books_cached_bytes(eviction.device));
-    for (unsigned count = 0; eviction.bytes > 0; count++) {
+    eviction->bytes = units_least(eviction->bytes, books_cached_bytes(eviction->device));
+    while (eviction->bytes > 0 && bytes > 0) {
         lock();
-        uint64_t bytes = evict_and_unlock(choose_victim(eviction, count), eviction.is_in_stream);
-        eviction.bytes = units_minus(eviction.bytes, bytes);
-        if (bytes == 0 || must_give_way(eviction.urgency, start_ns))
+        bytes = evict_and_unlock(choose_victim(*eviction), eviction->is_in_stream);
+        eviction->bytes = units_minus(eviction->bytes, bytes);
+        eviction->count++;
+        if (must_give_way(eviction, start_ns))
             break;
     }
     pthread_mutex_unlock(&eviction_lock);
-    return eviction.bytes == 0 || books_cached_bytes(eviction.device) == 0;
+    if (eviction->bytes == 0 || books_cached_bytes(eviction->device) == 0)
+        return EVICTION_DONE;
+    return bytes > 0 ? EVICTION_INTERRUPTED : EVICTION_STUCK;
 }
 
 bool books_evict_at(uint64_t address) {

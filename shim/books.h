@@ -55,7 +55,6 @@ struct block_facts books_reuse(struct fit wanted);
 /* As in policy/ledger.h. The first takes the place of books_finish_free. */
 void books_retain(uint64_t address, struct interval in_use);
 void books_release_retained(bool (*is_needed)(struct interval in_use));
-struct block_facts books_reuse_retained(struct fit wanted);
 bool books_any_retained(void);
 
 struct eviction {
@@ -63,12 +62,19 @@ struct eviction {
     uint64_t bytes;
     enum urgency urgency;
     bool is_in_stream; /* the GPU could not be quiesced */
+    unsigned count;    /* of blocks so far */
+};
+
+enum eviction_outcome {
+    EVICTION_DONE,
+    EVICTION_INTERRUPTED, /* for the program's sake; `bytes` is what is left */
+    EVICTION_STUCK,
 };
 
 /* These free cached blocks at the driver: oldest first until there is enough, or the one at
- * `address`. Call them inside the gate, with the GPU quiesced. False if they stopped short. */
-bool books_evict(struct eviction eviction);
-bool books_evict_at(uint64_t address);
+ * `address`. Call them inside the gate, with the GPU quiesced. */
+enum eviction_outcome books_evict(struct eviction *eviction);
+bool books_evict_at(uint64_t address); /* false if it is still cached */
 
 /* Whether anything is cached, or on its way to the driver. Takes no lock. */
 bool books_hold_cache(void);

@@ -96,19 +96,21 @@ static uint64_t held_bytes(int device) {
     return accounts_held_bytes(device);
 }
 
+/* Known only while nothing is cached, since a small cached block can pin a whole page. The process
+ * passes its peak at no other time. */
 static void raise_bare_peak(int device) {
-    uint64_t bytes = units_minus(held_bytes(device), books_cached_bytes(device));
+    uint64_t bytes = books_cached_bytes(device) == 0 ? held_bytes(device) : 0;
     uint64_t peak = bare_peak_bytes[device];
     while (peak < bytes && !atomic_compare_exchange_weak(&bare_peak_bytes[device], &peak, bytes))
         continue;
 }
 
-/* A small block nearly always finds room in a page that is held already. */
 void governor_make_way(int account, uint64_t bytes) {
     if (!books_hold_cache() || !governor_enter())
         return;
     reclaim_for_request(bytes);
     if (keeps_under_bare_peak(account)) {
+        /* A small block nearly always finds room in a page that is held already. */
         uint64_t growth_bytes = bytes < lifecycle_backend()->shared_page_bytes ? 0 : bytes;
         uint64_t most_bytes = units_minus(bare_peak_bytes[account], growth_bytes);
         if (held_bytes(account) > most_bytes)
@@ -137,20 +139,19 @@ void governor_note_returned(int device) {
     observe(device, false);
 }
 
-static enum grant grant_of(struct block_facts block, uint64_t *address) {
+static enum grant reuse(struct fit wanted, uint64_t *address) {
+    struct block_facts block = reuse_is_on() ? books_reuse(wanted) : (struct block_facts){0};
     if (block.size == 0)
         return GRANT_ASK_DRIVER;
     LOG(LOG_TRACE, "reuse", "reusing %s at %#" PRIx64 " for %s", units_size(block.size).text,
-        block.address, units_size(block.requested).text);
+        block.address, units_size(wanted.size).text);
     *address = block.address;
     return GRANT_REUSED;
 }
 
-static enum grant reuse(struct fit wanted, uint64_t *address) {
-    return reuse_is_on() ? grant_of(books_reuse(wanted), address) : GRANT_ASK_DRIVER;
-}
-
 APART static enum grant allocate_inside_gate(struct fit wanted, uint64_t *address) {
+    if (adapters_forbid_growth())
+        return GRANT_FORBIDDEN;
     if (!gate_enter())
         return GRANT_ASK_DRIVER;
     enum grant grant = reuse(wanted, address);
@@ -172,13 +173,11 @@ enum grant governor_allocate(struct fit wanted, uint64_t *address) {
     return reuse(wanted, address);
 }
 
-enum grant governor_allocate_retained(struct fit wanted, uint64_t *address) {
+bool governor_give_up_retained(void) {
     if (!books_any_retained() || FRAMEWORK_CACHES.cached_bytes(ANY_DEVICE) > 0)
-        return GRANT_REFUSED;
-    enum grant grant = grant_of(books_reuse_retained(wanted), address);
-    if (grant == GRANT_ASK_DRIVER)
-        books_release_retained(NULL);
-    return grant;
+        return false;
+    books_release_retained(NULL);
+    return true;
 }
 
 bool governor_allocated(struct block_facts block) {
@@ -227,15 +226,34 @@ APART static bool take_over(const struct block_facts *block, struct handed_over 
                              lifecycle_backend()->is_quiet(block->owner) ? terms : TERMS_UNSETTLED);
 }
 
+/* The framework may have run out of memory only because a trim took the segments that it would have
+ * used. So its frees must not block behind unrelated work. The allocation that follows evicts them.
+ */
+APART static bool take_over_if_busy(const struct block_facts *block, struct handed_over segment) {
+    if (!governor_has_drained_framework() || !gate_enter())
+        return false;
+    bool kept = !lifecycle_backend()->settle(block) &&
+                lifecycle_backend()->wait_for_stream(block->owner, segment.stream) &&
+                books_finish_free(block->address, 0, TERMS_EVICT_ONLY);
+    gate_leave();
+    return kept;
+}
+
+static bool keep(const struct block_facts *block, enum free_reason reason,
+                 struct handed_over segment) {
+    if (reason == FREE_HANDED_OVER)
+        return take_over(block, segment);
+    return reason == FREE_TO_MAKE_ROOM ? take_over_if_busy(block, segment)
+                                       : reason == FREE_BY_PROGRAM && keep_freed(block);
+}
+
 static bool keep_or_forget(const struct block_facts *block, bool may_keep) {
     struct handed_over segment = {0};
     enum free_reason reason = adapters_explain_free(block->address, &segment);
     if (reason == FREE_MEANT_FOR_GOOD)
         governor_empty_own_cache("the program is emptying its cache");
 
-    bool kept = may_keep && (reason == FREE_HANDED_OVER  ? take_over(block, segment)
-                             : reason == FREE_BY_PROGRAM ? keep_freed(block)
-                                                         : false);
+    bool kept = may_keep && keep(block, reason, segment);
     if (kept)
         worker_start();
     else /* before the real free, after which another thread may be given the same address */
@@ -328,7 +346,7 @@ void governor_release_needed(int device, uint64_t bytes, const char *why) {
     if (is_open)
         reclaim_bytes(device, bytes, RUNG_DRIVER_POOLS, URGENCY_NEEDED, why);
     else
-        books_evict((struct eviction){device, bytes, URGENCY_NEEDED, .is_in_stream = true});
+        books_evict(&(struct eviction){device, bytes, URGENCY_NEEDED, .is_in_stream = true});
     gate_leave();
 }
 

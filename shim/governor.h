@@ -35,8 +35,9 @@ void governor_note_returned(int device);
 
 enum grant {
     GRANT_ASK_DRIVER,
-    GRANT_REUSED, /* `address` is set */
-    GRANT_REFUSED,
+    GRANT_REUSED,    /* `address` is set */
+    GRANT_REFUSED,   /* as out of memory */
+    GRANT_FORBIDDEN, /* with another error */
 };
 
 enum grant governor_allocate(struct fit wanted, uint64_t *address);
@@ -45,10 +46,9 @@ enum grant governor_allocate(struct fit wanted, uint64_t *address);
  * raises neither the process's peak nor its excess over the ceiling. */
 void governor_make_way(int account, uint64_t bytes);
 
-/* After a framework has been refused and has nothing left to release. Without vramgov it would have
- * used the blocks that are retained for graphs, or freed them. GRANT_ASK_DRIVER if it is worth
- * asking again. */
-COLD enum grant governor_allocate_retained(struct fit wanted, uint64_t *address);
+/* After a framework has been refused and has nothing left to release. Without vramgov it would also
+ * have freed the blocks that are retained for graphs. True if it is worth asking again. */
+COLD bool governor_give_up_retained(void);
 
 /* Charges a new block and enters it in the books. False if there is no host memory for that. */
 bool governor_allocated(struct block_facts block);

@@ -26,7 +26,7 @@ static uint64_t last_began, last_recorded;
 /* Of the graphs that could not be entered for want of host memory, and so are never forgotten. */
 static struct interval unentered;
 
-static _Thread_local bool is_at_capture_end;
+static _Thread_local const void *ended_stream;
 static atomic_bool is_tracking;
 static _Atomic uint64_t generation;
 
@@ -59,10 +59,10 @@ uint64_t graph_reach_begin_capture(void) {
     return began;
 }
 
-void graph_reach_end_capture(uint64_t began, const void *graph) {
+void graph_reach_end_capture(uint64_t began, const void *graph, const void *stream) {
     latch_take(&latch);
     open_captures--;
-    is_at_capture_end = graph != NULL;
+    ended_stream = graph ? stream : NULL;
     if (graph)
         enter(graph, (struct interval){began, books_stamp()});
     else
@@ -73,7 +73,7 @@ void graph_reach_end_capture(uint64_t began, const void *graph) {
 void graph_reach_note_change(const void *graph, const void *source) {
     latch_take(&latch);
     uint64_t now = books_stamp();
-    is_at_capture_end = false;
+    ended_stream = NULL;
     const struct graph *known = table_find(&graphs, (uintptr_t)(source ? source : graph));
     enter(graph, (struct interval){known ? known->recorded.first : now, now});
     unlock();
@@ -102,7 +102,7 @@ bool graph_reach_note_allocation(uint64_t address) {
     if (LIKELY(!is_tracking))
         return false;
     latch_take(&latch);
-    is_at_capture_end = false;
+    ended_stream = NULL;
     bool is_from_capture = open_captures > 0;
     struct birth *birth = table_find(&births, address);
     if (birth || (has_graphs() && (birth = table_add(&births, address, sizeof *birth))))
@@ -124,7 +124,7 @@ static bool covers(struct interval time) {
 }
 
 struct freed_buffer graph_reach_note_free(uint64_t address) {
-    struct freed_buffer buffer = {.is_at_capture_end = is_at_capture_end};
+    struct freed_buffer buffer = {.ended_stream = ended_stream};
     if (LIKELY(!is_tracking))
         return buffer;
     latch_take(&latch);

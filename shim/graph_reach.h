@@ -13,7 +13,7 @@
 
 /* Gives the stamp to pass to the second, whose graph is NULL if the capture made none. */
 uint64_t graph_reach_begin_capture(void);
-void graph_reach_end_capture(uint64_t began, const void *graph);
+void graph_reach_end_capture(uint64_t began, const void *graph, const void *stream);
 
 /* The graph is now a copy of `source`, which need not be known. With NULL, it has been edited. */
 void graph_reach_note_change(const void *graph, const void *source);
@@ -29,15 +29,17 @@ bool graph_reach_note_allocation(uint64_t address);
 struct freed_buffer {
     struct interval reachable; /* its life, or empty if no graph can use it */
     /* Both are of a buffer that was allocated in a capture, and so belongs to that graph. */
-    bool is_private;        /* that graph still lives */
-    bool is_lent;           /* a later graph may use the buffer too, as with cuBLAS's workspace */
-    bool is_at_capture_end; /* this thread has just ended a capture, and not yet instantiated it */
+    bool is_private; /* that graph still lives */
+    bool is_lent;    /* a later graph may use the buffer too, as with cuBLAS's workspace */
+    /* Of a capture that this thread has just ended, and not yet instantiated. Otherwise NULL. */
+    const void *ended_stream;
 };
 
-/* PyTorch allocates a few scalars for each capture, and frees them at its end if the graph has not
- * used them. They are no reason to keep any memory. */
-static inline bool graph_reach_is_unused_scalar(struct freed_buffer buffer, uint64_t size) {
-    return buffer.is_at_capture_end && size <= 512;
+/* PyTorch allocates a few scalars for each capture, and frees them at its end, in its stream, if
+ * the graph has not used them. They are no reason to keep any memory. */
+static inline bool graph_reach_is_unused_scalar(struct freed_buffer buffer, uint64_t size,
+                                                const void *stream) {
+    return stream && stream == buffer.ended_stream && size <= 512;
 }
 
 struct freed_buffer graph_reach_note_free(uint64_t address);

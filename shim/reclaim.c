@@ -37,16 +37,17 @@ static void resume(void) {
         lifecycle_backend()->resume();
 }
 
-/* An allocation must not fail for what vramgov itself holds, however busy the GPU is. */
-static bool evict(int device, uint64_t bytes, enum urgency urgency) {
-    struct eviction eviction = {device, bytes, urgency};
-    if (quiesce(urgency == URGENCY_NEEDED ? URGENCY_ORDERED : urgency)) {
-        bool is_done = books_evict(eviction);
+/* The GPU is quiesced anew after each slice. An allocation must not fail for what vramgov itself
+ * holds, however busy the GPU is. */
+static bool evict(struct eviction eviction, enum urgency patience) {
+    while (quiesce(patience)) {
+        enum eviction_outcome outcome = books_evict(&eviction);
         resume();
-        return is_done;
+        if (outcome != EVICTION_INTERRUPTED || eviction.urgency == URGENCY_BACKGROUND)
+            return outcome == EVICTION_DONE;
     }
     eviction.is_in_stream = true;
-    return urgency == URGENCY_NEEDED && books_evict(eviction);
+    return eviction.urgency == URGENCY_NEEDED && books_evict(&eviction) == EVICTION_DONE;
 }
 
 static bool trim(const struct walk *walk, struct ladder_step step) {
@@ -73,8 +74,10 @@ static bool take(struct walk *walk, struct ladder_step step) {
     if (!may_hold_something(walk, step.rung))
         return true;
     uint64_t before = walk->cached_bytes[step.rung];
-    bool is_done = step.rung == RUNG_OWN_CACHE ? evict(walk->device, step.bytes, walk->urgency)
-                                               : trim(walk, step);
+    bool is_done = step.rung == RUNG_OWN_CACHE
+                       ? evict((struct eviction){walk->device, step.bytes, walk->urgency},
+                               units_least(walk->urgency, URGENCY_ORDERED))
+                       : trim(walk, step);
     measure(walk);
     uint64_t taken = units_minus(before, walk->cached_bytes[step.rung]);
     if (taken > 0) {
@@ -163,10 +166,8 @@ void reclaim_own_cache_to(int device, uint64_t most_held_bytes) {
 }
 
 void reclaim_own_cache_before_capture(void) {
-    if (books_cached_bytes(ANY_DEVICE) == 0 || !quiesce(URGENCY_IN_REQUEST))
-        return;
-    books_evict((struct eviction){ANY_DEVICE, UNLIMITED, URGENCY_ORDERED});
-    resume();
+    if (books_cached_bytes(ANY_DEVICE) > 0)
+        evict((struct eviction){ANY_DEVICE, UNLIMITED, URGENCY_ORDERED}, URGENCY_IN_REQUEST);
 }
 
 bool reclaim_block(uint64_t address) {

@@ -89,6 +89,14 @@ HOT static bool settle(const struct block_facts *block) {
     return is_as_recorded(block) && quiesce_await_context(block->owner);
 }
 
+static bool wait_for_stream(void *owner, void *stream) {
+    if (contexts_push(owner) != CUDA_SUCCESS)
+        return false;
+    CUresult result = DRIVER_CALL(cuStreamSynchronize, stream);
+    contexts_pop();
+    return result == CUDA_SUCCESS;
+}
+
 static CUresult free_now(CUdeviceptr address) {
     return DRIVER_CALL(cuMemFree_v2, address);
 }
@@ -187,6 +195,7 @@ const struct backend CUDA_BACKEND = {
     .is_quiet = quiesce_still_holds,
     .holds_up_program = work_gate_holds_up_program,
     .settle = settle,
+    .wait_for_stream = wait_for_stream,
     .release = release,
     .release_in_stream = release_in_stream,
     .bind_thread = bind_thread,

@@ -49,7 +49,7 @@ static bool close_one(bool (*matches)(const struct capture *, const void *), con
     pthread_mutex_unlock(&lock);
     if (!capture)
         return false;
-    graph_reach_end_capture(capture->began, graph);
+    graph_reach_end_capture(capture->began, graph, capture->origin);
     free(capture);
     governor_resume(GATE_INDEFINITELY);
     return true;

@@ -89,17 +89,16 @@ HOT APART CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, 
         return WITHOUT_BOOKS(result, real(out, size));
 
     uint64_t address;
-    struct fit wanted = {place.context, size, backend_footprint(size)};
-    enum grant grant = governor_allocate(wanted, &address);
+    enum grant grant =
+        governor_allocate((struct fit){place.context, size, backend_footprint(size)}, &address);
     if (grant == GRANT_ASK_DRIVER) {
         result = allocate_new(real, place, out, size);
-        if (LIKELY(result != CUDA_ERROR_OUT_OF_MEMORY) || !adapters_is_asking())
-            return result;
-        grant = governor_allocate_retained(wanted, &address);
+        bool is_worth_retrying = UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) &&
+                                 adapters_is_asking() && governor_give_up_retained();
+        return is_worth_retrying ? allocate_new(real, place, out, size) : result;
     }
     if (grant != GRANT_REUSED)
-        return grant == GRANT_REFUSED ? CUDA_ERROR_OUT_OF_MEMORY
-                                      : allocate_new(real, place, out, size);
+        return grant == GRANT_REFUSED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_NOT_PERMITTED;
     if (UNLIKELY(movable_any()))
         touches_note(address, touches_now_ns());
     governor_note_work(&CUDA_BACKEND);
@@ -158,11 +157,11 @@ static CUresult conclude_free(CUresult result, const struct block_facts *block,
 }
 
 /* Before the free of what came from a pool or a graph. */
-static void note_reach(CUdeviceptr address) {
+static void note_reach(CUdeviceptr address, CUstream stream) {
     struct freed_buffer buffer = graph_reach_note_free(address);
     if (interval_is_empty(buffer.reachable))
         return;
-    pools_note_reachable(address, buffer);
+    pools_note_reachable(address, stream, buffer);
     if (buffer.is_lent)
         graph_memory_note_reachable(buffer.reachable);
 }
@@ -170,7 +169,7 @@ static void note_reach(CUdeviceptr address) {
 /* cuMemFree also takes what came from a pool or a graph. */
 APART static CUresult free_unbooked(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
     graphs_note_free(address);
-    note_reach(address);
+    note_reach(address, NULL);
     uint64_t stamp = books_stamp();
     RETURN_IF_FAILED(real(address));
     pools_note_free(address, stamp);
@@ -207,7 +206,7 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
         return conclude_free(free_movable_in_stream(address, stream), &block, charges_refund);
     graphs_note_free(address);
     if (block.size == 0 && !captures_is_recording(stream))
-        note_reach(address);
+        note_reach(address, stream);
     uint64_t stamp = books_stamp();
     result = real(address, stream);
     if (result == CUDA_SUCCESS && block.size == 0) {

@@ -185,14 +185,14 @@ bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
     return !pool->can_be_destroyed || add_tenant(pool, address);
 }
 
-void pools_note_reachable(CUdeviceptr address, struct freed_buffer buffer) {
+void pools_note_reachable(CUdeviceptr address, CUstream stream, struct freed_buffer buffer) {
     CUmemoryPool handle = NULL;
     size_t size = 0;
     CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
                                    CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     void *out[] = {&handle, &size};
     if (DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, address) != CUDA_SUCCESS ||
-        graph_reach_is_unused_scalar(buffer, size))
+        graph_reach_is_unused_scalar(buffer, size, stream))
         return;
     pthread_mutex_lock(&lock);
     struct pool *pool = find(handle);

@@ -40,10 +40,11 @@ void pools_unlock(void);
 bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
                            uint64_t most_growth_bytes);
 
-/* A trim cannot spare one buffer. So a pool is left alone, and none of it counts as cached, while a
- * live graph may use a buffer that has been freed into it. The second ends that, as in backend.h.
+/* Before a free. A trim cannot spare one buffer. So a pool is left alone, and none of it counts as
+ * cached, while a live graph may use a buffer that has been freed into it. The second ends that, as
+ * in backend.h.
  */
-void pools_note_reachable(CUdeviceptr address, struct freed_buffer buffer); /* before its free */
+void pools_note_reachable(CUdeviceptr address, CUstream stream, struct freed_buffer buffer);
 bool pools_disregard_graphs(int device, uint64_t bytes);
 
 /* After a free, with the lock and without it. `stamp` was taken before the free. */

@@ -83,9 +83,15 @@ bool work_gate_pause(uint64_t deadline_ns) {
     return true;
 }
 
+static bool has_let_waiters_in(void) {
+    return waiting_threads == 0 || pauses > 0;
+}
+
+/* Or the next slice of a long eviction would pause the gate again before anyone had passed. */
 void work_gate_resume(void) {
     pauses--;
     this_thread_has_paused = false;
+    os_await(has_let_waiters_in, 10 * MILLISECOND);
 }
 
 bool work_gate_holds_up_program(void) {

@@ -11,8 +11,7 @@ void work_gate_leave(void);
 bool work_gate_is_inside(void);
 
 /* One thread at a time. False if those inside have not left by the deadline, or shim/gate.h
- * closes. The same thread must
- * open the gate in either case. */
+ * closes. The same thread must open the gate in either case. */
 bool work_gate_close(uint64_t deadline_ns);
 void work_gate_open(void);
 

@@ -33,6 +33,12 @@ def test_a_request_passes_the_ceiling_behind_a_posted_receive(run, mode):
     assert result == {"released": 0, "trimmed_afterwards": True}
 
 
+@every_mode
+def test_a_trim_does_not_make_pytorch_wait_for_room_behind_a_posted_receive(run, mode):
+    result = run("out_of_memory_behind_a_receive", mode=mode, CUDASIM_MEMORY="4G", **IDLE)
+    assert result == {"served": 4}
+
+
 def test_a_segment_is_handed_back_behind_a_posted_receive(run):
     assert run("handed_back_behind_a_receive", VRAMGOV_CACHE_LIMIT="256M") == {"allocations": 0}
 
@@ -42,7 +48,7 @@ def test_a_graph_keeps_a_dropped_tensor_until_it_is_destroyed(run, mode):
     result = run("dropped_scratch", mode=mode, **IDLE)
     assert result["released"]
     if mode == "native":  # where the rest of the cache can still go
-        assert result["with_graph"] == 32 + 32 + 2
+        assert result["with_graph"] == 32 + 32
     assert run.log.count("left alone while a CUDA graph") == (mode != "native")
 
 
@@ -58,7 +64,17 @@ def test_a_graph_that_has_lost_no_tensor_stops_no_trim(run, mode):
 
 def test_what_a_graph_keeps_causes_no_out_of_memory(run):
     scenario = "full_card_beside_a_dropped_scratch"
-    assert run(scenario, CUDASIM_MEMORY="1G", **IDLE) == {"trimmed": 200 + 200 + 2}
+    assert run(scenario, CUDASIM_MEMORY="1G", **IDLE) == {
+        "trimmed": 32 + 400,
+        "peak": 32 + 400 + 560 + 2,
+    }
+
+
+@pytest.mark.parametrize("wheel", ["torch-new", "torch-old"])
+def test_pytorch_itself_keeps_what_a_graph_may_use(run, wheel):
+    result = run("dropped_among_its_like", wheel=wheel, CUDASIM_DEVICES=2, **IDLE)
+    assert result["reserved"] == result["used"]
+    assert max(result["used"]) < 200
 
 
 @every_mode

@@ -106,6 +106,24 @@ def test_a_long_trim_gives_way_to_the_programs_work():
     assert eventually(lambda: mib("used") == 2)
 
 
+@governed(VRAMGOV_CACHE_LIMIT="256M", CUDASIM_WAIT_STALLS=1)
+def test_a_long_eviction_stops_for_work_that_another_thread_posts():
+    gpu.use_primary_context()
+    stream, flag = gpu.stream(), kernels.PinnedWord()
+    allocate_and_free(*[2] * 100)
+    delay("cuMemFree_v2", 40)
+
+    def post():
+        gpu.use_primary_context()
+        assert eventually(lambda: calls("cuMemFree_v2") > 0)
+        call("cuStreamWaitValue32_v2", stream, flag.address, 1, 0)
+
+    with kernels.set_afterwards(flag):
+        threading.Thread(target=post).start()
+        gpu.captured(gpu.stream(), lambda: None)
+        assert mib("used") > 0
+
+
 @pytest.mark.bare_and_governed(CUDASIM_FREE_WAITS=0, VRAMGOV_CACHE_LIMIT="256M")
 def test_a_free_blocks_only_where_the_drivers_own_does():
     gpu.use_primary_context()

@@ -89,10 +89,8 @@ TEST(retained_blocks_stay_until_they_are_not_needed) {
     ledger_release_retained(&ledger, is_recent);
     assert_int_equal(ledger.cached_bytes, 100);
     assert_null(reuse(&ledger, owners, 100));
-    assert_null(ledger_reuse_retained(&ledger, (struct fit){owners, 401}));
-    assert_int_equal(ledger_reuse_retained(&ledger, (struct fit){owners, 201})->entry.key, 3);
     ledger_release_retained(&ledger, NULL);
-    assert_int_equal(ledger.cached_bytes, 700);
+    assert_int_equal(ledger.cached_bytes, 1000);
     clear(&ledger);
 }
 

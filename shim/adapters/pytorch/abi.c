@@ -9,6 +9,7 @@
 
 #define SIBLING "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"
 #define METHOD(mangled) "_Z" SIBLING mangled
+#define EMPTY_CACHE_OF_POOL METHOD("10emptyCacheESt4pairIyyE")
 #define ALLOCATOR_POINTER "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 
 enum {
@@ -28,13 +29,24 @@ struct pool_id {
     unsigned long long first, second;
 };
 
+/* c10::cuda::CUDAStream, which is returned in two registers. */
+struct stream {
+    uint64_t device, id;
+};
+
 static struct {
     struct object *allocator;
     /* Releases up to 2.7 take no pool, and ignore the two registers. */
     void (*empty_cache)(struct object *, struct pool_id);
     bool (*is_history_enabled)(struct object *);
+    void *(*allocate)(struct object *, size_t, void *stream);
+    void (*free)(struct object *, void *);
+    struct stream (*current_stream)(int8_t device);
+    void *(*handle_of)(const struct stream *);
+    int (*set_device)(int);
     void *library;
     int empty_cache_slot;
+    bool empty_cache_takes_pool;
 } verified;
 
 static void (*after_empty_cache)(void);
@@ -56,7 +68,7 @@ static struct sibling find_sibling(void *torch_cuda) {
 /* The slot of the method that has either name, or -1. */
 static int slot_of(struct sibling sibling, const char *name, const char *older_name) {
     void *method = os_symbol(sibling.library, name);
-    if (!method)
+    if (!method && older_name)
         method = os_symbol(sibling.library, older_name);
     int slot = -1;
     for (int i = 0; method && i < sibling.method_count; i++) {
@@ -69,7 +81,7 @@ static int slot_of(struct sibling sibling, const char *name, const char *older_n
 }
 
 static int slot_of_empty_cache(struct sibling sibling) {
-    return slot_of(sibling, METHOD("10emptyCacheESt4pairIyyE"), METHOD("10emptyCacheEv"));
+    return slot_of(sibling, EMPTY_CACHE_OF_POOL, METHOD("10emptyCacheEv"));
 }
 
 /* The sibling inherits isHistoryEnabled, so it has no exported name and is known by its
@@ -103,17 +115,27 @@ static const char *verify_native(void *c10_cuda, struct object *allocator) {
     struct sibling sibling = find_sibling(torch_cuda);
     int empty_cache = slot_of_empty_cache(sibling);
     int is_history_enabled = slot_of_is_history_enabled(sibling);
-    if (empty_cache < 0 || is_history_enabled < 0)
+    int allocate = slot_of(sibling, METHOD("21raw_alloc_with_streamEmP11CUstream_st"), NULL);
+    int free = slot_of(sibling, METHOD("10raw_deleteEPv"), NULL);
+    if (empty_cache < 0 || is_history_enabled < 0 || allocate < 0 || free < 0)
         return "its allocator's methods are not the known ones";
     if (!os_in_same_library(allocator->methods[empty_cache], allocator->methods) ||
         !os_in_same_library(allocator->methods[is_history_enabled], allocator->methods))
         return "its allocator's methods lie outside its library";
+    verified.current_stream = os_symbol(c10_cuda, "_ZN3c104cuda20getCurrentCUDAStreamEa");
+    verified.handle_of = os_symbol(c10_cuda, "_ZNK3c104cuda10CUDAStream6streamEv");
+    verified.set_device = os_symbol(c10_cuda, "cudaSetDevice");
+    if (!verified.current_stream || !verified.handle_of)
+        return "its streams are not the known ones";
 
     verified.allocator = allocator;
     verified.empty_cache = allocator->methods[empty_cache];
     verified.is_history_enabled = allocator->methods[is_history_enabled];
+    verified.allocate = allocator->methods[allocate];
+    verified.free = allocator->methods[free];
     verified.library = c10_cuda;
     verified.empty_cache_slot = empty_cache;
+    verified.empty_cache_takes_pool = os_symbol(torch_cuda, EMPTY_CACHE_OF_POOL) != NULL;
     return NULL;
 }
 
@@ -148,7 +170,8 @@ enum pytorch_outcome pytorch_abi_empty_cache(void) {
 
 static void empty_cache_for_program(struct object *allocator, struct pool_id pool) {
     verified.empty_cache(allocator, pool);
-    after_empty_cache();
+    if (!verified.empty_cache_takes_pool || (pool.first == 0 && pool.second == 0))
+        after_empty_cache();
 }
 
 /* A release that finds nothing to free makes no call that could be hooked. So the allocator is
@@ -163,6 +186,39 @@ void pytorch_abi_follow_empty_cache(void (*then)(void)) {
     vtable[VTABLE_PREFIX + verified.empty_cache_slot] = (void *)empty_cache_for_program;
     after_empty_cache = then;
     __atomic_store_n(&verified.allocator->methods, vtable + VTABLE_PREFIX, __ATOMIC_RELEASE);
+}
+
+void *pytorch_abi_current_stream(int device) {
+    struct stream stream = verified.current_stream((int8_t)device);
+    return verified.handle_of(&stream);
+}
+
+struct allocation {
+    size_t size;
+    void *stream, *address;
+};
+
+static void allocate_unless_recording(void *argument) {
+    struct allocation *allocation = argument;
+    if (!verified.is_history_enabled(verified.allocator))
+        allocation->address =
+            verified.allocate(verified.allocator, allocation->size, allocation->stream);
+}
+
+/* A build with a static CUDA runtime has no cudaSetDevice to call, and gets the current device. */
+void *pytorch_abi_allocate(int device, uint64_t size, void *stream) {
+    struct allocation allocation = {size, stream};
+    if (!verified.set_device || verified.set_device(device) == 0)
+        os_call_catching(verified.library, allocate_unless_recording, &allocation);
+    return allocation.address;
+}
+
+static void free_address(void *address) {
+    verified.free(verified.allocator, address);
+}
+
+void pytorch_abi_free(void *address) {
+    os_call_catching(verified.library, free_address, address);
 }
 
 int pytorch_abi_cuda_index(uint64_t device) {

@@ -28,8 +28,18 @@ enum pytorch_outcome {
 /* What torch.cuda.empty_cache() does. Only after PYTORCH_NATIVE. */
 enum pytorch_outcome pytorch_abi_empty_cache(void);
 
-/* Has `then` called after each of the program's own calls of that. Only after PYTORCH_NATIVE. */
+/* The rest is also only for then. */
+
+/* Has `then` called after each of the program's own releases of the whole cache. */
 void pytorch_abi_follow_empty_cache(void (*then)(void));
+
+/* This thread's current stream, on which PyTorch allocates. It takes none of PyTorch's locks. */
+void *pytorch_abi_current_stream(int device);
+
+/* Memory from PyTorch's allocator. The first makes the device current, and gives NULL if PyTorch
+ * throws or is recording its history. */
+void *pytorch_abi_allocate(int device, uint64_t size, void *stream);
+void pytorch_abi_free(void *address);
 
 /* c10::Device is two bytes passed in a register: the type, then the index. -1 if not CUDA. */
 int pytorch_abi_cuda_index(uint64_t device);

@@ -2,13 +2,15 @@
  *
  * PyTorch can only release its whole cache. Its segments land in vramgov's own cache, stamped with
  * their last use; the oldest are evicted there, and the rest go back to PyTorch when it next asks
- * the driver. A segment that a live graph may use is retained there instead. */
+ * the driver. A segment that a live graph may use is pinned for the release, and so stays in
+ * PyTorch. */
 #include "shim/adapters/pytorch/adapter.h"
 
 #include "policy/units.h"
 #include "shim/accounts.h"
 #include "shim/adapters.h"
 #include "shim/adapters/pytorch/abi.h"
+#include "shim/adapters/pytorch/pins.h"
 #include "shim/adapters/visit.h"
 #include "shim/config.h"
 #include "shim/governor.h"
@@ -24,7 +26,7 @@
 
 static atomic_bool attached;
 
-/* Taken under PyTorch's lock, so never held across a call into PyTorch. */
+/* Taken under PyTorch's lock, so never held across a call that takes that. */
 static struct latch mirror_latch;
 static struct mirror mirrors[INT8_MAX + 1];
 static int mirror_count;          /* one more than the highest device seen */
@@ -81,16 +83,11 @@ static struct totals all_totals(void) {
     return totals;
 }
 
-/* A release takes everything, on every device. Loose memory that a graph may use would be unmapped.
- * A segment can be retained, but PyTorch can then no longer reuse it, so the release must gain more
- * than that. */
-static bool is_left_to_graphs(struct totals all) {
-    return all.has_reachable_loose_memory || all.reachable_bytes > all.cached_bytes;
-}
-
+/* A release takes everything, on every device, and loose memory cannot be pinned. */
 static uint64_t cached_bytes(int device) {
     lock_mirrors();
-    uint64_t bytes = is_left_to_graphs(totals_of(ANY_DEVICE)) ? 0 : totals_of(device).cached_bytes;
+    bool is_left_to_graphs = totals_of(ANY_DEVICE).has_reachable_loose_memory;
+    uint64_t bytes = is_left_to_graphs ? 0 : totals_of(device).cached_bytes;
     latch_drop(&mirror_latch);
     return bytes;
 }
@@ -122,17 +119,36 @@ static void note_release(uint64_t stamp) {
 
 static bool may_release(void) {
     struct totals all = all_totals();
-    if (is_left_to_graphs(all) && all.cached_bytes > 0)
+    if (all.has_reachable_loose_memory && all.cached_bytes > 0)
         LOG_ONCE(LOG_WARN, "adapter",
                  "PyTorch's cache is left alone while a CUDA graph may use a tensor that the "
                  "program has dropped");
-    return devices_in_use > 0 && !is_left_to_graphs(all);
+    bool needs_pins = all.reachable_bytes > 0;
+    return devices_in_use > 0 && !all.has_reachable_loose_memory &&
+           (!needs_pins || worker_is_this_thread());
 }
 
+static struct pins reachable_segments(void) {
+    struct pins pins = {0};
+    lock_mirrors();
+    for (int device = 0; device < mirror_count; device++)
+        for (const struct segment *segment = mirrors[device].idle; segment; segment = segment->next)
+            if (!interval_is_empty(segment->reachable))
+                pins_add(&pins,
+                         (struct pin){device, segment->stream, segment->base, segment->size});
+    latch_drop(&mirror_latch);
+    return pins;
+}
+
+/* A reachable segment that cannot be pinned, as one from a destroyed graph's pool, is retained in
+ * the own cache when PyTorch frees it. */
 static void empty_cache(void) {
     uint64_t stamp = books_stamp();
+    struct pins pins = worker_is_this_thread() ? reachable_segments() : (struct pins){0};
     this_thread_is_releasing = true;
+    pins_place(&pins);
     enum pytorch_outcome outcome = pytorch_abi_empty_cache();
+    pins_remove(&pins);
     this_thread_is_releasing = false;
 
     if (outcome == PYTORCH_EMPTIED)
@@ -165,8 +181,10 @@ static enum free_reason explain_free(uint64_t address, struct handed_over *hande
         struct segment *segment = mirror_find(&mirrors[device], address);
         if (!segment)
             continue;
-        *handed_over = (struct handed_over){segment->last_use, segment->reachable};
-        reason = this_thread_is_releasing ? FREE_HANDED_OVER : FREE_MEANT_FOR_GOOD;
+        *handed_over = (struct handed_over){segment->last_use, segment->reachable, segment->stream};
+        reason = this_thread_is_releasing    ? FREE_HANDED_OVER
+                 : this_thread != NOT_ASKING ? FREE_TO_MAKE_ROOM
+                                             : FREE_MEANT_FOR_GOOD;
         mirror_remove(&mirrors[device], segment);
     }
     latch_drop(&mirror_latch);
@@ -211,7 +229,7 @@ static void hold_ceiling(void) {
     if (all.releasable_bytes == 0 ||
         all.releasable_bytes < all.segment_count * LEAST_GAIN_PER_SEGMENT)
         return;
-    if (can_release_here())
+    if (can_release_here() && all.reachable_bytes == 0)
         governor_hold_ceiling(RUNG_FRAMEWORK);
     else
         worker_note_growth();
@@ -228,7 +246,11 @@ static struct mirror *mirror_of(int device) {
 /* The first tensor of a new segment starts at the address that the driver returned. */
 static struct segment *add_segment(struct mirror *mirror, struct tensor_report report) {
     uint64_t size = books_look_up(report.address).requested;
-    return size > 0 ? mirror_add(mirror, report.address, size, report.is_private) : NULL;
+    struct segment *segment =
+        size > 0 ? mirror_add(mirror, report.address, size, report.is_private) : NULL;
+    if (segment)
+        segment->stream = pytorch_abi_current_stream((int)(mirror - mirrors));
+    return segment;
 }
 
 void pytorch_on_report(int device, struct tensor_report report) {
@@ -247,7 +269,9 @@ void pytorch_on_report(int device, struct tensor_report report) {
         struct freed_buffer tensor = graph_reach_note_free(report.address);
         report.is_private = tensor.is_private;
         report.is_lent = tensor.is_lent;
-        if (!graph_reach_is_unused_scalar(tensor, (uint64_t)-report.change))
+        if (!tensor.ended_stream ||
+            !graph_reach_is_unused_scalar(tensor, (uint64_t)-report.change,
+                                          pytorch_abi_current_stream(device)))
             report.reachable = tensor.reachable;
     }
 
@@ -309,6 +333,7 @@ const struct adapter PYTORCH_ADAPTER = {
     .unused_bytes = unused_bytes,
     .is_asking = is_asking,
     .can_release_while_asking = can_release_here,
+    .forbids_growth = pins_are_being_placed,
     .note_refusal = note_refusal,
     .explain_free = explain_free,
 };

@@ -70,6 +70,14 @@ def over_the_ceiling_behind_a_receive():
     return {"released": released, "trimmed_afterwards": eventually(lambda: mib("used") <= 2080)}
 
 
+def out_of_memory_behind_a_receive():
+    """Without the idle trim, the first segment would serve every later tensor."""
+    request(1500)
+    assert eventually(lambda: mib("used") == 0)
+    with posted_receive():
+        return {"served": sum(request(size) for size in (900, 1000, 1100, 1200))}
+
+
 def handed_back_behind_a_receive():
     request(100, 120, 140)
     assert eventually(lambda: mib("used") <= 256 and torch.cuda.memory_reserved() == 0)
@@ -111,16 +119,46 @@ def lent_workspace():
 
 
 def full_card_beside_a_dropped_scratch():
-    """Without vramgov, the last tensor takes the scratch tensor's place."""
-    out, scratch = tensor(200), [tensor(200)]
-    graph = captured(lambda: scratch[0].copy_(out))
-    request(600)
+    """PyTorch must still be able to cut the scratch tensor's segment up, twice over."""
+    out, scratch = tensor(32), [tensor(400)]
+    graph = captured(lambda: scratch[0][: len(out)].copy_(out))
+    request(560)
     scratch.clear()
-    time.sleep(IDLE_SECONDS)
-    trimmed = mib("used")
-    _held = tensor(600), tensor(180)
+    for _ in range(2):
+        time.sleep(IDLE_SECONDS)
+        trimmed = mib("used")
+        request(560, *[50] * 8)
     replay(graph)
-    return {"trimmed": trimmed}
+    return {"trimmed": trimmed, "peak": mib("peak")}
+
+
+def dropped_among_its_like():
+    """Large and small, on both devices, each among segments that would serve as well."""
+    kept, graphs = [], []
+    for device in 0, 1:
+        with torch.cuda.device(device), torch.cuda.stream(torch.cuda.Stream()):
+            for size in 32 * MIB, 256:
+                target = torch.empty(size, dtype=torch.uint8, device="cuda")
+                with torch.cuda.stream(torch.cuda.Stream()):
+                    request(32, 32, 1, 1, 1, 1)
+                    decoys = [tensor(32), tensor(1), tensor(1)]
+                    source = torch.empty_like(target)
+                    del decoys
+                graphs.append(torch.cuda.CUDAGraph(keep_graph=True))
+                with torch.cuda.graph(graphs[-1], stream=torch.cuda.Stream()):
+                    target.copy_(source)
+                kept += [target, source]
+    del source, kept[1::2]
+    for device in 0, 1:
+        with torch.cuda.device(device):
+            request(200, 200)
+    time.sleep(IDLE_SECONDS)
+    pool = torch.cuda.MemPool()  # whose end releases that pool alone
+    del pool
+    for graph in graphs:
+        replay(graph)
+    reserved = [torch.cuda.memory_reserved(device) / MIB for device in (0, 1)]
+    return {"reserved": reserved, "used": [mib("used", device) for device in (0, 1)]}
 
 
 def graph_pool():
