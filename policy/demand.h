@@ -26,16 +26,13 @@ static inline void demand_note_request(struct demand *demand, uint64_t now_ns) {
     demand->asked_at_ns = now_ns;
 }
 
-/* True if this block is likely to be asked for again. */
-static inline bool demand_note_free(struct demand *demand, uint64_t now_ns) {
+/* Returns how many places were left for this free, so 0 if it is unlikely to be asked for again. */
+static inline uint32_t demand_note_free(struct demand *demand, uint64_t now_ns) {
     if (now_ns > demand->asked_at_ns + DEMAND_MEMORY_NS)
         demand->earned_places = 0;
     if (now_ns > demand->freed_at_ns + DEMAND_MEMORY_NS)
         demand->unclaimed_frees = 0;
     demand->unclaimed_frees++;
     demand->freed_at_ns = now_ns;
-    if (demand->earned_places == 0)
-        return false;
-    demand->earned_places--;
-    return true;
+    return demand->earned_places > 0 ? demand->earned_places-- : 0;
 }

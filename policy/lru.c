@@ -81,9 +81,9 @@ struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns) {
     return NULL;
 }
 
-bool lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns) {
+uint32_t lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns) {
     struct shelf *shelf = shelf_for(lru, block->owner, block->footprint);
-    return shelf && demand_note_free(&shelf->demand, now_ns);
+    return shelf ? demand_note_free(&shelf->demand, now_ns) : 0;
 }
 
 void lru_drop_empty_shelves(struct lru *lru) {

@@ -26,8 +26,8 @@ struct fit {
  * or NULL. Anything larger could not be had back while it is live, and might run the card out. */
 struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns);
 
-/* Notes a free. True if a block of this size is likely to be asked for again. */
-bool lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns);
+/* As demand_note_free, for the block's size. */
+uint32_t lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns);
 
 /* For when an owner has gone, whose part of the index would otherwise stay. */
 void lru_drop_empty_shelves(struct lru *lru);

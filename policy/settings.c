@@ -195,7 +195,7 @@ static const struct setting *limit_meant_by(struct span name) {
 static bool reject_name(struct span name, struct span bare_name, struct span value,
                         settings_complaint_fn *complain) {
     const struct setting *meant = settings_nearest(bare_name);
-    if (!meant && typos_reads_as_limit(bare_name, value))
+    if (!meant && !typos_has_word(bare_name, "LOG") && typos_reads_as_limit(bare_name, value))
         meant = limit_meant_by(bare_name);
     char message[SETTINGS_COMPLAINT_CAPACITY] = "";
     text_append(message, sizeof message, "\"%.*s%s\" is not a setting and has no effect. ",

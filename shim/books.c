@@ -211,12 +211,12 @@ bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms ter
     return cached;
 }
 
-bool books_note_demand(const struct block_facts *block) {
+uint32_t books_note_demand(const struct block_facts *block) {
     uint64_t now_ns = os_rough_now_ns();
     lock();
-    bool is_in_demand = lru_note_free(&ledger.cache, block, now_ns);
+    uint32_t places = lru_note_free(&ledger.cache, block, now_ns);
     leave_totals_and_unlock();
-    return is_in_demand;
+    return places;
 }
 
 struct block_facts books_reuse(struct fit wanted) {

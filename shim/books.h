@@ -46,8 +46,8 @@ bool books_finish_free(uint64_t address, uint64_t last_use, enum block_terms ter
 /* The first step, and for a live block books_forget, as one. */
 void books_free_at_once(uint64_t address, struct block_facts *facts);
 
-/* Between the two steps: whether a block of this size is likely to be asked for again. */
-bool books_note_demand(const struct block_facts *block);
+/* Between the two steps: as lru_note_free. */
+uint32_t books_note_demand(const struct block_facts *block);
 
 /* Makes a cached block that fits live. */
 struct block_facts books_reuse(struct fit wanted);

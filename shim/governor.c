@@ -21,6 +21,10 @@
 
 #define PATIENCE_NS (10 * SECOND)
 
+enum {
+    MOST_SMALL_BLOCKS_OF_A_SIZE = 2
+};
+
 static const char *_Atomic why_reuse_stopped;
 /* The most that each device has held, not counting the own cache. */
 static _Atomic uint64_t bare_peak_bytes[MOST_DEVICES];
@@ -197,13 +201,19 @@ static bool is_worth_keeping(const struct block_facts *block) {
            lifecycle_backend()->is_fit_to_keep(block);
 }
 
+/* The driver packs small blocks into pages. Reusing many would scatter the live ones, and so take
+ * more pages than the program does without vramgov. */
+static bool is_in_demand(const struct block_facts *block) {
+    uint32_t place = books_note_demand(block);
+    return place > 0 && (place <= MOST_SMALL_BLOCKS_OF_A_SIZE || !charges_shares_page(*block));
+}
+
 /* Programs rely on a free waiting for queued work, so a block is kept only once that is done. With
  * no ceiling set, its size must also be in demand. A block above the ceiling would push out every
  * other one, and then go itself. */
 static bool keep_freed(const struct block_facts *block) {
     if (!is_worth_keeping(block) || block->footprint > config()->cache_limit_bytes ||
-        !(settings_have_explicit_cache_limit(config()) || books_note_demand(block)) ||
-        !gate_enter())
+        !(settings_have_explicit_cache_limit(config()) || is_in_demand(block)) || !gate_enter())
         return false;
     bool kept = lifecycle_backend()->settle(block) &&
                 books_finish_free(block->address, books_shared_stamp(), TERMS_FREED);

@@ -77,6 +77,15 @@ def test_small_cached_blocks_pin_no_pages_at_the_peak():
     assert mib("peak") == 20
 
 
+@bare_and_governed()
+def test_many_small_blocks_are_left_for_the_driver_to_pack():
+    gpu.use_primary_context()
+    for _ in range(3):
+        for block in [allocate(300_000) for _ in range(200)]:
+            free(block)
+    assert mib("used") <= 4
+
+
 @pytest.mark.governed()
 def test_a_request_evicts_only_what_it_needs():
     gpu.use_primary_context()

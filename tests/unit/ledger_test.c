@@ -100,7 +100,7 @@ static int ask_and_free(struct demand *demand, int count, uint64_t asked_ns, uin
     for (int i = 0; i < count; i++)
         demand_note_request(demand, asked_ns);
     for (int i = 0; i < count; i++)
-        cached += demand_note_free(demand, freed_ns);
+        cached += demand_note_free(demand, freed_ns) > 0;
     return cached;
 }
 
@@ -121,7 +121,7 @@ TEST(a_scratch_buffer_earns_no_place_for_the_weights_of_its_size) {
     }
     int cached = 0;
     for (int layer = 0; layer < 20; layer++)
-        cached += demand_note_free(&demand, 0);
+        cached += demand_note_free(&demand, 0) > 0;
     assert_int_equal(cached, 0);
 }
 
