@@ -6,9 +6,23 @@ enum {
     HOLES_DIVISOR = 4,
     /* Other growth must push the same pages out this often before there is room for both. */
     REPEATS = 16,
+    /* And it gets only this part of the peak, since glibc may shrink its heap between the two. */
+    OTHER_GROWTH_DIVISOR = 16,
+    /* This many sparse mappings in a row make the next one likely to be sparse too. */
+    SPARSE_REPEATS = 2,
 };
 
+static void judge_watched_mapping(struct footprint *footprint, uint64_t resident_bytes) {
+    uint64_t unwritten_bytes = units_minus(footprint->resident_bytes, resident_bytes);
+    bool is_sparse = unwritten_bytes >= footprint->watched_bytes / 4 * 3;
+    footprint->sparse_count = is_sparse ? footprint->sparse_count + 1 : 0;
+    footprint->sparse_bytes = footprint->watched_bytes;
+    footprint->watched_bytes = 0;
+}
+
 void footprint_measure(struct footprint *footprint, uint64_t resident_bytes, bool settles) {
+    if (settles && footprint->watched_bytes > 0)
+        judge_watched_mapping(footprint, resident_bytes);
     if (settles || resident_bytes > footprint->resident_bytes)
         footprint->resident_bytes = resident_bytes;
 }
@@ -21,6 +35,14 @@ void footprint_confirm(struct footprint *footprint, uint64_t need_bytes) {
 
 void footprint_grow(struct footprint *footprint, uint64_t bytes) {
     footprint->resident_bytes = units_plus(footprint->resident_bytes, bytes);
+}
+
+void footprint_note_mapping(struct footprint *footprint, uint64_t bytes, uint64_t cached_bytes) {
+    if (footprint->sparse_count >= SPARSE_REPEATS && bytes / 2 <= footprint->sparse_bytes)
+        return;
+    footprint_grow(footprint, bytes);
+    if (footprint_allowance(footprint, cached_bytes) < cached_bytes)
+        footprint->watched_bytes = units_most(footprint->watched_bytes, bytes);
 }
 
 void footprint_shrink(struct footprint *footprint, uint64_t bytes) {
@@ -38,7 +60,12 @@ uint64_t footprint_allowance(const struct footprint *footprint, uint64_t cached_
 }
 
 void footprint_note_giving_way(struct footprint *footprint, uint64_t bytes, bool is_for_miss) {
-    footprint->given_way_bytes += is_for_miss ? bytes : bytes / REPEATS;
+    uint64_t room_bytes = units_minus(footprint->peak_need_bytes / OTHER_GROWTH_DIVISOR,
+                                      footprint->widened_bytes + footprint->given_way_bytes);
+    footprint->given_way_bytes += is_for_miss ? bytes : units_least(bytes / REPEATS, room_bytes);
+    /* A mapping that was expected to stay sparse may have been filled. */
+    if (!is_for_miss && bytes > FOOTPRINT_FLOOR && footprint->watched_bytes == 0)
+        footprint->sparse_count = 0;
 }
 
 void footprint_note_miss(struct footprint *footprint, uint64_t bytes, uint64_t most_live_bytes) {

@@ -18,6 +18,10 @@ struct footprint {
     uint64_t peak_need_bytes;
     uint64_t given_way_bytes; /* evicted for the footprint's sake, and not yet missed */
     uint64_t widened_bytes;   /* headroom above the floor */
+
+    uint64_t watched_bytes; /* a mapping that the cache gave way to, until the estimate settles */
+    uint64_t sparse_bytes;  /* the last of those that stayed unwritten */
+    unsigned sparse_count;  /* how many in a row did */
 };
 
 /* Memory that was just mapped counts as resident, since the program is about to write to it. So a
@@ -26,6 +30,10 @@ struct footprint {
 void footprint_grow(struct footprint *footprint, uint64_t bytes);
 void footprint_shrink(struct footprint *footprint, uint64_t bytes);
 void footprint_measure(struct footprint *footprint, uint64_t resident_bytes, bool settles);
+
+/* Grows the estimate for a mapping of the program's own. It does not once the cache has given way
+ * in vain to mappings of about this size, as to a file that each request maps and hardly reads. */
+void footprint_note_mapping(struct footprint *footprint, uint64_t bytes, uint64_t cached_bytes);
 
 /* Raises the peak to a measured need. Widened headroom is used up first, so that it adds nothing to
  * a later, higher peak. */
@@ -43,5 +51,5 @@ uint64_t footprint_allowance(const struct footprint *footprint, uint64_t cached_
 void footprint_note_giving_way(struct footprint *footprint, uint64_t bytes, bool is_for_miss);
 void footprint_note_miss(struct footprint *footprint, uint64_t bytes, uint64_t most_live_bytes);
 
-/* Forgets the peak and the headroom. */
+/* Forgets all but the resident memory. */
 void footprint_restart(struct footprint *footprint);

@@ -47,7 +47,14 @@ static bool is_own_thread(void) {
     return os_is_own_thread && !governor_is_active();
 }
 
-static const struct host_core CORE = {note_work, will_trim, is_own_thread};
+static bool dismiss_worker(void) {
+    if (!worker_dismiss())
+        return false;
+    work.is_watched = work.is_raised = timer_is_running = false;
+    return true;
+}
+
+static const struct host_core CORE = {note_work, will_trim, is_own_thread, dismiss_worker};
 
 static pthread_key_t main_thread_mark;
 

@@ -34,6 +34,8 @@ struct host_core {
     bool (*will_trim)(void);
     /* Whether this is a thread of vramgov's that runs no code of a driver or a framework. */
     bool (*is_own_thread)(void);
+    /* Ends the worker until there is new work. False if there is none, or a GPU needs it. */
+    bool (*dismiss_worker)(void);
 };
 
 /* Exported, so that the first vramgov in a process governs all of it. NULL if that one has a host

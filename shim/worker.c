@@ -24,7 +24,7 @@
 #define ERRAND_PATIENCE_NS (2 * SECOND)
 #define RETRY_NS SECOND /* after a failure to start the thread */
 
-static atomic_bool has_thread, has_started, tends_gpu, grew, submitted;
+static atomic_bool has_thread, has_started, is_dismissed, tends_gpu, grew, submitted;
 static struct work_flag work;
 static struct os_bell bell;
 static _Thread_local bool is_worker, is_bound;
@@ -156,7 +156,7 @@ static void rest(uint64_t look_ns) {
  * either sees that it has gone, or is seen here. */
 static bool retire(void) {
     if ((tends_gpu && lifecycle_phase() == PHASE_GOVERNING) ||
-        (presence_is_joined() && !host_memory_is_headless()))
+        (presence_is_joined() && !host_memory_is_headless() && !is_dismissed))
         return false;
     presence_leave();
     has_thread = false;
@@ -170,13 +170,14 @@ static void *run(void *unused) {
     for (;;) {
         bell.rung = 0;
         uint64_t look_ns = tend(&timers);
-        if (look_ns == NEVER && retire())
+        if ((look_ns == NEVER || is_dismissed) && retire())
             return unused;
         rest(look_ns);
     }
 }
 
 bool worker_summon(void) {
+    is_dismissed = false;
     ring();
     int error = atomic_exchange(&has_thread, true) ? 0 : os_start_thread(run);
     if (error == 0)
@@ -186,6 +187,19 @@ bool worker_summon(void) {
              "cannot start a thread (%s): there is no idle trim, no heartbeat and no status",
              strerror(error));
     return false;
+}
+
+static bool has_no_thread(void) {
+    return !has_thread;
+}
+
+bool worker_dismiss(void) {
+    if (!has_thread || tends_gpu)
+        return false;
+    is_dismissed = true;
+    ring();
+    os_await(has_no_thread, ERRAND_PATIENCE_NS);
+    return true;
 }
 
 COLD static void try_to_start(void) {

@@ -16,6 +16,9 @@ void worker_retry_start(void);
 /* For host memory: wakes the thread, or starts one that ends again when it has nothing to wait for.
  * False if it cannot be started. */
 COLD bool worker_summon(void);
+/* Ends it until the next summons, and waits a bounded time for that. False if there is no thread,
+ * or it serves a GPU. */
+bool worker_dismiss(void);
 void worker_forget_in_child(void);
 
 /* The program has used the GPU. While it keeps doing so, this is one load. */

@@ -5,8 +5,11 @@
 #include <sys/auxv.h>
 
 #include "policy/turnover.h"
-#include "shim/host/pages.h"
+#include "shim/host/cache.h"
+#include "shim/host/residency.h"
 #include "shim/os/linux.h"
+
+#define MOST_UNCHECKED_BYTES (32 * MIB)
 
 static const struct host_core *core;
 static struct turnover turnover;
@@ -40,6 +43,10 @@ bool activity_is_own_thread(void) {
     return core && core->is_own_thread();
 }
 
+bool activity_dismiss_worker(void) {
+    return core && core->dismiss_worker();
+}
+
 void activity_count(uint64_t bytes) {
     enum turnover_verdict verdict = turnover_add(&turnover, bytes, os_rough_now_ns());
     if (verdict == TURNOVER_WORK || (verdict == TURNOVER_TRICKLE && !core->will_trim())) {
@@ -57,10 +64,11 @@ static bool free_counts(const void *caller) {
     return !counts_requests && !activity_is_c_library(caller);
 }
 
-/* A tool such as sort takes one large buffer in case it needs it, which must start nothing. */
+/* A tool such as sort takes one large buffer in case it needs it, which must start nothing. Nor may
+ * such buffers pile up in the cache, whose size stands for resident memory. */
 static bool is_hardly_used(struct extent pages) {
-    return !has_begun && pages.length >= 2 * MIB &&
-           !pages_is_resident(pages.start + pages.length / 2);
+    return (!has_begun || cache_bytes() > MOST_UNCHECKED_BYTES) && pages.length >= 2 * MIB &&
+           !residency_has(pages.start + pages.length / 2);
 }
 
 bool activity_may_cache(struct extent pages, const void *caller) {

@@ -16,7 +16,9 @@ void activity_forget_in_child(void);
 /* The C library allocates and frees under locks that starting a thread needs. */
 bool activity_is_c_library(const void *caller);
 
+/* As in shim/host_memory.h. */
 bool activity_is_own_thread(void);
+bool activity_dismiss_worker(void);
 
 void activity_note_request(uint64_t bytes);
 /* For a large block whose free will not be seen. */

@@ -1,7 +1,8 @@
-/* The allocator, and the calls on mappings, that the program would have had without vramgov. */
+/* The allocator, and the system calls, that the program would have had without vramgov. */
 #pragma once
 
 #include <malloc.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -25,11 +26,14 @@
     X(malloc_usable_size)                                                                          \
     X(malloc_trim)                                                                                 \
     X(mmap)                                                                                        \
+    X(munmap)                                                                                      \
     X(mprotect)                                                                                    \
     X(pkey_mprotect)                                                                               \
     X(madvise)                                                                                     \
     X(mlock)                                                                                       \
     X(mlock2)                                                                                      \
+    X(unshare)                                                                                     \
+    X(setns)                                                                                       \
     X(setrlimit)                                                                                   \
     X(prlimit)
 

@@ -7,6 +7,7 @@
 #include "shim/host/activity.h"
 #include "shim/host/gauge.h"
 #include "shim/host/pages.h"
+#include "shim/host/residency.h"
 #include "shim/os/os.h"
 
 /* A smaller rise of the need is not worth a measurement. */
@@ -24,7 +25,7 @@ static atomic_uint forks;
 
 /* As of the last change. */
 static _Atomic uint64_t cached_bytes;
-static atomic_bool doubts_peak;
+static atomic_bool doubts_peak, watches_mapping;
 
 static _Atomic uint64_t evictors, victims; /* threads at it now, and pieces so far */
 static _Atomic uint64_t ceiling_bytes, most_held_bytes, most_live_bytes, most_cached_bytes,
@@ -36,6 +37,7 @@ static void leave(void) {
     atomic_store_explicit(&cached_bytes, runs.bytes, memory_order_relaxed);
     atomic_store_explicit(&doubts_peak, footprint_unconfirmed(&footprint, runs.bytes) > DOUBT_BYTES,
                           memory_order_relaxed);
+    atomic_store_explicit(&watches_mapping, footprint.watched_bytes > 0, memory_order_relaxed);
     pthread_mutex_unlock(&lock);
     is_entered_here = false;
 }
@@ -107,10 +109,13 @@ static struct eviction evict_and_leave(uint64_t keep_bytes, bool is_for_miss) {
     for (leave(); victim.length > 0; victim = leave_with(next_victim(keep_bytes, is_for_miss))) {
         LOG_IF_AT_WORK(LOG_TRACE, "evict", "evicting %s at %#" PRIx64,
                        units_size(victim.length).text, victim.start);
-        done.resident_bytes += pages_resident_bytes(victim);
+        uint64_t resident_bytes = residency_bytes(victim);
+        done.resident_bytes += resident_bytes;
         pages_cut_off(victim);
         if ((done.bytes += victim.length) >= most_bytes || !enter())
             break;
+        /* Pages that were never written have made no room. */
+        footprint_grow(&footprint, victim.length - resident_bytes);
     }
     evictors--;
     released_bytes += done.resident_bytes;
@@ -156,6 +161,17 @@ void cache_count_mapped(uint64_t bytes, bool is_miss) {
     if (is_miss)
         footprint_note_miss(&footprint, bytes, most_live_bytes);
     evict_and_leave(ceiling_bytes, is_miss);
+}
+
+void cache_count_mapping(uint64_t bytes) {
+    if (!enter())
+        return;
+    footprint_note_mapping(&footprint, bytes, runs.bytes);
+    evict_and_leave(ceiling_bytes, false);
+}
+
+bool cache_watches_mapping(void) {
+    return watches_mapping;
 }
 
 void cache_count_unmapped(uint64_t bytes) {
@@ -248,6 +264,7 @@ void cache_after_fork_in_child(void) {
         pages_release(each);
     footprint_restart(&footprint);
     doubts_peak = true;
+    watches_mapping = false;
     cached_bytes = evictors = 0;
     most_held_bytes = most_live_bytes = most_cached_bytes = released_bytes = 0;
 }

@@ -19,6 +19,10 @@ void cache_count_live(int64_t change_bytes);
 
 /* Evicts to make up for new pages. `is_miss` if cached ones would have done instead. */
 void cache_count_mapped(uint64_t bytes, bool is_miss);
+/* Evicts to make up for a mapping of the program's own. */
+void cache_count_mapping(uint64_t bytes);
+/* Whether it has, and has yet to measure how much of that mapping is written. */
+bool cache_watches_mapping(void);
 /* For pages that were live and did not come to the cache. */
 void cache_count_unmapped(uint64_t bytes);
 /* Whether the estimate of the need is above the measured peak. */

@@ -1,6 +1,7 @@
 #include "shim/host/density.h"
 
 #include "shim/host/pages.h"
+#include "shim/host/residency.h"
 
 #define CANARY UINT32_C(0x9e3779b9)
 
@@ -25,7 +26,7 @@ bool density_is_full(struct extent block) {
     int unwritten = 0;
     for (uint64_t i = 0; i < SAMPLES && unwritten <= MOST_UNWRITTEN; i++) {
         const uint32_t *sample = sample_in(block, i);
-        unwritten += !pages_is_resident((uintptr_t)sample) || pages_may_hold(sample, CANARY);
+        unwritten += !residency_has((uintptr_t)sample) || pages_may_hold(sample, CANARY);
     }
     return unwritten <= MOST_UNWRITTEN;
 }

@@ -7,6 +7,7 @@
 
 #include "policy/reuse.h"
 #include "shim/host/pages.h"
+#include "shim/host/residency.h"
 #include "shim/os/linux.h"
 
 /* Too large for glibc to keep in a thread's cache, and too small to move its thresholds. */
@@ -79,9 +80,8 @@ void *glibc_take_resident(size_t size, size_t alignment) {
     bool needs_aligning = alignment > sizeof(struct chunk);
     struct chunk *block = own.malloc(size + (needs_aligning ? alignment + LEAST_CHUNK_BYTES : 0));
     bool is_mapped = block && block[-1].size_and_flags & CHUNK_IS_MAPPED;
-    bool is_resident =
-        block && !is_mapped &&
-        pages_resident_bytes(pages_within((uintptr_t)block, size)) >= size - size / 8;
+    bool is_resident = block && !is_mapped &&
+                       residency_bytes(pages_within((uintptr_t)block, size)) >= size - size / 8;
     if (!is_resident || needs_aligning) {
         void *shrunk = is_mapped ? own.realloc(block, 1) : NULL;
         own.free(shrunk ? shrunk : block);

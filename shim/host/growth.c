@@ -72,7 +72,16 @@ void growth_note_requests(uint64_t bytes) {
 void growth_note_mapping(uint64_t bytes) {
     if (!cache_is_large(0) || cache_is_entered_here())
         return;
-    growth_note_block(bytes, false);
+    look();
+    cache_count_mapping(bytes);
+    if (cache_doubts_peak())
+        loans_recall();
+}
+
+/* Afterwards, a mapping that was filled would look like one that was never written. */
+void growth_note_unmapping(uint64_t bytes) {
+    if (bytes >= NOTABLE_GROWTH && cache_watches_mapping() && !cache_is_entered_here())
+        measure(true);
 }
 
 void growth_note_block(uint64_t bytes, bool is_miss) {
@@ -84,7 +93,8 @@ void growth_note_block(uint64_t bytes, bool is_miss) {
 }
 
 void growth_note_peak(uint64_t freed_bytes) {
-    if (cache_is_large(freed_bytes) && (cache_doubts_peak() || reading_is_due(os_now_ns())))
+    if (cache_is_large(freed_bytes) &&
+        (cache_doubts_peak() || cache_watches_mapping() || reading_is_due(os_now_ns())))
         measure(true);
 }
 

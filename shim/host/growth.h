@@ -8,8 +8,9 @@
 
 /* The program has asked the next allocator for about this much. */
 void growth_note_requests(uint64_t bytes);
-/* The program is about to map this much that it can write to. */
+/* The program is about to map this much that it can write to, or to unmap this much. */
 void growth_note_mapping(uint64_t bytes);
+void growth_note_unmapping(uint64_t bytes);
 /* vramgov has mapped this much for a block. `is_miss` as in cache.h. */
 void growth_note_block(uint64_t bytes, bool is_miss);
 /* Before a block stops being live, which is when the need is highest. */

@@ -1,6 +1,7 @@
 #include "shim/host/loans.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "shim/host/pages.h"
 
@@ -11,6 +12,8 @@ enum {
     SLOT_BITS = 12,
     SLOTS_TRIED = 4, /* a loan that finds none of them free goes unrecorded */
     AUDITED_PER_THREAD = 4,
+    AUDITS_BEFORE_BACKOFF = 64,
+    BACKOFF_LOANS = 64,
     /* The tolerance rises after precautions have cost about as much as two rounds of faults. */
     NEEDLESS_OFFERS = 12,
     OFFERS_PER_DROP = 4,
@@ -29,6 +32,7 @@ static struct slot { _Atomic uint64_t start, length_and_kind; } slots[1 << SLOT_
 static _Atomic uint64_t lent_bytes[KINDS];
 static _Atomic uint64_t tolerance_bytes = LEAST_TOLERANCE, most_excess_bytes, needless_bytes;
 static atomic_uint recalls;
+static atomic_bool pages_may_be_huge;
 
 struct loan {
     struct extent block;
@@ -36,7 +40,7 @@ struct loan {
 };
 
 static _Thread_local struct loan recent[AUDITED_PER_THREAD];
-static _Thread_local unsigned recent_count;
+static _Thread_local unsigned recent_count, fruitless_audits;
 
 /* The table. */
 
@@ -90,45 +94,65 @@ static bool seems_written(struct loan loan) {
 }
 
 /* An entry with the new block's start is of an earlier loan. */
-static void audit_recent(struct loan newest) {
+static void audit_recent(struct extent newest) {
     for (struct loan *each = recent; each < recent + AUDITED_PER_THREAD; each++) {
         uint64_t start = each->block.start;
-        bool is_open = start != 0 && start != newest.block.start && find(start);
-        if (is_open && !seems_written(*each))
+        bool is_open = start != 0 && start != newest.start && find(start);
+        if (is_open && !seems_written(*each)) {
+            fruitless_audits++;
             continue;
-        if (is_open)
+        }
+        if (is_open) {
+            fruitless_audits = 0;
             loans_end(each->block);
+        }
         each->block.start = 0;
     }
-    recent[recent_count++ % AUDITED_PER_THREAD] = newest;
 }
 
 /* Lending. */
 
+static bool fits_tolerance(struct extent block) {
+    return lent_bytes[TOLERATED] + block.length <= tolerance_bytes;
+}
+
+/* Each audit is a system call, so a thread that fills its blocks late is seldom audited. */
 static bool is_tolerable(struct extent block) {
-    uint64_t firm_bytes = lent_bytes[TOLERATED] + block.length;
-    if (firm_bytes <= tolerance_bytes)
+    if (fruitless_audits < AUDITS_BEFORE_BACKOFF || recent_count % BACKOFF_LOANS == 0 ||
+        !fits_tolerance(block))
+        audit_recent(block);
+    if (fits_tolerance(block))
         return true;
-    uint64_t excess_bytes =
-        firm_bytes + lent_bytes[RECALLABLE] + lent_bytes[DROPPED] - tolerance_bytes;
-    most_excess_bytes = units_most(most_excess_bytes, excess_bytes);
+    uint64_t all_bytes =
+        lent_bytes[TOLERATED] + lent_bytes[RECALLABLE] + lent_bytes[DROPPED] + block.length;
+    most_excess_bytes = units_most(most_excess_bytes, units_minus(all_bytes, tolerance_bytes));
     return false;
 }
 
+static void open_loan(struct loan loan, enum kind kind) {
+    recent[recent_count++ % AUDITED_PER_THREAD] = loan;
+    record(loan.block, kind);
+}
+
 void loans_make(struct extent block) {
-    audit_recent((struct loan){block, CANARY});
-    enum kind kind = is_tolerable(block) ? TOLERATED : RECALLABLE;
+    enum kind kind = TOLERATED;
+    if (!is_tolerable(block))
+        kind = pages_may_be_huge && pages_renew(block) ? DROPPED : RECALLABLE;
     if (kind == RECALLABLE)
         pages_offer(block);
     *canary_in(block, 7) = *canary_in(block, 15) = CANARY;
-    record(block, kind);
+    open_loan((struct loan){block, CANARY}, kind);
 }
 
-bool loans_make_zeroed(struct extent block) {
-    audit_recent((struct loan){block, 0});
-    bool is_tolerated = is_tolerable(block);
-    record(block, is_tolerated ? TOLERATED : DROPPED);
-    return is_tolerated;
+void loans_make_zeroed(struct extent block) {
+    enum kind kind = is_tolerable(block) ? TOLERATED : DROPPED;
+    if (kind == TOLERATED || !(pages_may_be_huge ? pages_renew(block) : pages_drop(block)))
+        memset((void *)block.start, 0, block.length);
+    open_loan((struct loan){block, 0}, kind);
+}
+
+void loans_note_huge_pages(void) {
+    pages_may_be_huge = true;
 }
 
 void loans_end(struct extent block) {

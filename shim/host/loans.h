@@ -10,9 +10,13 @@
 
 /* Before the block is handed out. */
 void loans_make(struct extent block);
-/* For calloc, whose zeros would keep every page from a recall. False if the pages should be dropped
- * instead of being zeroed. */
-bool loans_make_zeroed(struct extent block);
+/* For calloc. Zeros would keep every page from a recall, so the pages may be dropped instead. */
+void loans_make_zeroed(struct extent block);
+
+/* The program has asked for huge pages, as NumPy does for each large array. That advice stays with
+ * cached pages, where one write would keep 2 MiB. So from now on, a loan beyond the tolerance gets
+ * new pages. */
+void loans_note_huge_pages(void);
 
 /* For any block that is freed or resized. */
 void loans_end(struct extent block);

@@ -1,6 +1,7 @@
 /* The program's own calls on its mappings and their limits. Each is noted and passed on. */
 #include "shim/host/beneath.h"
 #include "shim/host/growth.h"
+#include "shim/host/loans.h"
 #include "shim/host/marks.h"
 #include "shim/host/service.h"
 #include "shim/os/os.h"
@@ -22,6 +23,11 @@ OS_EXPORT void *mmap(void *address, size_t length, int protection, int flags, in
 OS_EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int file,
                        off64_t offset) {
     return mmap(address, length, protection, flags, file, offset);
+}
+
+OS_EXPORT int munmap(void *address, size_t length) {
+    growth_note_unmapping(length);
+    return beneath()->munmap(address, length);
 }
 
 /* What these do to a block would pass to its next owner, so that block is not cached. */
@@ -50,6 +56,8 @@ OS_EXPORT int madvise(void *address, size_t length, int advice) {
     if (advice == MADV_DONTFORK || advice == MADV_WIPEONFORK || advice == MADV_DONTDUMP ||
         advice == MADV_MERGEABLE || advice == ADVICE_GUARD_INSTALL)
         marks_set_altered(address);
+    if (advice == MADV_HUGEPAGE)
+        loans_note_huge_pages();
     return beneath()->madvise(address, length, advice);
 }
 

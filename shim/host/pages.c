@@ -93,25 +93,6 @@ bool pages_may_hold(const void *word, uint32_t value) {
     return !is_ruled_out;
 }
 
-bool pages_is_resident(uint64_t address) {
-    return pages_resident_bytes((struct extent){address & -pages_size(), pages_size()}) > 0;
-}
-
-uint64_t pages_resident_bytes(struct extent extent) {
-    int saved_errno = errno;
-    unsigned char states[1024];
-    uint64_t page = pages_size(), resident_bytes = 0;
-    for (uint64_t start = extent.start; start < extent_end(extent); start += sizeof states * page) {
-        uint64_t count = units_least((extent_end(extent) - start) / page, sizeof states);
-        if (mincore((void *)start, count * page, states) != 0)
-            break;
-        for (uint64_t i = 0; i < count; i++)
-            resident_bytes += (states[i] & 1) * page;
-    }
-    errno = saved_errno;
-    return resident_bytes;
-}
-
 void pages_offer(struct extent extent) {
     advise(extent, MADV_FREE);
 }
@@ -130,10 +111,18 @@ bool pages_drop(struct extent extent) {
     return advise(extent, MADV_DONTNEED);
 }
 
+bool pages_renew(struct extent extent) {
+    int saved_errno = errno;
+    void *start = beneath()->mmap((void *)extent.start, extent.length, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    errno = saved_errno;
+    return start != MAP_FAILED;
+}
+
 /* A hole costs one more mapping, which the kernel may refuse. The pages can go all the same. */
 void pages_release(struct extent extent) {
     int saved_errno = errno;
-    if (extent.length > 0 && munmap((void *)extent.start, extent.length) != 0)
+    if (extent.length > 0 && beneath()->munmap((void *)extent.start, extent.length) != 0)
         pages_drop(extent);
     errno = saved_errno;
 }

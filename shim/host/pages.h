@@ -23,15 +23,14 @@ bool pages_any_locked(struct extent extent);
 /* False if the aligned `word` differs from `value`, or cannot be read. It never faults. */
 bool pages_may_hold(const void *word, uint32_t value);
 
-bool pages_is_resident(uint64_t address);
-uint64_t pages_resident_bytes(struct extent extent);
-
 /* Lets the kernel take them back whenever it is short of memory, until they are next written. */
 void pages_offer(struct extent extent);
 /* Has it take now those that were offered and not written since. It changes no other contents. */
 void pages_drop_offered(struct extent extent);
 /* They stay mapped, and read as zero. False if they could not be dropped. */
 bool pages_drop(struct extent extent);
+/* The same, and they lose all advice too. */
+bool pages_renew(struct extent extent);
 void pages_release(struct extent extent);
 /* The same for a part of a longer run. */
 void pages_cut_off(struct extent extent);

@@ -241,6 +241,7 @@ static void before_fork(void) {
     pthread_mutex_lock(&trim_lock);
     pthread_mutex_unlock(&trim_lock);
     cache_before_fork();
+    loans_recall(); /* the kernel would not drop pages that a child shares */
 }
 
 static void after_fork_in_parent(void) {

@@ -76,10 +76,7 @@ struct supply supply_from_kernel(uint64_t length) {
 }
 
 void supply_lend(struct extent block, bool is_zeroed) {
-    if (!is_zeroed)
-        loans_make(block);
-    else if (loans_make_zeroed(block) || !pages_drop(block))
-        memset((void *)block.start, 0, block.length);
+    (is_zeroed ? loans_make_zeroed : loans_make)(block);
     if (!is_zeroed && is_giant(block.length))
         density_prepare(block);
 }

@@ -45,6 +45,10 @@ typedef void os_import_visitor(const char *name, const char *importer_path, void
 void os_visit_imports(struct os_progress *progress, const char *prefix, os_import_visitor *visit,
                       void *argument);
 
+/* False under a seccomp filter, which may kill the process for a system call that it does not list,
+ * as systemd's does. The filters of Docker and Podman only return an error. It may change errno. */
+bool os_may_try_any_call(void);
+
 /* RAM, or the tightest limit of this process's cgroups if that is less. */
 uint64_t os_host_memory_bytes(void);
 

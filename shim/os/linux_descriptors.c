@@ -1,4 +1,4 @@
-#include "shim/os/os.h"
+#include "shim/os/linux.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -17,17 +17,26 @@ enum {
 
 static atomic_bool is_unsupported;
 
-/* Where glibc is older than the call, so may a service's seccomp filter be, and that would kill the
- * process. The filters of Docker and Podman only return an error. */
-static bool may_try_unknown_call(void) {
-    return prctl(PR_GET_SECCOMP) == 0 || access("/.dockerenv", F_OK) == 0 ||
-           access("/run/.containerenv", F_OK) == 0;
+bool os_may_try_any_call(void) {
+    static _Atomic enum {
+        UNASKED,
+        IN_CONTAINER,
+        ELSEWHERE
+    } place;
+    if (prctl(PR_GET_SECCOMP) == 0)
+        return true;
+    if (place == UNASKED)
+        place = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0
+                    ? IN_CONTAINER
+                    : ELSEWHERE;
+    return place == IN_CONTAINER;
 }
 
+/* Where glibc is older than the call, so may a service's seccomp filter be. */
 static bool take_own_table(void) {
     if (close_range)
         return close_range(STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) == 0;
-    return may_try_unknown_call() &&
+    return os_may_try_any_call() &&
            syscall(CLOSE_RANGE_NUMBER, STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) == 0;
 }
 

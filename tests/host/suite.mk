@@ -37,7 +37,7 @@ $(HOST_TESTS)/liblinks_%.so: $(HOST_PROGRAMS)/plugin.c $(HOST_TEST_HEADERS) \
 host-programs: $(HOST_LIBRARY) $(FAULTS)/liblazy_allocator.so $(call need,allocators) \
                $(addprefix $(HOST_TESTS)/,family edges cache idle small_calls stress forks life) \
                $(addprefix $(HOST_TESTS)/,side_doors leftovers gpu libplugin.so libwrapper.so) \
-               $(addprefix $(HOST_TESTS)/,harm limits random_program) \
+               $(addprefix $(HOST_TESTS)/,harm limits sandboxes random_program) \
                $(HOST_TESTS)/libthread_storage.so \
                $(patsubst %,$(HOST_TESTS)/libimports_%.so,sdallocx mi_free tc_free) \
                $(patsubst %,$(HOST_TESTS)/liblinks_%.so,jemalloc mimalloc tcmalloc)

@@ -11,10 +11,10 @@ C_FAMILY = {
     *("malloc_usable_size", "malloc_trim"),
 }
 MAPPINGS = {
-    *("mmap", "mmap64", "mprotect", "pkey_mprotect", "madvise", "mlock", "mlock2"),
+    *("mmap", "mmap64", "munmap", "mprotect", "pkey_mprotect", "madvise", "mlock", "mlock2"),
     *("setrlimit", "setrlimit64", "prlimit", "prlimit64"),
 }
-ALLOCATOR = C_FAMILY | MAPPINGS
+ALLOCATOR = C_FAMILY | MAPPINGS | {"unshare", "setns"}
 
 
 def dynamic_symbols(library, which):

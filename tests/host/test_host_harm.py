@@ -34,7 +34,8 @@ def figures(*scenario):
         "sparse_buffers",
         "objects_after_large_blocks",
         "objects_on_another_thread_after_large_blocks",
-        "a_mapping_after_large_blocks",
+        "objects_after_unwritten_and_written_blocks",
+        "large_blocks_and_full_mappings_in_turn",
         "large_blocks_after_objects",
     ],
 )
@@ -44,8 +45,16 @@ def test_the_peak_is_glibcs(scenario, blocks):
 
 @needs_no_swap
 @pytest.mark.parametrize("blocks", ["1 malloc", "4 calloc", "40 posix_memalign"])
-def test_used_pages_do_not_stay_in_sparse_buffers(blocks):
-    assert_no_bigger(*figures("sparse_buffers_after_dense_ones_and_then_objects", blocks))
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "sparse_buffers_after_dense_ones_and_then_objects",
+        "sparse_buffers_after_arrays_with_huge_pages",
+        "sparse_buffers_and_a_fork_and_then_objects",
+    ],
+)
+def test_used_pages_do_not_stay_in_sparse_buffers(scenario, blocks):
+    assert_no_bigger(*figures(scenario, blocks))
 
 
 @pytest.mark.parametrize(
@@ -62,6 +71,7 @@ def test_realloc_does_not_double_the_peak(scenario):
         ("conversations", "2 calloc"),
         ("a_buffer_that_doubles_in_each_request", 8),
         ("objects_that_come_and_go_after_a_large_free", 16),
+        ("a_sparse_mapping_in_each_request", 16),
         ("memory_streams", 0),
     ],
 )

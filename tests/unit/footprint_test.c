@@ -63,6 +63,27 @@ TEST(widened_headroom_adds_nothing_to_a_higher_peak) {
     assert_int_equal(allowed_mib(&footprint), 90);
 }
 
+/* Whether the cache had to give way to it. */
+static bool map_and_write(struct footprint *footprint, uint64_t bytes, uint64_t written_bytes) {
+    footprint_note_mapping(footprint, bytes, 60 * MIB);
+    bool gave_way = footprint_allowance(footprint, 60 * MIB) < 60 * MIB;
+    footprint_measure(footprint, 100 * MIB + written_bytes, true);
+    footprint_measure(footprint, 100 * MIB, true);
+    return gave_way;
+}
+
+TEST(the_cache_stops_giving_way_to_mappings_that_stay_sparse) {
+    struct footprint footprint = after_a_peak();
+    for (int round = 0; round < 5; round++)
+        assert_true(map_and_write(&footprint, 64 * MIB, 64 * MIB));
+    for (int round = 0; round < 5; round++)
+        assert_int_equal(map_and_write(&footprint, 64 * MIB, MIB), round < 2);
+    assert_true(map_and_write(&footprint, GIB, MIB));
+    assert_false(map_and_write(&footprint, GIB, MIB));
+    footprint_note_giving_way(&footprint, 20 * MIB, false);
+    assert_true(map_and_write(&footprint, 64 * MIB, MIB));
+}
+
 TEST(a_restart_forgets_the_peak) {
     struct footprint footprint = after_a_peak();
     footprint_restart(&footprint);
@@ -74,4 +95,5 @@ MAIN(cmocka_unit_test(giving_way_once_to_other_growth_widens_little),
      cmocka_unit_test(memory_that_is_never_written_raises_no_peak),
      cmocka_unit_test(only_a_miss_of_what_gave_way_widens_the_headroom_and_only_so_far),
      cmocka_unit_test(widened_headroom_adds_nothing_to_a_higher_peak),
+     cmocka_unit_test(the_cache_stops_giving_way_to_mappings_that_stay_sparse),
      cmocka_unit_test(a_restart_forgets_the_peak))

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/host/programs/scenario.h"
@@ -74,7 +75,48 @@ SCENARIO(sparse_buffers_after_dense_ones_and_then_objects) {
     print_peak();
 }
 
+/* As NumPy does for its arrays. glibc unmaps blocks of this size, and the advice with them. */
+SCENARIO(sparse_buffers_after_arrays_with_huge_pages) {
+    for (int round = 0; round < 3; round++) {
+        char *array = malloc(BULK);
+        madvise(array - (uintptr_t)array % getpagesize(), BULK, MADV_HUGEPAGE);
+        free(fill(array, BULK, 0));
+    }
+    use_blocks(1, 4 * MIB);
+    hold_sparse_buffers(BULK);
+    build_objects(NULL);
+    print_peak();
+}
+
+SCENARIO(sparse_buffers_and_a_fork_and_then_objects) {
+    int line[2];
+    fill_the_cache(block_size());
+    hold_sparse_buffers(BULK);
+    CHECK(pipe(line) == 0);
+    if (fork() == 0)
+        _exit(close(line[1]) || read(line[0], line, 1));
+    build_objects(NULL);
+    print_peak();
+    CHECK(close(line[1]) == 0 && wait(NULL) > 0);
+}
+
 /* Growth of other memory. */
+
+/* Evicting the unwritten ones makes no room. */
+SCENARIO(objects_after_unwritten_and_written_blocks) {
+    static void *unwritten[100];
+    use_blocks(4, MIB);
+    for (size_t i = 0; i < COUNT(unwritten); i++)
+        unwritten[i] = malloc(8 * MIB);
+    for (size_t i = 0; i < BULK / block_size(); i++)
+        blocks[i] = fill(allocate(block_size()), block_size(), 0);
+    for (size_t i = 0; i < COUNT(unwritten); i++)
+        free(unwritten[i]);
+    for (size_t i = 0; i < BULK / block_size(); i++)
+        free(blocks[i]);
+    build_objects(NULL);
+    print_peak();
+}
 
 SCENARIO(objects_after_large_blocks) {
     fill_the_cache(block_size());
@@ -89,11 +131,16 @@ SCENARIO(objects_on_another_thread_after_large_blocks) {
     print_peak();
 }
 
-SCENARIO(a_mapping_after_large_blocks) {
-    fill_the_cache(block_size());
+static void use_a_mapping(size_t written_bytes) {
     void *place = mmap(NULL, BULK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(place != MAP_FAILED);
-    fill(place, BULK, 0);
+    CHECK(place != MAP_FAILED && munmap(fill(place, written_bytes, 0), BULK) == 0);
+}
+
+SCENARIO(large_blocks_and_full_mappings_in_turn) {
+    for (int round = 0; round < 5; round++) {
+        fill_the_cache(block_size());
+        use_a_mapping(BULK);
+    }
     print_peak();
 }
 
@@ -185,6 +232,15 @@ static void fill_a_batch_late(void) {
 
 SCENARIO(batches_that_are_filled_late) {
     print_faults_of(fill_a_batch_late, 20, 20);
+}
+
+static void use_a_block_and_a_sparse_mapping(void) {
+    use_blocks(1, block_size());
+    use_a_mapping(8 * KIB);
+}
+
+SCENARIO(a_sparse_mapping_in_each_request) {
+    print_faults_of(use_a_block_and_a_sparse_mapping, 10, 30);
 }
 
 static void grow_a_buffer(void) {
