@@ -217,10 +217,6 @@ def cuda12() -> Links:
     return {"include": python_packages("cuda12") / "nvidia/cuda_runtime/include"}
 
 
-def llama_cpp() -> Links:
-    return {"prefix": conda_packages("llama-cpp")}
-
-
 def compose() -> Links:
     return {"docker-compose": conda_packages("compose") / "bin/docker-compose"}
 
@@ -239,9 +235,14 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    special = uthash, cmocka, objc, cuda, cuda12, allocators, promtool, llama_cpp, compose, models
+    special = uthash, cmocka, objc, cuda, cuda12, allocators, promtool, compose, models
     finders = {each.__name__.replace("_", "-"): each for each in special}
-    links = finders[name]() if name in finders else {"packages": python_packages(name)}
+    if name in finders:
+        links = finders[name]()
+    elif (REQUIREMENTS / f"{name}.conda.txt").exists():
+        links = {"prefix": conda_packages(name)}
+    else:
+        links = {"packages": python_packages(name)}
     folder.mkdir(parents=True, exist_ok=True)
     for link, target in links.items():
         (folder / link).unlink(missing_ok=True)

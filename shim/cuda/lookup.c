@@ -178,6 +178,14 @@ static const struct row *row_of_request(const char *name, int version, cuuint64_
     return best;
 }
 
+static const struct row *row_of_function(const void *function) {
+    FOR_EACH_ROW(row) {
+        if (real_function(row) == function)
+            return row;
+    }
+    return NULL;
+}
+
 static void *ask_driver(const char *name, int version, cuuint64_t flags) {
     void *function = NULL;
     CUresult result = driver()->cuGetProcAddress_v2
@@ -191,7 +199,9 @@ static CUresult substitute(CUresult result, const char *name, void **out, int ve
     if (result != CUDA_SUCCESS || !name || !out || !*out)
         return result;
     const struct row *row = row_of_request(name, version, flags);
-    bool has_hook = row && real_function(row);
+    if (row && !real_function(row)) /* a driver that lacks a variant answers with an older one */
+        row = row_of_function(*out);
+    bool has_hook = row != NULL;
     if (has_hook && version > NEWEST_KNOWN_VERSION &&
         *out != ask_driver(name, NEWEST_KNOWN_VERSION, flags)) {
         note_unknown_variant(row);

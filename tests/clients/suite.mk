@@ -13,5 +13,6 @@ test-clients: $(LIBRARY) $(COMMAND) sim $(METAL)/libvramgov.so $(METAL)/libtinyg
               $(TESTS)/libbooks.so $(TESTS)/random.gguf \
               $(HOST_LIBRARY) build/reranker/onnx/model.onnx \
               $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda) \
-              $(call need,llama-cpp onnxruntime jax numba transformers models nvml-py)
+              $(call need,llama-cpp onnxruntime jax numba transformers models nvml-py) \
+              $(if $(filter x86_64,$(MACHINE)),$(call need,libcuda-575 libcuda-595))
 	@$(PYTEST) --numprocesses=2 tests/clients $(ARGS)
