@@ -2,6 +2,7 @@
 # make demo          cache growth and, on Linux, cold memory and CPU inference, without and with
 # make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
 # make install       under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away
+# make WERROR=1 ...  any of these with warnings as errors, as in CI
 #
 # On Linux only:
 # make dist          a tarball, a .deb and a wheel in build/dist; make test-packages installs them
@@ -39,7 +40,8 @@ $(DEPS)/%/ready: scripts/deps.py $(wildcard scripts/requirements/*.txt)
 
 # What every platform shares.
 
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wno-missing-field-initializers
+# A compiler that CI has not seen may have a new warning, which must not stop a user's build.
+WARNINGS = -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(filter 1,$(WERROR)),-Werror)
 COMMON_FLAGS = -std=c11 -D_GNU_SOURCE -pthread -I. -isystem $(DEPS)/uthash $(WARNINGS)
 
 POLICY_SOURCES := $(wildcard policy/*.c)

@@ -22,8 +22,7 @@ RELEASE_CC = $(CC) --sysroot=$(SYSROOT) -B$(SYSROOT)/usr/lib -L$(SYSROOT)/usr/li
 
 # -fPIC for the command too, or it gets copies of glibc's variables. The stubs do not say that
 # `environ` is another name for `__environ`, so glibc would never fill that copy in.
-# -Wno-error: the headers are a recent glibc's, and may draw a warning that the machine's do not.
-RELEASE_CFLAGS := -O2 -fPIC -fstack-protector-strong -Wno-error
+RELEASE_CFLAGS := -O2 -fPIC -fstack-protector-strong
 RELEASE_LDFLAGS := -s -Wl,-z,relro,-z,now,-z,noexecstack
 
 $(SYSROOT)/ready: packaging/sysroot.py make/dist.mk scripts/requirements/zig.txt | $(call need,zig)
@@ -32,11 +31,12 @@ $(SYSROOT)/ready: packaging/sysroot.py make/dist.mk scripts/requirements/zig.txt
 	$(Q)$(PYTHON) $< $(ZIG) 2.$(OLDEST_GLIBC_MINOR) $(@D)
 	@touch $@
 
+# WERROR: the headers are a recent glibc's, and may draw a warning that the machine's do not.
 release-tree: $(SYSROOT)/ready $(call need,uthash cuda)
 	$(Q)rm -rf $(dir $(RELEASE_TREE)) $(DIST)
 	@echo "  build $(RELEASE_TREE)"; mkdir -p $(DIST)
 	$(Q)$(MAKE) --no-print-directory install BUILD=$(RELEASE) DESTDIR=$(RELEASE_TREE) PREFIX=/ \
-	    CC="$(RELEASE_CC)" CFLAGS="$(RELEASE_CFLAGS)" LDFLAGS="$(RELEASE_LDFLAGS)" $(if $(V),,>/dev/null)
+	    WERROR= CC="$(RELEASE_CC)" CFLAGS="$(RELEASE_CFLAGS)" LDFLAGS="$(RELEASE_LDFLAGS)" $(if $(V),,>/dev/null)
 	$(Q)rm $(RELEASE_TREE)/lib/vramgov/folders.txt
 
 tarball: release-tree

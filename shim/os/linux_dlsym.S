@@ -5,6 +5,10 @@
  * caller) and os_dlsym_in_line which function should answer, restores the arguments, and jumps
  * there. */
 
+#ifdef __CET__
+#include <cet.h> /* one unmarked library would turn shadow stacks off for the whole process */
+#endif
+
     .text
     .globl dlsym
     .type dlsym, %function

@@ -54,3 +54,14 @@ def test_each_answer_is_the_hook_of_the_drivers_function(release, library, setti
 @each_release
 def test_when_it_is_off_each_answer_is_the_drivers(release):
     assert lookups(release, LIBRARY, VRAMGOV_MODE="off") == lookups(release)
+
+
+@each_release
+def test_no_variant_of_a_hooked_function_is_missed(release):
+    """Variants from before CUDA 3.2 have 32-bit pointers."""
+    answers = re.findall(
+        r"^(\w+) .* from (\d+): .* (\w+)\+\w+$", "\n".join(lookups(release, LIBRARY)), re.M
+    )
+    hooked = {name for name, _, library in answers if library == "libvramgov"}
+    recent = {library for name, since, library in answers if name in hooked and int(since) >= 3020}
+    assert recent == {"libvramgov"}

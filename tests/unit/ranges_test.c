@@ -31,7 +31,7 @@ TEST(agrees_with_counting_every_byte) {
             range->end = 0;
             continue;
         }
-        uint64_t bytes;
+        uint64_t bytes = 0;
         range->start = random_below(&seed, SPACE - 30);
         range->end = range->start + 1 + random_below(&seed, 30);
         assert_true(ranges_add(&ranges, *range, &bytes));

@@ -1,11 +1,11 @@
-# The unit and preload suites on other builds. `make test` is the fourth: gcc at -O2.
+# The unit and preload suites on other builds. `make test` is one more: gcc at -O2.
 #
 #   make test-variants
 #   make test-variant-thread                            one alone
 #   make test-variant-thread SUITES="tests/ledger"      other suites
 
-VARIANTS := clang address thread
-.PHONY: test-variants test-variant-clang test-variant-address test-variant-thread variant-tests
+VARIANTS := clang fedora address thread
+.PHONY: test-variants $(VARIANTS:%=test-variant-%) variant-tests
 SUITES_ARE_CHOSEN := $(filter command,$(origin SUITES))
 
 # gcc's ASan and UBSan are two runtimes, of which the second ignores log_path. clang's are one.
@@ -15,6 +15,15 @@ VARIANT_address = CC=clang SANITIZER=address SANITIZER_RUNTIME=$(CLANG_ASAN) \
                           -shared-libasan -Wl,-rpath,$(dir $(CLANG_ASAN)) -Qunused-arguments"
 VARIANT_thread = CC=gcc SANITIZER=thread SANITIZER_RUNTIME=$(GCC_TSAN) \
                  CFLAGS="-O0 $(SANITIZED) -fsanitize=thread"
+
+# What Fedora builds its packages with, and Ubuntu's -Bsymbolic-functions.
+VARIANT_fedora = CC=gcc CFLAGS="$(FEDORA_CFLAGS)" LDFLAGS="$(FEDORA_LDFLAGS)"
+FEDORA_CFLAGS = -O2 -flto=auto -ffat-lto-objects -fexceptions -g -pipe -Wall \
+                -Werror=format-security -Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3 \
+                -Wp,-D_GLIBCXX_ASSERTIONS -fstack-protector-strong -fasynchronous-unwind-tables \
+                -fstack-clash-protection -fno-omit-frame-pointer \
+                $(if $(filter x86_64,$(MACHINE)),-fcf-protection,-mbranch-protection=standard)
+FEDORA_LDFLAGS := -Wl,-z,relro,--as-needed,-z,pack-relative-relocs,-z,now,-Bsymbolic-functions
 
 # -fno-lto: --wrap does not reach into what is optimised at link time.
 SANITIZED := -g -fno-lto
@@ -48,13 +57,20 @@ test-variants:
 # Inside a variant.
 
 variant-tests: preload-programs $(if $(SANITIZER),$(TESTS)/libplanted.so)
-	@$(call run_suites,tests/unit tests/preload $(if $(SANITIZER),tests/variants))
+	@$(call run_suites,tests/unit tests/preload $(VARIANT_SUITES))
+
+# These flags change how the host library binds, so its own suite runs too.
+ifeq ($(VARIANT),fedora)
+variant-tests: $(COMMAND) host-programs
+VARIANT_SUITES := $(addprefix tests/host/test_host_,exports.py family.py side_doors.py)
+endif
 
 ifeq ($(SANITIZER),thread)
 LINK_LIBRARY += $(TESTS)/shared_descriptors.o -Wl,--wrap=close_range
 endif
 
 ifdef SANITIZER
+VARIANT_SUITES := tests/variants
 LINK_LIBRARY += $(TESTS)/early_dlsym.o -Wl,--wrap=dlsym_route,--wrap=os_dlsym_in_line
 
 $(TESTS)/libplanted.so: tests/variants/planted.c

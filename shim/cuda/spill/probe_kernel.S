@@ -1,3 +1,7 @@
+#ifdef __CET__
+#include <cet.h> /* one unmarked library would turn shadow stacks off for the whole process */
+#endif
+
     .section .rodata
     .globl probe_kernel_text
     .hidden probe_kernel_text

@@ -1,5 +1,9 @@
 #include "shim/cuda/spill/tripwires.h"
 
+#ifdef __CET__
+#include <cet.h> /* one unmarked library would turn shadow stacks off for the whole process */
+#endif
+
     .text
     .globl tripwires
     .hidden tripwires
