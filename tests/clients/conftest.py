@@ -13,6 +13,7 @@ def run_client():
     `packages` names one or more folders of build/deps, with spaces between."""
 
     def run(packages, script, *scenario, governed=True, **variables):
+        packages = packages.replace("torch-new", os.environ.get("TORCH_WHEEL", "torch-new"))
         path = [DEPS / name / "packages" for name in packages.split()]
         path += ROOT / "tests/support", ROOT / "examples"
         defaults = {

@@ -1,6 +1,6 @@
 # Real frameworks and servers, on the simulator and on the CPU.
 
-.PHONY: test-clients
+.PHONY: test-clients test-pytorch
 
 $(TESTS)/libbooks.so: tests/clients/programs/books.c $(SIM_DRIVER)
 	$(call link_program,$(SHARED))
@@ -16,3 +16,10 @@ test-clients: $(LIBRARY) $(COMMAND) sim $(METAL)/libvramgov.so $(METAL)/libtinyg
               $(call need,llama-cpp onnxruntime jax numba transformers models nvml-py) \
               $(if $(filter x86_64,$(MACHINE)),$(call need,libcuda-575 libcuda-595))
 	@$(PYTEST) --numprocesses=2 tests/clients $(ARGS)
+
+# Another release that scripts/requirements/ has, in place of the newest. CI has no time for these.
+TORCH ?= 2.14
+test-pytorch: $(LIBRARY) $(HOST_LIBRARY) sim $(TESTS)/libbooks.so \
+              $(call need,pytest nvml-py torch-$(TORCH))
+	@TORCH_WHEEL=torch-$(TORCH) $(PYTEST) --numprocesses=2 -k "not torch-old" \
+	    $(addprefix tests/clients/test_pytorch,.py _harm.py _limit.py) $(ARGS)

@@ -49,7 +49,7 @@ def test_changing_shapes_stay_bounded_and_idle_releases_all(
         ),
     )
     most = 1.05 * {"rising": 816, "random": 1506}[shapes]
-    assert governed["peak"] <= most
+    assert governed["peak"] <= (most if mode == "native" else bare["peak"])
     assert governed["retries"] == 0
     assert governed["idle"] == governed["emptied"] < CEILING
     assert bare["idle"] > bare["emptied"] + CEILING

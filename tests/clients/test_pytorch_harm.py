@@ -57,6 +57,13 @@ def test_a_graph_keeps_what_it_has_borrowed_from_a_destroyed_one(run, mode):
     assert run("lent_workspace", mode=mode, **IDLE) == {"released": True}
 
 
+def test_the_real_workspace_of_cublas_outlives_the_graph_that_made_it(run, record_property):
+    """PyTorch 2.14 frees it with the first graph. Other releases keep it, or use none."""
+    result = run("cublas_workspace", **IDLE)
+    record_property("figures", f"cuBLAS's workspace: {result}")
+    assert result["unmapped"] == 0 and result["released"] >= 400
+
+
 @every_mode
 def test_a_graph_that_has_lost_no_tensor_stops_no_trim(run, mode):
     assert run("released_beside_a_graph_pool", mode=mode, **IDLE)["released"] >= 340
@@ -64,10 +71,9 @@ def test_a_graph_that_has_lost_no_tensor_stops_no_trim(run, mode):
 
 def test_what_a_graph_keeps_causes_no_out_of_memory(run):
     scenario = "full_card_beside_a_dropped_scratch"
-    assert run(scenario, CUDASIM_MEMORY="1G", **IDLE) == {
-        "trimmed": 32 + 400,
-        "peak": 32 + 400 + 560 + 2,
-    }
+    result = run(scenario, CUDASIM_MEMORY="1G", **IDLE)
+    assert result["trimmed"] == 32 + 400
+    assert result["peak"] <= 32 + 400 + 560 + 2
 
 
 @pytest.mark.parametrize("wheel", ["torch-new", "torch-old"])

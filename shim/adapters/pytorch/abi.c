@@ -91,7 +91,7 @@ static int slot_of_is_history_enabled(struct sibling sibling) {
         sibling, METHOD("12getIpcDevPtrENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"),
         METHOD("12getIpcDevPtrESs"));
     for (int after = before + 2; before >= 0 && after <= before + 3; after++)
-        if (sibling.methods && after < sibling.method_count &&
+        if (after < sibling.method_count &&
             strstr(os_export_at(sibling.methods[after]).name, METHOD("13recordHistoryE")))
             return before + 1;
     return -1;
@@ -110,9 +110,12 @@ static const char *verify_native(void *c10_cuda, struct object *allocator) {
     void *torch_cuda = os_loaded_library("libtorch_cuda.so");
     if (!torch_cuda)
         return "libtorch_cuda.so is not loaded";
-    if (!os_symbol(torch_cuda, METHOD("14getDeviceStatsEa")))
-        return "its device index is not one byte";
     struct sibling sibling = find_sibling(torch_cuda);
+    if (!sibling.methods)
+        return "it does not export CUDAPluggableAllocator, by which vramgov finds the allocator's "
+               "methods. Releases before 2.5 do not";
+    if (!os_symbol(torch_cuda, METHOD("14getDeviceStatsEa")))
+        return "its allocator does not take a device index in the known way";
     int empty_cache = slot_of_empty_cache(sibling);
     int is_history_enabled = slot_of_is_history_enabled(sibling);
     int allocate = slot_of(sibling, METHOD("21raw_alloc_with_streamEmP11CUstream_st"), NULL);

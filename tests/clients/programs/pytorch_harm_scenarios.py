@@ -8,7 +8,7 @@ import time
 
 import kernels
 import torch
-from simulator import MIB, calls, delay, eventually, mib, run_scenario, stat
+from simulator import MIB, calls, delay, driver, eventually, mib, run_scenario, stat
 
 IDLE_SECONDS = 1.2  # several of the idle trims that the tests set
 RELEASES = "cuMemFree_v2", "cuMemUnmap", "cuMemPoolTrimTo", "cuDeviceGraphMemTrim"
@@ -116,6 +116,34 @@ def lent_workspace():
     replay(second)
     del second
     return {"released": eventually(lambda: mib("used") <= 42)}
+
+
+def live_blocks():
+    segments = torch.cuda.memory_snapshot()
+    blocks = [block for segment in segments for block in segment["blocks"]]
+    return {block["address"] for block in blocks if block["state"] == "active_allocated"}
+
+
+def cublas_workspace():
+    matrix, out = (torch.empty(1024, 1024, dtype=torch.half, device="cuda") for _ in range(2))
+    stream, graphs = torch.cuda.Stream(), [torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()]
+    with torch.cuda.stream(stream):
+        torch.mm(matrix, matrix, out=out)
+    for index in range(2):
+        with torch.cuda.graph(graphs[index], stream=stream):
+            torch.mm(matrix, matrix, out=out)
+    reachable = live_blocks()
+    del graphs[0]
+    request(200, 200)
+    before = mib("used")
+    time.sleep(IDLE_SECONDS)
+    replay(graphs[0])
+    locate = driver.cuMemGetAddressRange_v2
+    return {
+        "freed": len(reachable - live_blocks()),
+        "unmapped": sum(locate(None, None, ctypes.c_uint64(each)) != 0 for each in reachable),
+        "released": before - mib("used"),
+    }
 
 
 def full_card_beside_a_dropped_scratch():
