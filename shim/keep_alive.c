@@ -40,7 +40,7 @@ static void wire(const struct residency *residency) {
 }
 
 /* Outside the gate, so that exit does not wait for it. */
-static enum beat renew(const struct residency *residency) {
+static enum beat renew(const struct residency *residency, bool is_past_start_up) {
     if (residency->is_under_pressure()) {
         LOG_ONCE(LOG_WARN, "residency", "the heartbeat pauses while the system is short of memory");
         return BEAT_UNDER_PRESSURE;
@@ -48,7 +48,7 @@ static enum beat renew(const struct residency *residency) {
     static bool has_found_any;
     enum resident found = residency->survey(true);
     has_found_any |= found == RESIDENT_SOMETHING;
-    if (found == RESIDENT_NOTHING && !has_found_any)
+    if (found == RESIDENT_NOTHING && !has_found_any && is_past_start_up)
         LOG_ONCE(LOG_WARN, "residency",
                  "the heartbeat has nothing to keep resident: the program has wired no memory so "
                  "far%s",
@@ -59,12 +59,16 @@ static enum beat renew(const struct residency *residency) {
 }
 
 static void tend_residency(const struct backend *backend, struct heartbeat *heartbeat) {
+    /* llama.cpp submits once as it opens the device, and may map its weights seconds later. So
+     * start-up lasts until a submission that follows the first beat. */
+    static uint64_t first_beat_ns = NEVER;
     if (!backend->bind_thread())
         return;
     if (wire_is_on())
         wire(&backend->residency);
     if (os_now_ns() >= heartbeat->next_ns) {
-        enum beat outcome = renew(&backend->residency);
+        first_beat_ns = units_least(first_beat_ns, os_now_ns());
+        enum beat outcome = renew(&backend->residency, heartbeat->submitted_ns > first_beat_ns);
         heartbeat_note_beat(heartbeat, os_now_ns(), outcome); /* a slow beat is not made up for */
     }
     backend->unbind_thread();

@@ -209,14 +209,19 @@ def test_it_backs_off_under_memory_pressure():
     assert eventually(lambda: stat("wired") == WEIGHTS)
 
 
-@governed(**FOR_EVER)
-def test_with_nothing_resident_it_says_so_once():
+@governed(**FOR_EVER, VRAMGOV_LOG="trace")
+def test_with_nothing_resident_it_says_so_once_when_work_goes_on():
+    """llama.cpp submits once before it has mapped its weights, which deserves no warning."""
+
+    def beats_go_by():
+        before = log().count("nothing is resident")
+        return eventually(lambda: log().count("nothing is resident") > before + 2)
+
     queue = send(metal.default_device(), "newCommandQueue")
-    submit(queue)
-    assert eventually(lambda: "nothing to keep resident" in log())
-    submit(queue)
-    time.sleep(0.2)
-    assert log().count("warn: ") == 1
+    for warnings in 0, 1, 1:
+        submit(queue)
+        assert beats_go_by()
+        assert log().count("warn: ") == log().count("nothing to keep resident") == warnings
 
 
 @governed(VRAMGOV_WIRE="1G")

@@ -205,8 +205,13 @@ def test_threads_trims_and_beats_together():
 @governed(**KEEP_ALIVE)
 def test_a_plain_script_has_nothing_resident_and_is_pointed_to_wire():
     mlx = load()
-    mlx.use(10)
-    assert eventually(lambda: "For MLX, see VRAMGOV_WIRE" in log())
+
+
+    def is_warned_after_a_request():
+        mlx.use(10)
+        return "For MLX, see VRAMGOV_WIRE" in log()
+
+    assert eventually(is_warned_after_a_request)
     assert stat("wired") == 0
 
 
