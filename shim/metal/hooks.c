@@ -56,6 +56,7 @@ static uintptr_t new_metal4_queue(const struct call *call) {
 
 static const struct hook DEVICE_HOOKS[] = {
     {"recommendedMaxWorkingSetSize", memory_working_set},
+    {"currentAllocatedSize", memory_allocated_size},
     {"newBufferWithLength:options:", memory_new_buffer},
     {"newBufferWithBytes:length:options:", memory_new_buffer_with_bytes},
     {"newBufferWithBytesNoCopy:length:options:deallocator:", memory_new_view},

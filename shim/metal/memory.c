@@ -9,6 +9,7 @@
 #include "shim/log.h"
 #include "shim/metal/backend.h"
 #include "shim/metal/devices.h"
+#include "shim/metal/ggml.h"
 #include "shim/metal/views.h"
 
 /* Before the real dealloc, after which another object may be given the same address. Nothing is
@@ -50,7 +51,7 @@ static bool admit(const struct call *call, int account, uint64_t bytes, const vo
         shortfall = accounts_try_reserve(account, bytes);
     }
     *reserved = shortfall == 0 ? bytes : 0;
-    if (shortfall == 0 || !can_be_refused(call))
+    if (shortfall == 0 || !can_be_refused(call) || ggml_is_copying(call->caller))
         return true;
     limit_note_refusal(account, bytes);
     return false;
@@ -137,4 +138,12 @@ uintptr_t memory_working_set(const struct call *call) {
     struct device *device = devices_find(call->self);
     uint64_t bytes = patch_call_original(call);
     return device ? units_least(bytes, accounts_read(device->account).budget.limit_bytes) : bytes;
+}
+
+/* What is never refused, or never counted, can take the true figure past the limit. */
+uintptr_t memory_allocated_size(const struct call *call) {
+    struct device *device = devices_find(call->self);
+    uint64_t bytes = patch_call_original(call);
+    uint64_t limit = device ? accounts_read(device->account).budget.limit_bytes : UNLIMITED;
+    return bytes > limit && ggml_is_measuring(call->caller) ? limit : bytes;
 }

@@ -96,6 +96,10 @@ struct os_export {
 
 struct os_export os_export_at(const void *address);
 
+/* The name of the function that holds `code`, or an empty one. In a stripped image Darwin gives
+ * the nearest name before it. Slow. */
+const char *os_function_around(const void *code);
+
 /* Whether a loaded library has `text` in its path. It opens nothing. */
 bool os_has_library_like(const char *text);
 

@@ -20,3 +20,8 @@ void *os_symbol(void *library, const char *name) {
     int saved_errno = errno;
     return discreetly(os_dlsym()(library, name), saved_errno);
 }
+
+const char *os_function_around(const void *code) {
+    Dl_info place;
+    return dladdr(code, &place) && place.dli_sname ? place.dli_sname : "";
+}

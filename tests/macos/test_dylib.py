@@ -20,6 +20,7 @@ METAL_CPP = WHEELS / "mlx/include/metal_cpp"
 MLX = WHEELS / "mlx/lib/libmlx.dylib"
 OLD_MLX = DEPS / "mac-mlx-old/packages/mlx/lib/libmlx.dylib"
 PYTORCH = WHEELS / "torch/lib/libtorch_cpu.dylib"
+GGML = DEPS / "mac-ggml/packages/libggml-metal.dylib"
 DYLIB = BUILD / "macos/libvramgov.dylib"
 
 METAL = "/System/Library/Frameworks/Metal.framework/Versions/A/Metal"
@@ -123,6 +124,7 @@ def test_every_import_is_real(dylib):
 
 def test_every_selector_is_real():
     source = text_of(ROOT, "shim/metal/*.c") + text_of(ROOT, "examples/growth/metal.c")
+    source = re.sub(r'"ggml_\w*"', "", source)  # names of functions
     used = set(re.findall(r'(?:\{|\w, |\), )"([a-z][\w:]*)"[,)}]', source))
     used -= set(re.findall(r'LOG\w*\(\w+, "(\w+)"', source))
     real = set(re.findall(r'DEF_SEL\(\w+,\s*"(.*?)"', text_of(METAL_CPP, "*/*.hpp")))
@@ -165,6 +167,12 @@ def test_pytorch_asks_for_its_device_from_the_library_that_reads_the_watermarks(
     strings = bytes(pytorch.get_section("__cstring").content)
     for name in "LOW", "HIGH":
         assert defined(name, "shim/adapters/pytorch_mps.c").encode() in strings
+
+
+def test_ggml_exports_the_functions_that_the_limit_spares():
+    names = set(re.findall(r'"(ggml_\w+)"', text_of(ROOT, "shim/metal/ggml.c")))
+    assert len(names) == 5
+    assert names - {each.name[1:] for each in slice_of(GGML).exported_symbols} == set()
 
 
 def test_on_a_mac_make_would_build_three_slices_and_sign_them():

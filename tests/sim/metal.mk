@@ -41,5 +41,5 @@ $(METAL)/libmlx-%.so: $(MLX_SOURCES) tests/sim/mlx/metal.c $(METAL_STANDIN)
 $(BUILD)/sim/libmlx-cuda.so: $(MLX_SOURCES) tests/sim/mlx/cuda.c $(SIM_DRIVER)
 	$(call link_standin,-fvisibility=hidden -DUNKNOWN_METHODS $(SIM_DRIVER))
 
-METAL_PROGRAMS := $(addprefix $(METAL)/,libvramgov.so growth libpytorch_mps.so) \
+METAL_PROGRAMS := $(addprefix $(METAL)/,libvramgov.so growth libpytorch_mps.so libggml.so) \
                   $(foreach kind,new old static unknown,$(METAL)/libmlx-$(kind).so)
