@@ -1,6 +1,7 @@
 # make               build/libvramgov.so and build/libvramgov-host.so; on a Mac, build/libvramgov.dylib
 # make demo          cache growth and, on Linux, cold memory and CPU inference, without and with
 # make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
+# make test-mlx      real MLX: on a Mac's GPU, and on Linux on the CPU
 # make install       under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away
 # make WERROR=1 ...  any of these with warnings as errors, as in CI
 #
@@ -52,7 +53,7 @@ CORE_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) shim/os/posix_loader.c \
 METAL_SOURCES := $(CORE_SOURCES) $(wildcard shim/metal/*.c) shim/adapters/pytorch_mps.c
 HEADERS := $(shell find policy state shim cli -name '*.h')
 
-DYLIB_SOURCES := $(METAL_SOURCES) $(wildcard shim/os/darwin*.c)
+DYLIB_SOURCES := $(METAL_SOURCES) $(wildcard shim/os/darwin*.[cm])
 DYLIB_FLAGS = $(COMMON_FLAGS) -DVRAMGOV_METAL -fvisibility=hidden -dynamiclib \
               -Wl,-install_name,@rpath/libvramgov.dylib -lobjc -framework Metal
 OLDEST_MACOS := 13.0

@@ -3,9 +3,9 @@
 
 .PHONY: lint format lint-checks lint-tools lint-format lint-layers lint-python
 
-C_FILES := $(shell find policy state shim cli examples tests -name '*.[ch]')
+C_FILES := $(shell find policy state shim cli examples tests -name '*.[chm]')
 CXX_FILES := $(shell find tests -name '*.cc' -o -name '*.hh')
-DARWIN_ONLY := $(wildcard shim/os/darwin*.c) cli/doctor/facts_darwin.c
+DARWIN_ONLY := $(wildcard shim/os/darwin*.[cm]) cli/doctor/facts_darwin.c
 RUFF = $(DEPS)/lint/packages/bin/ruff
 
 TIDIED := $(BUILD)/tidied

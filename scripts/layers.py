@@ -41,7 +41,7 @@ POLICY_HEADERS = {
     *("search.h", "stdint.h", "stdio.h", "stdlib.h", "string.h", "uthash.h", "utlist.h"),
 }
 
-SUFFIXES = {".c", ".h", ".cc", ".hh", ".S", ".def"}
+SUFFIXES = {".c", ".h", ".cc", ".hh", ".m", ".S", ".def"}
 INCLUDE = re.compile(r'\s*#\s*include\b\s*(?:[<"](.+?)[>"])?')
 
 

@@ -117,11 +117,6 @@ int folder_open_file(int folder, struct id id, const char *kind, int flags) {
     int error = errno;
     while (count > 0)
         folder_close_file(plugs[--count]);
-#ifdef F_SETNOSIGPIPE
-    /* Darwin sends SIGPIPE to any thread that does not block it, not to the one that wrote. */
-    if (descriptor >= 0)
-        fcntl(descriptor, F_SETNOSIGPIPE, 1);
-#endif
     errno = error;
     return descriptor;
 }

@@ -75,6 +75,6 @@ test: preload-programs interposition-programs interposition-O0 interposition-aar
       $(METAL_PROGRAMS) $(COMMAND) $(call need,ptxas)
 	@$(call run_suites,$(SUITES))
 
-test-macos: macos $(call need,pytest mach-o mac-wheels mac-mlx-old mac-ggml)
+test-macos: macos $(call need,pytest mach-o mac-wheels mac-mlx-old mac-libraries)
 	@BUILD=$(BUILD) $(call with,pytest):$(abspath $(DEPS)/mach-o/packages) $(PYTHON) -m pytest -q \
 	    tests/macos $(ARGS)

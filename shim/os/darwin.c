@@ -59,9 +59,3 @@ const char *os_program_name(void) {
     const char *name = getprogname();
     return name ? name : "";
 }
-
-bool os_call_catching(void *library, void (*function)(void *), void *argument) {
-    (void)library;
-    function(argument);
-    return true;
-}

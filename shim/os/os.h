@@ -107,5 +107,5 @@ bool os_has_library_like(const char *text);
 uint64_t os_library_generation(void);
 
 /* False if `function` let a C++ exception of `library` escape, which would have aborted the host.
- * Its destructors have then run. Darwin catches nothing, so call nothing there that can throw. */
+ * Its destructors have then run. */
 bool os_call_catching(void *library, void (*function)(void *), void *argument);

@@ -1,6 +1,7 @@
 #include "shim/os/os.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
@@ -89,6 +90,21 @@ static bool is_pending(int signal_number) {
     return sigismember(&pending, signal_number);
 }
 
+/* Darwin sends SIGPIPE to any thread that does not block it, not to the one that wrote, so there
+ * the descriptor must be told to raise none. stderr is the program's too, and gets its flag back.
+ */
+static int write_once(int fd, const char *text, size_t length) {
+#ifdef F_SETNOSIGPIPE
+    bool is_changed = fcntl(fd, F_GETNOSIGPIPE) == 0 && fcntl(fd, F_SETNOSIGPIPE, 1) == 0;
+#endif
+    int error = write(fd, text, length) < 0 ? errno : 0;
+#ifdef F_SETNOSIGPIPE
+    if (is_changed)
+        fcntl(fd, F_SETNOSIGPIPE, 0);
+#endif
+    return error;
+}
+
 /* A broken pipe or a file size limit raises a signal whose default is to end the process. */
 static int write_without_signals(int fd, const char *text, size_t length) {
     sigset_t fatal, previous;
@@ -98,7 +114,7 @@ static int write_without_signals(int fd, const char *text, size_t length) {
     pthread_sigmask(SIG_BLOCK, &fatal, &previous);
     bool host_has_one_pending = is_pending(SIGPIPE) || is_pending(SIGXFSZ);
 
-    int error = write(fd, text, length) < 0 ? errno : 0;
+    int error = write_once(fd, text, length);
 
     int raised;
     if (error != 0 && !host_has_one_pending && (is_pending(SIGPIPE) || is_pending(SIGXFSZ)))

@@ -30,6 +30,12 @@ $(METAL)/growth: examples/growth/server.c examples/growth/metal.c $(METAL_STANDI
 $(METAL)/lib%.so: tests/metal/programs/%.c $(METAL_STANDIN)
 	$(call link_standin,$(WITH_METAL))
 
+$(METAL)/os_layer: $(addprefix tests/metal/programs/,os_layer.c darwin_pipes.c darwin_pipes.h) \
+                   shim/os/posix.c shim/os/linux_catch.c $(POLICY_SOURCES) $(HEADERS)
+	$(call step,link)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -include tests/metal/programs/darwin_pipes.h \
+	    -fasynchronous-unwind-tables $(filter %.c,$^) -Wl,--wrap=write,--wrap=fcntl -ldl -o $@
+
 MLX_SOURCES := tests/sim/mlx/allocator.c tests/sim/mlx/mlx.h
 MLX_FLAGS_old := -DNAMES='"5metal"'
 MLX_FLAGS_static := -DVISIBILITY= -s
@@ -41,5 +47,5 @@ $(METAL)/libmlx-%.so: $(MLX_SOURCES) tests/sim/mlx/metal.c $(METAL_STANDIN)
 $(BUILD)/sim/libmlx-cuda.so: $(MLX_SOURCES) tests/sim/mlx/cuda.c $(SIM_DRIVER)
 	$(call link_standin,-fvisibility=hidden -DUNKNOWN_METHODS $(SIM_DRIVER))
 
-METAL_PROGRAMS := $(addprefix $(METAL)/,libvramgov.so growth libpytorch_mps.so libggml.so) \
+METAL_PROGRAMS := $(addprefix $(METAL)/,libvramgov.so growth os_layer libpytorch_mps.so libggml.so) \
                   $(foreach kind,new old static unknown,$(METAL)/libmlx-$(kind).so)
