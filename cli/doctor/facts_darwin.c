@@ -1,8 +1,10 @@
 #include "cli/doctor/facts.h"
 
+#include <errno.h>
 #include <libproc.h>
 #include <string.h>
 #include <sys/proc.h>
+#include <sys/stat.h>
 #include <sys/sysctl.h>
 
 #include "cli/library.h"
@@ -37,14 +39,22 @@ static void parse_arguments(struct span rest, struct facts *facts) {
         words_add(&facts->environment, string_of(text_cut(&rest, '\0')));
 }
 
-static const char *find_library(int pid) {
+static bool is_replaced(const struct vnode_info_path *mapped) {
+    struct stat now;
+    return stat(mapped->vip_path, &now) == 0 ? now.st_ino != mapped->vip_vi.vi_stat.vst_ino
+                                             : errno == ENOENT;
+}
+
+static void find_library(struct facts *facts) {
     struct proc_regionwithpathinfo region;
-    for (uint64_t address = 0; proc_pidinfo(pid, PROC_PIDREGIONPATHINFO, address, &region,
+    for (uint64_t address = 0; proc_pidinfo(facts->pid, PROC_PIDREGIONPATHINFO, address, &region,
                                             sizeof region) == sizeof region;
          address = region.prp_prinfo.pri_address + region.prp_prinfo.pri_size)
-        if (library_is_named_by(region.prp_vip.vip_path))
-            return string_format("%s", region.prp_vip.vip_path);
-    return NULL;
+        if (library_is_named_by(region.prp_vip.vip_path)) {
+            facts->library = string_format("%s", region.prp_vip.vip_path);
+            facts->library_is_deleted = is_replaced(&region.prp_vip);
+            return;
+        }
 }
 
 bool facts_read_all(int pid, struct facts *facts) {
@@ -59,7 +69,7 @@ bool facts_read_all(int pid, struct facts *facts) {
     char path[PROC_PIDPATHINFO_MAXSIZE] = "";
     proc_pidpath(pid, path, sizeof path);
     facts->program = facts->program_here = string_format("%s", path);
-    facts->library = find_library(pid);
+    find_library(facts);
     return true;
 }
 

@@ -119,6 +119,13 @@ def test_on_a_mac_a_reports_pid_is_believed(folder):
     assert f"has loaded {LIBRARY}" in done.stdout
 
 
+def test_on_a_mac_a_launcher_leads_to_its_workers(folder):
+    launcher, worker = start(folder, *IN_A_SHELL, "sh", "-c", "echo $$; read line")
+    folder.add("worker", pid=worker)
+    done = launch(BUILD / "as-on-a-mac/vramgov", "doctor", launcher.pid, **folder.variables)
+    assert f"worker ({worker}) below it is governed" in done.stdout
+
+
 def test_a_stopped_process(folder):
     pid = server(folder)
     os.kill(pid, signal.SIGSTOP)
