@@ -12,7 +12,7 @@ import metal
 import pytest
 from launch import ROOT, launch
 from metal import buffer, control, release, send, stat, submit
-from metal_marks import governed, needs_residency_sets, needs_standins, plain_and_wrapped
+from metal_marks import governed, needs, needs_standins, plain_and_wrapped
 from simulator import MIB, eventually, log, worker_status
 
 FOR_EVER = {"VRAMGOV_KEEP_ALIVE": "forever", "VRAMGOV_HEARTBEAT": "10ms"}
@@ -79,7 +79,7 @@ def test_memory_stays_wired_inside_the_keep_alive_and_only_then(layer):
     assert (stat("wired"), stat("unwirings")) == (WEIGHTS, 1)
 
 
-@needs_residency_sets
+@needs("residency_sets", "views")
 @plain_and_wrapped(**FOR_EVER, VRAMGOV_LOG="trace")
 def test_it_beats_until_the_model_is_unloaded(layer):
     model = Model()

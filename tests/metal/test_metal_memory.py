@@ -12,10 +12,11 @@ from metal import buffer, release, send
 from metal_marks import (
     bare_and_governed,
     governed,
-    needs_residency_sets,
+    needs,
     needs_standins,
     plain_and_wrapped,
 )
+from metal_features import is_supported
 from simulator import MIB
 
 LIMIT = {"VRAMGOV_LIMIT": "64M"}
@@ -28,6 +29,20 @@ def room_mib(device):
         held.append(one)
     release(*held)
     return len(held)
+
+
+@needs_standins
+@pytest.mark.parametrize(
+    ("variables", "features"),
+    [
+        ({}, ["heaps", "views", "residency_sets"]),
+        ({"METALSIM_MACOS_14": 1}, ["heaps", "views"]),
+        ({"METALSIM_VIRTUAL": 1}, ["heaps", "views"]),
+    ],
+)
+def test_the_probes_that_gate_tests_on_a_mac_follow_the_device(variables, features):
+    every = "heaps", "views", "residency_sets"
+    assert [each for each in every if is_supported(each, **variables)] == features
 
 
 ENTRIES = {
@@ -49,6 +64,17 @@ def test_every_way_to_a_device_is_hooked(entry):
     assert {send(device, "recommendedMaxWorkingSetSize") for device in devices} == {64 * MIB}
 
 
+@plain_and_wrapped(**LIMIT)
+def test_a_buffer_counts_until_its_dealloc(layer):
+    """Every device has these."""
+    device = metal.default_device()
+    held = buffer(device, 60 * MIB)
+    assert room_mib(device) == 4
+    release(held)
+    assert room_mib(device) == 64
+
+
+@needs("heaps", "views")
 @plain_and_wrapped(**LIMIT)
 def test_each_kind_counts_once_until_its_dealloc(layer):
     device, pages = metal.default_device(), metal.host_memory(16 * MIB)
@@ -80,6 +106,7 @@ def test_each_kind_is_refused_past_the_limit_and_costs_nothing_then(layer, capfd
     assert "warn: refusing 4.0MiB on device 0: 60MiB is live and 0B is cached, and the limit" in log
 
 
+@needs("views")
 @governed(**LIMIT)
 def test_overlapping_views_count_each_byte_once():
     device, pages = metal.default_device(), metal.host_memory(64 * MIB)
@@ -173,7 +200,7 @@ def test_racing_threads_never_pass_the_limit():
     assert room_mib(device) == 64
 
 
-@needs_residency_sets
+@needs("residency_sets", "heaps")
 @bare_and_governed(VRAMGOV_KEEP_ALIVE="on")
 def test_nothing_is_retained_or_refused():
     device = metal.default_device()

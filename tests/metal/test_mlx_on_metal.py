@@ -206,7 +206,6 @@ def test_threads_trims_and_beats_together():
 def test_a_plain_script_has_nothing_resident_and_is_pointed_to_wire():
     mlx = load()
 
-
     def is_warned_after_a_request():
         mlx.use(10)
         return "For MLX, see VRAMGOV_WIRE" in log()

@@ -1,15 +1,20 @@
 """Marks for tests that run in a child process, on Metal or its stand-ins."""
 
-import platform
+import os
 
 import metal
 import pytest
 from launch import ON_A_MAC
+from metal_features import is_supported
 
 needs_standins = pytest.mark.skipif(ON_A_MAC, reason="it needs the stand-ins' books or controls")
-needs_residency_sets = pytest.mark.skipif(
-    ON_A_MAC and int(platform.release().split(".")[0]) < 24, reason="it needs macOS 15 (Darwin 24)"
-)
+
+
+def needs(*features):
+    """Names functions of metal_features. A child runs only tests that its parent let through."""
+    asks = ON_A_MAC and "IN_TEST_CHILD" not in os.environ
+    lacking = [each for each in features if asks and not is_supported(each)]
+    return pytest.mark.skipif(bool(lacking), reason=f"the device has no {' or '.join(lacking)}")
 
 
 def governed(**variables):

@@ -28,6 +28,11 @@ static const char *utf8_string(void) {
     return "Simulated GPU";
 }
 
+/* A virtual Mac's device reports family Apple 5, which is 1005, whatever the chip. */
+static uintptr_t supports_family(id self, SEL selector, uintptr_t family) {
+    return family <= 1005 || !getenv("METALSIM_VIRTUAL");
+}
+
 static uintptr_t current_allocated_size(void) {
     return books.used;
 }
@@ -64,6 +69,7 @@ static const struct method METHODS[] = {
     {"name", name},
     {"UTF8String", utf8_string},
     {"recommendedMaxWorkingSetSize", working_set},
+    {"supportsFamily:", supports_family},
     {"currentAllocatedSize", current_allocated_size},
     {"newBufferWithLength:options:", new_buffer},
     {"newBufferWithBytes:length:options:", new_buffer_with_bytes},
