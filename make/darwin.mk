@@ -6,18 +6,18 @@ LIBRARY := $(BUILD)/libvramgov.dylib
 # a server may start, are arm64e.
 ARCHITECTURES := -arch arm64 -arch arm64e -arch x86_64
 
-# Warnings are not errors here, since CI has not seen this compiler. The file is renamed into
-# place: the kernel remembers a signature by inode, and kills whatever loads a rewritten file.
+# The file is renamed into place: the kernel remembers a signature by inode, and kills whatever loads
+# a rewritten file.
 $(LIBRARY): $(DYLIB_SOURCES) $(HEADERS) | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) $(ARCHITECTURES) -mmacosx-version-min=$(OLDEST_MACOS) $(CPPFLAGS) $(CFLAGS) \
-	    $(LDFLAGS) $(DYLIB_SOURCES) $(DYLIB_FLAGS) -Wno-error -o $@.new
+	    $(LDFLAGS) $(DYLIB_SOURCES) $(DYLIB_FLAGS) -o $@.new
 	$(Q)codesign --force --sign - --identifier libvramgov $@.new
 	$(Q)mv -f $@.new $@
 
 $(COMMAND): $(MAC_COMMAND_SOURCES) $(COMPLETION_SCRIPTS) $(HEADERS) | $(call need,uthash)
 	$(call step,link)
-	$(Q)$(CC) -mmacosx-version-min=$(OLDEST_MACOS) $(COMMON_FLAGS) -Wno-error $(CPPFLAGS) $(CFLAGS) \
+	$(Q)$(CC) -mmacosx-version-min=$(OLDEST_MACOS) $(COMMON_FLAGS) $(CPPFLAGS) $(CFLAGS) \
 	    $(LDFLAGS) $(MAC_COMMAND_SOURCES) -o $@
 
 # Without CoreGraphics, a command-line program has no default device.
@@ -25,12 +25,28 @@ $(BUILD)/examples/growth: examples/growth/server.c examples/growth/metal.c
 	$(call step,link)
 	$(Q)$(CC) -std=c11 -I. $(CFLAGS) $^ -lobjc -framework Metal -framework CoreGraphics -o $@
 
+# The definitions are what its own build would find out with CMake.
+CMOCKA := $(DEPS)/cmocka-source
+$(TESTS)/cmocka.o: $(call need,cmocka-source)
+	$(call step,compile)
+	$(Q)$(CC) -w -I $(CMOCKA)/include -DHAVE_SIGNAL_H -DHAVE_STRINGS_H -DHAVE_INTTYPES_H \
+	    -c $(CMOCKA)/src/cmocka.c -o $@
+
 $(TESTS)/latch_test: shim/latch.c shim/lanes.c shim/os/posix.c
 $(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(POLICY_SOURCES) $(HEADERS) \
-                 | $(call need,uthash cmocka)
+                 $(TESTS)/cmocka.o | $(call need,uthash)
 	$(call step,link)
-	$(Q)$(CC) $(COMMON_FLAGS) -Wno-error $(CFLAGS) -isystem $(DEPS)/cmocka $(filter %.c,$^) \
-	    $(DEPS)/cmocka/libcmocka.dylib -o $@
+	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) -isystem $(CMOCKA)/include $(filter %.c %.o,$^) \
+	    -o $@
 
-test: $(LIBRARY) $(UNIT_TESTS) $(BUILD)/examples/growth $(call need,pytest)
+$(BUILD)/metal/os_layer: tests/metal/programs/os_layer.c shim/os/posix.c shim/os/darwin_catch.m \
+                         $(POLICY_SOURCES) $(HEADERS) | $(call need,uthash)
+	$(call step,link)
+	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) $(filter %.c %.m,$^) -lobjc -o $@
+
+test: $(LIBRARY) $(UNIT_TESTS) $(DEMO_PROGRAMS) $(BUILD)/metal/os_layer $(call need,pytest)
 	@$(PYTEST) tests/unit tests/metal $(ARGS)
+
+.PHONY: test-mlx
+test-mlx: $(LIBRARY) $(COMMAND) $(call need,pytest mlx-metal)
+	@$(PYTEST) tests/mlx $(ARGS)

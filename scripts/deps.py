@@ -4,7 +4,8 @@
 
 What the machine already has is used as it is. The rest is unpacked, without root, into
 $XDG_CACHE_HOME/vramgov (by default ~/.cache/vramgov), from the distribution's mirror, PyPI,
-conda-forge or the Hugging Face Hub. On a Mac, C libraries come from Homebrew.
+conda-forge or the Hugging Face Hub. Without apt, as on a Mac, uthash and cmocka come as source from
+Debian's archive, and are checked against the hashes below.
 """
 
 from __future__ import annotations
@@ -24,8 +25,24 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vramgov"
 REQUIREMENTS = Path(__file__).resolve().parent / "requirements"
 SYSTEM_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+SYSTEM_HEADERS = Path("/usr/include")
 OLDEST_CUDA_HEADERS = 13000
-ON_A_MAC = sys.platform == "darwin"
+
+# A release moves to the second when Debian stops supporting it.
+DEBIAN_POOLS = (
+    "https://deb.debian.org/debian/pool/main",
+    "https://archive.debian.org/debian/pool/main",
+)
+SOURCES = {
+    "uthash": (
+        "u/uthash/uthash_2.3.0.orig.tar.gz",
+        "e10382ab75518bad8319eb922ad04f907cb20cccb451a3aa980c9d005e661acc",
+    ),
+    "cmocka": (
+        "c/cmocka/cmocka_1.1.5.orig.tar.xz",
+        "f0ccd8242d55e2fd74b16ba518359151f6f8383ff8aef4976e48393f77bba8b6",
+    ),
+}
 
 Links = dict[str, Path]
 
@@ -135,29 +152,40 @@ def hub_model(repository: str, revision: str, *files: str) -> Path:
     return cached(f"{Path(repository).name}-{revision[:12]}", repository, fill)
 
 
-def homebrew(formula: str) -> Path:
-    if not shutil.which("brew"):
-        sys.exit(
-            f"deps: {formula} is needed, and on a Mac it comes from Homebrew, which is missing"
-        )
-    prefix = Path(subprocess.check_output(["brew", "--prefix", formula], text=True).strip())
-    if not prefix.exists():
-        print(f"deps: installing {formula} with Homebrew", file=sys.stderr)
-        run("brew", "install", formula)
-    return prefix
+def source(name: str) -> Path:
+    """Uses curl, since the Python of python.org has no certificates until it is given some."""
+    path, digest = SOURCES[name]
+
+    def fill(folder: Path) -> None:
+        if not shutil.which("curl"):
+            sys.exit(f"deps: install curl, which fetches {name}")
+        archive = folder / Path(path).name
+        curl = ["curl", "--fail", "--silent", "--show-error", "--location", "--output", archive]
+        if all(subprocess.call([*curl, f"{pool}/{path}"]) != 0 for pool in DEBIAN_POOLS):
+            sys.exit(f"deps: cannot download {DEBIAN_POOLS[0]}/{path}")
+        if hashlib.sha256(archive.read_bytes()).hexdigest() != digest:
+            sys.exit(f"deps: the downloaded {archive.name} does not have the SHA-256 {digest}")
+        run("tar", "-xf", archive, "--strip-components=1", cwd=folder)
+        archive.unlink()
+
+    return cached(f"{name}-{digest[:12]}", f"the source of {name}", fill)
 
 
 def uthash() -> Links:
-    include = homebrew("uthash") / "include" if ON_A_MAC else Path("/usr/include")
+    include = SYSTEM_HEADERS
     if not (include / "uthash.h").exists():
-        include = debian_packages("uthash-dev") / "usr/include"
+        has_apt = shutil.which("apt-get")
+        include = (
+            debian_packages("uthash-dev") / "usr/include" if has_apt else source("uthash") / "src"
+        )
     return {name: include / name for name in ("uthash.h", "utlist.h")}
 
 
+def cmocka_source() -> Links:
+    return {name: source("cmocka") / name for name in ("include", "src")}
+
+
 def cmocka() -> Links:
-    if ON_A_MAC:
-        keg = homebrew("cmocka")
-        return {path.name: path for path in [*keg.glob("include/*.h"), *keg.glob("lib/*.dylib")]}
     prefix = Path("/usr")
     if not (prefix / "include/cmocka.h").exists():
         prefix = debian_packages("libcmocka-dev", "libcmocka0") / "usr"
@@ -205,8 +233,6 @@ def promtool() -> Links:
     """Debian 12 has it in the server's package, and later releases in one of its own."""
     if installed := shutil.which("promtool"):
         return {"promtool": Path(installed)}
-    if ON_A_MAC:
-        return {"promtool": homebrew("prometheus") / "bin/promtool"}
     program = debian_packages("prometheus") / "usr/bin/promtool"
     if not program.exists():
         program = debian_packages("promtool") / "usr/bin/promtool"
@@ -235,7 +261,7 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    special = uthash, cmocka, objc, cuda, cuda12, allocators, promtool, compose, models
+    special = uthash, cmocka, cmocka_source, objc, cuda, cuda12, allocators, promtool, compose, models
     finders = {each.__name__.replace("_", "-"): each for each in special}
     if name in finders:
         links = finders[name]()

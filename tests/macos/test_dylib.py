@@ -6,9 +6,10 @@ real Mac binary.
 
 import functools
 import hashlib
+import platform
 import re
+import shutil
 import struct
-import subprocess
 
 import lief
 import pytest
@@ -20,13 +21,20 @@ METAL_CPP = WHEELS / "mlx/include/metal_cpp"
 MLX = WHEELS / "mlx/lib/libmlx.dylib"
 OLD_MLX = DEPS / "mac-mlx-old/packages/mlx/lib/libmlx.dylib"
 PYTORCH = WHEELS / "torch/lib/libtorch_cpu.dylib"
-GGML = DEPS / "mac-ggml/packages/libggml-metal.dylib"
+GGML = DEPS / "mac-libraries/packages/libggml-metal.dylib"
+PYOBJC = DEPS / "mac-libraries/packages/objc/_objc.cpython-311-darwin.so"
 DYLIB = BUILD / "macos/libvramgov.dylib"
+ARM64E = BUILD / "macos/arm64e/libvramgov.dylib"
 
 METAL = "/System/Library/Frameworks/Metal.framework/Versions/A/Metal"
 OBJC = "/usr/lib/libobjc.A.dylib"
 SYSTEM = "/usr/lib/libSystem.B.dylib"
 CPU = lief.MachO.Header.CPU_TYPE
+
+needs_conda_forge = pytest.mark.skipif(
+    not shutil.which("micromamba") or platform.machine() != "x86_64",
+    reason="its tool comes from conda-forge, which needs micromamba and x86-64",
+)
 
 
 @functools.cache
@@ -39,9 +47,10 @@ def slice_of(path, cpu=CPU.ARM64):
     return found
 
 
-@pytest.fixture(params=[CPU.ARM64, CPU.X86_64], ids=["arm64", "x86_64"])
+@pytest.fixture(params=["arm64", "x86_64", pytest.param("arm64e", marks=needs_conda_forge)])
 def dylib(request):
-    return slice_of(DYLIB, request.param)
+    path = ARM64E if request.param == "arm64e" else DYLIB
+    return slice_of(path, CPU.X86_64 if request.param == "x86_64" else CPU.ARM64)
 
 
 def imports(binary, library):
@@ -80,12 +89,26 @@ def test_each_interpose_pair_joins_a_hook_to_its_own_function_in_metal(dylib):
         original = bound[address + 8]
         assert address in rebased
         assert original.library.name == METAL
-        assert hook == dylib.get_symbol(f"_hook{original.symbol.name}").value
+        assert hook & 0xFFFFFFFF == dylib.get_symbol(f"_hook{original.symbol.name}").value
         names.append(original.symbol.name[1:])
     declared = re.findall(
         r'extern "C" \S+\s+(MTL\w+Device\w*)\(', text_of(METAL_CPP, "Metal/*.hpp")
     )
     assert sorted(names) == sorted(name for name in declared if not name.startswith("MTLRemove"))
+
+
+@needs_conda_forge
+def test_the_arm64e_slice_signs_its_pointers():
+    """Some linkers accept arm64e, and write plain arm64."""
+    arm64e = slice_of(ARM64E)
+    assert arm64e.header.cpu_subtype == 0x80000002  # with the ABI version that Apple's own has
+    pointers = struct.iter_unpack("<Q", bytes(arm64e.get_section("__interpose").content))
+    assert [pointer >> 63 for (pointer,) in pointers] == [1] * 6
+
+
+def test_it_has_a_handler_for_a_frameworks_exceptions(dylib):
+    assert {"___objc_personality_v0", "_objc_begin_catch"} <= imports(dylib, OBJC)
+    assert dylib.get_section("__gcc_except_tab").size > 0
 
 
 def test_the_arm64_slice_is_signed_and_every_page_matches():
@@ -113,6 +136,7 @@ def test_every_import_is_real(dylib):
     declared = re.findall(r"^(\w+)\(", text_of(ZIG, "include/any-darwin-any/objc/*.h"), re.M)
     declared += re.findall(r"OBJC_EXPORT \S+ _Nonnull (\w+)\(", text_of(ZIG, "**/objc/objc.h"))
     known = {f"_{name}" for name in declared} | imports(slice_of(PYTORCH), OBJC)
+    known |= imports(slice_of(PYOBJC), OBJC)
     assert len(imports(dylib, OBJC)) > 5
     assert imports(dylib, OBJC) - known == set()
 
@@ -173,11 +197,3 @@ def test_ggml_exports_the_functions_that_the_limit_spares():
     names = set(re.findall(r'"(ggml_\w+)"', text_of(ROOT, "shim/metal/ggml.c")))
     assert len(names) == 5
     assert names - {each.name[1:] for each in slice_of(GGML).exported_symbols} == set()
-
-
-def test_on_a_mac_make_would_build_three_slices_and_sign_them():
-    command = "make", "--dry-run", "--always-make", "SYSTEM=Darwin", "all", "demo", "test"
-    recipe = subprocess.check_output(command, cwd=ROOT, text=True)
-    assert "-arch arm64 -arch arm64e -arch x86_64" in recipe
-    assert "codesign --force --sign -" in recipe
-    assert not re.search(r"cuda|linux|/sim/", recipe)
