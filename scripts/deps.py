@@ -160,7 +160,15 @@ def source(name: str) -> Path:
         if not shutil.which("curl"):
             sys.exit(f"deps: install curl, which fetches {name}")
         archive = folder / Path(path).name
-        curl = ["curl", "--fail", "--silent", "--show-error", "--location", "--output", archive]
+        curl = [
+            "curl",
+            "--fail",
+            "--silent",
+            "--show-error",
+            "--location",
+            "--output",
+            str(archive),
+        ]
         if all(subprocess.call([*curl, f"{pool}/{path}"]) != 0 for pool in DEBIAN_POOLS):
             sys.exit(f"deps: cannot download {DEBIAN_POOLS[0]}/{path}")
         if hashlib.sha256(archive.read_bytes()).hexdigest() != digest:
@@ -261,7 +269,18 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     name, folder = sys.argv[1], Path(sys.argv[2])
-    special = uthash, cmocka, cmocka_source, objc, cuda, cuda12, allocators, promtool, compose, models
+    special = (
+        uthash,
+        cmocka,
+        cmocka_source,
+        objc,
+        cuda,
+        cuda12,
+        allocators,
+        promtool,
+        compose,
+        models,
+    )
     finders = {each.__name__.replace("_", "-"): each for each in special}
     if name in finders:
         links = finders[name]()

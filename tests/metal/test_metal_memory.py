@@ -9,6 +9,7 @@ import metal
 import pytest
 from launch import BUILD, ON_A_MAC, growth_peaks
 from metal import buffer, release, send
+from metal_features import is_supported
 from metal_marks import (
     bare_and_governed,
     governed,
@@ -16,7 +17,6 @@ from metal_marks import (
     needs_standins,
     plain_and_wrapped,
 )
-from metal_features import is_supported
 from simulator import MIB
 
 LIMIT = {"VRAMGOV_LIMIT": "64M"}
