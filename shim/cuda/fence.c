@@ -35,11 +35,11 @@ void fence_destroy(struct fence *fence) {
 }
 
 /* The naps grow with the wait, so that they add a few percent to it at most. */
-CUresult fence_poll(CUresult (*query)(const struct fence *), const struct fence *fence,
-                    uint64_t deadline_ns, bool (*must_stop)(void)) {
+CUresult fence_poll(CUresult (*query)(const void *), const void *subject, uint64_t deadline_ns,
+                    bool (*must_stop)(void)) {
     uint64_t nap_ns = SHORTEST_NAP_NS;
     for (unsigned polls = 0;; polls++) {
-        CUresult result = query(fence);
+        CUresult result = query(subject);
         if (LIKELY(result != CUDA_ERROR_NOT_READY))
             return result;
         if (polls < QUICK_POLLS)
@@ -53,6 +53,10 @@ CUresult fence_poll(CUresult (*query)(const struct fence *), const struct fence 
     }
 }
 
+static CUresult query_fence(const void *fence) {
+    return fence_query(fence);
+}
+
 CUresult fence_await(const struct fence *fence, uint64_t deadline_ns, bool (*must_stop)(void)) {
-    return fence_poll(fence_query, fence, deadline_ns, must_stop);
+    return fence_poll(query_fence, fence, deadline_ns, must_stop);
 }

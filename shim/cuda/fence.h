@@ -25,5 +25,5 @@ void fence_destroy(struct fence *fence);
 CUresult fence_await(const struct fence *fence, uint64_t deadline_ns, bool (*must_stop)(void));
 
 /* The same for any query. */
-CUresult fence_poll(CUresult (*query)(const struct fence *), const struct fence *fence,
-                    uint64_t deadline_ns, bool (*must_stop)(void));
+CUresult fence_poll(CUresult (*query)(const void *), const void *subject, uint64_t deadline_ns,
+                    bool (*must_stop)(void));

@@ -5,10 +5,12 @@
 #include "shim/cuda/captures.h"
 #include "shim/cuda/devices.h"
 #include "shim/cuda/driver.h"
+#include "shim/cuda/fence.h"
 #include "shim/cuda/in_flight.h"
 #include "shim/cuda/pools.h"
 #include "shim/cuda/spill/ability.h"
 #include "shim/graph_reach.h"
+#include "shim/os/os.h"
 #include "shim/worker.h"
 
 /* From an attempt that the limit has stopped. It never reaches the program. */
@@ -108,11 +110,27 @@ static CUresult attempt(struct request *request) {
     return is_limited ? result : attempt_unlimited(request);
 }
 
+static CUresult query_stream(const void *stream) {
+    return DRIVER_CALL(cuStreamQuery, (CUstream)stream);
+}
+
+/* A pool may rearrange only memory whose free the host has seen complete. After a trim it can need
+ * to, where the untrimmed pool had one piece for all. Other streams may never finish. */
+static CUresult attempt_twice(struct request *request) {
+    CUresult result = attempt(request);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !governor_enter())
+        return result;
+    bool has_drained = fence_poll(query_stream, request->stream, os_now_ns() + SECOND,
+                                  gate_is_closing) == CUDA_SUCCESS;
+    gate_leave();
+    return has_drained ? attempt(request) : result;
+}
+
 static CUresult allocate_within_limit(struct request *request) {
     for (int round = 0; round < LIMIT_MOST_ROUNDS; round++) {
         CUresult result;
         CALL_WITH_RELIEF_FOR(request->account, units_round_up(request->size, POOL_STEP), result,
-                             attempt(request));
+                             attempt_twice(request));
         if (result != OVER_THE_LIMIT)
             return result;
         if (!limit_make_room(request->account, request->expected_growth_bytes) &&

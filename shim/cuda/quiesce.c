@@ -41,7 +41,7 @@ static void remember(struct fence fence, uint64_t since_ns) {
     pthread_mutex_unlock(&lock);
 }
 
-static CUresult query_straggler(const struct fence *unused) {
+static CUresult query_straggler(const void *unused) {
     (void)unused;
     pthread_mutex_lock(&lock);
     bool is_running = straggler.event && fence_query(&straggler) == CUDA_ERROR_NOT_READY;

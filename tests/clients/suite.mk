@@ -19,7 +19,9 @@ test-clients: $(LIBRARY) $(COMMAND) sim $(METAL)/libvramgov.so $(METAL)/libtinyg
 
 # Another release that scripts/requirements/ has, in place of the newest. CI has no time for these.
 TORCH ?= 2.14
+# 2.5 has no keep_graph, and throws at a trim inside use_mem_pool, which adds a warning.
+NOT_FOR_2.5 := and not itself_keeps and not private_pool
 test-pytorch: $(LIBRARY) $(HOST_LIBRARY) sim $(TESTS)/libbooks.so \
               $(call need,pytest nvml-py torch-$(TORCH))
-	@TORCH_WHEEL=torch-$(TORCH) $(PYTEST) --numprocesses=2 -k "not torch-old" \
+	@TORCH_WHEEL=torch-$(TORCH) $(PYTEST) --numprocesses=2 -k "not torch-old $(NOT_FOR_$(TORCH))" \
 	    $(addprefix tests/clients/test_pytorch,.py _harm.py _limit.py) $(ARGS)

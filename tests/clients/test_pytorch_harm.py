@@ -7,6 +7,7 @@ import pytest
 from test_pytorch import OPTIONS, every_mode
 
 DRIVER = {"CUDASIM_WAIT_STALLS": 1, "CUDASIM_MAP_IN_CAPTURE": 1, "CUDASIM_POOL_KEEPS_FREED": 1}
+SCALARS = 2  # the segment of the random state that some releases keep for a graph
 IDLE = {"VRAMGOV_IDLE_TRIM": "300ms"}
 
 
@@ -34,8 +35,10 @@ def test_a_request_passes_the_ceiling_behind_a_posted_receive(run, mode):
 
 
 @every_mode
-def test_a_trim_does_not_make_pytorch_wait_for_room_behind_a_posted_receive(run, mode):
-    result = run("out_of_memory_behind_a_receive", mode=mode, CUDASIM_MEMORY="4G", **IDLE)
+@pytest.mark.parametrize("wheel", ["torch-new", "torch-old"])
+def test_a_trim_does_not_make_pytorch_wait_for_room_behind_a_posted_receive(run, mode, wheel):
+    scenario = "out_of_memory_behind_a_receive"
+    result = run(scenario, mode=mode, wheel=wheel, CUDASIM_MEMORY="4G", **IDLE)
     assert result == {"served": 4}
 
 
@@ -48,7 +51,7 @@ def test_a_graph_keeps_a_dropped_tensor_until_it_is_destroyed(run, mode):
     result = run("dropped_scratch", mode=mode, **IDLE)
     assert result["released"]
     if mode == "native":  # where the rest of the cache can still go
-        assert result["with_graph"] == 32 + 32
+        assert 32 + 32 <= result["with_graph"] <= 32 + 32 + SCALARS
     assert run.log.count("left alone while a CUDA graph") == (mode != "native")
 
 
@@ -72,8 +75,8 @@ def test_a_graph_that_has_lost_no_tensor_stops_no_trim(run, mode):
 def test_what_a_graph_keeps_causes_no_out_of_memory(run):
     scenario = "full_card_beside_a_dropped_scratch"
     result = run(scenario, CUDASIM_MEMORY="1G", **IDLE)
-    assert result["trimmed"] == 32 + 400
-    assert result["peak"] <= 32 + 400 + 560 + 2
+    assert 32 + 400 <= result["trimmed"] <= 32 + 400 + SCALARS
+    assert result["peak"] <= 32 + 400 + 560 + SCALARS
 
 
 @pytest.mark.parametrize("wheel", ["torch-new", "torch-old"])

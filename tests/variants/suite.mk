@@ -5,7 +5,8 @@
 #   make test-variant-thread SUITES="tests/ledger"      other suites
 
 VARIANTS := clang fedora address thread
-.PHONY: test-variants $(VARIANTS:%=test-variant-%) variant-tests
+.PHONY: test-variants test-variant-clang test-variant-fedora test-variant-address
+.PHONY: test-variant-thread variant-tests
 SUITES_ARE_CHOSEN := $(filter command,$(origin SUITES))
 
 # gcc's ASan and UBSan are two runtimes, of which the second ignores log_path. clang's are one.

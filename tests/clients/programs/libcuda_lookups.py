@@ -1,5 +1,5 @@
-"""Asks the driver for every name in the arguments, at every version and with every flag, and prints where
-each answer points, if that differs from the version before. NVIDIA's library answers without a card."""
+"""Asks the driver for every name in the arguments, at every version and with every flag. Prints
+where each answer points, if that differs from the version before. It needs no card."""
 
 import ctypes
 import functools

@@ -215,7 +215,7 @@ def options():
     settings = torch.cuda.memory._snapshot()["allocator_settings"]
     return {
         "settings": settings,
-        "fraction": torch.cuda.get_per_process_memory_fraction(),
+        "fraction": getattr(torch.cuda, "get_per_process_memory_fraction", str)(),  # since 2.6
         "environment": {k: v for k, v in os.environ.items() if k.startswith("PYTORCH")},
         "peak": mib("peak"),
     }
