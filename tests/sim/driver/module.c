@@ -1,4 +1,6 @@
 /* Modules, libraries, and the handles of their kernels. */
+#include <stdio.h>
+
 #include "tests/sim/driver/cubin.h"
 #include "tests/sim/driver/kernel.h"
 
@@ -91,6 +93,22 @@ CUresult module_find_kernel(CUfunction function, struct kernel **kernel) {
 CUresult sim_cuModuleLoadData(CUmodule *out, const void *image) {
     TRY(context_check());
     return load(out, image);
+}
+
+/* PTX is read as a string, and a file of it has no terminator. */
+CUresult sim_cuModuleLoad(CUmodule *out, const char *path) {
+    TRY(context_check());
+    REQUIRE(path);
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return CUDA_ERROR_FILE_NOT_FOUND;
+    long size = fseek(file, 0, SEEK_END) == 0 ? ftell(file) : 0;
+    char *image = size > 0 ? new_object((size_t)size + 1) : NULL;
+    bool is_read = image && fseek(file, 0, SEEK_SET) == 0 && fread(image, (size_t)size, 1, file);
+    fclose(file);
+    CUresult result = is_read ? load(out, image) : CUDA_ERROR_INVALID_IMAGE;
+    free(image);
+    return result;
 }
 
 CUresult sim_cuModuleLoadDataEx(CUmodule *out, const void *image, unsigned option_count,
@@ -193,6 +211,11 @@ CUresult sim_cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset,
 
 CUresult sim_cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
     (void)attribute, (void)value;
+    return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult sim_cuFuncSetCacheConfig(CUfunction function, CUfunc_cache preference) {
+    REQUIRE(preference <= CU_FUNC_CACHE_PREFER_EQUAL);
     return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
