@@ -3,7 +3,7 @@
 `library` in the marker chooses another build of vramgov. A test that is marked `forked` has no
 preload, and so needs only a fork."""
 
-import ctypes
+import functools
 import inspect
 import os
 import signal
@@ -14,8 +14,8 @@ import pytest
 pytest.register_assert_rewrite("gpu", "launch", "measures")
 
 import sanitizer  # noqa: E402
-from forking import conclude, in_a_fork, outcome_of  # noqa: E402
-from launch import DRIVER, LIBRARY, ON_A_GPU, ROOT, environment, launch  # noqa: E402
+from forking import SharedFork, conclude, in_a_fork, run_test  # noqa: E402
+from launch import LIBRARY, ON_A_GPU, ROOT, environment, launch  # noqa: E402
 from results import Results  # noqa: E402
 
 IN_CHILD = "IN_TEST_CHILD"
@@ -30,6 +30,13 @@ def marker_of(node):
 def is_governed(request):
     marker = marker_of(request.node)
     return getattr(request, "param", marker is not None and marker.name == "governed")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_fork():
+    fork = SharedFork()
+    yield fork
+    fork.end()
 
 
 @pytest.fixture(scope="session")
@@ -79,17 +86,16 @@ def pytest_runtest_setup(item):
 
 
 def run_forked(item, variables):
-    def in_child():
-        variables_of_child = environment(preload=None, **variables)
-        os.environ.clear()
-        os.environ.update(variables_of_child)
-        if DRIVER:  # too late for LD_LIBRARY_PATH, but a library once loaded is found by its name
-            for name in "libcuda.so.1", "libnvidia-ml.so.1":
-                ctypes.CDLL(str(DRIVER / name))
-        arguments = {name: item.funcargs[name] for name in inspect.signature(item.obj).parameters}
-        return outcome_of(lambda: item.obj(**arguments)), item.user_properties
-
-    outcome, item.user_properties[:] = in_a_fork(in_child)
+    arguments = {name: item.funcargs[name] for name in inspect.signature(item.obj).parameters}
+    variables_of_child = environment(preload=None, **variables)
+    test = functools.partial(
+        run_test, variables_of_child, item.obj, arguments, item.user_properties
+    )
+    is_shared = item.get_closest_marker("shares_a_context") and not item.get_closest_marker(
+        "by_name"
+    )
+    run = item.funcargs["shared_fork"].call if is_shared else in_a_fork
+    outcome, item.user_properties[:] = run(test)
     conclude(*outcome)
 
 

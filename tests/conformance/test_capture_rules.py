@@ -110,7 +110,6 @@ def test_a_relaxed_thread_may_measure_pools_and_graph_memory(observe):
     ]
     results = [disturb(stream, gpu.CAPTURE_GLOBAL, query) for query in queries]
     observe("each in global mode, and the capture's end", results)
-    assert results[0] == (gpu.CAPTURE_UNSUPPORTED, gpu.CAPTURE_INVALIDATED)
     call("cuThreadExchangeStreamCaptureMode", gpu.ints(gpu.CAPTURE_RELAXED))
     assert [disturb(stream, gpu.CAPTURE_GLOBAL, query) for query in queries] == [(0, 0)] * 2
 

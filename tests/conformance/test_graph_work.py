@@ -10,7 +10,7 @@ from gpu import attempt, call, get, new
 from graphs import chain, copying, filling, instantiate
 from kernels import KernelNode, load, words, zeroed
 
-pytestmark = pytest.mark.forked()
+pytestmark = [pytest.mark.forked(), pytest.mark.shares_a_context]
 
 
 def steps(add, first, second, value=5):

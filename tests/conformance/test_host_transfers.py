@@ -12,7 +12,7 @@ from launch import ON_A_GPU
 from simulator import MIB
 from virtual import DEVICE_MEMORY, HOST_MEMORY, UNIFIED_MEMORY, batch_of, pitched_copy
 
-pytestmark = [pytest.mark.forked(), pytest.mark.blocking]
+pytestmark = [pytest.mark.forked(), pytest.mark.shares_a_context, pytest.mark.blocking]
 
 SIZE = 4 * MIB
 WIDTH, PITCH, ROWS = 384, 512, 16

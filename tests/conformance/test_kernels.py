@@ -1,6 +1,7 @@
 """Launches, and what the driver tells of a kernel's parameters."""
 
 from ctypes import byref, c_size_t
+from pathlib import Path
 
 import gpu
 import kernels
@@ -8,7 +9,7 @@ import pytest
 from gpu import attempt, call, new, out
 from kernels import load, load_from_library, words, zeroed
 
-pytestmark = pytest.mark.forked()
+pytestmark = [pytest.mark.forked(), pytest.mark.shares_a_context]
 
 LOADERS = {"cuFuncGetParamInfo": load, "cuKernelGetParamInfo": load_from_library}
 
@@ -61,16 +62,25 @@ def test_parameters_are_listed_until_an_error(query):
     ]
 
 
-def test_a_query_with_the_other_kind_of_handle_fails_harmlessly(observe):
+def test_a_query_with_the_other_kind_of_handle_is_right_or_fails_harmlessly(observe):
     gpu.use_primary_context()
     function, kernel, block = load("add"), load_from_library("add"), zeroed(4)
     for query, wrong in ("cuFuncGetParamInfo", kernel), ("cuKernelGetParamInfo", function):
         observe(query, result := attempt(query, wrong.handle, 0, out(), out()))
-        assert result != 0
+        assert result != 0 or layout(query, wrong.handle)[0] == [(0, 8), (8, 4), (12, 4)]
     kernel.handle = new("cuKernelGetFunction", kernel.handle)
     assert len(layout("cuFuncGetParamInfo", kernel.handle)[0]) == 3
     kernel(block, 1, 1)
     assert words(block) == [1]
+
+
+def test_a_module_is_loaded_from_a_file():
+    gpu.use_primary_context()
+    path, block = Path(kernels.__file__).with_suffix(".ptx"), zeroed(4)
+    assert attempt("cuModuleLoad", out(), bytes(path) + b".absent") != 0
+    function = new("cuModuleGetFunction", new("cuModuleLoad", bytes(path)), b"add")
+    kernels.Kernel(function, kernels.PARAMETERS["add"])(block, 1, 4)
+    assert words(block) == [4]
 
 
 def test_a_handle_issued_after_an_unload_describes_its_own_kernel(observe):

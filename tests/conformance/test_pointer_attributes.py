@@ -9,7 +9,7 @@ import virtual
 from gpu import ON_DEVICE_0, attempt, call, get, new
 from simulator import MIB
 
-pytestmark = pytest.mark.forked()
+pytestmark = [pytest.mark.forked(), pytest.mark.shares_a_context]
 
 SIZE = 4 * MIB
 INSIDE = 9

@@ -11,7 +11,7 @@ from kernels import load, words
 from remapping import DEVICE, HOST, Remappable
 from simulator import MIB, mib
 
-pytestmark = [pytest.mark.forked(), pytest.mark.blocking]
+pytestmark = [pytest.mark.forked(), pytest.mark.shares_a_context, pytest.mark.blocking]
 
 
 def test_kernels_keep_their_pointer_across_a_round_trip_to_the_host():

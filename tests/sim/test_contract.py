@@ -140,6 +140,15 @@ def test_a_destroyed_pool_keeps_everything_until_its_last_free_has_run():
     assert mib("used") == 0
 
 
+def test_measuring_a_pool_ruins_a_global_capture():
+    gpu.use_primary_context()
+    stream, pool = gpu.stream(), gpu.retaining_pool()
+    call("cuStreamBeginCapture_v2", stream, gpu.CAPTURE_GLOBAL)
+    query = "cuMemPoolGetAttribute", pool, gpu.POOL_RESERVED, out()
+    assert attempt(*query) == gpu.CAPTURE_UNSUPPORTED
+    assert attempt("cuStreamEndCapture", stream, out()) == gpu.CAPTURE_INVALIDATED
+
+
 def test_managed_memory_is_resident_as_far_as_there_is_room():
     gpu.use_primary_context()
     for expected in 200, 256:

@@ -1,5 +1,7 @@
-"""A process of its own for one function. A fork costs far less than a new Python."""
+"""A process for one function, or for several in turn. A fork costs far less than a new Python."""
 
+import ctypes
+import multiprocessing
 import os
 import pickle
 import signal
@@ -7,6 +9,7 @@ import tempfile
 import traceback
 
 import pytest
+from launch import DRIVER
 
 SECONDS_FOR_A_HANG = 60
 
@@ -18,6 +21,16 @@ def outcome_of(function):
         return "skipped", skip.msg
     except BaseException:
         return "failed", traceback.format_exc()
+
+
+def run_test(environment, function, arguments, properties):
+    """In a fork. Returns the outcome, and the properties to which the test's fixtures add."""
+    os.environ.clear()
+    os.environ.update(environment)
+    if DRIVER:  # too late for LD_LIBRARY_PATH, but a library once loaded is found by its name
+        for name in "libcuda.so.1", "libnvidia-ml.so.1":
+            ctypes.CDLL(str(DRIVER / name))
+    return outcome_of(lambda: function(**arguments)), properties
 
 
 def conclude(outcome, value):
@@ -42,3 +55,45 @@ def in_a_fork(function):
             pytest.fail(f"the process ended with status {status}", pytrace=False)
         answer.seek(0)
         return conclude(*pickle.load(answer))
+
+
+class SharedFork:
+    """Calls functions one after another in one fork, and so in one CUDA context. Whatever fails may
+    have spoilt that context, so the next function gets a new fork."""
+
+    def __init__(self):
+        self.child = None
+
+    def start(self):
+        self.pipe, other_end = multiprocessing.Pipe()
+        self.child = os.fork()
+        if self.child == 0:
+            try:
+                self.pipe.close()
+                while True:
+                    function = other_end.recv()
+                    signal.alarm(SECONDS_FOR_A_HANG)
+                    other_end.send(function())
+                    signal.alarm(0)
+            finally:
+                os._exit(0)
+        other_end.close()
+
+    def call(self, function):
+        """`function` can be pickled, and returns an outcome and whatever else."""
+        if not self.child:
+            self.start()
+        self.pipe.send(function)
+        try:
+            outcome, rest = self.pipe.recv()
+        except EOFError:
+            pytest.fail(f"the process ended with status {self.end()}", pytrace=False)
+        if outcome[0] == "failed":
+            self.end()
+        return outcome, rest
+
+    def end(self):
+        child, self.child = self.child, None
+        if child:
+            self.pipe.close()
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -4,6 +4,10 @@ is cut short loses none."""
 import json
 
 
+def record_observation(properties, question, answer):
+    properties.append(("observed", [question, answer]))
+
+
 class Results:
     def __init__(self, path):
         self.path = path
