@@ -10,10 +10,10 @@ $(TESTS)/random.gguf: tests/clients/programs/write_gguf.py | $(call need,gguf)
 	$(Q)$(call with,gguf) $(PYTHON) $< $@
 
 test-clients: $(LIBRARY) $(COMMAND) sim $(METAL)/libvramgov.so $(METAL)/libtinygrad_glue.so \
-              $(TESTS)/libbooks.so $(TESTS)/random.gguf \
+              $(TESTS)/libbooks.so $(TESTS)/random.gguf $(TESTS)/libvramgov-counting-maps.so \
               $(HOST_LIBRARY) build/reranker/onnx/model.onnx \
               $(call need,pytest torch-new torch-old tinygrad mlx-cpu mlx-cuda) \
-              $(call need,llama-cpp onnxruntime jax numba transformers models nvml-py) \
+              $(call need,llama-cpp onnxruntime jax cupy numba transformers models nvml-py) \
               $(if $(filter x86_64,$(MACHINE)),$(call need,libcuda-575 libcuda-595))
 	@$(PYTEST) --numprocesses=2 tests/clients $(ARGS)
 

@@ -1,10 +1,20 @@
 """What `make test-gpu` reports, with the simulator in the GPU's place."""
 
+import contextlib
+import functools
 import importlib
+import os
+import signal
+import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
-from launch import ROOT, launch
+from forking import SharedFork
+from launch import ROOT, environment, launch
+from simulator import eventually
+
+RUNNER = sys.executable, ROOT / "tests/conformance/gpu/run.py"
 
 
 @pytest.fixture
@@ -12,9 +22,16 @@ def report(tmp_path):
     return tmp_path / "report.md"
 
 
+@pytest.fixture
+def load(monkeypatch):
+    """Imports a module of the runner's, as it is on a real card."""
+    monkeypatch.syspath_prepend(ROOT / "tests/conformance/gpu")
+    monkeypatch.setenv("TEST_CARD", '{"is_simulator": false}')
+    return importlib.import_module
+
+
 def run(report, *options, **variables):
-    command = sys.executable, ROOT / "tests/conformance/gpu/run.py", "--report", report, *options
-    return launch(*command, preload=None, **variables)
+    return launch(*RUNNER, "--report", report, *options, preload=None, **variables)
 
 
 @pytest.mark.parametrize(
@@ -69,9 +86,77 @@ def test_each_difference_is_reported_and_risky_checks_wait_to_be_named(report):
         ([], "are not established"),
     ],
 )
-def test_spill_is_vouched_for_only_as_far_as_its_checks_ran(monkeypatch, outcomes, answer):
-    monkeypatch.syspath_prepend(ROOT / "tests/conformance/gpu")
-    writer = importlib.import_module("report")
+def test_spill_is_vouched_for_only_as_far_as_its_checks_ran(load, outcomes, answer):
+    writer = load("report")
     results = {index: {"outcome": each, "reason": ""} for index, each in enumerate(outcomes)}
     part = writer.Part("Conformance", results)
     assert answer in writer.spill_verdict({"is_simulator": False}, part, list(results))
+
+
+def test_a_run_that_is_killed_leaves_what_it_has_found_out(report):
+    command = *RUNNER, "--report", report, "--rehearse", "-k", "a_blocked_call or test_costs"
+    variables = environment(preload=None, CUDASIM_WAIT_STALLS=1)
+    with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL) as runner:
+        found = "| cuMemFree | stalls | stalls | stalls |"
+        has_found = eventually(lambda: report.exists() and found in report.read_text(), seconds=60)
+        runner.terminate()
+    assert has_found
+    text = report.read_text()
+    assert "not a GPU): INCOMPLETE." in text
+    assert "| was still running |" in text and "| not reached |" in text
+
+
+def test_it_tells_a_driver_that_stalls_nobody_and_times_its_calls(report):
+    run(report, "--rehearse", "-k", "a_blocked_call or (test_costs and plain) or reads_through_a")
+    text = report.read_text()
+    for line in [
+        "| cuMemFree | goes on | goes on | goes on |",
+        "| cuCtxSynchronize | goes on | goes on | goes on |",
+        "| Charge | Fixed + per MiB | 2 MiB |",
+        "is the simulator's, and says nothing of a GPU",
+        "tensor_map[host] | the simulator launches this kernel, but does not run tensor copies |",
+    ]:
+        assert line in text
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        ({2: 74, 128: 956, 1024: 7228}, (60, 7)),
+        ({2: 74, 8: 116, 32: 284, 1024: 8000}, (59, 7.3)),
+        ({2: 10, 128: 1280, 1024: 10240}, (0, 6.67)),
+    ],
+)
+def test_a_cost_is_fitted_to_small_sizes_as_well_as_to_large(load, times, expected):
+    assert load("fit").fit(times) == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("bare", "governed", "is_accepted"),
+    [([1, 2], [1, 2], True), ([1, 2], [1, 3], False), ([0, 0], [0, 0], False)],
+)
+def test_on_a_card_results_must_be_equal_and_not_all_alike(load, bare, governed, is_accepted):
+    """No rehearsal comes to this comparison."""
+    runs = {
+        name: SimpleNamespace(answer={"eager": {"results": results}}.get)
+        for name, results in [("bare", bare), ("limit", governed)]
+    }
+    with contextlib.nullcontext() if is_accepted else pytest.raises(AssertionError):
+        load("frameworks").Workload().test_results_equal_bare(runs, "limit", "eager")
+
+
+def ends_as(kind):
+    if kind == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return (kind, None), os.getpid()
+
+
+def test_a_fork_is_shared_until_something_fails_in_it():
+    fork = SharedFork()
+    kinds = "returned", "skipped", "failed", "returned"
+    children = [fork.call(functools.partial(ends_as, kind))[1] for kind in kinds]
+    assert children[0] == children[1] == children[2] != children[3]
+    with pytest.raises(pytest.fail.Exception, match="status -9"):
+        fork.call(functools.partial(ends_as, "killed"))
+    assert fork.call(functools.partial(ends_as, "returned"))[1] not in children
+    assert fork.end() == 0

@@ -25,7 +25,8 @@ def test_every_ptx_file_assembles():
     files = [path for top in ("shim", "examples", "tests") for path in (ROOT / top).rglob("*.ptx")]
     assert files
     for path in files:
-        launch(assembler, "--warning-as-error", "--output-file", os.devnull, path, preload=None)
+        options = "--warning-as-error", "--gpu-name", "sm_90", "--output-file", os.devnull
+        launch(assembler, *options, path, preload=None)
 
 
 def test_a_kernel_runs_at_the_first_poll_which_says_not_ready():

@@ -17,6 +17,7 @@ def describe():
     card = {
         "name": unhooked.text("cuDeviceGetName", after=[0]),
         "mib": gpu.new("cuDeviceTotalMem_v2", 0) // MIB,
+        "bus_id": unhooked.text("cuDeviceGetPCIBusId", after=[0]),
         "count": gpu.new("cuDeviceGetCount"),
         "cuda": f"{version // 1000}.{version % 1000 // 10}",
         "is_simulator": hasattr(driver.library, "cudasim_stat"),

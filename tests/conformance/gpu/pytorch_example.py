@@ -1,25 +1,19 @@
 """The PyTorch examples on the machine's driver, with the machine's PyTorch if it has one."""
 
-import importlib.util
-import os
 import sys
 
 import pytest
 from launch import LIBRARY, ROOT, launch
+from runs import require, variables_for
 
-PINNED_PYTORCH = ROOT / "build/deps/torch-new/packages"
 
-
-def output_of(example, options, *libraries, **variables):
+def output_of(example, options, library=None, **variables):
     """Its lines, without the heading."""
-    if not importlib.util.find_spec("torch"):
-        if not PINNED_PYTORCH.exists():
-            pytest.skip(f"{sys.executable} has no PyTorch; name another with PYTHON=")
-        variables["PYTHONPATH"] = PINNED_PYTORCH
-    # A rehearsal has the stand-ins for NVIDIA's libraries preloaded.
-    preload = " ".join(map(str, [*libraries, os.environ.get("LD_PRELOAD", "")]))
+    require("torch")
     command = sys.executable, ROOT / "examples" / example, *options.split()
-    return launch(*command, preload=preload, **variables).stdout.splitlines()[1:]
+    return launch(*command, **variables_for(["torch"], library), **variables).stdout.splitlines()[
+        1:
+    ]
 
 
 def peaks(rows):

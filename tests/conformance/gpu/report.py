@@ -2,8 +2,15 @@
 
 import platform
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+
+FRAMEWORKS, BASELINE, CONFORMANCE = "Frameworks", "Conformance on the simulator", "Conformance"
+OUTCOMES = "passed", "failed", "skipped"
+OF_A_REHEARSAL = (
+    "**Every time and rate below is the simulator's, and says nothing of a GPU.** The frameworks' "
+    "allocators are real. Their kernels do not run, so no result was compared."
+)
 
 # What spill assumes, and no check shows.
 NOT_CHECKED = [
@@ -20,6 +27,7 @@ class Part:
     title: str
     results: dict = field(default_factory=dict)
     trouble: str = "not reached"  # why it is incomplete; empty if it is not
+    seconds: int = 0  # from the start of the run to its latest result
 
     def having(self, outcome):
         return {name: each for name, each in self.results.items() if each["outcome"] == outcome}
@@ -53,14 +61,26 @@ def table(heads, rows):
     return [line(heads), "|---" * len(heads) + "|", *map(line, rows)] if rows else ["None."]
 
 
+def on_the_card(parts):
+    return [part for title, part in parts.items() if title != BASELINE]
+
+
+def progress(part):
+    counts = [f"{len(part.having(each))} {each}" for each in OUTCOMES]
+    return f"{part.title}, at {part.seconds} s: {', '.join(filter(None, [*counts, part.trouble]))}"
+
+
 def has_passed(parts):
-    """The first part is the simulator's, which proves nothing about the card."""
-    return all(part.has_passed for part in parts) and any(p.having("passed") for p in parts[1:])
+    is_whole = all(part.has_passed for part in parts.values())
+    return is_whole and any(part.having("passed") for part in on_the_card(parts))
 
 
 def verdict(card, parts):
-    outcome = "passed" if has_passed(parts) else "FAILED"
-    count = len(list(differences(*parts[:2])))
+    outcome = "passed" if has_passed(parts) else "INCOMPLETE"
+    if any(part.having("failed") for part in parts.values()):
+        outcome = "FAILED"
+    count = len(list(differences(parts[BASELINE], parts[CONFORMANCE])))
+    count = count if parts[CONFORMANCE].results else "not known"
     where = "REHEARSAL on the simulator, not a GPU" if card["is_simulator"] else "real hardware"
     return f"{card['name']} ({where}): {outcome}. Differences from the simulator: {count}"
 
@@ -101,9 +121,40 @@ def summary(card, parts):
         f"- Host: {platform.platform()}, Python {platform.python_version()}",
         f"- Date: {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime())}",
     ]
-    outcomes = "passed", "failed", "skipped"
-    counts = [(p.title, *(len(p.having(each)) for each in outcomes), p.trouble) for p in parts]
-    return [*facts, "", *table(["Part", "Passed", "Failed", "Skipped", "Incomplete"], counts)]
+    counts = [
+        (part.title, *(len(part.having(each)) for each in OUTCOMES), part.seconds, part.trouble)
+        for part in parts.values()
+    ]
+    heads = ["Part", "Passed", "Failed", "Skipped", "Seconds into the run", "Incomplete"]
+    return [*facts, "", *table(heads, counts)]
+
+
+def verdicts(part):
+    """A row for each check of each framework, which names the cases that did not pass."""
+    checks = defaultdict(list)
+    for name, result in part.results.items():
+        check, _, case = name.split("::Test")[-1].removesuffix("]").partition("[")
+        checks[check.replace("::test_", ": ").replace("_", " ")].append((case, result))
+    rows = []
+    for check, cases in checks.items():
+        passed = sum(result["outcome"] == "passed" for _, result in cases)
+        failed = [case or "yes" for case, result in cases if result["outcome"] == "failed"]
+        reasons = {result["reason"]: None for _, result in cases if result["outcome"] == "skipped"}
+        rows.append((check, f"{passed} of {len(cases)}", ", ".join(failed), "; ".join(reasons)))
+    return table(["Check", "Passed", "Failed", "Not run, because"], rows)
+
+
+def figures(card, parts):
+    """What tests have recorded: a "figures" property is a line, and a "row" is of a named table."""
+    properties = [each for p in parts for r in p.results.values() for each in r["properties"]]
+    lines = [OF_A_REHEARSAL, ""] if card["is_simulator"] else []
+    tables = defaultdict(list)
+    for title, row in (value for kind, value in properties if kind == "row"):
+        if row not in tables[title]:
+            tables[title].append(row)
+    for title, rows in tables.items():
+        lines += [f"### {title}", "", *table(rows[0], [row.values() for row in rows]), ""]
+    return [*lines, *(f"- {text}" for kind, text in properties if kind == "figures")] or ["None."]
 
 
 def failures(parts):
@@ -125,19 +176,18 @@ def skips(parts):
 
 def render(card, parts, blocking):
     """`blocking` names every check on which spill rests, whether or not it was selected."""
-    simulated, real = parts[:2]
-    results = [result for part in parts[1:] for result in part.results.values()]
-    figures = [f"- {text}" for r in results for kind, text in r["properties"] if kind == "figures"]
+    simulated, real = parts[BASELINE], parts[CONFORMANCE]
     observed = [(n, *each) for n, r in real.results.items() for each in answers_in(r).items()]
     sections = {
         f"# {verdict(card, parts)}": summary(card, parts),
+        "## Frameworks under vramgov": verdicts(parts[FRAMEWORKS]),
+        "## Figures": figures(card, on_the_card(parts)),
+        "## Failures": failures(parts.values()),
         "## What spill rests on": spill(card, real, blocking),
         "## Differences from the simulator": table(
             ["Check", "What", "Simulator", "This driver"], list(differences(simulated, real))
         ),
-        "## Failures": failures(parts),
-        "## Figures": figures or ["None."],
-        "## Not run": skips(parts[1:]),
+        "## Not run": skips(on_the_card(parts)),
         "## Every observation": table(["Check", "What", "This driver"], observed),
     }
     return "\n".join(line for title, body in sections.items() for line in (title, "", *body, ""))

@@ -1,5 +1,5 @@
-"""Runs the conformance checks, the PyTorch example and the preload tests on the machine's driver,
-and writes a report. `make test-gpu` builds what it needs and starts it."""
+"""Runs real frameworks, the preload tests and the conformance checks on the machine's driver, and
+writes a report as it goes. `make test-gpu` builds what it needs and starts it."""
 
 import argparse
 import contextlib
@@ -19,14 +19,18 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 CHECKS = "tests/conformance"
 NO_TEST_SELECTED = 5
+SECONDS_BETWEEN_REPORTS = 0.5
+KEEPING_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # since most tests start a Python
 
-# Title, tests, driver, and the share of the time by whose end the part must be over. One that
-# hangs thus leaves some for the rest.
+# The most valuable first: title, tests, driver, and the share of the time by whose end the part
+# must be over. One that hangs thus leaves some for the rest.
 PARTS = [
-    ("Conformance on the simulator", CHECKS, "simulated", 0.15),
-    ("Conformance", CHECKS, "real", 0.55),
-    ("PyTorch example", f"{CHECKS}/gpu/pytorch_example.py", "real", 0.75),
-    ("Preload tests", "tests/preload tests/ledger tests/spill", "real", 1),
+    (report.FRAMEWORKS, f"{CHECKS}/gpu/frameworks.py", "real", 0.5),
+    ("Preload tests", "tests/preload tests/ledger tests/spill", "real", 0.68),
+    ("Questions and costs", f"{CHECKS}/gpu/questions.py {CHECKS}/gpu/costs.py", "real", 0.78),
+    ("PyTorch examples", f"{CHECKS}/gpu/pytorch_example.py", "real", 0.86),
+    (report.BASELINE, CHECKS, "simulated", 0.9),
+    (report.CONFORMANCE, CHECKS, "real", 1),
 ]
 
 
@@ -36,14 +40,14 @@ def started(*arguments, variables, **options):
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
-        env=os.environ | variables,
-        start_new_session=True,
-        **options,
+        env=os.environ | KEEPING_BYTECODE | variables,
+        preexec_fn=os.setpgrp,
+        **{"stdin": subprocess.DEVNULL} | options,
     )
     try:
         yield process
     finally:
-        if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
 
 
@@ -57,24 +61,31 @@ def identified_card(seconds):
         yield json.loads(line) if line else {"error": "the driver did not answer"}
 
 
-def run_part(part, tests, driver, deadline, options):
-    print(f"test-gpu: {part.title}", flush=True)
+def run_part(part, tests, variables, only, deadline):
+    """Yields whenever `part` has changed."""
+    pytest = "-m", "pytest", "-q", "--tb=short", "-rN", "-k", only, *tests.split()
     with tempfile.NamedTemporaryFile("r") as results:
-        variables = {
-            "TEST_DRIVER": driver,
-            "TEST_RESULTS": results.name,
-            "TEST_BY_NAME": " ".join(options.by_name),
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        }
-        pytest = "-m", "pytest", "-q", "--tb=short", "-rN", "-k", options.only, *tests.split()
+        variables |= {"TEST_RESULTS": results.name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         with started(*pytest, variables=variables) as process:
-            try:
-                status = process.wait(max(0, deadline - time.monotonic()))
-                is_complete = status in (0, 1, NO_TEST_SELECTED)
-                part.trouble = "" if is_complete else f"pytest ended with status {status}"
-            except subprocess.TimeoutExpired:
-                part.trouble = "ran out of time"
-        part.results = {each["name"]: each for each in map(json.loads, results)}
+            part.trouble, status, unread = "was still running", None, ""
+            yield
+            while status is None and time.monotonic() < deadline:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    status = process.wait(SECONDS_BETWEEN_REPORTS)
+                *lines, unread = (unread + results.read()).split("\n")
+                if lines:
+                    part.results |= {each["name"]: each for each in map(json.loads, lines)}
+                    yield
+    troubles = {None: "ran out of time", 0: "", 1: "", NO_TEST_SELECTED: ""}
+    part.trouble = troubles.get(status, f"pytest ended with status {status}")
+    yield
+
+
+def write_whole(path, text):
+    """A run that is killed leaves the last report, and never half of one."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)
 
 
 def blocking_checks():
@@ -94,7 +105,7 @@ def parse_options():
     parser.add_argument("--rehearse", action="store_true", help="accept the simulator as the GPU")
     parser.add_argument("--by-name", nargs="*", default=[], help="risky checks to run as well")
     parser.add_argument("-k", dest="only", default="", help="as for pytest")
-    parser.add_argument("--seconds", type=float, default=420, help="for the whole run")
+    parser.add_argument("--seconds", type=float, default=540, help="for the whole run")
     return parser.parse_args()
 
 
@@ -115,12 +126,20 @@ def main():
     with identified_card(options.seconds / 4) as card:
         if reason := refusal(card, options):
             sys.exit(f"test-gpu: {reason}")
-        parts, blocking = [report.Part(title) for title, *_ in PARTS], blocking_checks()
-        for part, (_, tests, driver, share) in zip(parts, PARTS):
-            run_part(part, tests, driver, start + share * options.seconds, options)
-            options.report.write_text(report.render(card, parts, blocking))
+        options.report.parent.mkdir(parents=True, exist_ok=True)
+        parts, blocking = {title: report.Part(title) for title, *_ in PARTS}, blocking_checks()
+        variables = {"TEST_CARD": json.dumps(card), "TEST_BY_NAME": " ".join(options.by_name)}
+        for title, tests, driver, share in PARTS:
+            print(f"test-gpu: {title}", flush=True)
+            part, deadline = parts[title], start + share * options.seconds
+            of_part = variables | {"TEST_DRIVER": driver}
+            with contextlib.closing(run_part(part, tests, of_part, options.only, deadline)) as run:
+                for _ in run:
+                    part.seconds = round(time.monotonic() - start)
+                    write_whole(options.report, report.render(card, parts, blocking))
+            print(f"test-gpu: {report.progress(part)}", flush=True)
     print(f"test-gpu: {report.verdict(card, parts)}")
-    print(f"test-gpu: {report.spill_verdict(card, parts[1], blocking)}")
+    print(f"test-gpu: {report.spill_verdict(card, parts[report.CONFORMANCE], blocking)}")
     print(f"test-gpu: the report is {options.report}")
     sys.exit(0 if report.has_passed(parts) else 1)
 

@@ -1,0 +1,11 @@
+/* Linked into a build of the library, to count the tensor maps that reach its hooks. */
+#include <cuda.h>
+
+__attribute__((visibility("default"))) _Atomic unsigned long tensor_maps_made;
+
+void __real_exposure_before_descriptor(CUdeviceptr address);
+
+void __wrap_exposure_before_descriptor(CUdeviceptr address) {
+    tensor_maps_made++;
+    __real_exposure_before_descriptor(address);
+}
