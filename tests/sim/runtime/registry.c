@@ -43,6 +43,11 @@ void __cudaRegisterFatBinaryEnd(void) {
 void __cudaRegisterVar(void) {
 }
 
+/* It makes managed variables ready. torchvision links to it, and transformers imports that. */
+char __cudaInitModule(void) {
+    return 1;
+}
+
 /* Several binaries may register one stub, if it is of a template. Any of them will do. */
 void __cudaRegisterFunction(struct binary *binary, const void *stub, const char *symbol,
                             const char *name) {
