@@ -204,6 +204,8 @@ class TestCuPy(Workload):
 
     @classmethod
     def variables(cls):
+        if CARD["is_simulator"] and is_installed("cupy"):
+            pytest.skip("only the pinned CuPy is known to run on the simulator")
         variables = {"CUPY_ACCELERATORS": ""}  # CUB's reductions take seconds to compile
         if not is_installed("cupy"):  # the pinned one uses torch-old's libraries
             folders = ROOT.glob("build/deps/torch-old/packages/nvidia/*/lib")
