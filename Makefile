@@ -45,22 +45,23 @@ $(DEPS)/%/ready: scripts/deps.py $(wildcard scripts/requirements/*.txt)
 WARNINGS = -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(filter 1,$(WERROR)),-Werror)
 COMMON_FLAGS = -std=c11 -D_GNU_SOURCE -pthread -I. -isystem $(DEPS)/uthash $(WARNINGS)
 
-POLICY_SOURCES := $(wildcard policy/*.c)
-STATE_SOURCES := $(wildcard state/*.c) shim/os/posix.c
-CORE_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) shim/os/posix_loader.c \
-                $(wildcard shim/*.c shim/control/*.c shim/sharing/*.c) \
-                $(addprefix shim/adapters/,retry.c visit.c mlx/abi.c mlx/adapter.c)
-METAL_SOURCES := $(CORE_SOURCES) $(wildcard shim/metal/*.c) shim/adapters/pytorch_mps.c
-HEADERS := $(shell find policy state shim cli -name '*.h')
+# What the library and the command share, and what the library has on every platform.
+SHARED_SOURCES := $(wildcard base/*.c config/*.c policy/*.c state/*.c) os/posix.c
+CORE_SOURCES := $(SHARED_SOURCES) os/posix_loader.c \
+                $(wildcard os/lock.c os/fork.c shim/runtime/*.c shim/core/*.c)
+PORTABLE_SOURCES := $(CORE_SOURCES) $(wildcard shim/init.c shim/service/*.c) \
+                    $(addprefix shim/adapters/,retry.c visit.c mlx/abi.c mlx/adapter.c)
+METAL_SOURCES := $(PORTABLE_SOURCES) $(wildcard shim/backends/metal/*.c) shim/adapters/pytorch_mps.c
+PRODUCT_FOLDERS := base os policy config state shim cli
+HEADERS := $(shell find $(PRODUCT_FOLDERS) -name '*.h' -o -name '*.def')
 
-DYLIB_SOURCES := $(METAL_SOURCES) $(wildcard shim/os/darwin*.[cm])
+DYLIB_SOURCES := $(METAL_SOURCES) $(wildcard os/darwin*.[cm])
 DYLIB_FLAGS = $(COMMON_FLAGS) -DVRAMGOV_METAL -fvisibility=hidden -dynamiclib \
               -Wl,-install_name,@rpath/libvramgov.dylib -lobjc -framework Metal
 OLDEST_MACOS := 13.0
 
 COMMAND := $(BUILD)/vramgov
-COMMAND_SOURCES := $(POLICY_SOURCES) $(STATE_SOURCES) \
-                   $(shell find cli -name '*.c' ! -name '*_darwin.c')
+COMMAND_SOURCES := $(SHARED_SOURCES) $(shell find cli -name '*.c' ! -name '*_darwin.c')
 MAC_COMMAND_SOURCES := $(COMMAND_SOURCES:_linux.c=_darwin.c)
 COMPLETION_SCRIPTS := $(wildcard cli/completion/*vramgov*)
 

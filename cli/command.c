@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/units.h"
 #include "cli/complain.h"
 #include "cli/doctor/probe.h"
 #include "cli/suggestion.h"
-#include "policy/units.h"
 
 /* In the order of --help. */
 const struct command COMMANDS[] = {

@@ -19,7 +19,7 @@ struct flag {
 };
 
 enum {
-    MOST_FLAGS = 8,
+    MAX_FLAGS = 8,
 };
 
 /* What follows the flags. This also decides what the shell completes. */
@@ -39,7 +39,7 @@ struct usage {
     const char *synopsis;    /* follows "vramgov NAME" */
     const char *description; /* --help wraps it; a line that starts with a space stays as it is */
     enum operands operands;
-    struct flag flags[MOST_FLAGS];
+    struct flag flags[MAX_FLAGS];
     bool takes_settings; /* it also has a flag for each row of SETTINGS */
 };
 

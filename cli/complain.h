@@ -5,7 +5,7 @@
 #include <stdarg.h>
 
 #include "cli/command.h"
-#include "policy/settings.h"
+#include "config/settings.h"
 
 __attribute__((format(printf, 1, 2))) enum status complain(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void complain_mildly(const char *format, ...);

@@ -5,7 +5,7 @@
 #include "cli/complain.h"
 #include "cli/options.h"
 #include "cli/wrap.h"
-#include "policy/setting_types.h"
+#include "config/types.h"
 
 enum {
     MEANING_COLUMN = 26,

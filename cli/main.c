@@ -1,11 +1,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/version.h"
 #include "cli/command.h"
 #include "cli/complain.h"
 #include "cli/help.h"
 #include "cli/suggestion.h"
-#include "policy/version.h"
 
 static enum status reject_flag(const char *word) {
     const char *name = word + strspn(word, "-");

@@ -8,12 +8,12 @@
 #include "cli/complain.h"
 #include "cli/help.h"
 #include "cli/suggestion.h"
-#include "policy/setting_types.h"
+#include "config/types.h"
 
 static const struct flag HELP_FLAG = {"help", NULL, "Show this help"};
 
 const char *options_setting_flag(const struct setting *setting) {
-    static char names[MOST_SETTINGS][32];
+    static char names[MAX_SETTINGS][32];
     char *name = names[setting - SETTINGS];
     const char *word = strchr(setting->variable, '_') + 1;
     for (size_t i = 0; word[i] != '\0' && i + 1 < sizeof names[0]; i++)
@@ -27,7 +27,7 @@ const char *options_setting(const struct options *options, const char *variable)
 
 bool options_flag_at(const struct usage *usage, size_t position, struct known_flag *known) {
     size_t setting_count = usage->takes_settings ? SETTINGS_COUNT : 0, own_count = 0;
-    while (own_count < MOST_FLAGS && usage->flags[own_count].name)
+    while (own_count < MAX_FLAGS && usage->flags[own_count].name)
         own_count++;
     if (position < setting_count) {
         const struct setting *row = &SETTINGS[position];

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "cli/command.h"
-#include "policy/settings.h"
+#include "config/settings.h"
 
 /* A value is NULL if its flag was not given, and "" for a flag that takes none. The last wins. */
 struct options {
-    const char *flags[MOST_FLAGS];       /* in the order of the usage's */
-    const char *settings[MOST_SETTINGS]; /* in the order of SETTINGS; not yet checked */
-    char **operands;                     /* ends with NULL */
+    const char *flags[MAX_FLAGS];       /* in the order of the usage's */
+    const char *settings[MAX_SETTINGS]; /* in the order of SETTINGS; not yet checked */
+    char **operands;                    /* ends with NULL */
     int operand_count;
     bool has_separator; /* there was a "--" */
 };

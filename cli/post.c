@@ -5,9 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "policy/units.h"
-#include "shim/os/os.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "os/os.h"
+#include "state/folder.h"
 #include "state/mailbox.h"
+#include "state/message.h"
 
 /* How often those that have not ended are asked for their progress, and checked for life. */
 #define REMINDER_NS (50 * MILLISECOND)
@@ -60,14 +63,14 @@ static void take_answers(struct round *round) {
         if (exchange->outcome != OUTCOME_AWAITED || !id_equals(exchange->with, answer.from))
             continue;
         exchange->has_begun = true;
-        exchange->is_pending = answer.word == WORD_PENDING;
-        if (answer.word != WORD_PENDING && answer.word != WORD_HEARD)
-            end(round, exchange, answer.word == WORD_DONE ? OUTCOME_DONE : OUTCOME_FAILED,
+        exchange->is_pending = answer.word == MESSAGE_PENDING;
+        if (answer.word != MESSAGE_PENDING && answer.word != MESSAGE_HEARD)
+            end(round, exchange, answer.word == MESSAGE_DONE ? OUTCOME_DONE : OUTCOME_FAILED,
                 answer.text);
     }
 }
 
-static int send_to(struct round *round, size_t index, enum word word, const char *text) {
+static int send_to(struct round *round, size_t index, enum message_type word, const char *text) {
     struct message message = {round->mailbox.id, index, word};
     text_append(message.text, sizeof message.text, "%s", text ? text : "");
     return mailbox_send(round->folder, round->exchanges[index].with, &message);
@@ -95,7 +98,7 @@ static void remind(struct round *round) {
         if (exchange->outcome != OUTCOME_AWAITED)
             continue;
         if (exchange->is_pending &&
-            send_to(round, i, WORD_PROGRESS, message_spelling(round->request.word)) == 0)
+            send_to(round, i, MESSAGE_PROGRESS, message_spelling(round->request.word)) == 0)
             exchange->is_pending = false;
         bool is_alive = mailbox_presence(round->folder, exchange->with).is_alive;
         take_answers(round); /* it may have answered, and then ended */
@@ -107,7 +110,7 @@ static void remind(struct round *round) {
 static void await_answers(struct round *round, uint64_t deadline_ns) {
     uint64_t reminder_ns = os_now_ns() + REMINDER_NS;
     while (round->awaited > 0 && os_now_ns() < deadline_ns) {
-        mailbox_await(&round->mailbox, units_least(reminder_ns, deadline_ns));
+        mailbox_await(&round->mailbox, min_u64(reminder_ns, deadline_ns));
         take_answers(round);
         if (os_now_ns() >= reminder_ns) {
             remind(round);
@@ -127,7 +130,7 @@ int post_ask(int folder, struct request request, struct exchange *exchanges, siz
     replace_handlers(SIG_DFL, remove_mailbox_and_die);
 
     send_requests(&round);
-    await_answers(&round, units_later(os_now_ns(), request.patience_ns));
+    await_answers(&round, add_sat(os_now_ns(), request.timeout_ns));
     for (struct exchange *each = exchanges; each < exchanges + count; each++)
         if (each->outcome == OUTCOME_AWAITED)
             end(&round, each, each->has_begun ? OUTCOME_UNFINISHED : OUTCOME_SILENT, "");

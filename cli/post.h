@@ -1,7 +1,7 @@
 /* One request to many processes at once, and the wait for their answers. */
 #pragma once
 
-#include "policy/message.h"
+#include "state/message.h"
 
 enum outcome {
     OUTCOME_AWAITED,
@@ -21,9 +21,9 @@ struct exchange {
 };
 
 struct request {
-    enum word word;
+    enum message_type word;
     const char *text;
-    uint64_t patience_ns;                    /* or NEVER */
+    uint64_t timeout_ns;                     /* or NEVER */
     void (*on_end)(const struct exchange *); /* as soon as each outcome is known; may be NULL */
 };
 

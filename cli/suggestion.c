@@ -3,7 +3,7 @@
 #include <string.h>
 
 enum {
-    MOST_SLIPS = 3,
+    MAX_SLIPS = 3,
     SHORTEST_ABBREVIATION = 3,
 };
 
@@ -15,7 +15,7 @@ static bool abbreviates(struct span typed, const char *word) {
 void suggestion_consider(struct suggestion *suggestion, const char *word) {
     struct span typed = suggestion->typed;
     size_t slips = abbreviates(typed, word) ? 1 : text_distance(typed.start, typed.length, word);
-    bool is_close = slips <= MOST_SLIPS && 2 * slips <= strlen(word) + 1 && slips < typed.length;
+    bool is_close = slips <= MAX_SLIPS && 2 * slips <= strlen(word) + 1 && slips < typed.length;
     if (is_close && (!suggestion->best || slips < suggestion->slips)) {
         suggestion->best = word;
         suggestion->slips = slips;

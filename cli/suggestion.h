@@ -1,7 +1,7 @@
 /* Finds the word that was probably meant. */
 #pragma once
 
-#include "policy/text.h"
+#include "base/text.h"
 
 struct suggestion {
     struct span typed;

@@ -11,12 +11,12 @@
 #include "cli/heap.h"
 #include "cli/platform.h"
 #include "cli/post.h"
-#include "shim/os/os.h"
+#include "os/os.h"
 #include "state/mailbox.h"
 #include "state/roster.h"
 
 #define VARIABLE "VRAMGOV_STATE_DIR"
-#define PATIENCE_NS (400 * MILLISECOND)
+#define TIMEOUT_NS (400 * MILLISECOND)
 
 #define FAIL(survey, ...)                                                                          \
     (text_append((survey)->problem, sizeof(survey)->problem, __VA_ARGS__), false)
@@ -54,7 +54,7 @@ static void ask_for_reports(struct survey *survey) {
     struct exchange *exchanges = heap_array(survey->count, sizeof *exchanges);
     for (size_t i = 0; i < survey->count; i++)
         exchanges[i].with = survey->processes[i].id;
-    struct request request = {WORD_REPORT, .patience_ns = PATIENCE_NS};
+    struct request request = {MESSAGE_REPORT, .timeout_ns = TIMEOUT_NS};
     if (post_ask(survey->folder.descriptor, request, exchanges, survey->count) == 0)
         for (size_t i = 0; i < survey->count; i++)
             survey->processes[i].response =

@@ -1,8 +1,8 @@
 /* The governed processes in the state folder, with their reports. */
 #pragma once
 
-#include "policy/report.h"
 #include "state/folder.h"
+#include "state/report.h"
 
 enum response {
     RESPONSE_NOT_ASKED, /* as on a read-only mount */

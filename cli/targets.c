@@ -7,7 +7,7 @@
 #include "cli/heap.h"
 
 enum {
-    MOST_CANDIDATES = 20,
+    MAX_CANDIDATES = 20,
 };
 
 /* In the order in which they are tried. */
@@ -47,14 +47,14 @@ static void list_candidates(const struct survey *survey, const char *word, enum 
     size_t count = 0;
     for (size_t i = 0; i < survey->count; i++) {
         const struct process *process = &survey->processes[i];
-        if (!means(word, reading, process) || ++count > MOST_CANDIDATES)
+        if (!means(word, reading, process) || ++count > MAX_CANDIDATES)
             continue;
         char name[4 * SETTINGS_NAME_CAPACITY] = "";
         text_append_escaped(name, sizeof name, process->report->name, ESCAPES_TERMINAL);
         fprintf(stderr, "  %s (%" PRIu64 "), id %s\n", name, process->pid, process->id.digits);
     }
-    if (count > MOST_CANDIDATES)
-        fprintf(stderr, "  and %zu more, which vramgov status lists\n", count - MOST_CANDIDATES);
+    if (count > MAX_CANDIDATES)
+        fprintf(stderr, "  and %zu more, which vramgov status lists\n", count - MAX_CANDIDATES);
 }
 
 static bool choose(const struct survey *survey, const char *word, const struct process **chosen) {

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "cli/complain.h"
-#include "policy/array.h"
 
 static void *required(void *memory) {
     if (!memory)

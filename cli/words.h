@@ -2,7 +2,7 @@
  * and a lack of memory ends the command. */
 #pragma once
 
-#include "policy/text.h"
+#include "base/text.h"
 
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *string_format(const char *format, ...);
 char *string_of(struct span span);

@@ -32,15 +32,16 @@ $(TESTS)/cmocka.o: $(call need,cmocka-source)
 	$(Q)$(CC) -w -I $(CMOCKA)/include -DHAVE_SIGNAL_H -DHAVE_STRINGS_H -DHAVE_INTTYPES_H \
 	    -c $(CMOCKA)/src/cmocka.c -o $@
 
-$(TESTS)/latch_test: shim/latch.c shim/lanes.c shim/os/posix.c
-$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(POLICY_SOURCES) $(HEADERS) \
+$(TESTS)/shadow_test: shim/adapters/pytorch/shadow.c
+$(TESTS)/latch_test: shim/runtime/latch.c shim/runtime/lanes.c
+$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(SHARED_SOURCES) $(HEADERS) \
                  $(TESTS)/cmocka.o | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) -isystem $(CMOCKA)/include $(filter %.c %.o,$^) \
 	    -o $@
 
-$(BUILD)/metal/os_layer: tests/metal/programs/os_layer.c shim/os/posix.c shim/os/darwin_catch.m \
-                         $(POLICY_SOURCES) $(HEADERS) | $(call need,uthash)
+$(BUILD)/metal/os_layer: tests/metal/programs/os_layer.c os/darwin_catch.m \
+                         $(SHARED_SOURCES) $(HEADERS) | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) $(filter %.c %.m,$^) -lobjc -o $@
 

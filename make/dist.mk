@@ -1,7 +1,7 @@
 # make dist: a tarball, a .deb and a wheel in build/dist/, all of the same binaries.
 
 .PHONY: dist release-tree tarball deb wheel
-VERSION = $(shell sed -n 's/^.define VRAMGOV_VERSION "\(.*\)"/\1/p' policy/version.h)
+VERSION = $(shell sed -n 's/^.define VRAMGOV_VERSION "\(.*\)"/\1/p' base/version.h)
 MACHINE = $(shell uname -m)
 MAINTAINER ?= The vramgov authors
 OLDEST_GLIBC_MINOR := 28

@@ -3,16 +3,16 @@
 
 .PHONY: lint format lint-checks lint-tools lint-format lint-layers lint-python
 
-C_FILES := $(shell find policy state shim cli examples tests -name '*.[chm]')
+C_FILES := $(shell find $(PRODUCT_FOLDERS) examples tests -name '*.[chm]')
 CXX_FILES := $(shell find tests -name '*.cc' -o -name '*.hh')
-DARWIN_ONLY := $(wildcard shim/os/darwin*.[cm]) cli/doctor/facts_darwin.c
+DARWIN_ONLY := $(wildcard os/darwin*.[cm]) cli/doctor/facts_darwin.c
 RUFF = $(DEPS)/lint/packages/bin/ruff
 
 TIDIED := $(BUILD)/tidied
 TIDIED_FOR_LINUX := $(patsubst %,$(TIDIED)/linux/%.ok, \
                       $(filter-out $(DARWIN_ONLY),$(filter %.c,$(C_FILES))))
 TIDIED_FOR_DARWIN := $(patsubst %,$(TIDIED)/darwin/%.ok, \
-                       $(DARWIN_ONLY) shim/metal/entry.c cli/platform.c)
+                       $(DARWIN_ONLY) shim/backends/metal/entry.c cli/platform.c)
 TIDY_RULES := make/lint.mk .clang-tidy $(shell find tests -name .clang-tidy)
 -include $(wildcard $(addsuffix .d,$(TIDIED_FOR_LINUX) $(TIDIED_FOR_DARWIN)))
 

@@ -10,10 +10,11 @@ objects = $(1:%=$(BUILD)/obj/%.o)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 LIBRARY := $(BUILD)/libvramgov.so
-LIBRARY_OBJECTS := $(call objects,$(CORE_SOURCES) $(wildcard shim/adapters/mlx/linux_*.c) \
-                     $(wildcard shim/cuda/*.c shim/cuda/*/*.[cS] shim/adapters/pytorch/*.c \
-                                shim/os/linux*.[cS]))
-$(call objects,shim/cuda/spill/probe_kernel.S): shim/cuda/spill/probe.ptx
+LIBRARY_OBJECTS := $(call objects,$(PORTABLE_SOURCES) \
+                     $(wildcard os/linux*.c shim/dlsym*.[cS] shim/adapters/mlx/linux_*.c \
+                                shim/adapters/pytorch/*.c shim/backends/cuda/*.c \
+                                shim/backends/cuda/*/*.[cS]))
+$(call objects,shim/backends/cuda/spill/probe_kernel.S): shim/backends/cuda/spill/probe.ptx
 
 # Unwind tables let a framework's exceptions pass through the hooks.
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -fasynchronous-unwind-tables
@@ -38,10 +39,10 @@ $(LIBRARY): $(LIBRARY_OBJECTS)
 
 # The same, with the back end that stands in front of malloc.
 HOST_LIBRARY := $(BUILD)/libvramgov-host.so
-HOST_OBJECTS := $(call objects,$(wildcard shim/host/*.c))
+HOST_OBJECTS := $(call objects,$(wildcard shim/backends/host/*.c))
 $(HOST_OBJECTS): OBJECT_FLAGS := $(LIBRARY_FLAGS) -fno-builtin
 
-$(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/host/replaceable.txt
+$(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/backends/host/replaceable.txt
 	$(call step,link)
 	$(Q)$(filter-out $(SYMBOLIC),$(LINK_LIBRARY)) -Wl,--dynamic-list=$(filter %.txt,$^) \
 	    $(filter %.o,$^) -ldl -o $@

@@ -1,6 +1,6 @@
 #include "policy/budget.h"
 
-#include "policy/units.h"
+#include "base/units.h"
 
 /* Small tensors pin PyTorch's large segments. On random shapes, 30% failed up to 6% of requests,
  * 50% hardly any, and 60% none. */
@@ -12,7 +12,7 @@ uint64_t budget_committed_bytes(const struct budget *budget) {
 }
 
 uint64_t budget_shortfall(const struct budget *budget, uint64_t bytes) {
-    return units_minus(units_plus(budget_committed_bytes(budget), bytes), budget->limit_bytes);
+    return sub_sat(add_sat(budget_committed_bytes(budget), bytes), budget->limit_bytes);
 }
 
 uint64_t budget_try_reserve(struct budget *budget, uint64_t bytes) {
@@ -39,16 +39,16 @@ void budget_refund(struct budget *budget, enum use use, uint64_t bytes) {
 }
 
 struct card budget_view(const struct budget *budget, struct card real, uint64_t own_cache_bytes) {
-    uint64_t total = units_least(real.total_bytes, budget->limit_bytes);
+    uint64_t total = min_u64(real.total_bytes, budget->limit_bytes);
     uint64_t freed = own_cache_bytes + budget->held.bytes[USE_LEAVING];
     uint64_t allowed = budget->limit_bytes == UNLIMITED
                            ? total
-                           : units_minus(total, units_minus(budget_committed_bytes(budget), freed));
-    return (struct card){total, units_least(allowed, real.free_bytes + own_cache_bytes)};
+                           : sub_sat(total, sub_sat(budget_committed_bytes(budget), freed));
+    return (struct card){total, min_u64(allowed, real.free_bytes + own_cache_bytes)};
 }
 
 uint64_t budget_suggested_limit(uint64_t live_peak_bytes, uint64_t overhead_bytes) {
     uint64_t headroom = live_peak_bytes * HEADROOM_PERCENT / 100;
-    return units_round_up(live_peak_bytes + (headroom > overhead_bytes ? headroom : overhead_bytes),
-                          SUGGESTION_STEP);
+    return round_up(live_peak_bytes + (headroom > overhead_bytes ? headroom : overhead_bytes),
+                    SUGGESTION_STEP);
 }

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum {
-    MOST_DEVICES = 64,
+    MAX_DEVICES = 64,
     ANY_DEVICE = -1,
 };
 
@@ -24,7 +24,7 @@ enum use {
     USE_COUNT,
 };
 
-struct holding_by_use {
+struct bytes_by_use {
     uint64_t total_bytes;
     uint64_t bytes[USE_COUNT];
 };
@@ -32,7 +32,7 @@ struct holding_by_use {
 struct budget {
     uint64_t limit_bytes; /* or UNLIMITED */
     uint64_t reserved_bytes;
-    struct holding_by_use held, peak;
+    struct bytes_by_use held, peak;
 };
 
 /* By how much `bytes` more would pass the limit. */

@@ -1,11 +1,11 @@
 #include "policy/heartbeat.h"
 
-#include "policy/units.h"
+#include "base/units.h"
 
 #define RETRY_NS (10 * MILLISECOND)
 
 enum {
-    MOST_SETBACKS = 6
+    MAX_SETBACKS = 6
 };
 
 /* Keeps an earlier beat that is already planned. */
@@ -26,9 +26,9 @@ void heartbeat_adjust(struct heartbeat *heartbeat, uint64_t now_ns, uint64_t kee
     heartbeat->period_ns = period_ns;
     if (heartbeat->submitted_ns == NEVER)
         return;
-    heartbeat->until_ns = units_later(heartbeat->submitted_ns, keep_alive_ns);
+    heartbeat->until_ns = add_sat(heartbeat->submitted_ns, keep_alive_ns);
     heartbeat->next_ns = NEVER;
-    plan(heartbeat, units_later(now_ns, period_ns));
+    plan(heartbeat, add_sat(now_ns, period_ns));
 }
 
 void heartbeat_stop(struct heartbeat *heartbeat) {
@@ -37,9 +37,9 @@ void heartbeat_stop(struct heartbeat *heartbeat) {
 
 void heartbeat_note_submission(struct heartbeat *heartbeat, uint64_t now_ns) {
     heartbeat->submitted_ns = now_ns;
-    heartbeat->until_ns = units_later(now_ns, heartbeat->keep_alive_ns);
+    heartbeat->until_ns = add_sat(now_ns, heartbeat->keep_alive_ns);
     heartbeat->setbacks = 0;
-    plan(heartbeat, units_later(now_ns, heartbeat->period_ns));
+    plan(heartbeat, add_sat(now_ns, heartbeat->period_ns));
 }
 
 /* Unwiring is what ends the pressure, and the next beat would bring it back. So each time that
@@ -50,13 +50,13 @@ static uint64_t wait_after(struct heartbeat *heartbeat, enum beat beat) {
         return RETRY_NS;
     if (beat != BEAT_UNDER_PRESSURE)
         return wait_ns;
-    heartbeat->setbacks += heartbeat->setbacks < MOST_SETBACKS;
+    heartbeat->setbacks += heartbeat->setbacks < MAX_SETBACKS;
     for (unsigned i = 0; i < heartbeat->setbacks; i++)
-        wait_ns = units_later(wait_ns, wait_ns);
+        wait_ns = add_sat(wait_ns, wait_ns);
     return wait_ns;
 }
 
 void heartbeat_note_beat(struct heartbeat *heartbeat, uint64_t now_ns, enum beat beat) {
     heartbeat->next_ns = NEVER;
-    plan(heartbeat, units_later(now_ns, wait_after(heartbeat, beat)));
+    plan(heartbeat, add_sat(now_ns, wait_after(heartbeat, beat)));
 }

@@ -2,6 +2,11 @@
 
 #include <utlist.h>
 
+#include "base/ranges.h"
+#include "base/table.h"
+#include "policy/budget.h"
+#include "policy/lru.h"
+
 static void count_in(struct ledger *ledger, const struct block *block) {
     if (block->state == BLOCK_CACHED) {
         ledger->cached_bytes += block->footprint;
@@ -45,7 +50,7 @@ struct block *ledger_add(struct ledger *ledger, struct block_facts facts) {
     block->device = facts.device;
     block->use = facts.use;
     block->state = BLOCK_LIVE;
-    block->terms = TERMS_FREED;
+    block->terms = RULE_FREED;
     count_in(ledger, block);
     return block;
 }
@@ -68,12 +73,12 @@ void ledger_forget_owner(struct ledger *ledger, const void *owner) {
         if (block->owner == owner)
             ledger_remove(ledger, block);
     }
-    lru_drop_empty_shelves(&ledger->cache);
+    lru_drop_empty_bins(&ledger->cache);
 }
 
 bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
-                  enum block_terms terms) {
-    block->last_use = terms >= TERMS_EVICT_ONLY ? 0 : last_use;
+                  enum reuse_rule terms) {
+    block->last_use = terms >= RULE_EVICT_ONLY ? 0 : last_use;
     block->terms = terms;
     if (!lru_insert(&ledger->cache, block))
         return false;
@@ -90,10 +95,10 @@ struct block *ledger_reuse(struct ledger *ledger, struct fit wanted, uint64_t no
     return block;
 }
 
-struct block *ledger_oldest(struct ledger *ledger, int device, uint64_t least_bytes) {
+struct block *ledger_oldest(struct ledger *ledger, int device, uint64_t min_bytes) {
     struct block *block = lru_oldest(&ledger->cache);
     while (block &&
-           (block->footprint < least_bytes || (device != ANY_DEVICE && block->device != device)))
+           (block->footprint < min_bytes || (device != ANY_DEVICE && block->device != device)))
         block = block->newer;
     return block;
 }
@@ -112,7 +117,7 @@ void ledger_release_retained(struct ledger *ledger, bool (*is_needed)(struct int
         struct interval in_use = block->in_use;
         if (!is_needed || !is_needed(in_use)) {
             make_live(ledger, block, block->requested);
-            if (!ledger_cache(ledger, block, 0, TERMS_UNSETTLED))
+            if (!ledger_cache(ledger, block, 0, RULE_UNSETTLED))
                 ledger_retain(ledger, block, in_use);
         }
         if (block == last)

@@ -2,7 +2,9 @@
  * A zeroed ledger is empty. */
 #pragma once
 
-#include "policy/block.h"
+#include "base/ranges.h"
+#include "base/table.h"
+#include "policy/budget.h"
 #include "policy/lru.h"
 
 struct ledger {
@@ -14,7 +16,7 @@ struct ledger {
      */
     uint64_t live_bytes;
     uint64_t cached_bytes;
-    uint64_t cached_bytes_on[MOST_DEVICES];
+    uint64_t cached_bytes_on[MAX_DEVICES];
 };
 
 /* Enters a live block at an address that has no record. NULL if there is no host memory. */
@@ -25,13 +27,13 @@ void ledger_forget_owner(struct ledger *ledger, const void *owner);
 
 /* Live to cached. False, with nothing changed, if there is no host memory. */
 bool ledger_cache(struct ledger *ledger, struct block *block, uint64_t last_use,
-                  enum block_terms terms);
+                  enum reuse_rule terms);
 
 /* Cached to live: a block that fits, or NULL. */
 struct block *ledger_reuse(struct ledger *ledger, struct fit wanted, uint64_t now_ns);
 
 /* The oldest cached block of at least this footprint, on a device or on ANY_DEVICE, or NULL. */
-struct block *ledger_oldest(struct ledger *ledger, int device, uint64_t least_bytes);
+struct block *ledger_oldest(struct ledger *ledger, int device, uint64_t min_bytes);
 
 /* Live to retained. */
 void ledger_retain(struct ledger *ledger, struct block *block, struct interval in_use);

@@ -2,46 +2,48 @@
 
 #include <utlist.h>
 
+#include "base/table.h"
+
 enum {
     /* Bounds the cost of a lookup. Giving up early costs one driver call. */
-    MOST_CANDIDATES = 16,
+    MAX_CANDIDATES = 16,
 };
 
-/* Blocks of one owner and one footprint, latest first. An empty shelf stays, for a workload that
+/* Blocks of one owner and one footprint, latest first. An empty bin stays, for a workload that
  * repeats. */
-struct shelf {
+struct bin {
     struct table_entry entry;
     struct block *blocks;
     struct demand demand;
 };
 
 /* A collision is harmless, since each block is checked. */
-static uint64_t shelf_key(const void *owner, uint64_t footprint) {
+static uint64_t bin_key(const void *owner, uint64_t footprint) {
     return (uintptr_t)owner ^ footprint * UINT64_C(0xff51afd7ed558ccd);
 }
 
-static struct shelf *shelf_for(struct lru *lru, const void *owner, uint64_t footprint) {
-    uint64_t key = shelf_key(owner, footprint);
-    struct shelf *shelf = table_find(&lru->shelves, key);
-    if (!shelf && (shelf = table_add(&lru->shelves, key, sizeof *shelf)))
-        *shelf = (struct shelf){shelf->entry};
-    return shelf;
+static struct bin *bin_for(struct lru *lru, const void *owner, uint64_t footprint) {
+    uint64_t key = bin_key(owner, footprint);
+    struct bin *bin = table_find(&lru->bins, key);
+    if (!bin && (bin = table_add(&lru->bins, key, sizeof *bin)))
+        *bin = (struct bin){bin->entry};
+    return bin;
 }
 
-/* A block knows what points to it, so it can leave without its shelf being looked up. */
+/* A block knows what points to it, so it can leave without its bin being looked up. */
 static void link_at(struct block **link, struct block *block) {
     *link = block;
     if (block)
-        block->link_on_shelf = link;
+        block->link_on_bin = link;
 }
 
 /* A framework hands over thousands of blocks in no order, so they are sorted once, afterwards. */
 bool lru_insert(struct lru *lru, struct block *block) {
-    struct shelf *shelf = shelf_for(lru, block->owner, block->footprint);
-    if (!shelf)
+    struct bin *bin = bin_for(lru, block->owner, block->footprint);
+    if (!bin)
         return false;
-    link_at(&block->next_alike, shelf->blocks);
-    link_at(&shelf->blocks, block);
+    link_at(&block->next_alike, bin->blocks);
+    link_at(&bin->blocks, block);
     /* utlist keeps the tail in the head's `older`. */
     lru->is_unsorted |= lru->blocks && lru->blocks->older->last_use > block->last_use;
     DL_APPEND2(lru->blocks, block, older, newer);
@@ -49,7 +51,7 @@ bool lru_insert(struct lru *lru, struct block *block) {
 }
 
 void lru_remove(struct lru *lru, struct block *block) {
-    link_at(block->link_on_shelf, block->next_alike);
+    link_at(block->link_on_bin, block->next_alike);
     DL_DELETE2(lru->blocks, block, older, newer);
 }
 
@@ -66,29 +68,29 @@ struct block *lru_oldest(struct lru *lru) {
 
 static bool fits(const struct block *block, struct fit wanted) {
     return block->owner == wanted.owner && block->footprint == wanted.footprint &&
-           block->size >= wanted.size && block->terms <= TERMS_HANDED_OVER;
+           block->size >= wanted.size && block->terms <= RULE_HANDED_OVER;
 }
 
 struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns) {
-    struct shelf *shelf = table_find(&lru->shelves, shelf_key(wanted.owner, wanted.footprint));
-    if (!shelf)
+    struct bin *bin = table_find(&lru->bins, bin_key(wanted.owner, wanted.footprint));
+    if (!bin)
         return NULL;
-    demand_note_request(&shelf->demand, now_ns);
-    struct block *block = shelf->blocks;
-    for (int seen = 0; block && seen < MOST_CANDIDATES; seen++, block = block->next_alike)
+    demand_note_request(&bin->demand, now_ns);
+    struct block *block = bin->blocks;
+    for (int seen = 0; block && seen < MAX_CANDIDATES; seen++, block = block->next_alike)
         if (fits(block, wanted))
             return block;
     return NULL;
 }
 
 uint32_t lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns) {
-    struct shelf *shelf = shelf_for(lru, block->owner, block->footprint);
-    return shelf ? demand_note_free(&shelf->demand, now_ns) : 0;
+    struct bin *bin = bin_for(lru, block->owner, block->footprint);
+    return bin ? demand_note_free(&bin->demand, now_ns) : 0;
 }
 
-void lru_drop_empty_shelves(struct lru *lru) {
-    TABLE_FOR_EACH(&lru->shelves, struct shelf, shelf) {
-        if (!shelf->blocks)
-            table_remove(&lru->shelves, shelf);
+void lru_drop_empty_bins(struct lru *lru) {
+    TABLE_FOR_EACH(&lru->bins, struct bin, bin) {
+        if (!bin->blocks)
+            table_remove(&lru->bins, bin);
     }
 }

@@ -1,13 +1,111 @@
-/* Cached blocks, in order of last use and by size. The caller serialises access. */
+/* One allocation that the driver made. */
 #pragma once
 
-#include "policy/block.h"
-#include "policy/demand.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/ranges.h"
+#include "base/table.h"
+#include "base/units.h"
+#include "policy/budget.h"
+
+enum block_state {
+    BLOCK_LIVE,
+    BLOCK_SETTLING, /* freed, and waiting for queued work before it is cached */
+    BLOCK_CACHED,
+    BLOCK_RETAINED, /* a framework has let go of it, but a live graph may still use it */
+};
+
+/* How a block came to be cached. The first two can be reused. */
+enum reuse_rule {
+    RULE_FREED,       /* by the program */
+    RULE_HANDED_OVER, /* by a framework, at vramgov's request */
+    RULE_EVICT_ONLY,
+    RULE_UNSETTLED, /* as the last, and queued work may still use it */
+};
+
+/* What is known of a block. A copy stays meaningful after its record has gone. */
+struct block_facts {
+    void *owner; /* the back end's context; blocks never change owner */
+    uint64_t address;
+    uint64_t size;      /* what the driver was asked for; 0 if there is no block */
+    uint64_t footprint; /* what that costs the device */
+    uint64_t requested; /* what the present holder asked for */
+    int device;
+    enum use use;
+    enum block_state state;
+    enum reuse_rule terms; /* while cached */
+    bool exported;         /* known outside the process by its identity, so never reused */
+};
+
+/* The same in few bytes, with its places in the cache. */
+struct block {
+    struct table_entry entry; /* the key is the address */
+    void *owner;
+    uint64_t size, footprint, requested;
+    uint8_t device, use, state, terms;
+    bool exported;
+
+    uint64_t last_use;           /* a stamp that only grows */
+    struct block *older, *newer; /* among the cached blocks, or among the retained ones */
+    union {
+        struct {
+            struct block *next_alike, **link_on_bin; /* while cached */
+        };
+        struct interval in_use; /* while retained: when its tensors lived */
+    };
+};
+
+static inline struct block_facts block_facts_of(const struct block *block) {
+    if (!block)
+        return (struct block_facts){0};
+    return (struct block_facts){block->owner,     block->entry.key, block->size, block->footprint,
+                                block->requested, block->device,    block->use,  block->state,
+                                block->terms,     block->exported};
+}
+
+/* Whether blocks of one size are worth caching. Told the time; never reads a clock.
+ *
+ * A request that follows a free of its size would have been a cache hit. Each such request earns
+ * one later free a place in the cache. So a loop is served from its third round on, while a model
+ * that is unloaded leaves nothing behind. A zeroed struct has seen nothing. */
+
+/* A free or a request that is older than this says nothing about the next one. */
+#define DEMAND_MEMORY_NS (5 * SECOND)
+
+struct demand {
+    uint32_t unclaimed_frees; /* that no request has followed yet */
+    uint32_t earned_places;
+    uint64_t freed_at_ns, asked_at_ns;
+};
+
+static inline void demand_note_request(struct demand *demand, uint64_t now_ns) {
+    if (now_ns > demand->freed_at_ns + DEMAND_MEMORY_NS)
+        demand->unclaimed_frees = demand->earned_places = 0;
+    if (demand->unclaimed_frees == 0)
+        return;
+    demand->unclaimed_frees--;
+    demand->earned_places++;
+    demand->asked_at_ns = now_ns;
+}
+
+/* Returns how many places were left for this free, so 0 if it is unlikely to be asked for again. */
+static inline uint32_t demand_note_free(struct demand *demand, uint64_t now_ns) {
+    if (now_ns > demand->asked_at_ns + DEMAND_MEMORY_NS)
+        demand->earned_places = 0;
+    if (now_ns > demand->freed_at_ns + DEMAND_MEMORY_NS)
+        demand->unclaimed_frees = 0;
+    demand->unclaimed_frees++;
+    demand->freed_at_ns = now_ns;
+    return demand->earned_places > 0 ? demand->earned_places-- : 0;
+}
+
+/* Cached blocks, in order of last use and by size. The caller serialises access. */
 
 struct lru {
     struct block *blocks; /* oldest first, unless `is_unsorted` */
     bool is_unsorted;
-    struct table shelves;
+    struct table bins;
 };
 
 /* False if there was no host memory for the books. */
@@ -30,4 +128,4 @@ struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns);
 uint32_t lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns);
 
 /* For when an owner has gone, whose part of the index would otherwise stay. */
-void lru_drop_empty_shelves(struct lru *lru);
+void lru_drop_empty_bins(struct lru *lru);

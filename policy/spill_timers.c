@@ -1,6 +1,6 @@
 #include "policy/spill_timers.h"
 
-#include "policy/units.h"
+#include "base/units.h"
 
 /* A program that keeps using spilled memory must not keep the worker planning. */
 #define REST_NS (20 * MILLISECOND)
@@ -10,18 +10,18 @@
 #define SHORTEST_IDLE_NS (5 * MILLISECOND)
 
 enum {
-    MOST_DOUBLINGS = 6
+    MAX_DOUBLINGS = 6
 };
 
 struct spill_timers spill_timers_start(uint64_t idle_spill_ns) {
-    return (struct spill_timers){units_most(idle_spill_ns, SHORTEST_IDLE_NS), .idle_at_ns = NEVER,
+    return (struct spill_timers){max_u64(idle_spill_ns, SHORTEST_IDLE_NS), .idle_at_ns = NEVER,
                                  .worked_at_ns = NEVER};
 }
 
 void spill_timers_adjust(struct spill_timers *timers, uint64_t idle_spill_ns) {
-    idle_spill_ns = units_most(idle_spill_ns, SHORTEST_IDLE_NS);
+    idle_spill_ns = max_u64(idle_spill_ns, SHORTEST_IDLE_NS);
     if (timers->idle_spill_ns != idle_spill_ns)
-        timers->idle_at_ns = units_later(timers->worked_at_ns, idle_spill_ns);
+        timers->idle_at_ns = add_sat(timers->worked_at_ns, idle_spill_ns);
     timers->idle_spill_ns = idle_spill_ns;
 }
 
@@ -33,7 +33,7 @@ void spill_timers_note_yield(struct spill_timers *timers) {
 enum spill_action spill_timers_decide(struct spill_timers *timers, struct spill_look look) {
     if (look.worked || look.submitted) {
         timers->worked_at_ns = look.now_ns;
-        timers->idle_at_ns = units_later(look.now_ns, timers->idle_spill_ns);
+        timers->idle_at_ns = add_sat(look.now_ns, timers->idle_spill_ns);
     }
     if (look.is_told_to_sleep)
         timers->idle_at_ns = timers->rest_until_ns = look.now_ns;
@@ -59,7 +59,7 @@ void spill_timers_note(struct spill_timers *timers, uint64_t now_ns, enum spill_
     }
     if (outcome == SPILL_PUT_OFF) {
         timers->rest_until_ns = now_ns + (FIRST_RETRY_NS << timers->setbacks);
-        timers->setbacks += timers->setbacks < MOST_DOUBLINGS;
+        timers->setbacks += timers->setbacks < MAX_DOUBLINGS;
         return;
     }
     timers->setbacks = 0;

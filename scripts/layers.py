@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CORE = "shim/*"  # the files directly in shim/, so that a new folder there needs a row
-PORTABLE = ["policy/", "shim/os/os.h"]
+PORTABLE = ["policy/", "os/os.h"]
 LINUX = ["policy/", "shim/os/"]
 
 # A part, and what it may include besides itself. A file belongs to the first part that holds it.

@@ -3,12 +3,15 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "policy/units.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "state/message.h"
 
 /* Not XDG_RUNTIME_DIR, which a user's services and shells do not share. */
 #ifdef __APPLE__

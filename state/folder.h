@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-#include "policy/message.h"
+#include "state/message.h"
 
 /* Resolves VRAMGOV_STATE_DIR, as struct settings has it, against the current directory. The path is
  * empty for off. */

@@ -3,14 +3,18 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "policy/units.h"
-#include "shim/os/os.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "os/os.h"
+#include "state/folder.h"
+#include "state/message.h"
 
 #define LONGEST_POLL_NS (60 * SECOND)
 
@@ -80,9 +84,9 @@ bool mailbox_is_listed(int folder, const struct mailbox *mailbox) {
 void mailbox_await(const struct mailbox *mailbox, uint64_t deadline_ns) {
     if (memchr(mailbox->unread, '\n', mailbox->unread_length))
         return;
-    uint64_t wait_ns = units_round_up(units_minus(deadline_ns, os_now_ns()), MILLISECOND);
+    uint64_t wait_ns = round_up(sub_sat(deadline_ns, os_now_ns()), MILLISECOND);
     poll(&(struct pollfd){mailbox->descriptor, POLLIN}, 1,
-         deadline_ns == NEVER ? -1 : (int)units_least(wait_ns / MILLISECOND, INT_MAX));
+         deadline_ns == NEVER ? -1 : (int)min_u64(wait_ns / MILLISECOND, INT_MAX));
 }
 
 bool mailbox_nudge(const struct mailbox *mailbox) {
@@ -94,7 +98,7 @@ bool mailbox_nudge(const struct mailbox *mailbox) {
 
 /* Of a line that is too long, enough is kept to know that, and whom to tell. */
 static bool read_more(struct mailbox *mailbox) {
-    mailbox->unread_length = units_least(mailbox->unread_length, MESSAGE_LINE_CAPACITY);
+    mailbox->unread_length = min_u64(mailbox->unread_length, MESSAGE_LINE_CAPACITY);
     if (!mailbox_is_held(mailbox))
         return false;
     ssize_t count = read(mailbox->descriptor, mailbox->unread + mailbox->unread_length,
@@ -116,7 +120,7 @@ void mailbox_sleep(struct mailbox *mailbox, uint64_t deadline_ns) {
         return;
     }
 #endif
-    mailbox_await(mailbox, units_least(deadline_ns, os_now_ns() + LONGEST_POLL_NS));
+    mailbox_await(mailbox, min_u64(deadline_ns, os_now_ns() + LONGEST_POLL_NS));
 }
 
 static bool take_line(struct mailbox *mailbox, struct message *message) {

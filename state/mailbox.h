@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "state/folder.h"
+#include "state/message.h"
 
 struct mailbox {
     struct id id;

@@ -3,13 +3,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "policy/array.h"
-#include "shim/os/os.h"
+#include "base/array.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "os/os.h"
+#include "state/folder.h"
 #include "state/mailbox.h"
+#include "state/message.h"
+#include "state/report.h"
 
 /* A mailbox is unfinished for microseconds, unless its owner is stopped just then. */
 #define ABANDONED_AFTER_NS (60 * SECOND)

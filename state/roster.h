@@ -1,8 +1,8 @@
 /* The reports in the state folder. `self` is the caller's own mailbox, or an empty id. */
 #pragma once
 
-#include "policy/report.h"
-#include "state/folder.h"
+#include "state/message.h"
+#include "state/report.h"
 
 /* Readers see the old report or the new one, whole. */
 int roster_write(int folder, struct id self, const struct report *report);

@@ -37,8 +37,9 @@ $(TESTS)/cudart_shared: $(PROGRAMS)/cudart.c $(PROGRAM_HEADERS) | $(call need,cu
 $(TESTS)/cudart_static: $(PROGRAMS)/cudart.c $(PROGRAM_HEADERS) | $(call need,cuda)
 	$(call link_program,$(DEPS)/cuda/lib/libcudart_static.a -lrt)
 
-$(TESTS)/latch_test: $(call objects,shim/latch.c shim/lanes.c shim/os/posix.c)
-$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(call objects,$(POLICY_SOURCES)) \
+$(TESTS)/shadow_test: $(call objects,shim/adapters/pytorch/shadow.c)
+$(TESTS)/latch_test: $(call objects,shim/runtime/latch.c shim/runtime/lanes.c)
+$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(call objects,$(SHARED_SOURCES)) \
                  | $(call need,cmocka)
 	$(call link_program,-isystem $(DEPS)/cmocka $(DEPS)/cmocka/libcmocka.so.0)
 

@@ -8,7 +8,7 @@
 #include "cli/options.h"
 #include "cli/survey.h"
 #include "cli/words.h"
-#include "policy/setting_types.h"
+#include "config/types.h"
 
 struct line {
     const struct usage *usage;

@@ -14,7 +14,7 @@ static const char *preload_list_of(const struct facts *facts) {
 
 static bool find_preloaded_ancestor(const struct facts *facts, struct facts *ancestor) {
     *ancestor = *facts;
-    for (int depth = 0; depth < MOST_ANCESTORS && facts_read_all(ancestor->parent, ancestor);
+    for (int depth = 0; depth < MAX_ANCESTORS && facts_read_all(ancestor->parent, ancestor);
          depth++)
         if (ancestor->library || preload_find_vramgov(preload_list_of(ancestor)))
             return true;

@@ -12,7 +12,7 @@
 #include "cli/shared_flags.h"
 #include "cli/targets.h"
 
-#define PATIENCE_NS (60 * SECOND)
+#define TIMEOUT_NS (60 * SECOND)
 
 enum {
     FLAG_HOST,
@@ -74,19 +74,18 @@ static enum status examine_process(const struct survey *survey, char *word) {
 }
 
 static enum status examine_setup(const struct options *options, const struct survey *survey) {
-    uint64_t patience_ns =
-        shared_flags_timeout("doctor", options->flags[FLAG_TIMEOUT], PATIENCE_NS);
+    uint64_t timeout_ns = shared_flags_timeout("doctor", options->flags[FLAG_TIMEOUT], TIMEOUT_NS);
     bool for_host = options->flags[FLAG_HOST] || preload_has_host_library(getenv(PRELOAD_VARIABLE));
-    const char *library = check_installation(for_host, PATIENCE_NS);
+    const char *library = check_installation(for_host, TIMEOUT_NS);
     struct settings settings;
     bool probes_gpus = library && !ON_A_MAC;
-    struct gpus gpus = probes_gpus ? find_gpus(library, patience_ns) : (struct gpus){0};
+    struct gpus gpus = probes_gpus ? find_gpus(library, timeout_ns) : (struct gpus){0};
     check_settings(options, &gpus, for_host, &settings);
     check_state_folder(survey, &settings);
     if (options->operand_count > 0)
         check_program(options->operands, library);
     if (probes_gpus)
-        check_gpus(library, &gpus, &settings, patience_ns);
+        check_gpus(library, &gpus, &settings, timeout_ns);
     return findings_status();
 }
 

@@ -4,7 +4,7 @@
 #include "cli/program/obstacles.h"
 
 enum {
-    MOST_ANCESTORS = 64, /* a bound, since pids can be reused during a walk */
+    MAX_ANCESTORS = 64, /* a bound, since pids can be reused during a walk */
 };
 
 struct facts {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "policy/settings.h"
+#include "config/settings.h"
 
 enum verdict {
     OK,

@@ -67,13 +67,13 @@ static bool read_card(const char *line, struct uuid *uuid, uint64_t *capacity_by
     return uuid_parse(digits.start, digits.length, uuid) && text_parse_number(rest, capacity_bytes);
 }
 
-struct gpus find_gpus(const char *library, uint64_t patience_ns) {
-    struct gpus gpus = {probe_run(library, 0, patience_ns)};
+struct gpus find_gpus(const char *library, uint64_t timeout_ns) {
+    struct gpus gpus = {probe_run(library, 0, timeout_ns)};
     const char *said = probe_said(&gpus.first, PROBE_COUNT);
     gpus.is_absent = probe_said(&gpus.first, PROBE_NO_GPU);
     if (said)
         text_parse_index((struct span){said, strlen(said)}, INT32_MAX, &gpus.count);
-    for (int device = 0; device < gpus.count && device < MOST_DEVICES; device++) {
+    for (int device = 0; device < gpus.count && device < MAX_DEVICES; device++) {
         said = probe_said(&gpus.first, string_format(PROBE_CARD "%d ", device));
         if (!said || !read_card(said, &gpus.uuids[device], &gpus.capacity_bytes[device]))
             break;
@@ -84,11 +84,11 @@ struct gpus find_gpus(const char *library, uint64_t patience_ns) {
 
 /* Each has a child of its own, so that one that hangs hides no other. */
 void check_gpus(const char *library, const struct gpus *gpus, const struct settings *settings,
-                uint64_t patience_ns) {
+                uint64_t timeout_ns) {
     if (gpus->count == 0)
         judge_driver(&gpus->first);
     for (int device = 0; device < gpus->count; device++) {
-        struct probe probe = device == 0 ? gpus->first : probe_run(library, device, patience_ns);
+        struct probe probe = device == 0 ? gpus->first : probe_run(library, device, timeout_ns);
         judge_device(device, &probe, settings);
     }
 }

@@ -9,10 +9,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/units.h"
 #include "cli/platform.h"
 #include "cli/preload.h"
-#include "policy/units.h"
-#include "shim/os/os.h"
+#include "os/os.h"
 
 enum {
     OUTPUT_CAPACITY = 64 * 1024,
@@ -51,22 +51,22 @@ static int start(const char *library, int device, int output, pid_t *child) {
 }
 
 /* Appends what comes within the time. False if nothing did. */
-static bool collect(int input, int patience_ms, char output[OUTPUT_CAPACITY]) {
+static bool collect(int input, int timeout_ms, char output[OUTPUT_CAPACITY]) {
     char piece[4096];
     struct pollfd wanted = {input, POLLIN};
-    ssize_t length = poll(&wanted, 1, patience_ms) > 0 ? read(input, piece, sizeof piece) : 0;
+    ssize_t length = poll(&wanted, 1, timeout_ms) > 0 ? read(input, piece, sizeof piece) : 0;
     if (length > 0)
         text_append(output, OUTPUT_CAPACITY, "%.*s", (int)length, piece);
     return length > 0;
 }
 
-static const char *watch(pid_t child, int input, uint64_t patience_ns, char *output) {
-    uint64_t deadline_ns = units_later(os_now_ns(), patience_ns);
+static const char *watch(pid_t child, int input, uint64_t timeout_ns, char *output) {
+    uint64_t deadline_ns = add_sat(os_now_ns(), timeout_ns);
     int status = 0;
     while (waitpid(child, &status, WNOHANG) == 0) {
         if (os_now_ns() >= deadline_ns) {
             kill(child, SIGKILL); /* not awaited, since it may be stuck in the driver */
-            return string_format("did not end within %s", units_duration(patience_ns).text);
+            return string_format("did not end within %s", units_duration(timeout_ns).text);
         }
         collect(input, POLL_MS, output);
     }
@@ -77,7 +77,7 @@ static const char *watch(pid_t child, int input, uint64_t patience_ns, char *out
     return status == 0 ? NULL : string_format("ended with status %d", WEXITSTATUS(status));
 }
 
-struct probe probe_run(const char *library, int device, uint64_t patience_ns) {
+struct probe probe_run(const char *library, int device, uint64_t timeout_ns) {
     int ends[2];
     if (pipe(ends) != 0)
         return (struct probe){.mishap = string_format("could not start: %s", strerror(errno))};
@@ -85,7 +85,7 @@ struct probe probe_run(const char *library, int device, uint64_t patience_ns) {
     pid_t child = 0;
     int error = start(library, device, ends[1], &child);
     const char *mishap = error ? string_format("could not start: %s", strerror(error))
-                               : watch(child, ends[0], patience_ns, output);
+                               : watch(child, ends[0], timeout_ns, output);
     close(ends[0]);
     close(ends[1]);
     return (struct probe){words_split(output, "\n"), mishap};

@@ -24,7 +24,7 @@ struct probe {
     const char *mishap; /* completes "it ...", or NULL if it ended well */
 };
 
-struct probe probe_run(const char *library, int device, uint64_t patience_ns);
+struct probe probe_run(const char *library, int device, uint64_t timeout_ns);
 
 /* What follows in the first line that starts so, or NULL. */
 const char *probe_said(const struct probe *probe, const char *start);

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/units.h"
+#include "base/uuid.h"
 #include "cli/command.h"
 #include "cli/doctor/probe.h"
-#include "policy/units.h"
-#include "policy/uuid.h"
 
 /* The command is built without NVIDIA's headers. */
 enum {

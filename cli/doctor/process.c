@@ -19,7 +19,7 @@ static const struct process *find_governed(const struct survey *survey, int pid)
 
 static bool descends_from(int pid, int ancestor) {
     struct facts facts = {.parent = pid};
-    for (int depth = 0; depth < MOST_ANCESTORS && facts_read(facts.parent, &facts); depth++)
+    for (int depth = 0; depth < MAX_ANCESTORS && facts_read(facts.parent, &facts); depth++)
         if (facts.parent == ancestor)
             return true;
     return false;
@@ -43,7 +43,7 @@ static size_t point_to_descendants(const struct survey *survey, int pid) {
  * environment. Its parent's is then the best guess. */
 static char *const *environment_of(const struct facts *facts) {
     struct facts each = *facts;
-    for (int depth = 0; depth < MOST_ANCESTORS && each.library; depth++) {
+    for (int depth = 0; depth < MAX_ANCESTORS && each.library; depth++) {
         if (preload_find_vramgov(environment_value(each.environment.items, PRELOAD_VARIABLE)))
             return each.environment.items;
         if (!facts_read_all(each.parent, &each))

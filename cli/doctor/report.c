@@ -1,10 +1,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/version.h"
 #include "cli/doctor/checks.h"
 #include "cli/doctor/findings.h"
 #include "cli/view/figures.h"
-#include "policy/version.h"
 
 static void check_spill(const struct device_report *device) {
     if (strcmp(device->name, "host") == 0)

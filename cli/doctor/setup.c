@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "cli/doctor/checks.h"
 #include "cli/doctor/findings.h"
 #include "cli/doctor/probe.h"
@@ -12,20 +13,19 @@
 #include "cli/platform.h"
 #include "cli/program/binary.h"
 #include "cli/program/obstacles.h"
-#include "policy/version.h"
 
 enum {
     GPU_FEATURES = FEATURE_LIMIT | FEATURE_HEARTBEAT |
                    (ON_A_MAC ? FEATURE_WIRE : FEATURE_REUSE | FEATURE_SPILL),
 };
 
-const char *check_installation(bool for_host, uint64_t patience_ns) {
+const char *check_installation(bool for_host, uint64_t timeout_ns) {
     struct library library = library_find(for_host);
     if (!library.path) {
         finding(PROBLEM, "%s", library.problem);
         return NULL;
     }
-    struct probe probe = probe_run(library.path, PROBE_NO_DEVICE, patience_ns);
+    struct probe probe = probe_run(library.path, PROBE_NO_DEVICE, timeout_ns);
     if (!probe.mishap) {
         finding(OK, "vramgov " VRAMGOV_VERSION " has its library, and it loads: %s", library.path);
         return library.path;

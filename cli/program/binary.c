@@ -1,9 +1,9 @@
 #include "cli/program/binary.h"
 
+#include "base/units.h"
 #include "cli/program/formats.h"
 #include "cli/program/image.h"
 #include "cli/words.h"
-#include "policy/units.h"
 
 struct binary binary_inspect(const char *path) {
     struct binary binary = {0};

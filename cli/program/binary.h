@@ -1,7 +1,7 @@
 /* What an ELF or Mach-O file says about loading a library into it. */
 #pragma once
 
-#include "policy/text.h"
+#include "base/text.h"
 
 enum architecture {
     ARCHITECTURE_X86_64 = 1 << 0,

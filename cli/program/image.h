@@ -1,7 +1,7 @@
 /* A file's bytes, which may be anything. Whatever lies past their end reads as empty, or as 0. */
 #pragma once
 
-#include "policy/text.h"
+#include "base/text.h"
 
 /* Empty unless it is a regular file that can be read. */
 struct span image_map(const char *path);

@@ -14,7 +14,7 @@
 #define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
 
 enum {
-    MOST_STEPS = 16,
+    MAX_STEPS = 16,
 };
 
 /* 0 or an errno value. */
@@ -140,7 +140,7 @@ struct launch launch_resolve(char *const *words) {
     struct launch launch = {0};
     words_add_all(&launch.arguments, words);
     bool uses_path = true;
-    for (int step = 0; step < MOST_STEPS; step++) {
+    for (int step = 0; step < MAX_STEPS; step++) {
         const char *file = find_file(&launch, uses_path);
         if (step == 0)
             launch.file = file;

@@ -6,7 +6,7 @@
 #define SLICE_MAGIC "\xcf\xfa\xed\xfe"
 
 enum {
-    MOST_SLICES = 16, /* a Java class has the same magic, and then a larger number */
+    MAX_SLICES = 16, /* a Java class has the same magic, and then a larger number */
     SLICE_COUNT_AT = 4,
     SLICES_AT = 8,
     SLICE_ROW_SIZE = 20,
@@ -97,7 +97,7 @@ static void inspect_slice(struct span slice, struct binary *binary) {
 void mach_o_inspect(struct span image, struct binary *binary) {
     inspect_slice(image, binary);
     uint64_t count = image_big_endian(image, SLICE_COUNT_AT, 4);
-    if (!image_starts_with(image, UNIVERSAL_MAGIC) || count > MOST_SLICES)
+    if (!image_starts_with(image, UNIVERSAL_MAGIC) || count > MAX_SLICES)
         return;
     for (uint64_t i = 0; i < count; i++) {
         struct span row = image_part(image, SLICES_AT + i * SLICE_ROW_SIZE, SLICE_ROW_SIZE);

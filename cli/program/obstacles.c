@@ -6,10 +6,10 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/units.h"
 #include "cli/platform.h"
 #include "cli/program/binary.h"
 #include "cli/program/script.h"
-#include "policy/units.h"
 
 static const char *privilege_gained(const char *path, struct starter starter) {
     struct stat facts;

@@ -51,11 +51,11 @@ static bool ask(const struct survey *survey, struct request request, struct exch
         exit(complain("cannot make a mailbox in %s: %s", survey->path, strerror(error)));
     bool is_all_done = true;
     for (struct exchange *each = exchanges; each < exchanges + count; each++) {
-        if (each->outcome == OUTCOME_FAILED && request.word == WORD_REPORT)
+        if (each->outcome == OUTCOME_FAILED && request.word == MESSAGE_REPORT)
             each->outcome = OUTCOME_DONE; /* it is there, though its disk may be full */
         is_all_done &= each->outcome == OUTCOME_DONE;
         if (each->outcome == OUTCOME_DONE ||
-            (each->outcome == OUTCOME_FAILED && request.word == WORD_SET))
+            (each->outcome == OUTCOME_FAILED && request.word == MESSAGE_SET))
             each->outcome = OUTCOME_AWAITED;
     }
     return is_all_done;
@@ -70,7 +70,7 @@ static enum status give_to(const struct survey *survey, struct targets targets,
     struct exchange *exchanges = heap_array(targets.count, sizeof *exchanges);
     for (size_t i = 0; i < targets.count; i++)
         exchanges[i] = (struct exchange){targets.processes[i]->id, targets.processes[i]};
-    struct request greeting = {WORD_REPORT, "", units_least(timeout_ns, GREETING_TIMEOUT_NS),
+    struct request greeting = {MESSAGE_REPORT, "", min_u64(timeout_ns, GREETING_TIMEOUT_NS),
                                tell_if_absent};
     bool is_all_done = ask(survey, greeting, exchanges, targets.count);
     for (size_t i = 0; i < orders->text_count; i++) {
@@ -78,14 +78,14 @@ static enum status give_to(const struct survey *survey, struct targets targets,
         is_all_done &= ask(survey, request, exchanges, targets.count);
     }
     /* So that the next command finds a process by the name that it has just been given. */
-    if (orders->word == WORD_SET)
-        ask(survey, (struct request){WORD_REPORT, "", greeting.patience_ns}, exchanges,
+    if (orders->word == MESSAGE_SET)
+        ask(survey, (struct request){MESSAGE_REPORT, "", greeting.timeout_ns}, exchanges,
             targets.count);
     free(exchanges);
     return is_all_done ? STATUS_OK : STATUS_FAILED;
 }
 
-enum status orders_give(const struct orders *orders) {
+enum status commands_give(const struct orders *orders) {
     uint64_t timeout_ns =
         shared_flags_timeout(orders->command, orders->timeout, DEFAULT_TIMEOUT_NS);
     struct survey survey;

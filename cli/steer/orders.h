@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "policy/message.h"
+#include "state/message.h"
 
 /* What set, trim, sleep and wake put first among their flags. */
 enum {
@@ -20,10 +20,10 @@ struct orders {
     const char *state_dir, *timeout; /* the flags' values, or NULL */
     char *const *targets;
     int target_count; /* 0 for all */
-    enum word word;
+    enum message_type word;
     /* One request is sent for each, after the answers to the one before. */
-    char texts[MOST_SETTINGS][MESSAGE_TEXT_CAPACITY];
+    char texts[MAX_SETTINGS][MESSAGE_TEXT_CAPACITY];
     size_t text_count;
 };
 
-enum status orders_give(const struct orders *orders);
+enum status commands_give(const struct orders *orders);

@@ -67,7 +67,7 @@ static enum status read_changes(char *const *words, const char **values) {
 }
 
 static bool fits(const struct setting *setting, const char *value) {
-    struct message longest = {.serial = UINT32_MAX, .word = WORD_SET};
+    struct message longest = {.serial = UINT32_MAX, .word = MESSAGE_SET};
     char line[MESSAGE_LINE_CAPACITY];
     memset(longest.from.digits, '0', ID_LENGTH);
     int length = snprintf(longest.text, sizeof longest.text, "%s=%s", setting->variable, value);
@@ -106,7 +106,7 @@ static enum status give_changes(struct orders *orders, const char *const *values
     }
     if (orders->text_count == 0)
         return complain_of_usage("set", "set needs a setting, such as cache-limit=1G");
-    return is_valid ? orders_give(orders) : STATUS_USAGE;
+    return is_valid ? commands_give(orders) : STATUS_USAGE;
 }
 
 enum status set_command(int count, char **arguments) {
@@ -117,7 +117,7 @@ enum status set_command(int count, char **arguments) {
                             options.flags[ORDERS_TIMEOUT],
                             options.operands,
                             .target_count = !options.flags[ORDERS_ALL],
-                            .word = WORD_SET};
+                            .word = MESSAGE_SET};
     *state_dir = NULL;
     if (orders.target_count > 0 && !starts_with_target(options.operands))
         return complain_of_usage("set", "set needs a pid, a name or --all before the settings");

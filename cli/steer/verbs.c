@@ -20,14 +20,14 @@ const struct usage WAKE_USAGE =
     USAGE("Has governed processes restore their spilled memory now, so that the next request need "
           "not wait for it.");
 
-static enum status order(enum word word, int count, char **arguments) {
+static enum status order(enum message_type word, int count, char **arguments) {
     const char *command = arguments[0];
     struct options options = options_parse(count, arguments);
     if (options.operand_count == 0 && !options.flags[ORDERS_ALL])
         return complain_of_usage(command, "%s needs a pid, a name or --all", command);
     if (options.operand_count > 0 && options.flags[ORDERS_ALL])
         return complain_of_usage(command, "give either --all or \"%s\"", options.operands[0]);
-    return orders_give(&(struct orders){
+    return commands_give(&(struct orders){
         .command = command,
         .state_dir = options.flags[ORDERS_STATE_DIR],
         .timeout = options.flags[ORDERS_TIMEOUT],
@@ -39,13 +39,13 @@ static enum status order(enum word word, int count, char **arguments) {
 }
 
 enum status trim_command(int count, char **arguments) {
-    return order(WORD_TRIM, count, arguments);
+    return order(MESSAGE_TRIM, count, arguments);
 }
 
 enum status sleep_command(int count, char **arguments) {
-    return order(WORD_SLEEP, count, arguments);
+    return order(MESSAGE_SLEEP, count, arguments);
 }
 
 enum status wake_command(int count, char **arguments) {
-    return order(WORD_WAKE, count, arguments);
+    return order(MESSAGE_WAKE, count, arguments);
 }

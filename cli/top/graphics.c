@@ -52,7 +52,7 @@ void graphics_bar(char *line, int width, const uint64_t parts[PART_COUNT], uint6
     uint64_t sum = 0;
     int drawn = 0;
     for (size_t i = 0; i < PART_COUNT; i++) {
-        sum = units_plus(sum, parts[i] == UNKNOWN ? 0 : parts[i]);
+        sum = add_sat(sum, parts[i] == UNKNOWN ? 0 : parts[i]);
         int end = steps_of(sum, scale, width);
         append_run(line, &LOOKS[i], end - drawn);
         drawn = end;
@@ -62,10 +62,10 @@ void graphics_bar(char *line, int width, const uint64_t parts[PART_COUNT], uint6
 
 void graphics_sparkline(char *line, int width, const struct series *series) {
     const char *const *levels = cells_have_unicode() ? UNICODE_LEVELS : ASCII_LEVELS;
-    size_t count = series ? units_least(series->count, (uint64_t)width) : 0;
+    size_t count = series ? min_u64(series->count, (uint64_t)width) : 0;
     uint64_t most = 0;
     for (size_t i = 0; i < count; i++)
-        most = units_most(most, series->bytes[i] == UNKNOWN ? 0 : series->bytes[i]);
+        most = max_u64(most, series->bytes[i] == UNKNOWN ? 0 : series->bytes[i]);
     text_append(line, TABLE_LINE_CAPACITY, "%*s%s", width - (int)count, "",
                 if_coloured("\033[34m"));
     while (count-- > 0) {

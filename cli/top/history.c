@@ -19,7 +19,7 @@ static struct series extended(const struct history *history, const struct proces
     memcpy(series.device, device->name, sizeof series.device);
     series.bytes[0] = process->response == RESPONSE_MISSING
                           ? UNKNOWN
-                          : units_plus(device->live_bytes, device->cached_bytes);
+                          : add_sat(device->live_bytes, device->cached_bytes);
     const struct series *past = history_of(history, process, device);
     for (; past && series.count <= past->count && series.count < HISTORY_LENGTH; series.count++)
         series.bytes[series.count] = past->bytes[series.count - 1];

@@ -13,7 +13,7 @@
 enum {
     WIDEST_SCREEN = 400,
     ROOMY_GRAPHICS = 36, /* columns for a bar and a sparkline */
-    LEAST_FOR_SPARKLINE = 16,
+    MIN_FOR_SPARKLINE = 16,
     CARD_BAR_LEAST = 8,
     CARD_BAR_MOST = 60,
     SHORT_UUID = sizeof "GPU-12345678" - 1,
@@ -87,8 +87,8 @@ static void draw_card(struct screen *screen, const struct card_use *card) {
         card->amounts.live, card->amounts.visible_cached, [PART_UNATTRIBUTED] = card->unattributed};
     graphics_bar(line, least(most(room, 0), CARD_BAR_MOST), parts, card->capacity);
     bool is_whole = card->unattributed != UNKNOWN;
-    uint64_t used = units_plus(units_plus(parts[PART_LIVE], parts[PART_CACHED]),
-                               is_whole ? card->unattributed : 0);
+    uint64_t used =
+        add_sat(add_sat(parts[PART_LIVE], parts[PART_CACHED]), is_whole ? card->unattributed : 0);
     APPEND(line, " %s%s of %s", cells_size(used, "?").text, is_whole ? "" : "+",
            cells_size(card->capacity, "?").text);
     if (is_long)
@@ -116,7 +116,7 @@ static uint64_t largest_row(const struct table *table) {
     for (const struct row *row = table->rows; row < table->rows + table->count; row++) {
         uint64_t peak =
             row->device && row->device->peak_bytes != UNKNOWN ? row->device->peak_bytes : 0;
-        largest = units_most(largest, units_most(peak, figures_total(drawn_amounts(row))));
+        largest = max_u64(largest, max_u64(peak, figures_total(drawn_amounts(row))));
     }
     return largest;
 }
@@ -143,7 +143,7 @@ static void lay_out(struct screen *screen) {
     table_force(table, screen->width - reserved);
     int room =
         most(screen->width - (screen->is_stacked ? screen->indent : table_width(table) + 2), 0);
-    screen->sparkline_width = room < LEAST_FOR_SPARKLINE ? 0 : least(room / 2, HISTORY_LENGTH);
+    screen->sparkline_width = room < MIN_FOR_SPARKLINE ? 0 : least(room / 2, HISTORY_LENGTH);
     screen->bar_width = room - screen->sparkline_width - (screen->sparkline_width > 0);
     screen->scale = largest_row(table);
 }

@@ -9,8 +9,8 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "policy/units.h"
-#include "shim/os/os.h"
+#include "base/units.h"
+#include "os/os.h"
 
 /* The alternate screen, with no cursor and no wrapping. It is left empty, for the terminals that
  * have only one screen. */
@@ -139,7 +139,7 @@ static bool read_keys(void) {
 }
 
 enum event terminal_await(uint64_t deadline_ns) {
-    if (typed[0] == '\0' && await_keyboard(units_minus(deadline_ns, os_now_ns())) && !read_keys())
+    if (typed[0] == '\0' && await_keyboard(sub_sat(deadline_ns, os_now_ns())) && !read_keys())
         return EVENT_QUIT;
     if (fatal_signal)
         return EVENT_QUIT;

@@ -10,7 +10,7 @@
 #include "cli/top/terminal.h"
 #include "cli/view/cells.h"
 #include "cli/view/status.h"
-#include "shim/os/os.h"
+#include "os/os.h"
 
 enum {
     FLAG_INTERVAL,
@@ -74,7 +74,7 @@ static enum status watch(const char *state_dir, uint64_t interval_ns) {
     terminal_take();
     uint64_t next_ns;
     do {
-        next_ns = units_later(os_now_ns(), interval_ns);
+        next_ns = add_sat(os_now_ns(), interval_ns);
         survey_free(&survey);
         survey_take(&survey, state_dir, SURVEY_FRESH | SURVEY_QUIET);
         history_record(&history, &survey);

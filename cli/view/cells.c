@@ -9,7 +9,7 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "policy/report.h"
+#include "state/report.h"
 
 void cells_start(void) {
     setlocale(LC_CTYPE, "");

@@ -1,8 +1,8 @@
 /* Text as a terminal shows it: safe, and of a known width. */
 #pragma once
 
-#include "policy/text.h"
-#include "policy/units.h"
+#include "base/text.h"
+#include "base/units.h"
 
 /* Takes up the user's locale. Unless that is UTF-8, only ASCII is shown. */
 void cells_start(void);

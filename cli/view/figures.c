@@ -5,15 +5,15 @@
 #include "cli/heap.h"
 
 struct amounts figures_plus(struct amounts a, struct amounts b) {
-    return (struct amounts){units_plus(a.live, b.live), units_plus(a.cached, b.cached),
-                            units_plus(a.spilled, b.spilled),
-                            units_plus(a.visible_cached, b.visible_cached)};
+    return (struct amounts){add_sat(a.live, b.live), add_sat(a.cached, b.cached),
+                            add_sat(a.spilled, b.spilled),
+                            add_sat(a.visible_cached, b.visible_cached)};
 }
 
 uint64_t figures_total(struct amounts amounts) {
     uint64_t parts[] = {amounts.live, amounts.visible_cached, amounts.spilled}, total = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
-        total = units_plus(total, parts[i] == UNKNOWN ? 0 : parts[i]);
+        total = add_sat(total, parts[i] == UNKNOWN ? 0 : parts[i]);
     return total;
 }
 
@@ -37,7 +37,7 @@ struct amounts figures_of_process(const struct report *report) {
 }
 
 uint64_t figures_age(const struct survey *survey, uint64_t at_ms) {
-    return at_ms == UNKNOWN ? UNKNOWN : units_minus(survey->now_ms, at_ms);
+    return at_ms == UNKNOWN ? UNKNOWN : sub_sat(survey->now_ms, at_ms);
 }
 
 const struct card_use *figures_card_of(struct cards cards, const struct device_report *device) {
@@ -78,7 +78,7 @@ static uint64_t held_by_others(const struct survey *survey, const struct device_
         for (size_t j = 0; j < report->device_count; j++) {
             const struct device_report *device = &report->devices[j];
             if (device != looker && strcmp(device->uuid, looker->uuid) == 0)
-                bytes = units_plus(bytes, units_plus(device->live_bytes, device->cached_bytes));
+                bytes = add_sat(bytes, add_sat(device->live_bytes, device->cached_bytes));
         }
     }
     return bytes;
@@ -100,7 +100,7 @@ static uint64_t unattributed(const struct survey *survey, const struct device_re
     if (!look || survivors_of(survey, look) < look->processes_at_look)
         return UNKNOWN;
     uint64_t others = held_by_others(survey, look);
-    return others == UNKNOWN ? UNKNOWN : units_minus(look->outside_bytes, others);
+    return others == UNKNOWN ? UNKNOWN : sub_sat(look->outside_bytes, others);
 }
 
 static int by_uuid(const void *a, const void *b) {

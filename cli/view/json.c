@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "policy/report.h"
+#include "state/report.h"
 
 enum {
     LONGEST_ESCAPE = 6,

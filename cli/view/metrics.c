@@ -9,7 +9,7 @@
 #include "cli/options.h"
 #include "cli/shared_flags.h"
 #include "cli/view/prometheus.h"
-#include "shim/os/os.h"
+#include "os/os.h"
 
 enum {
     FLAG_OUTPUT,
@@ -93,10 +93,10 @@ enum status metrics_command(int count, char **arguments) {
         return complain_of_usage("metrics", "--output needs the name of a file");
     signal(SIGXFSZ, SIG_IGN); /* an error says more */
     for (unsigned manner = 0;; manner = SURVEY_QUIET) {
-        uint64_t next_ns = units_later(os_now_ns(), interval_ns);
+        uint64_t next_ns = add_sat(os_now_ns(), interval_ns);
         enum status status = write_once(options.flags[FLAG_STATE_DIR], path, manner);
         if (status != STATUS_OK || interval_ns == NEVER || fflush(stdout) != 0)
             return status;
-        os_sleep(units_minus(next_ns, os_now_ns()));
+        os_sleep(sub_sat(next_ns, os_now_ns()));
     }
 }

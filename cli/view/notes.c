@@ -19,7 +19,7 @@ __attribute__((format(printf, 2, 3))) static void add(struct notes *notes, const
     if (last && cells_width(last) + 2 + cells_width(note) <= notes->width &&
         strlen(last) + 2 + strlen(note) < NOTE_CAPACITY)
         text_append(last, NOTE_CAPACITY, "; %s", note);
-    else if (notes->count < MOST_NOTES)
+    else if (notes->count < MAX_NOTES)
         memcpy(notes->lines[notes->count++], note, sizeof note);
 }
 

@@ -4,12 +4,12 @@
 #include "cli/view/table.h"
 
 enum {
-    MOST_NOTES = 12,
+    MAX_NOTES = 12,
     NOTE_CAPACITY = 5 * REPORT_NOTE_CAPACITY,
 };
 
 struct notes {
-    char lines[MOST_NOTES][NOTE_CAPACITY]; /* safe to show */
+    char lines[MAX_NOTES][NOTE_CAPACITY]; /* safe to show */
     size_t count;
     int width;
 };

@@ -14,7 +14,7 @@ enum {
 static const struct row HEADING = {.cells = {"PID", "NAME", "DEV", "LIVE", "CACHED", "SPILLED",
                                              "PEAK", "CEILING", "LIMIT", "IDLE", "ADAPTER"}};
 
-static const enum column LEAST_NEEDED_FIRST[] = {
+static const enum column MIN_NEEDED_FIRST[] = {
     COLUMN_ADAPTER, COLUMN_CEILING, COLUMN_PEAK, COLUMN_LIMIT,  COLUMN_IDLE,
     COLUMN_DEVICE,  COLUMN_SPILLED, COLUMN_PID,  COLUMN_CACHED,
 };
@@ -63,7 +63,7 @@ static void widen_for(struct table *table, const struct row *row) {
 }
 
 static size_t row_count(const struct process *process) {
-    return units_most(process->report->device_count, 1);
+    return max_u64(process->report->device_count, 1);
 }
 
 struct table table_make(const struct survey *survey, struct cards cards, struct targets targets) {
@@ -106,8 +106,8 @@ void table_squeeze(struct table *table, int width) {
 void table_force(struct table *table, int width) {
     struct table unsqueezed = *table;
     table_squeeze(table, width);
-    for (size_t i = 0; i < COUNT_OF(LEAST_NEEDED_FIRST) && table_width(table) > width; i++) {
-        unsqueezed.widths[LEAST_NEEDED_FIRST[i]] = 0;
+    for (size_t i = 0; i < COUNT_OF(MIN_NEEDED_FIRST) && table_width(table) > width; i++) {
+        unsqueezed.widths[MIN_NEEDED_FIRST[i]] = 0;
         *table = unsqueezed;
         table_squeeze(table, width);
     }

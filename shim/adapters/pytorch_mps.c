@@ -9,11 +9,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "shim/adapters.h"
-#include "shim/config.h"
-#include "shim/limit.h"
-#include "shim/log.h"
-#include "shim/os/os.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "shim/core/adapters.h"
+#include "shim/core/limit.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
 
 #define LOW "PYTORCH_MPS_LOW_WATERMARK_RATIO"
 #define HIGH "PYTORCH_MPS_HIGH_WATERMARK_RATIO"

@@ -2,15 +2,16 @@
  * and numba do. Their cache is out of sight, so a refusal is the only way to reach it. */
 #include <pthread.h>
 
-#include "policy/growth.h"
-#include "policy/units.h"
-#include "shim/adapters.h"
-#include "shim/books.h"
-#include "shim/config.h"
-#include "shim/log.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "policy/retry_refusal.h"
+#include "shim/core/adapters.h"
+#include "shim/core/blocks.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct growth growth;
+static struct retry_policy retry_policy;
 
 /* Each thread gets its own retry: another thread's allocation must not use it up. */
 static _Thread_local bool was_refused, is_retrying;
@@ -21,9 +22,9 @@ static enum detection detect(void) {
 
 static bool refuses(uint64_t size) {
     is_retrying = was_refused;
-    struct growth_request request = {books_live_bytes(), size, is_retrying};
+    struct retry_request request = {blocks_live_bytes(), size, is_retrying};
     pthread_mutex_lock(&lock);
-    was_refused = growth_refuses(&growth, request, config()->cache_limit_bytes);
+    was_refused = retry_policy_refuses(&retry_policy, request, config()->cache_limit_bytes);
     pthread_mutex_unlock(&lock);
     if (was_refused)
         LOG(LOG_DEBUG, "refuse", "refusing %s once, so that the program trims the %s it holds",

@@ -6,8 +6,8 @@
 
 /* Call once the framework's allocator exists, so that the exit handler runs before its destructor.
  * False if there is no memory for the handlers. */
-bool visit_guard(void);
+bool framework_guard(void);
 
 /* For the worker. False during a fork, and once exit has begun. */
-bool visit_begin(void);
-void visit_end(void);
+bool framework_enter(void);
+void framework_leave(void);

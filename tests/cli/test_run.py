@@ -49,7 +49,7 @@ def test_what_follows_the_program_is_its_own():
 
 
 def test_each_setting_has_a_flag_in_both_forms():
-    table = re.findall(r'\{PREFIX "(\w+)", "(.*?)"', (ROOT / "policy/settings.c").read_text())
+    table = re.findall(r'\{PREFIX "(\w+)", "(.*?)"', (ROOT / "config/settings.c").read_text())
     wanted = {f"VRAMGOV_{name}": default or "label" for name, default in table}
     pairs = [(f"--{name[8:].lower().replace('_', '-')}", value) for name, value in wanted.items()]
     assert len(pairs) > 15

@@ -20,7 +20,7 @@ def flags_in(page):
 
 
 def test_the_version_is_the_librarys():
-    version = re.search(r'"(.*)"', (ROOT / "policy/version.h").read_text())[1]
+    version = re.search(r'"(.*)"', (ROOT / "base/version.h").read_text())[1]
     assert vramgov("--version").stdout == f"vramgov {version}\n"
 
 

@@ -22,7 +22,7 @@ test-gpu-prepare: $(call need,$(OFFLINE_DEPS))
 $(TESTS)/libvramgov-counting-maps.so: tests/conformance/gpu/map_counter.c $(LIBRARY_OBJECTS)
 	$(call step,link)
 	$(Q)$(LINK_LIBRARY) $(BASE_FLAGS) $(LIBRARY_FLAGS) $^ -ldl -o $@ \
-	    -Wl,--wrap=exposure_before_descriptor
+	    -Wl,--wrap=spill_before_descriptor
 
 # What the tests that are marked `on_gpu` start or load.
 gpu-programs: $(LIBRARY) $(SIM_DRIVER) $(SIM)/libnvidia-ml.so.1 $(BUILD)/examples/growth \

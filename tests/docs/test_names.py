@@ -106,7 +106,7 @@ def test_make_has_every_target_that_is_named():
 
 def test_every_variable_that_is_named_is_read():
     named = set(re.findall(r"\b(?:CUDASIM|METALSIM|MLXSIM|VRAMGOV)_[A-Z_0-9]+", read_all(PAGES)))
-    settings = re.findall(r'\{PREFIX "(\w+)"', (ROOT / "policy/settings.c").read_text())
+    settings = re.findall(r'\{PREFIX "(\w+)"', (ROOT / "config/settings.c").read_text())
     simulator = read_all(path for path in files() if ROOT / "tests/sim" in path.parents)
     assert named
     assert named <= {f"VRAMGOV_{name}" for name in settings} | set(re.findall(r"\w+", simulator))

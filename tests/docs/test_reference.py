@@ -11,7 +11,7 @@ def text_of(name):
 
 def settings():
     """The name, the default and the rest of each row of the table in the code."""
-    return re.findall(r'\{PREFIX "(\w+)", "(.*?)"(.*?)\},\n', text_of("policy/settings.c"), re.S)
+    return re.findall(r'\{PREFIX "(\w+)", "(.*?)"(.*?)\},\n', text_of("config/settings.c"), re.S)
 
 
 def test_the_reference_lists_each_setting_with_its_default():

@@ -21,19 +21,18 @@ $(FUZZ)/obj/%.o: % | $(call need,uthash cuda)
 -include $(shell find $(FUZZ)/obj -name '*.d' 2>/dev/null)
 
 # The readers are built for fuzzing. The rest of the product is as `make` builds it.
-FUZZED := $(addprefix policy/,limit_list.c message.c plea.c report.c setting_types.c settings.c) \
-          $(addprefix policy/,text.c typos.c units.c uuid.c) shim/log_line.c shim/sharing/yield.c \
-          $(addprefix shim/control/,control.c orders.c retune.c) \
+FUZZED := $(wildcard config/*.c) $(addprefix base/,text.c units.c uuid.c) shim/runtime/log.c \
+          $(addprefix shim/service/,commands.c keep_free.c reconfigure.c) \
           $(addprefix cli/program/,elf.c image.c mach_o.c script.c) \
           $(addprefix cli/top/,graphics.c history.c screen.c) \
           $(wildcard state/*.c) $(filter-out %/metrics.c,$(wildcard cli/view/*.c))
 for_fuzzing = $(foreach source,$(1), \
                 $(if $(filter $(source),$(FUZZED)),$(FUZZ),$(BUILD))/obj/$(source).o)
 
-$(addprefix $(FUZZ)/,settings mailbox folder): $(call for_fuzzing,$(POLICY_SOURCES) $(STATE_SOURCES))
+$(addprefix $(FUZZ)/,settings mailbox folder): $(call for_fuzzing,$(SHARED_SOURCES))
 $(FUZZ)/report $(FUZZ)/program: $(call for_fuzzing,$(filter-out cli/main.c,$(COMMAND_SOURCES)))
 # Without dlsym, which the sanitizers need before anything else can run.
-$(FUZZ)/requests: $(call for_fuzzing,$(filter-out %/linux_dlsym.S,$(LIBRARY_OBJECTS:$(BUILD)/obj/%.o=%))) \
+$(FUZZ)/requests: $(call for_fuzzing,$(filter-out %/dlsym_entry.S,$(LIBRARY_OBJECTS:$(BUILD)/obj/%.o=%))) \
                   $(SIM_DRIVER)
 
 # A target stands in for each function for which it has a __wrap_.

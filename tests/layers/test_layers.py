@@ -25,16 +25,16 @@ def test_the_tree_keeps_to_its_layers():
 @pytest.mark.parametrize(
     ("source", "header"),
     [
-        ("policy/a.c", "shim/log.h"),
-        ("state/a.c", "shim/log.h"),
-        ("cli/view/a.c", "shim/governor.h"),
-        ("shim/a.c", "shim/cuda/driver.h"),
-        ("shim/a.c", "shim/os/linux.h"),
-        ("shim/metal/a.c", "shim/cuda/driver.h"),
+        ("policy/a.c", "shim/runtime/log.h"),
+        ("state/a.c", "shim/runtime/log.h"),
+        ("cli/view/a.c", "shim/core/governor.h"),
+        ("shim/a.c", "shim/backends/cuda/driver/api.h"),
+        ("shim/a.c", "os/linux.h"),
+        ("shim/metal/a.c", "shim/backends/cuda/driver/api.h"),
         ("shim/cuda/spill/a.c", "shim/adapters/visit.h"),
         ("shim/adapters/mlx/a.c", "shim/adapters/pytorch/abi.h"),
         ("shim/cuda/a.def", "tests/sim/cudasim.h"),
-        ("tests/sim/driver/a.c", "policy/units.h"),
+        ("tests/sim/driver/a.c", "base/units.h"),
         ("tests/sim/a.c", "tests/preload/programs/check.h"),
     ],
 )
@@ -45,10 +45,10 @@ def test_an_include_across_the_layers_is_named(tmp_path, source, header):
     assert said.endswith(f" may not include {header}")
 
 
-@pytest.mark.parametrize("line", ['#include "../shim/log.h"', "  #  include<shim/log.h>"])
+@pytest.mark.parametrize("line", ['#include "../shim/log.h"', "  #  include<shim/runtime/log.h>"])
 def test_another_spelling_does_not_hide_it(tmp_path, line):
-    said = check(tree(tmp_path, {"policy/a.h": line, "shim/log.h": ""}))
-    assert said == (1, "policy/a.h:1: policy/ may not include shim/log.h")
+    said = check(tree(tmp_path, {"policy/a.h": line, "shim/runtime/log.h": ""}))
+    assert said == (1, "policy/a.h:1: policy/ may not include shim/runtime/log.h")
 
 
 def test_a_macro_does_not_hide_it(tmp_path):

@@ -37,7 +37,7 @@ def may_allocate(header):
 
 
 HOOKED = names_in("tests/preload/exports.txt")
-EXPLAINED = names_in("shim/cuda/unhooked.txt")
+EXPLAINED = names_in("shim/backends/cuda/unhooked.txt")
 
 
 @pytest.mark.parametrize("release", HEADERS)

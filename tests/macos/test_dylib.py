@@ -147,7 +147,7 @@ def test_every_import_is_real(dylib):
 
 
 def test_every_selector_is_real():
-    source = text_of(ROOT, "shim/metal/*.c") + text_of(ROOT, "examples/growth/metal.c")
+    source = text_of(ROOT, "shim/backends/metal/*.c") + text_of(ROOT, "examples/growth/metal.c")
     source = re.sub(r'"ggml_\w*"', "", source)  # names of functions
     used = set(re.findall(r'(?:\{|\w, |\), )"([a-z][\w:]*)"[,)}]', source))
     used -= set(re.findall(r'LOG\w*\(\w+, "(\w+)"', source))
@@ -161,7 +161,7 @@ def test_every_method_that_reads_or_changes_a_set_is_hooked():
     header = (METAL_CPP / "Metal/MTLResidencySet.hpp").read_text()
     methods = set(re.findall(r" MTL::ResidencySet::.*\n\{\n.*_SEL\((\w+)\)", header))
     constant = {"device", "label"}
-    hooked = re.findall(r'\{"([\w:]+)", \w+, HOOK_ALWAYS', text_of(ROOT, "shim/metal/residency.c"))
+    hooked = re.findall(r'\{"([\w:]+)", \w+, HOOK_ALWAYS', text_of(ROOT, "shim/backends/metal/residency.c"))
     assert {name.replace(":", "_") for name in hooked} == {*(methods - constant), "dealloc"}
 
 
@@ -194,6 +194,6 @@ def test_pytorch_asks_for_its_device_from_the_library_that_reads_the_watermarks(
 
 
 def test_ggml_exports_the_functions_that_the_limit_spares():
-    names = set(re.findall(r'"(ggml_\w+)"', text_of(ROOT, "shim/metal/ggml.c")))
+    names = set(re.findall(r'"(ggml_\w+)"', text_of(ROOT, "shim/backends/metal/ggml.c")))
     assert len(names) == 5
     assert names - {each.name[1:] for each in slice_of(GGML).exported_symbols} == set()

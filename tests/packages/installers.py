@@ -10,7 +10,7 @@ import pytest
 from launch import BUILD, ROOT, launch
 
 DIST = BUILD / "dist"
-VERSION = re.search(r'VRAMGOV_VERSION "(.*)"', (ROOT / "policy/version.h").read_text())[1]
+VERSION = re.search(r'VRAMGOV_VERSION "(.*)"', (ROOT / "base/version.h").read_text())[1]
 TARBALL = DIST / f"vramgov-{VERSION}-linux-{platform.machine()}.tar.gz"
 WHEEL = DIST / f"vramgov-{VERSION}-py3-none-manylinux_2_28_{platform.machine()}.whl"
 BINARIES = "bin/vramgov", "lib/vramgov/libvramgov.so", "lib/vramgov/libvramgov-host.so"

@@ -18,7 +18,7 @@ endef
 $(METAL_STANDIN): $(wildcard tests/sim/metal/*) | $(call need,uthash objc)
 	$(call link_standin,-fvisibility=hidden $(OBJC))
 
-$(METAL)/libvramgov.so: $(METAL_SOURCES) $(wildcard shim/os/linux*.c) $(HEADERS) $(METAL_STANDIN)
+$(METAL)/libvramgov.so: $(METAL_SOURCES) $(wildcard os/linux*.c) $(HEADERS) $(METAL_STANDIN)
 	$(call step,link)
 	$(Q)$(LINK_LIBRARY) $(METAL_FLAGS) $(LIBRARY_FLAGS) -DVRAMGOV_METAL $(filter %.c,$^) \
 	    $(WITH_METAL) -ldl -o $@
@@ -31,7 +31,7 @@ $(METAL)/lib%.so: tests/metal/programs/%.c $(METAL_STANDIN)
 	$(call link_standin,$(WITH_METAL))
 
 $(METAL)/os_layer: $(addprefix tests/metal/programs/,os_layer.c darwin_pipes.c darwin_pipes.h) \
-                   shim/os/posix.c shim/os/linux_catch.c $(POLICY_SOURCES) $(HEADERS)
+                   os/linux_catch.c $(SHARED_SOURCES) $(HEADERS)
 	$(call step,link)
 	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) -include tests/metal/programs/darwin_pipes.h \
 	    -fasynchronous-unwind-tables $(filter %.c,$^) -Wl,--wrap=write,--wrap=fcntl -ldl -o $@

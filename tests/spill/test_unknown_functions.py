@@ -49,7 +49,7 @@ def test_every_driver_function_is_hooked_harmless_or_known_to_end_spill():
 
 def test_of_those_that_take_a_stream_only_these_pass_no_gate():
     """A new one must be looked at, whatever wildcard it happens to match."""
-    gated = (ROOT / "shim/cuda/symbols_work.def").read_text()
+    gated = (ROOT / "shim/backends/cuda/symbols_work.def").read_text()
     ungated = {
         name
         for name, *_, parameters in variants()

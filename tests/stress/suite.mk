@@ -11,7 +11,7 @@ $(STRESS)/stress: $(call objects,tests/stress/programs/saboteur.c)
 $(STRESS)/%: $(call objects,tests/stress/programs/%.c) $(STRESS_PARTS) $(SIM_DRIVER)
 	$(call link_program)
 
-$(STRESS)/no_gate.so: WRAPPED := work_gate_close work_gate_open
+$(STRESS)/no_gate.so: WRAPPED := submit_gate_close submit_gate_open
 $(STRESS)/no_drain.so: WRAPPED := drain
 $(STRESS)/one_context.so: WRAPPED := contexts_list
 $(STRESS)/%.so: tests/stress/mutants/%.c $(LIBRARY_OBJECTS)

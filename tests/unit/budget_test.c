@@ -19,8 +19,8 @@ TEST(no_size_wraps_around) {
     budget_charge(&budget, USE_PLAIN, MIB);
     assert_true(budget_try_reserve(&budget, UNLIMITED - 1) > 0);
     assert_int_equal(budget_try_reserve(&unlimited, UNLIMITED), 0);
-    assert_int_equal(units_round_up(UNLIMITED - 1, 512), UNLIMITED);
-    assert_int_equal(units_times(TIB, TIB), UNLIMITED);
+    assert_int_equal(round_up(UNLIMITED - 1, 512), UNLIMITED);
+    assert_int_equal(mul_sat(TIB, TIB), UNLIMITED);
 }
 
 TEST(the_peak_keeps_its_parts) {

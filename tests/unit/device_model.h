@@ -1,10 +1,10 @@
-/* A device that does whatever policy/placement.h says, on a clock that the test advances. */
+/* A device that does whatever policy/spill_placement.h says, on a clock that the test advances. */
 #pragma once
 
-#include "policy/placement.h"
+#include "policy/spill_placement.h"
 
 enum {
-    MOST_PIECES = 256
+    MAX_PIECES = 256
 };
 
 struct model {
@@ -14,7 +14,7 @@ struct model {
     bool has_warned;
     struct placement placement;
     size_t count;
-    struct piece pieces[MOST_PIECES], *order[MOST_PIECES];
+    struct piece pieces[MAX_PIECES], *order[MAX_PIECES];
 };
 
 static inline struct model model_of(uint64_t limit_bytes) {
@@ -38,7 +38,7 @@ static inline struct pieces model_survey(struct model *model) {
 
 static inline struct placement_view model_view(const struct model *model, uint64_t guess_since_ns) {
     uint64_t resident = model_bytes(model, false), spilled = model_bytes(model, true);
-    return (struct placement_view){model->now_ns,       units_minus(model->limit_bytes, resident),
+    return (struct placement_view){model->now_ns,       sub_sat(model->limit_bytes, resident),
                                    model->cached_bytes, model->host_limit_bytes - spilled,
                                    resident + spilled,  model->last_wait_ns,
                                    guess_since_ns};
@@ -54,7 +54,7 @@ static inline void model_spill(struct model *model, const struct batch *batch, b
 static inline void model_make_room(struct model *model, uint64_t bytes, bool is_idle) {
     for (struct batch batch = {.count = 1}; batch.count > 0; model_spill(model, &batch, is_idle)) {
         struct placement_view view = model_view(model, NEVER);
-        placement_choose_victims(model_survey(model), units_minus(bytes, view.room_bytes),
+        placement_choose_victims(model_survey(model), sub_sat(bytes, view.room_bytes),
                                  view.host_room_bytes, &batch);
     }
 }

@@ -1,10 +1,10 @@
 /* The two hand-made locks of the hot paths, with more threads than cores and than lanes. */
-#include "shim/latch.h"
+#include "shim/runtime/latch.h"
 
 #include <pthread.h>
 #include <sched.h>
 
-#include "shim/lanes.h"
+#include "shim/runtime/lanes.h"
 #include "tests/unit/unit.h"
 
 enum {

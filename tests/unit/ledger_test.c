@@ -5,7 +5,7 @@
 static char owners[2];
 
 static uint64_t footprint_of(uint64_t size) {
-    return units_round_up(size, 100);
+    return round_up(size, 100);
 }
 
 static struct block *add(struct ledger *ledger, uint64_t address, uint64_t size, void *owner) {
@@ -18,16 +18,16 @@ static struct block *reuse(struct ledger *ledger, const void *owner, uint64_t si
 }
 
 static void cache_new(struct ledger *ledger, uint64_t address, uint64_t size, uint64_t last_use) {
-    assert_true(ledger_cache(ledger, add(ledger, address, size, owners), last_use, TERMS_FREED));
+    assert_true(ledger_cache(ledger, add(ledger, address, size, owners), last_use, RULE_FREED));
 }
 
 static void clear(struct ledger *ledger) {
     ledger_forget_owner(ledger, &owners[0]);
     ledger_forget_owner(ledger, &owners[1]);
     assert_int_equal(ledger->live_bytes + ledger->cached_bytes, 0);
-    assert_int_equal(ledger->blocks.count + ledger->cache.shelves.count, 0);
+    assert_int_equal(ledger->blocks.count + ledger->cache.bins.count, 0);
     table_clear(&ledger->blocks);
-    table_clear(&ledger->cache.shelves);
+    table_clear(&ledger->cache.bins);
 }
 
 TEST(eviction_follows_last_use_not_arrival) {
@@ -47,7 +47,7 @@ TEST(one_device_is_evicted_from_without_touching_another) {
     struct ledger ledger = {0};
     cache_new(&ledger, 1, MIB, 1);
     assert_null(ledger_oldest(&ledger, 1, 0));
-    assert_true(ledger_cache(&ledger, add(&ledger, 2, MIB, &owners[1]), 2, TERMS_FREED));
+    assert_true(ledger_cache(&ledger, add(&ledger, 2, MIB, &owners[1]), 2, RULE_FREED));
     assert_int_equal(ledger_oldest(&ledger, 1, 0)->entry.key, 2);
     assert_non_null(reuse(&ledger, &owners[1], MIB));
     clear(&ledger);
@@ -65,9 +65,9 @@ TEST(a_reused_block_holds_the_request_and_costs_no_more_than_a_new_one) {
 
 TEST(handed_over_blocks_keep_their_terms) {
     struct ledger ledger = {0};
-    ledger_cache(&ledger, add(&ledger, 1, 100, owners), 1, TERMS_HANDED_OVER);
-    ledger_cache(&ledger, add(&ledger, 2, 200, owners), 2, TERMS_EVICT_ONLY);
-    ledger_cache(&ledger, add(&ledger, 3, 300, owners), 3, TERMS_UNSETTLED);
+    ledger_cache(&ledger, add(&ledger, 1, 100, owners), 1, RULE_HANDED_OVER);
+    ledger_cache(&ledger, add(&ledger, 2, 200, owners), 2, RULE_EVICT_ONLY);
+    ledger_cache(&ledger, add(&ledger, 3, 300, owners), 3, RULE_UNSETTLED);
     assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE, 0)->entry.key, 2);
     assert_int_equal(ledger_oldest(&ledger, ANY_DEVICE, 201)->entry.key, 3);
     assert_null(reuse(&ledger, owners, 200));
@@ -187,7 +187,7 @@ static void step_allocate(struct ledger *ledger, uint64_t address, void *owner, 
 }
 
 static void step_free(struct ledger *ledger, uint64_t address, uint64_t last_use) {
-    assert_true(ledger_cache(ledger, ledger_find(ledger, address), last_use, TERMS_FREED));
+    assert_true(ledger_cache(ledger, ledger_find(ledger, address), last_use, RULE_FREED));
     model[address].cached = true;
     model[address].last_use = last_use;
     while (model_bytes(true, NULL) > CEILING) {

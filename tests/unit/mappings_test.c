@@ -1,4 +1,4 @@
-#include "policy/mappings.h"
+#include "base/ranges.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "policy/message.h"
+#include "state/message.h"
 
 #include "tests/unit/unit.h"
 
@@ -18,12 +18,12 @@ static struct span without_end(const char *line) {
 TEST(the_line_is_as_documented) {
     char line[MESSAGE_LINE_CAPACITY];
     assert_true(
-        message_format(&(struct message){{SENDER}, 7, WORD_SET, "VRAMGOV_NAME=a b\n"}, line));
+        message_format(&(struct message){{SENDER}, 7, MESSAGE_SET, "VRAMGOV_NAME=a b\n"}, line));
     assert_string_equal(line, "1 " SENDER " 7 set VRAMGOV_NAME=a b\\x0a\n");
 }
 
 TEST(every_word_comes_back_with_its_text) {
-    for (enum word word = 0; word < WORD_UNKNOWN; word++) {
+    for (enum message_type word = 0; word < MESSAGE_UNKNOWN; word++) {
         struct message sent = {{SENDER}, UINT64_MAX, word, " two  words\\\n\xff"};
         char line[MESSAGE_LINE_CAPACITY];
         assert_true(message_format(&sent, line));
@@ -36,7 +36,7 @@ TEST(every_word_comes_back_with_its_text) {
 }
 
 TEST(a_text_that_is_too_long_is_cut_and_still_parses) {
-    struct message sent = {{SENDER}, UINT64_MAX, WORD_PROGRESS};
+    struct message sent = {{SENDER}, UINT64_MAX, MESSAGE_PROGRESS};
     char line[MESSAGE_LINE_CAPACITY];
     memset(sent.text, 'x', sizeof sent.text - 1);
     assert_true(message_format(&sent, line));
@@ -51,7 +51,7 @@ TEST(another_word_or_version_is_a_request_that_can_be_refused) {
     static const char *const LINES[] = {"1 " SENDER " 7 dance", "2 " SENDER " 7 trim"};
     for (size_t i = 0; i < COUNT_OF(LINES); i++) {
         struct message message = parsed(span_of(LINES[i]));
-        assert_int_equal(message.word, WORD_UNKNOWN);
+        assert_int_equal(message.word, MESSAGE_UNKNOWN);
         assert_int_equal(message.serial, 7);
         assert_false(message_is_answer(&message));
     }
@@ -61,7 +61,7 @@ TEST(a_request_with_a_bad_escape_can_be_refused) {
     static const char *const LINES[] = {"1 " SENDER " 7 set \\x00", "1 " SENDER " 7 wake \\e"};
     for (size_t i = 0; i < COUNT_OF(LINES); i++) {
         struct message message = parsed(span_of(LINES[i]));
-        assert_int_equal(message.word, WORD_UNREADABLE);
+        assert_int_equal(message.word, MESSAGE_UNREADABLE);
         assert_int_equal(message.serial, 7);
         assert_false(message_is_answer(&message));
     }
@@ -72,12 +72,12 @@ TEST(a_request_is_unreadable_if_its_line_or_its_text_is_too_long) {
     char line[2 * MESSAGE_LINE_CAPACITY] = "1 " SENDER " 7 set ";
     size_t heading = strlen(line);
     memset(line + heading, 'x', sizeof line - heading);
-    assert_int_equal(parsed((struct span){line, heading + 447}).word, WORD_SET);
-    assert_int_equal(parsed((struct span){line, heading + 448}).word, WORD_UNREADABLE);
+    assert_int_equal(parsed((struct span){line, heading + 447}).word, MESSAGE_SET);
+    assert_int_equal(parsed((struct span){line, heading + 448}).word, MESSAGE_UNREADABLE);
     for (size_t i = 0; i < 100; i++)
         memcpy(line + heading + 4 * i, (char[]){'\\', 'x', '0', 'a'}, 4);
-    assert_int_equal(parsed((struct span){line, 511}).word, WORD_SET);
-    assert_int_equal(parsed((struct span){line, 512}).word, WORD_UNREADABLE);
+    assert_int_equal(parsed((struct span){line, 511}).word, MESSAGE_SET);
+    assert_int_equal(parsed((struct span){line, 512}).word, MESSAGE_UNREADABLE);
 }
 
 /* An id becomes a file's name. */

@@ -1,4 +1,4 @@
-#include "policy/ranges.h"
+#include "base/ranges.h"
 
 #include <stdlib.h>
 
@@ -6,7 +6,7 @@
 
 enum {
     SPACE = 200,
-    MOST_RANGES = 40,
+    MAX_RANGES = 40,
 };
 
 /* Returns the bytes that became covered or uncovered. */
@@ -21,11 +21,11 @@ static uint64_t paint(int cover[SPACE], struct range range, int change) {
 
 TEST(agrees_with_counting_every_byte) {
     struct ranges ranges = {0};
-    struct range added[MOST_RANGES] = {0};
+    struct range added[MAX_RANGES] = {0};
     int cover[SPACE] = {0};
     uint64_t seed = 1;
     for (int step = 0; step < 20000; step++) {
-        struct range *range = &added[random_below(&seed, MOST_RANGES)];
+        struct range *range = &added[random_below(&seed, MAX_RANGES)];
         if (range->end > 0) {
             assert_int_equal(ranges_remove(&ranges, *range), paint(cover, *range, -1));
             range->end = 0;

@@ -1,4 +1,4 @@
-#include "policy/report.h"
+#include "state/report.h"
 
 #include "tests/unit/unit.h"
 
@@ -32,7 +32,7 @@ static void fill_to_the_brim(struct report *report) {
     memset(report, 0xfe, sizeof *report);
     END(report->version), END(report->name), END(report->backend), END(report->adapter);
     END(report->mode), END(report->hidden_cache), END(report->settings);
-    for (report->warning_count = 0; report->warning_count < MOST_WARNINGS; report->warning_count++)
+    for (report->warning_count = 0; report->warning_count < MAX_WARNINGS; report->warning_count++)
         END(report->warnings[report->warning_count]);
     report->device_count = 16 + 1;
     for (struct device_report *each = report->devices;
@@ -83,8 +83,8 @@ static enum report_verdict verdict_on_many(const char *key, size_t count) {
 }
 
 TEST(too_many_warnings_are_dropped_and_too_many_devices_are_damage) {
-    assert_int_equal(verdict_on_many("warning", MOST_WARNINGS + 1), REPORT_READ);
-    assert_int_equal(read_back.warning_count, MOST_WARNINGS);
+    assert_int_equal(verdict_on_many("warning", MAX_WARNINGS + 1), REPORT_READ);
+    assert_int_equal(read_back.warning_count, MAX_WARNINGS);
     assert_int_equal(verdict_on_many("device", COUNT_OF(read_back.devices)), REPORT_READ);
     assert_int_equal(verdict_on_many("device", COUNT_OF(read_back.devices) + 1), REPORT_DAMAGED);
 }

@@ -1,4 +1,4 @@
-#include "policy/settings.h"
+#include "config/settings.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "policy/spill_timers.h"
 
-#include "policy/patience.h"
+#include "policy/gpu_timeouts.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -77,20 +77,20 @@ TEST(work_that_is_still_running_is_looked_at_often) {
         expect(&timers, now_ms, CAUSE, SPILL_BALANCE, SPILL_BLOCKED, now_ms + 100);
 }
 
-TEST(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up) {
-    struct patience patience = {0};
-    patience_note_timeout(&patience, 10 * SECOND, USUAL_PATIENCE_NS);
-    patience_note_still_running(&patience, 10 * SECOND + MILLISECOND);
-    assert_int_equal(patience_ns(&patience, 11 * SECOND), USUAL_PATIENCE_NS);
-    patience_note_still_running(&patience, 11 * SECOND);
-    assert_int_equal(patience_ns(&patience, 11 * SECOND), 3 * SECOND);
-    assert_int_equal(patience_ns(&patience, 41 * SECOND), USUAL_PATIENCE_NS);
-    patience_note_still_running(&patience, 100 * SECOND);
-    assert_int_equal(patience_ns(&patience, 100 * SECOND), 8 * SECOND);
+TEST(timeout_grows_for_slow_work_but_not_for_work_that_the_gate_held_up) {
+    struct backoff backoff = {0};
+    backoff_note_timeout(&backoff, 10 * SECOND, USUAL_TIMEOUT_NS);
+    backoff_note_still_running(&backoff, 10 * SECOND + MILLISECOND);
+    assert_int_equal(backoff_timeout_ns(&backoff, 11 * SECOND), USUAL_TIMEOUT_NS);
+    backoff_note_still_running(&backoff, 11 * SECOND);
+    assert_int_equal(backoff_timeout_ns(&backoff, 11 * SECOND), 3 * SECOND);
+    assert_int_equal(backoff_timeout_ns(&backoff, 41 * SECOND), USUAL_TIMEOUT_NS);
+    backoff_note_still_running(&backoff, 100 * SECOND);
+    assert_int_equal(backoff_timeout_ns(&backoff, 100 * SECOND), 8 * SECOND);
 
-    patience_note_timeout(&patience, 108 * SECOND, 8 * SECOND);
-    patience_note_still_running(&patience, 109 * SECOND);
-    assert_int_equal(patience_ns(&patience, 109 * SECOND), USUAL_PATIENCE_NS);
+    backoff_note_timeout(&backoff, 108 * SECOND, 8 * SECOND);
+    backoff_note_still_running(&backoff, 109 * SECOND);
+    assert_int_equal(backoff_timeout_ns(&backoff, 109 * SECOND), USUAL_TIMEOUT_NS);
 }
 
 TEST(a_new_idle_time_counts_from_the_last_work) {
@@ -120,6 +120,6 @@ MAIN(cmocka_unit_test(only_a_submission_ends_an_idle_spill),
      cmocka_unit_test(setbacks_double_the_wait_up_to_a_bound_and_a_move_ends_them),
      cmocka_unit_test(an_idle_spill_that_is_put_off_is_tried_again),
      cmocka_unit_test(work_that_is_still_running_is_looked_at_often),
-     cmocka_unit_test(patience_grows_for_slow_work_but_not_for_work_that_the_gate_held_up),
+     cmocka_unit_test(timeout_grows_for_slow_work_but_not_for_work_that_the_gate_held_up),
      cmocka_unit_test(a_new_idle_time_counts_from_the_last_work),
      cmocka_unit_test(an_order_to_sleep_outranks_a_rest_and_earlier_work_but_not_later_work))

@@ -1,4 +1,4 @@
-#include "policy/table.h"
+#include "base/table.h"
 
 #include <stdbool.h>
 

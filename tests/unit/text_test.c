@@ -1,4 +1,4 @@
-#include "policy/text.h"
+#include "base/text.h"
 
 #include "tests/unit/unit.h"
 

@@ -1,4 +1,4 @@
-#include "policy/turnover.h"
+#include "policy/host_idle.h"
 
 #include "tests/unit/unit.h"
 

@@ -9,8 +9,8 @@
 
 #include <cmocka.h>
 
-#include "policy/text.h"
-#include "policy/units.h"
+#include "base/text.h"
+#include "base/units.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 

@@ -1,4 +1,4 @@
-#include "policy/uuid.h"
+#include "base/uuid.h"
 
 #include "tests/unit/unit.h"
 

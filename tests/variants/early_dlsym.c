@@ -4,7 +4,7 @@
  * can run. Its lookups alone go straight to the C library. All others take the usual route. */
 #include <dlfcn.h>
 
-#include "shim/os/os.h"
+#include "os/os.h"
 
 /* Weak, since the Metal build has no dlsym of its own. */
 __attribute__((weak)) os_dlsym_fn *__real_dlsym_route(void *handle, const char *name,

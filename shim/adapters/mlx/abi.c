@@ -1,6 +1,8 @@
-#include "shim/adapters/mlx/abi.h"
-
+/* MLX's memory functions, which are the same for its Metal, CUDA and CPU back ends. */
 #include <string.h>
+
+#include "os/os.h"
+#include "shim/adapters/mlx/mlx.h"
 
 /* Until 0.24.0 the memory functions were in mlx::core::metal. */
 #define EITHER_NAME(mangled) MLX_CORE(mangled), MLX_CORE("5metal" mangled)

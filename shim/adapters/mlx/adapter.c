@@ -1,18 +1,26 @@
-/* Holds MLX's cache under the ceiling, oldest buffers first, through MLX's own cache limit.
+/* What the hooks on MLX's own functions ask the adapter.
+ *
+ * Holds MLX's cache under the ceiling, oldest buffers first, through MLX's own cache limit.
  *
  * That limit stands above the ceiling, and is lowered for a moment to trim. MLX is called only
  * from the worker, and where MLX itself is about to allocate, submit or evaluate. Anywhere else it
  * may hold its lock or be starting up. */
-#include "shim/adapters/mlx/adapter.h"
+#include <pthread.h>
+#include <stdint.h>
 
-#include "policy/allowance.h"
-#include "shim/adapters/mlx/abi.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/mlx_cache_limit.h"
+#include "policy/reclaim_order.h"
+#include "shim/adapters/mlx/mlx.h"
 #include "shim/adapters/visit.h"
-#include "shim/config.h"
-#include "shim/governor.h"
-#include "shim/limit.h"
-#include "shim/log.h"
-#include "shim/worker.h"
+#include "shim/core/adapters.h"
+#include "shim/core/governor.h"
+#include "shim/core/limit.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
 
 static struct mlx mlx;
 
@@ -24,7 +32,7 @@ static _Atomic enum {
 
 /* Held across calls into MLX, so never taken where MLX holds its own. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct allowance allowance = {UNLIMITED, UNLIMITED};
+static struct cache_limit cache_limit = {UNLIMITED, UNLIMITED};
 
 static _Thread_local bool is_visiting;
 /* Set while this thread is at a call of MLX's where a trim is safe. */
@@ -33,17 +41,17 @@ static _Thread_local const struct gpu_call *safe_call;
 /* These run inside visit(). */
 
 /* Goes round again if the replaced limit shows that the program has chosen a lower one. */
-static void install(uint64_t most_bytes) {
+static void install(uint64_t max_bytes) {
     uint64_t limit;
     do {
-        limit = allowance_limit(&allowance, most_bytes);
-        allowance_note_swap(&allowance, limit, mlx.set_cache_limit(limit));
-    } while (limit != allowance_limit(&allowance, most_bytes));
+        limit = cache_limit_to_install(&cache_limit, max_bytes);
+        cache_limit_note_swap(&cache_limit, limit, mlx.set_cache_limit(limit));
+    } while (limit != cache_limit_to_install(&cache_limit, max_bytes));
 }
 
 static void relax(void *unused) {
     (void)unused;
-    install(allowance_above(config()->cache_limit_bytes));
+    install(cache_limit_above(config()->cache_limit_bytes));
 }
 
 /* False if the limit is to stay low, because MLX's own allocation is about to apply it. */
@@ -75,10 +83,10 @@ static void wire_unless_program_does(void *argument) {
 
 /* Calling MLX. */
 
-static void visit(void (*errand)(void *), uint64_t bytes) {
+static void visit(void (*task)(void *), uint64_t bytes) {
     pthread_mutex_lock(&lock);
     is_visiting = true;
-    if (state != ABANDONED && !os_call_catching(mlx.library, errand, &bytes)) {
+    if (state != ABANDONED && !os_call_catching(mlx.library, task, &bytes)) {
         state = ABANDONED;
         LOG(LOG_WARN, "adapter", "MLX threw an exception, so its cache is left alone from now on");
     }
@@ -86,10 +94,10 @@ static void visit(void (*errand)(void *), uint64_t bytes) {
     pthread_mutex_unlock(&lock);
 }
 
-static void visit_from_worker(void (*errand)(void *), uint64_t bytes) {
-    if (state == GOVERNED && visit_begin()) {
-        visit(errand, bytes);
-        visit_end();
+static void visit_from_worker(void (*task)(void *), uint64_t bytes) {
+    if (state == GOVERNED && framework_enter()) {
+        visit(task, bytes);
+        framework_leave();
     }
 }
 
@@ -102,7 +110,7 @@ static void take_charge(void *unused) {
         relax(unused);
     else
         mlx.get_cache_memory(); /* constructs the allocator, here where that is safe */
-    if (state == UNTOUCHED && visit_guard() && pthread_atfork(NULL, NULL, unlock_in_child) == 0)
+    if (state == UNTOUCHED && framework_guard() && pthread_atfork(NULL, NULL, unlock_in_child) == 0)
         state = GOVERNED;
     if (state == GOVERNED)
         worker_start(); /* a forked child needs its own */
@@ -113,11 +121,11 @@ static void take_charge(void *unused) {
 /* On the CPU even this takes MLX's lock. MLX has one figure, which is put down to device 0. */
 static uint64_t cached_bytes(int device) {
     bool is_worker = worker_is_this_thread();
-    if (device > 0 || state != GOVERNED || (is_worker && !visit_begin()))
+    if (device > 0 || state != GOVERNED || (is_worker && !framework_enter()))
         return 0;
     uint64_t bytes = mlx.get_cache_memory();
     if (is_worker)
-        visit_end();
+        framework_leave();
     return bytes;
 }
 
@@ -141,7 +149,7 @@ static void at_call(struct gpu_call call) {
     if (call.shortfall_bytes > 0)
         governor_make_room(call.shortfall_bytes);
     else
-        governor_hold_ceiling(RUNG_FRAMEWORK);
+        governor_hold_ceiling(TIER_FRAMEWORK);
     safe_call = NULL;
 }
 
@@ -185,7 +193,7 @@ uint64_t mlx_program_limit(const void *code, uint64_t limit_bytes) {
     if (state != GOVERNED || !os_image_holds(mlx.image, code))
         return limit_bytes;
     pthread_mutex_lock(&lock);
-    uint64_t program_bytes = allowance_as_programs(&allowance, limit_bytes);
+    uint64_t program_bytes = cache_limit_as_programs(&cache_limit, limit_bytes);
     pthread_mutex_unlock(&lock);
     return program_bytes;
 }

@@ -1,14 +1,81 @@
+/* vramgov's exports stand in front of every copy of MLX in the process. This sends each caller on
+ * to the copy that the loader would have bound it to. */
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/compiler.h"
+#include "config/settings.h"
+#include "os/linux.h"
+#include "os/os.h"
+#include "shim/adapters/mlx/mlx.h"
+#include "shim/core/adapters.h"
+#include "shim/core/backend.h"
+#include "shim/core/governor.h"
+#include "shim/core/hidden_caches.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
+
+/* Lists of these only grow, so they are read without a lock. */
+struct mlx_binding {
+    struct os_image caller;
+    void *function;
+    struct mlx_binding *next;
+};
+
+static void *_Atomic in_first_copy;
+static atomic_bool has_two_copies;
+
+static void *find_in(const char *path, const char *name) {
+    void *library = path[0] != '\0' ? os_loaded_library(path) : NULL;
+    void *found = library ? os_symbol(library, name) : NULL;
+    return os_in_same_library(found, (void *)mlx_binding_find) ? NULL : found;
+}
+
+/* Global definitions come before a library's private ones, unless it was bound before they came. */
+static void *look_up(const char *name, const void *caller) {
+    void *global = os_next_symbol(name), *private = find_in(os_image_at(caller).path, name);
+    bool was_bound_before = global && private && os_loaded_earlier(private, global) &&
+                            os_loaded_earlier(caller, global);
+    return global && !was_bound_before ? global : private;
+}
+
+/* A caller that links no MLX has found the export by a global lookup, and gets any copy. */
+COLD static void *bind(struct mlx_binding *_Atomic *known, const char *name, const void *caller) {
+    void *function = look_up(name, caller), *first = NULL;
+    if (!function)
+        function = find_in(in_first_copy ? os_image_at(in_first_copy).path : "libmlx.so", name);
+    if (!function)
+        return NULL;
+    if (!atomic_compare_exchange_strong(&in_first_copy, &first, function) &&
+        !os_in_same_library(first, function))
+        has_two_copies = true;
+
+    struct os_image image = os_image_at(caller);
+    struct mlx_binding *binding = image.start ? malloc(sizeof *binding) : NULL;
+    if (binding) {
+        *binding = (struct mlx_binding){image, function, *known};
+        while (!atomic_compare_exchange_weak(known, &binding->next, binding))
+            continue;
+    }
+    return function;
+}
+
+void *mlx_binding_find(struct mlx_binding *_Atomic *known, const char *name, const void *caller) {
+    for (const struct mlx_binding *each = *known; each; each = each->next)
+        if (os_image_holds(each->caller, caller))
+            return each->function;
+    struct os_thread_state saved = os_save_thread_state();
+    void *function = bind(known, name, caller);
+    os_restore_thread_state(saved);
+    return function;
+}
+
+bool mlx_binding_has_two_copies(void) {
+    return has_two_copies;
+}
+
 /* On Linux there are no Metal calls to show what MLX is doing, and on the CPU no GPU calls at all.
  * But programs reach these functions of MLX through the dynamic linker. */
-#include <stdatomic.h>
-
-#include "shim/adapters/mlx/abi.h"
-#include "shim/adapters/mlx/adapter.h"
-#include "shim/adapters/mlx/linux_bindings.h"
-#include "shim/advice.h"
-#include "shim/config.h"
-#include "shim/governor.h"
-#include "shim/log.h"
 
 #define EVAL MLX_CORE("4evalESt6vectorINS0_5arrayESaIS2_EE")
 #define ASYNC_EVAL MLX_CORE("10async_evalESt6vectorINS0_5arrayESaIS2_EE")
@@ -33,13 +100,13 @@ OS_EXPORT allocator_fn allocator_hook __asm__(ALLOCATOR);
 OS_EXPORT streams_fn get_streams_hook __asm__(GET_STREAMS);
 
 static const struct backend WITHOUT_GPU = {
-    .name = "MLX", .provisional = true, .hidden_cache = advice_hidden_cache};
+    .name = "MLX", .provisional = true, .hidden_cache = hidden_caches_hidden_cache};
 
 /* The adapter governs the copy that evaluates first. */
 static void stand_down_for_other_copies(void) {
     if (!mlx_binding_has_two_copies())
         return;
-    advice_note_hidden_cache("the cache of a second copy of MLX");
+    hidden_caches_note_hidden_cache("the cache of a second copy of MLX");
     LOG_ONCE(LOG_WARN, "adapter",
              "this process has more than one copy of MLX. The cache of the first to be used is "
              "governed, and the others are left alone");

@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-#include "shim/os/linux.h"
+#include "os/linux.h"
+#include "os/os.h"
 
 #define SIBLING "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"
 #define METHOD(mangled) "_Z" SIBLING mangled
@@ -16,7 +17,7 @@ enum {
     /* Before the first method, a vtable has an offset and a pointer to the type's description. */
     VTABLE_PREFIX = 2,
     /* The allocator has under half as many. */
-    MOST_METHODS = 128,
+    MAX_METHODS = 128,
     DEVICE_TYPE_CUDA = 1,
 };
 
@@ -180,10 +181,10 @@ static void empty_cache_for_program(struct object *allocator, struct pool_id poo
 /* A release that finds nothing to free makes no call that could be hooked. So the allocator is
  * given a copy of its vtable, which is read-only, with that one method replaced. */
 void pytorch_abi_follow_empty_cache(void (*then)(void)) {
-    static void *vtable[VTABLE_PREFIX + MOST_METHODS];
+    static void *vtable[VTABLE_PREFIX + MAX_METHODS];
     void *const *methods = verified.allocator->methods;
-    if (!os_in_same_library(methods + MOST_METHODS, methods) ||
-        verified.empty_cache_slot >= MOST_METHODS)
+    if (!os_in_same_library(methods + MAX_METHODS, methods) ||
+        verified.empty_cache_slot >= MAX_METHODS)
         return;
     memcpy(vtable, methods - VTABLE_PREFIX, sizeof vtable);
     vtable[VTABLE_PREFIX + verified.empty_cache_slot] = (void *)empty_cache_for_program;

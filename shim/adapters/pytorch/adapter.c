@@ -1,35 +1,45 @@
-/* Holds PyTorch's cache under the ceiling without refusing it anything or changing its options.
+/* What hooks.c tells the adapter. PyTorch holds its allocator's (recursive) lock during both.
+ *
+ * Holds PyTorch's cache under the ceiling without refusing it anything or changing its options.
  *
  * PyTorch can only release its whole cache. Its segments land in vramgov's own cache, stamped with
  * their last use; the oldest are evicted there, and the rest go back to PyTorch when it next asks
  * the driver. A segment that a live graph may use is pinned for the release, and so stays in
  * PyTorch. */
-#include "shim/adapters/pytorch/adapter.h"
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
 
-#include "policy/units.h"
-#include "shim/accounts.h"
-#include "shim/adapters.h"
+#include "base/ranges.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "policy/budget.h"
+#include "policy/reclaim_order.h"
 #include "shim/adapters/pytorch/abi.h"
-#include "shim/adapters/pytorch/pins.h"
+#include "shim/adapters/pytorch/pytorch.h"
+#include "shim/adapters/pytorch/shadow.h"
 #include "shim/adapters/visit.h"
-#include "shim/config.h"
-#include "shim/governor.h"
-#include "shim/graph_reach.h"
-#include "shim/latch.h"
-#include "shim/log.h"
-#include "shim/os/os.h"
-#include "shim/worker.h"
+#include "shim/core/accounts.h"
+#include "shim/core/adapters.h"
+#include "shim/core/blocks.h"
+#include "shim/core/governor.h"
+#include "shim/core/graph_reach.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/latch.h"
+#include "shim/runtime/log.h"
 
 /* PyTorch's release visits every free block of every segment. In a request it must therefore gain
  * this much for each segment, or its cost would grow with their number. */
-#define LEAST_GAIN_PER_SEGMENT (128 * KIB)
+#define MIN_GAIN_PER_SEGMENT (128 * KIB)
 
 static atomic_bool attached;
 
 /* Taken under PyTorch's lock, so never held across a call that takes that. */
-static struct latch mirror_latch;
-static struct mirror mirrors[INT8_MAX + 1];
-static int mirror_count;          /* one more than the highest device seen */
+static struct latch shadow_latch;
+static struct shadow shadows[INT8_MAX + 1];
+static int shadow_count;          /* one more than the highest device seen */
 static uint64_t known_generation; /* of graph_reach.h */
 
 static atomic_uint devices_in_use, allocating_threads;
@@ -47,11 +57,11 @@ static pthread_mutex_t program_inside = PTHREAD_MUTEX_INITIALIZER;
 
 /* What is cached, and releasing it. */
 
-static void lock_mirrors(void) {
-    latch_take(&mirror_latch);
+static void lock_shadows(void) {
+    latch_take(&shadow_latch);
     uint64_t generation = graph_reach_generation();
-    for (int device = 0; generation != known_generation && device < mirror_count; device++)
-        mirror_note_graph_end(&mirrors[device], graph_reach_covers);
+    for (int device = 0; generation != known_generation && device < shadow_count; device++)
+        shadow_note_graph_end(&shadows[device], graph_reach_covers);
     known_generation = generation;
 }
 
@@ -64,51 +74,51 @@ struct totals {
 /* With the latch. */
 static struct totals totals_of(int device) {
     struct totals totals = {0};
-    for (const struct mirror *mirror = mirrors; mirror < mirrors + mirror_count; mirror++) {
-        if (device != ANY_DEVICE && mirror != &mirrors[device])
+    for (const struct shadow *shadow = shadows; shadow < shadows + shadow_count; shadow++) {
+        if (device != ANY_DEVICE && shadow != &shadows[device])
             continue;
-        totals.cached_bytes += mirror_cached_bytes(mirror);
-        totals.releasable_bytes += mirror->releasable_bytes;
-        totals.reachable_bytes += mirror->reachable_bytes;
-        totals.segment_count += mirror->count;
-        totals.has_reachable_loose_memory |= !interval_is_empty(mirror->loose_reachable);
+        totals.cached_bytes += shadow_cached_bytes(shadow);
+        totals.releasable_bytes += shadow->releasable_bytes;
+        totals.reachable_bytes += shadow->reachable_bytes;
+        totals.segment_count += shadow->count;
+        totals.has_reachable_loose_memory |= !interval_is_empty(shadow->loose_reachable);
     }
     return totals;
 }
 
 static struct totals all_totals(void) {
-    lock_mirrors();
+    lock_shadows();
     struct totals totals = totals_of(ANY_DEVICE);
-    latch_drop(&mirror_latch);
+    latch_drop(&shadow_latch);
     return totals;
 }
 
 /* A release takes everything, on every device, and loose memory cannot be pinned. */
 static uint64_t cached_bytes(int device) {
-    lock_mirrors();
+    lock_shadows();
     bool is_left_to_graphs = totals_of(ANY_DEVICE).has_reachable_loose_memory;
     uint64_t bytes = is_left_to_graphs ? 0 : totals_of(device).cached_bytes;
-    latch_drop(&mirror_latch);
+    latch_drop(&shadow_latch);
     return bytes;
 }
 
 static uint64_t unused_bytes(int wanted) {
     uint64_t bytes = 0;
-    latch_take(&mirror_latch);
-    for (int device = 0; device < mirror_count && device < MOST_DEVICES; device++)
+    latch_take(&shadow_latch);
+    for (int device = 0; device < shadow_count && device < MAX_DEVICES; device++)
         if (wanted == ANY_DEVICE || wanted == device)
-            bytes += mirror_unused_bytes(&mirrors[device],
+            bytes += shadow_unused_bytes(&shadows[device],
                                          accounts_read(device).budget.held.bytes[USE_VIRTUAL]);
-    latch_drop(&mirror_latch);
+    latch_drop(&shadow_latch);
     return bytes;
 }
 
 static void note_release(uint64_t stamp) {
     uint64_t withheld_bytes = 0;
-    lock_mirrors();
-    for (int device = 0; device < mirror_count; device++)
-        withheld_bytes += mirror_note_release(&mirrors[device], stamp);
-    latch_drop(&mirror_latch);
+    lock_shadows();
+    for (int device = 0; device < shadow_count; device++)
+        withheld_bytes += shadow_note_release(&shadows[device], stamp);
+    latch_drop(&shadow_latch);
 
     if (withheld_bytes > config()->cache_limit_bytes)
         LOG_ONCE(LOG_WARN, "adapter",
@@ -130,20 +140,20 @@ static bool may_release(void) {
 
 static struct pins reachable_segments(void) {
     struct pins pins = {0};
-    lock_mirrors();
-    for (int device = 0; device < mirror_count; device++)
-        for (const struct segment *segment = mirrors[device].idle; segment; segment = segment->next)
+    lock_shadows();
+    for (int device = 0; device < shadow_count; device++)
+        for (const struct segment *segment = shadows[device].idle; segment; segment = segment->next)
             if (!interval_is_empty(segment->reachable))
                 pins_add(&pins,
                          (struct pin){device, segment->stream, segment->base, segment->size});
-    latch_drop(&mirror_latch);
+    latch_drop(&shadow_latch);
     return pins;
 }
 
 /* A reachable segment that cannot be pinned, as one from a destroyed graph's pool, is retained in
  * the own cache when PyTorch frees it. */
 static void empty_cache(void) {
-    uint64_t stamp = books_stamp();
+    uint64_t stamp = blocks_stamp();
     struct pins pins = worker_is_this_thread() ? reachable_segments() : (struct pins){0};
     this_thread_is_releasing = true;
     pins_place(&pins);
@@ -165,9 +175,9 @@ static void release(int device, uint64_t bytes) {
     (void)device, (void)bytes;
     if (!may_release())
         return;
-    if (worker_is_bound() && visit_begin()) {
+    if (worker_is_bound() && framework_enter()) {
         empty_cache();
-        visit_end();
+        framework_leave();
     } else if (this_thread_allocates && pthread_mutex_trylock(&program_inside) == 0) {
         empty_cache();
         pthread_mutex_unlock(&program_inside);
@@ -176,18 +186,18 @@ static void release(int device, uint64_t bytes) {
 
 static enum free_reason explain_free(uint64_t address, struct handed_over *handed_over) {
     enum free_reason reason = FREE_BY_PROGRAM;
-    lock_mirrors();
-    for (int device = 0; device < mirror_count; device++) {
-        struct segment *segment = mirror_find(&mirrors[device], address);
+    lock_shadows();
+    for (int device = 0; device < shadow_count; device++) {
+        struct segment *segment = shadow_find(&shadows[device], address);
         if (!segment)
             continue;
         *handed_over = (struct handed_over){segment->last_use, segment->reachable, segment->stream};
         reason = this_thread_is_releasing    ? FREE_HANDED_OVER
                  : this_thread != NOT_ASKING ? FREE_TO_MAKE_ROOM
                                              : FREE_MEANT_FOR_GOOD;
-        mirror_remove(&mirrors[device], segment);
+        shadow_remove(&shadows[device], segment);
     }
-    latch_drop(&mirror_latch);
+    latch_drop(&shadow_latch);
     return reason;
 }
 
@@ -227,29 +237,29 @@ static bool can_release_here(void) {
 static void hold_ceiling(void) {
     struct totals all = all_totals();
     if (all.releasable_bytes == 0 ||
-        all.releasable_bytes < all.segment_count * LEAST_GAIN_PER_SEGMENT)
+        all.releasable_bytes < all.segment_count * MIN_GAIN_PER_SEGMENT)
         return;
     if (can_release_here() && all.reachable_bytes == 0)
-        governor_hold_ceiling(RUNG_FRAMEWORK);
+        governor_hold_ceiling(TIER_FRAMEWORK);
     else
         worker_note_growth();
 }
 
-static struct mirror *mirror_of(int device) {
-    if (device >= mirror_count)
-        mirror_count = device + 1;
-    if (!mirrors[device].in_use)
+static struct shadow *shadow_of(int device) {
+    if (device >= shadow_count)
+        shadow_count = device + 1;
+    if (!shadows[device].in_use)
         devices_in_use++;
-    return &mirrors[device];
+    return &shadows[device];
 }
 
 /* The first tensor of a new segment starts at the address that the driver returned. */
-static struct segment *add_segment(struct mirror *mirror, struct tensor_report report) {
-    uint64_t size = books_look_up(report.address).requested;
+static struct segment *add_segment(struct shadow *shadow, struct tensor_report report) {
+    uint64_t size = blocks_look_up(report.address).requested;
     struct segment *segment =
-        size > 0 ? mirror_add(mirror, report.address, size, report.is_private) : NULL;
+        size > 0 ? shadow_add(shadow, report.address, size, report.is_private) : NULL;
     if (segment)
-        segment->stream = pytorch_abi_current_stream((int)(mirror - mirrors));
+        segment->stream = pytorch_abi_current_stream((int)(shadow - shadows));
     return segment;
 }
 
@@ -257,14 +267,14 @@ void pytorch_on_report(int device, struct tensor_report report) {
     this_thread = NOT_ASKING;
     if (!is_listening())
         return;
-    report.stamp = books_stamp();
-    lock_mirrors();
-    struct mirror *mirror = mirror_of(device);
-    struct segment *segment = mirror_find(mirror, report.address);
+    report.stamp = blocks_stamp();
+    lock_shadows();
+    struct shadow *shadow = shadow_of(device);
+    struct segment *segment = shadow_find(shadow, report.address);
     if (report.change > 0) {
         note_allocating_thread();
         report.is_private = graph_reach_note_allocation(report.address);
-        segment = segment ? segment : add_segment(mirror, report);
+        segment = segment ? segment : add_segment(shadow, report);
     } else {
         struct freed_buffer tensor = graph_reach_note_free(report.address);
         report.is_private = tensor.is_private;
@@ -275,12 +285,12 @@ void pytorch_on_report(int device, struct tensor_report report) {
             report.reachable = tensor.reachable;
     }
 
-    bool loose_memory_grew = mirror_note(mirror, segment, report);
+    bool loose_memory_grew = shadow_note(shadow, segment, report);
     /* Left in the cache, such a segment would be cut up for the next small tensor, and could then
      * not be released at all. */
     bool giant_is_idle = segment && segment->tensors == 0 && !segment->withheld &&
                          segment->size > config()->cache_limit_bytes;
-    latch_drop(&mirror_latch);
+    latch_drop(&shadow_latch);
 
     worker_start();
     worker_note_work();
@@ -310,8 +320,8 @@ static enum detection detect(void) {
     if (finding == PYTORCH_ABSENT)
         return FRAMEWORK_ABSENT;
     if (finding == PYTORCH_ASYNC)
-        return FRAMEWORK_ATTACHED; /* it reports nothing, and the pools' rung does the work */
-    if (!why && !visit_guard())
+        return FRAMEWORK_ATTACHED; /* it reports nothing, and the pools' tier does the work */
+    if (!why && !framework_guard())
         why = "there is no memory for fork and exit handlers";
     if (why) {
         LOG(LOG_WARN, "adapter",

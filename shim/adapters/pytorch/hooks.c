@@ -1,10 +1,10 @@
 /* Two functions that PyTorch's allocator calls through the dynamic linker, and that a preloaded
  * library can therefore stand in front of. Both are always passed on. */
-#include <stdatomic.h>
-
+#include "os/linux.h"
+#include "os/os.h"
 #include "shim/adapters/pytorch/abi.h"
-#include "shim/adapters/pytorch/adapter.h"
-#include "shim/os/linux.h"
+#include "shim/adapters/pytorch/pytorch.h"
+#include "shim/adapters/pytorch/shadow.h"
 
 typedef void report_fn(void *address, int64_t change, size_t allocated, size_t reserved,
                        uint64_t device);

@@ -1,8 +1,14 @@
-#include "shim/adapters/pytorch/pins.h"
+/* Keeps chosen idle segments in PyTorch's cache through a release, which has no way to spare one.
+ *
+ * A tensor is allocated in each, and freed afterwards. PyTorch thus goes on owning the segment, and
+ * reuses or frees it just as it would without vramgov. For the worker, while it visits PyTorch. */
+#include <stdint.h>
+#include <stdlib.h>
 
-#include "policy/array.h"
-#include "policy/units.h"
+#include "base/array.h"
+#include "base/units.h"
 #include "shim/adapters/pytorch/abi.h"
+#include "shim/adapters/pytorch/pytorch.h"
 
 /* PyTorch keeps tensors of up to 1 MiB in segments of this size, and no others. */
 #define SMALL_SEGMENT (2 * MIB)

@@ -4,12 +4,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "state/mailbox.h"
+#include "base/text.h"
+#include "state/folder.h"
+#include "state/message.h"
+#include "state/report.h"
 #include "state/roster.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
-    MOST_ENTRIES = 12,
+    MAX_ENTRIES = 12,
 };
 
 /* Any other letter makes a file. */
@@ -24,7 +27,7 @@ static struct entry {
     char *line;
     const char *name;
     int holder;
-} entries[MOST_ENTRIES];
+} entries[MAX_ENTRIES];
 static size_t entry_count;
 static int folder;
 
@@ -92,7 +95,7 @@ static void remove_entries(void) {
 
 void fuzz_one(struct span input) {
     static struct report report;
-    while (entry_count < MOST_ENTRIES && input.length > 0)
+    while (entry_count < MAX_ENTRIES && input.length > 0)
         add_entry(fuzz_take(&input, '\n'));
     struct roster roster = roster_list(folder, (struct id){""});
     for (size_t i = 0; i < roster.count; i++) {

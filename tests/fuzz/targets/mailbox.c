@@ -1,10 +1,13 @@
 /* The input arrives in a mailbox, in pieces of a size that its first byte gives. However it is cut
  * up, the messages are those of its lines, and each can be sent on unchanged. */
-#include "state/mailbox.h"
-
 #include <unistd.h>
 
-#include "policy/plea.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "state/folder.h"
+#include "state/mailbox.h"
+#include "state/message.h"
+#include "state/peer_request.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/judges.h"
 
@@ -32,12 +35,14 @@ static void check_sending(const struct message *message) {
 }
 
 static void check_terms(const char *text) {
-    struct plea_terms terms, again;
+    struct peer_request_terms terms, again;
     char written[MESSAGE_TEXT_CAPACITY] = "";
-    if (!plea_parse_terms(text, &terms) || strlen(terms.card.digits) < sizeof terms.card - 1)
+    if (!peer_request_parse_terms(text, &terms) ||
+        strlen(terms.card.digits) < sizeof terms.card - 1)
         return;
-    plea_format_terms(terms, written, sizeof written);
-    CHECK(plea_parse_terms(written, &again) && strcmp(again.card.digits, terms.card.digits) == 0);
+    peer_request_format_terms(terms, written, sizeof written);
+    CHECK(peer_request_parse_terms(written, &again) &&
+          strcmp(again.card.digits, terms.card.digits) == 0);
     CHECK(again.free_bytes == terms.free_bytes && terms.idle_ns - again.idle_ns < MILLISECOND);
 }
 
@@ -72,7 +77,7 @@ void fuzz_one(struct span input) {
     struct mailbox mailbox = empty;
     for (size_t offset = 1; offset < input.length; offset += piece) {
         CHECK(write(mailbox.descriptor, input.start + offset,
-                    units_least(piece, input.length - offset)) > 0);
+                    min_u64(piece, input.length - offset)) > 0);
         take_all(&mailbox, &lines);
     }
     struct message missed;

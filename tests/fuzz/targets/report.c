@@ -8,12 +8,12 @@
 #include "tests/fuzz/judges.h"
 
 enum {
-    MOST_REPORTS = 3,
+    MAX_REPORTS = 3,
     TALLEST_SCREEN = 40,
     WIDEST_SCREEN = 200,
 };
 
-static struct process processes[MOST_REPORTS];
+static struct process processes[MAX_REPORTS];
 static struct survey survey = {.processes = processes, .now_ms = 1000000};
 static int screen_width, screen_height;
 
@@ -54,7 +54,7 @@ static void check_round_trip(const struct report *report) {
 }
 
 static void add_process(struct span text) {
-    static struct report reports[MOST_REPORTS];
+    static struct report reports[MAX_REPORTS];
     struct report *report = &reports[survey.count];
     if (report_parse(text, report) != REPORT_READ) {
         survey.unreadable_count++;
@@ -136,7 +136,7 @@ void fuzz_one(struct span input) {
     screen_width = 1 + (int)(input.length % WIDEST_SCREEN);
     screen_height = 1 + (int)(input.length * 7 % TALLEST_SCREEN);
     survey.count = survey.unreadable_count = 0;
-    while (input.length > 0 && survey.count < MOST_REPORTS)
+    while (input.length > 0 && survey.count < MAX_REPORTS)
         add_process(text_cut(&input, '\f'));
     if (survey.count == 0)
         return;

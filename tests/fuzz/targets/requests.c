@@ -7,14 +7,18 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "shim/os/os.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "os/os.h"
+#include "state/folder.h"
 #include "state/mailbox.h"
+#include "state/message.h"
 #include "state/roster.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/judges.h"
 
 enum {
-    MOST_LINES = 16,
+    MAX_LINES = 16,
     BLOCK_BYTES = 4 * MIB,
     STAMP = 0x5a,
 };
@@ -73,8 +77,8 @@ void fuzz_start(void) {
 }
 
 static struct message final_answer(uint64_t serial) {
-    struct message answer = {.word = WORD_HEARD};
-    for (uint64_t until_ns = os_now_ns() + TIME_FOR_A_HANG_NS; answer.word == WORD_HEARD;) {
+    struct message answer = {.word = MESSAGE_HEARD};
+    for (uint64_t until_ns = os_now_ns() + TIME_FOR_A_HANG_NS; answer.word == MESSAGE_HEARD;) {
         while (!mailbox_take(&own, &answer)) {
             CHECK(os_now_ns() < until_ns);
             mailbox_await(&own, until_ns);
@@ -92,8 +96,9 @@ static void ask(const char *line) {
         return;
     struct message answer = final_answer(serial);
     if (strncasecmp(line, "set ", 4) == 0)
-        CHECK(answer.word == WORD_DONE ? strstr(answer.text, " is now ") != NULL
-                                       : answer.word == WORD_FAILED && answer.text[0] != '\0');
+        CHECK(answer.word == MESSAGE_DONE
+                  ? strstr(answer.text, " is now ") != NULL
+                  : answer.word == MESSAGE_FAILED && answer.text[0] != '\0');
 }
 
 /* Seldom, since a process that works neither sleeps nor yields. */
@@ -107,7 +112,7 @@ static void check_memory(void) {
 }
 
 void fuzz_one(struct span input) {
-    for (size_t i = 0; i < MOST_LINES && input.length > 0; i++) {
+    for (size_t i = 0; i < MAX_LINES && input.length > 0; i++) {
         char *line = fuzz_take(&input, '\n');
         ask(line);
         free(line);

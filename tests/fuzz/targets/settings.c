@@ -1,11 +1,11 @@
 /* The input is an environment, one variable a line. Each is also given as `vramgov set` gives it.
  * A value is refused whole and with a reason, or else means what a second reader takes it to. */
-#include "policy/settings.h"
+#include "config/settings.h"
 
 #include <math.h>
 #include <strings.h>
 
-#include "policy/setting_types.h"
+#include "config/types.h"
 #include "tests/fuzz/fuzz.h"
 
 #define SPACES " \t\r\n"
@@ -13,7 +13,7 @@
 #define TERM(unit) "(" NUMBER unit "[" SPACES "]*)?"
 
 enum {
-    MOST_VARIABLES = 8,
+    MAX_VARIABLES = 8,
     SHOWN_CAPACITY = 2 * SETTINGS_PATH_CAPACITY,
 };
 
@@ -232,8 +232,8 @@ static unsigned assign(struct settings *settings, char *entry) {
 }
 
 void fuzz_one(struct span input) {
-    char *environment[MOST_VARIABLES + 1] = {0};
-    for (size_t i = 0; i < MOST_VARIABLES && input.length > 0; i++)
+    char *environment[MAX_VARIABLES + 1] = {0};
+    for (size_t i = 0; i < MAX_VARIABLES && input.length > 0; i++)
         environment[i] = fuzz_take(&input, '\n');
     struct settings at_once, in_turn = defaults;
     subject = NULL;

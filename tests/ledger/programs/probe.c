@@ -3,10 +3,10 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-#include "shim/accounts.h"
+#include "shim/core/accounts.h"
 
 uint64_t probe_held_bytes(int device) {
-    struct holding_by_use held = accounts_read(device).budget.held;
+    struct bytes_by_use held = accounts_read(device).budget.held;
     return held.total_bytes - held.bytes[USE_LEAVING];
 }
 

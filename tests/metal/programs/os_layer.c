@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/os/os.h"
+#include "os/os.h"
 
 #ifdef __APPLE__
 #define CXX_LIBRARY "/usr/lib/libc++.1.dylib"

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "shim/os/linux.h"
+#include "os/linux.h"
 
 static const char *root;
 

@@ -2,10 +2,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-bool __wrap_work_gate_close(uint64_t deadline_ns) {
+bool __wrap_submit_gate_close(uint64_t deadline_ns) {
     (void)deadline_ns;
     return true;
 }
 
-void __wrap_work_gate_open(void) {
+void __wrap_submit_gate_open(void) {
 }

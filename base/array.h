@@ -1,0 +1,16 @@
+#pragma once
+
+#include <stddef.h>
+#include <stdlib.h>
+
+/* The array with room for one more item, moved if need be. NULL, with nothing changed, if there is
+ * no host memory. */
+static inline void *array_with_room(void *items, size_t item_size, size_t count, size_t *capacity) {
+    if (count < *capacity)
+        return items;
+    size_t larger = *capacity ? 2 * *capacity : 64;
+    items = realloc(items, larger * item_size);
+    if (items)
+        *capacity = larger;
+    return items;
+}

@@ -1,0 +1,71 @@
+/* Address ranges that may overlap, in which each byte counts once.
+ * A zeroed struct is empty. The caller serialises access. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/units.h"
+
+struct range {
+    uint64_t start, end;
+};
+
+struct ranges {
+    struct range *sorted; /* by start */
+    size_t count, capacity;
+};
+
+/* Sets the bytes that no other range covers. False if there is no host memory. */
+bool ranges_add(struct ranges *ranges, struct range range, uint64_t *new_bytes);
+
+/* The longest range that starts exactly there, or an empty one. */
+struct range ranges_largest_at(const struct ranges *ranges, uint64_t start);
+
+/* Takes a range that was added. Returns the bytes that are no longer covered. */
+uint64_t ranges_remove(struct ranges *ranges, struct range range);
+
+/* Which handle is mapped where. A zeroed struct is empty. The caller serialises access. */
+
+struct mapping {
+    struct range range;
+    uint64_t handle;
+    uint64_t stamp; /* when it was made */
+};
+
+struct mappings {
+    struct mapping *sorted; /* two ranges are either equal or apart */
+    size_t count, capacity;
+};
+
+/* False if there is no host memory. */
+bool mappings_add(struct mappings *mappings, struct mapping mapping);
+
+bool mappings_has(const struct mappings *mappings, struct range range, uint64_t handle);
+
+/* Takes out one mapping that overlaps `range` and was made before `stamp`. False if none is left.
+ */
+bool mappings_take(struct mappings *mappings, struct range range, uint64_t stamp,
+                   struct mapping *taken);
+
+/* A stretch of the process's life, in stamps that only grow. Both ends belong to it. */
+
+struct interval {
+    uint64_t first, last; /* a zeroed interval is empty */
+};
+
+static inline bool interval_is_empty(struct interval interval) {
+    return interval.last == 0;
+}
+
+static inline bool interval_overlaps(struct interval a, struct interval b) {
+    return !interval_is_empty(a) && !interval_is_empty(b) && a.first <= b.last && b.first <= a.last;
+}
+
+/* The shortest interval that contains both. */
+static inline struct interval interval_hull(struct interval a, struct interval b) {
+    if (interval_is_empty(a) || interval_is_empty(b))
+        return interval_is_empty(a) ? b : a;
+    return (struct interval){min_u64(a.first, b.first), max_u64(a.last, b.last)};
+}

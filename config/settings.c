@@ -1,0 +1,450 @@
+#include "config/settings.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "base/uuid.h"
+#include "config/limit_list.h"
+#include "config/types.h"
+#include "config/typos.h"
+
+#define PREFIX "VRAMGOV_"
+#define FIELD(name) offsetof(struct settings, name)
+
+const struct setting SETTINGS[] = {
+    {PREFIX "CACHE_LIMIT", "2G", &SETTING_SIZE, FIELD(cache_limit_bytes),
+     "Ceiling on cached memory, all caches together", ANNOUNCED | FAILS_CLOSED},
+    {PREFIX "IDLE_TRIM", "5s", &SETTING_DURATION, FIELD(idle_trim_ns),
+     "Empty the caches after this long without work", ANNOUNCED},
+    {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse),
+     "Keep freed blocks for reuse, under the ceiling", ANNOUNCED, FEATURE_REUSE},
+    {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters),
+     "auto, off, or a list of pytorch, mlx and retry", ANNOUNCED | FIXED},
+    {PREFIX "LIMIT", "off", &SETTING_LIMITS, FIELD(limits),
+     "Hard limit for each device: 8G, 50% or 0=8G,1=50%", ANNOUNCED | FAILS_CLOSED, FEATURE_LIMIT},
+    {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns),
+     "Run the heartbeat this long after the last work", ANNOUNCED, FEATURE_HEARTBEAT},
+    {PREFIX "HEARTBEAT", "500ms", &SETTING_PERIOD, FIELD(heartbeat_ns), "The heartbeat's period",
+     ANNOUNCED, FEATURE_HEARTBEAT},
+    {PREFIX "WIRE", "off", &SETTING_SHARE, FIELD(wire),
+     "Metal: wire this much for a program that does not", ANNOUNCED | FIXED, FEATURE_WIRE},
+    {PREFIX "RESIDENT_LIMIT", "off", &SETTING_LIMITS, FIELD(resident_limits),
+     "Spill live memory to keep each device under this", ANNOUNCED | FAILS_CLOSED, FEATURE_SPILL},
+    {PREFIX "IDLE_SPILL", "off", &SETTING_DURATION, FIELD(idle_spill_ns),
+     "Spill everything after this long without work", ANNOUNCED, FEATURE_SPILL},
+    {PREFIX "KEEP_FREE", "off", &SETTING_AMOUNT, FIELD(keep_free),
+     "While idle, yield to neighbours and keep this free", ANNOUNCED | FAILS_CLOSED, FEATURE_SPILL},
+    {PREFIX "SPILL_LIMIT", "50%", &SETTING_AMOUNT, FIELD(spill_limit),
+     "The most host memory for spill", ANNOUNCED | FAILS_CLOSED, FEATURE_SPILL},
+    {PREFIX "MODE", "enforce", &SETTING_MODE, FIELD(mode), "enforce, observe or off", FIXED},
+    {PREFIX "LOG", "info", &SETTING_LOG_LEVEL, FIELD(log_level),
+     "off, error, warn, info, debug or trace"},
+    {PREFIX "LOG_FORMAT", "text", &SETTING_LOG_FORMAT, FIELD(log_format), "text or json"},
+    {PREFIX "LOG_FILE", "stderr", &SETTING_LOG_PATH, FIELD(log_file),
+     "Where to log; %p is the process id, %h the host"},
+    {PREFIX "NAME", "", &SETTING_LABEL, FIELD(name), "Label in the log, status and metrics"},
+    {PREFIX "STATE_DIR", "auto", &SETTING_FOLDER, FIELD(state_dir),
+     "Where processes and the command meet, or off", FIXED},
+    {PREFIX "STRICT", "off", &SETTING_SWITCH, FIELD(strict),
+     "End the process at start-up on a bad setting", FIXED},
+};
+const size_t SETTINGS_COUNT = COUNT_OF(SETTINGS);
+_Static_assert(COUNT_OF(SETTINGS) <= MAX_SETTINGS, "settings.given has a bit for each");
+
+enum {
+    PREFIX_LENGTH = sizeof PREFIX - 1,
+    LONGEST_QUOTATION = 64,
+    MAX_TYPING_SLIPS = 3,
+    MAX_SLIPS_WITHOUT_PREFIX = 2, /* three would take in VRAM_LIMIT, which may be the program's */
+};
+
+static int quotable_length(struct span span) {
+    return span.length < LONGEST_QUOTATION ? (int)span.length : LONGEST_QUOTATION;
+}
+
+static const char *ellipsis(struct span span) {
+    return span.length > LONGEST_QUOTATION ? "..." : "";
+}
+
+static struct span span_of(const char *text) {
+    return (struct span){text, strlen(text)};
+}
+
+static bool is_quote(char c) {
+    return c == '"' || c == '\'';
+}
+
+static struct span without_quotes(struct span span) {
+    span = text_without_spaces(span);
+    while (span.length >= 2 && is_quote(span.start[0]) &&
+           span.start[span.length - 1] == span.start[0])
+        span = text_without_spaces((struct span){span.start + 1, span.length - 2});
+    return span;
+}
+
+/* A misplaced quote, or line ends that the loader does not know, put several settings in one value.
+ * This gives a limit that is among the later ones, or NULL. */
+static const struct setting *limit_inside(const char *value) {
+    for (const char *at = value; (at = strstr(at, PREFIX)); at++) {
+        struct span name = {at, strcspn(at, "=")};
+        const struct setting *setting = at[name.length] ? settings_named(name) : NULL;
+        if (setting && setting->traits & FAILS_CLOSED)
+            return setting;
+    }
+    return NULL;
+}
+
+/* A comment ends with its line, and so hides no line after it. */
+static bool has_second_line(const char *value) {
+    return *text_skip_spaces(value + strcspn(value, "\r\n")) != '\0';
+}
+
+/* `docker --env-file` passes on the quotes, the comment and the carriage return that a shell would
+ * drop. In a path or a label, # starts a comment only after a closing quote. */
+static struct span unwrapped(const struct setting_type *type, const char *value) {
+    value = text_skip_spaces(value);
+    if (has_second_line(value))
+        return without_quotes(span_of(value));
+    const char *closing = is_quote(value[0]) ? strchr(value + 1, value[0]) : NULL;
+    bool has_comment = closing && *text_skip_spaces(closing + 1) == '#';
+    struct span whole = without_quotes(
+        has_comment ? (struct span){value, (size_t)(closing + 1 - value)} : span_of(value));
+    struct span rest = whole, before_comment = text_without_spaces(text_cut(&rest, '#'));
+    return type->is_free_text && type->is_free_text(before_comment) ? whole : before_comment;
+}
+
+static void reject_value(const struct setting *setting, struct span value, bool falls_back,
+                         settings_complaint_fn *complain) {
+    char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+    text_append(message, sizeof message, "%s=\"%.*s%s\" is ", setting->variable,
+                quotable_length(value), value.start, ellipsis(value));
+    if (value.length < SETTINGS_PATH_CAPACITY)
+        text_append(message, sizeof message, "not valid");
+    else
+        text_append(message, sizeof message, "too long, at %zu bytes", value.length);
+    text_append(message, sizeof message, ": expected %s", setting->type->accepted);
+    const struct setting *swallowed = limit_inside(value.start);
+    if (swallowed)
+        text_append(message, sizeof message, ". It runs on into %s: check its quotes and line end",
+                    swallowed->variable);
+    else if (setting->traits & FAILS_CLOSED || setting->type == &SETTING_SHARE)
+        typos_suggest_value(setting->type, value, message, sizeof message);
+    if (falls_back && !(setting->traits & FAILS_CLOSED))
+        text_append(message, sizeof message, ". The default is %s",
+                    setting->fallback[0] ? setting->fallback : "the program's name");
+    complain(LOG_ERROR, message);
+}
+
+/* False, with nothing said or changed, if the value is not valid. */
+static bool apply(struct settings *settings, const struct setting *setting, struct span value,
+                  settings_complaint_fn *complain) {
+    char text[SETTINGS_PATH_CAPACITY] = "";
+    void *field = (char *)settings + setting->offset;
+    if (value.length >= sizeof text)
+        return false;
+    memcpy(text, value.start, value.length);
+    if (!setting->type->parse(text, field))
+        return false;
+    settings->given |= 1U << (setting - SETTINGS);
+    const char *doubt = setting->type->doubt ? setting->type->doubt(text, field) : NULL;
+    if (doubt) {
+        char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+        text_append(message, sizeof message, "%s=%.*s %s", setting->variable,
+                    quotable_length(value), text, doubt);
+        complain(LOG_WARN, message);
+    }
+    return true;
+}
+
+bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
+                     settings_complaint_fn *complain) {
+    struct span span = unwrapped(setting->type, value);
+    if (!apply(settings, setting, span.length > 0 ? span : span_of(setting->fallback), complain)) {
+        reject_value(setting, span, false, complain);
+        return false;
+    }
+    if (span.length == 0)
+        settings->given &= ~(1U << (setting - SETTINGS));
+    return true;
+}
+
+const struct setting *settings_nearest(struct span name) {
+    const struct setting *nearest = NULL;
+    size_t fewest_slips = MAX_TYPING_SLIPS + 1;
+    for (size_t i = 0; i < SETTINGS_COUNT; i++) {
+        size_t slips = text_distance(name.start, name.length, SETTINGS[i].variable);
+        /* Three edits turn any short word into any other. */
+        bool recognisable = 2 * slips <= strlen(SETTINGS[i].variable) - PREFIX_LENGTH;
+        if (recognisable && slips < fewest_slips) {
+            nearest = &SETTINGS[i];
+            fewest_slips = slips;
+        }
+    }
+    return nearest;
+}
+
+static const struct setting *limit_meant_by(struct span name) {
+    if (typos_has_word(name, "CACHE") || typos_has_word(name, "CEILING"))
+        return settings_named(span_of(PREFIX "CACHE_LIMIT"));
+    if (typos_has_word(name, "RESIDENT"))
+        return settings_named(span_of(PREFIX "RESIDENT_LIMIT"));
+    return settings_named(
+        span_of(typos_has_word(name, "SPILL") ? PREFIX "SPILL_LIMIT" : PREFIX "LIMIT"));
+}
+
+/* False if a limit was meant. */
+static bool reject_name(struct span name, struct span bare_name, struct span value,
+                        settings_complaint_fn *complain) {
+    const struct setting *meant = settings_nearest(bare_name);
+    if (!meant && !typos_has_word(bare_name, "LOG") && typos_reads_as_limit(bare_name, value))
+        meant = limit_meant_by(bare_name);
+    char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+    text_append(message, sizeof message, "\"%.*s%s\" is not a setting and has no effect. ",
+                quotable_length(name), name.start, ellipsis(name));
+    if (meant) {
+        bool is_spelt_right = text_span_equals(bare_name.start, bare_name.length, meant->variable);
+        text_append(message, sizeof message, "Did you mean %s?%s", meant->variable,
+                    is_spelt_right ? " Write it in capitals, with nothing else before the =" : "");
+    } else {
+        text_append(message, sizeof message, "The settings are " PREFIX " followed by one of");
+        for (size_t i = 0; i < SETTINGS_COUNT; i++)
+            text_append(message, sizeof message, " %s", SETTINGS[i].variable + PREFIX_LENGTH);
+    }
+    complain(LOG_ERROR, message);
+    /* VRAMGOV_INIT=yes is two edits from a limit, and is none. */
+    return !meant || !(meant->traits & FAILS_CLOSED) ||
+           !(strpbrk(value.start, "0123456789") || typos_reads_as_limit(bare_name, value));
+}
+
+const struct setting *settings_named(struct span name) {
+    for (size_t i = 0; i < SETTINGS_COUNT; i++)
+        if (strlen(SETTINGS[i].variable) == name.length &&
+            memcmp(SETTINGS[i].variable, name.start, name.length) == 0)
+            return &SETTINGS[i];
+    return NULL;
+}
+
+static const char *skip(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0 ? text + strlen(start) : text;
+}
+
+/* As VRAM_GOV_LIMIT. A name that has something in front, as OLD_VRAMGOV_LIMIT, is off on purpose.
+ */
+static bool is_limit_with_slip_in_prefix(struct span name) {
+    if (name.length == 0 || (name.start[0] != 'V' && name.start[0] != 'v'))
+        return false;
+    const struct setting *nearest = settings_nearest(name);
+    return nearest && nearest->traits & FAILS_CLOSED &&
+           text_distance(name.start, name.length, nearest->variable) <= MAX_SLIPS_WITHOUT_PREFIX;
+}
+
+bool settings_read(struct settings *settings, const char *entry, settings_complaint_fn *complain) {
+    /* Some editors put a byte order mark before an env file's first name, where nobody sees it. */
+    entry = skip(entry, "\xef\xbb\xbf");
+    const char *start = text_skip_spaces(skip(text_skip_spaces(entry), "export "));
+    const char *equals = strchr(start, '=');
+    if (!equals)
+        return true;
+    struct span name = {entry, (size_t)(equals - entry)};
+    struct span bare_name = text_without_spaces((struct span){start, (size_t)(equals - start)});
+    if (!text_span_equals(start, PREFIX_LENGTH, PREFIX) && !is_limit_with_slip_in_prefix(bare_name))
+        return true;
+
+    const struct setting *setting = settings_named(name);
+    struct span value = unwrapped(setting ? setting->type : &SETTING_LIMITS, equals + 1);
+    if (value.length == 0)
+        return true;
+    if (!setting)
+        return reject_name(name, bare_name, value, complain);
+    if (apply(settings, setting, value, complain))
+        return true;
+    reject_value(setting, value, true, complain);
+    return !(setting->traits & FAILS_CLOSED) && !limit_inside(value.start);
+}
+
+void settings_parse(struct settings *settings, char *const *environment,
+                    settings_complaint_fn *complain) {
+    memset(settings, 0, sizeof *settings);
+    for (size_t i = 0; i < SETTINGS_COUNT; i++)
+        apply(settings, &SETTINGS[i], span_of(SETTINGS[i].fallback), complain);
+    settings->given = 0;
+    for (; environment && *environment; environment++)
+        settings_read(settings, *environment, complain);
+}
+
+bool settings_is_about(const struct setting *setting, const char *message) {
+    return settings_named((struct span){message, strcspn(message, "=")}) == setting;
+}
+
+bool settings_was_given(const struct settings *settings, const char *variable) {
+    const struct setting *setting = settings_named(span_of(variable));
+    return setting && settings->given >> (setting - SETTINGS) & 1;
+}
+
+bool settings_have_explicit_cache_limit(const struct settings *settings) {
+    return settings->given & 1; /* the first row */
+}
+
+bool settings_have_explicit_ceiling(const struct settings *settings) {
+    return settings_have_explicit_cache_limit(settings) && settings->cache_limit_bytes != UNLIMITED;
+}
+
+static bool has_room_for_spill(const struct settings *settings) {
+    return settings->spill_limit.bytes > 0 || settings->spill_limit.millionths > 0;
+}
+
+bool settings_ask_for_spill(const struct settings *settings) {
+    return limit_list_limits_any(&settings->resident_limits) || settings_spill_anywhere(settings);
+}
+
+bool settings_spill_anywhere(const struct settings *settings) {
+    return settings->idle_spill_ns != NEVER ||
+           (settings_yield(settings) && has_room_for_spill(settings));
+}
+
+bool settings_yield(const struct settings *settings) {
+    return settings->keep_free.bytes != UNLIMITED;
+}
+
+void settings_show(const struct settings *settings, const struct setting *setting, char *buffer,
+                   size_t capacity) {
+    setting->type->show((const char *)settings + setting->offset, buffer, capacity);
+}
+
+static const char *why_in_vain(const struct settings *settings, const struct setting *setting,
+                               unsigned features) {
+    unsigned missing = setting->needs & ~features;
+    if (missing == FEATURE_REUSE)
+        return "vramgov keeps blocks of its own only on CUDA and in libvramgov-host.so";
+    if (missing == FEATURE_LIMIT)
+        return "it limits GPUs, and the program has not used one so far";
+    if (missing == FEATURE_HEARTBEAT)
+        return "the heartbeat is for GPUs, and the program has not used one so far";
+    if (missing == FEATURE_WIRE)
+        return "only Metal unwires the memory of an idle program";
+    if (missing == FEATURE_SPILL)
+        return "only CUDA has device memory apart from the host's";
+    if (setting->offset == FIELD(spill_limit) && !settings_ask_for_spill(settings) &&
+        !settings_yield(settings))
+        return PREFIX "RESIDENT_LIMIT, " PREFIX "IDLE_SPILL and " PREFIX "KEEP_FREE are off";
+    if ((setting->offset == FIELD(resident_limits) || setting->offset == FIELD(idle_spill_ns)) &&
+        !has_room_for_spill(settings))
+        return PREFIX "SPILL_LIMIT is 0";
+    if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)
+        return PREFIX "KEEP_ALIVE is off";
+    if (setting->offset == FIELD(keep_alive_ns) && settings->heartbeat_ns == NEVER)
+        return PREFIX "HEARTBEAT is off";
+    if (setting->offset == FIELD(keep_alive_ns) && settings->keep_alive_ns < settings->heartbeat_ns)
+        return "it ends before the first " PREFIX "HEARTBEAT";
+    return NULL;
+}
+
+static bool tracks_use(const struct settings *settings, unsigned features) {
+    return settings->keep_alive_ns > 0 ||
+           (features & FEATURE_SPILL ? settings_ask_for_spill(settings)
+                                     : settings->wire.bytes != UNLIMITED);
+}
+
+const char *settings_why_fixed(const struct settings *at_start, const struct settings *wanted,
+                               const struct setting *setting, unsigned features) {
+    if (setting->traits & FIXED)
+        return "it is read only at the start";
+    if (setting->needs & ~features)
+        return why_in_vain(wanted, setting, features);
+    bool needs_spill =
+        (setting->offset == FIELD(idle_spill_ns) && wanted->idle_spill_ns != NEVER) ||
+        (setting->offset == FIELD(resident_limits) &&
+         limit_list_limits_any(&wanted->resident_limits));
+    if (needs_spill && !settings_ask_for_spill(at_start))
+        return "spill was off at the start, so the program's blocks are not movable";
+    if (setting->offset == FIELD(keep_alive_ns) && wanted->keep_alive_ns > 0 &&
+        !tracks_use(at_start, features))
+        return "it was off at the start, so vramgov has not followed what to keep resident";
+    return NULL;
+}
+
+void settings_check(const struct settings *settings, unsigned features,
+                    settings_complaint_fn *complain) {
+    for (const struct setting *setting = SETTINGS; setting < SETTINGS + SETTINGS_COUNT; setting++) {
+        const char *why = why_in_vain(settings, setting, features);
+        if (!why || !settings_was_given(settings, setting->variable))
+            continue;
+        char value[LONGEST_QUOTATION] = "", message[SETTINGS_COMPLAINT_CAPACITY] = "";
+        settings_show(settings, setting, value, sizeof value);
+        text_append(message, sizeof message, "%s=%s has no effect here: %s", setting->variable,
+                    value, why);
+        if (!text_equals(value, "off"))
+            complain(LOG_WARN, message);
+    }
+}
+
+static bool check_names(const char *variable, const struct limit_list *list,
+                        const struct uuid *devices, int count, settings_complaint_fn *complain) {
+    int unlimited = limit_list_first_omitted(list, devices, count);
+    bool holds = true;
+    for (const struct named_limit *limit = list->named; limit < list->named + list->count;
+         limit++) {
+        if (limit_list_find_device(limit, devices, count) >= 0)
+            continue;
+        char message[SETTINGS_COMPLAINT_CAPACITY] = "", name[16] = "";
+        limit_list_show_name(limit, name, sizeof name);
+        text_append(message, sizeof message,
+                    "%s names device %s, which this process cannot see. An index counts only the "
+                    "visible devices, from 0",
+                    variable, name);
+        bool leaves_gap = unlimited >= 0 && limit->share.bytes != UNLIMITED;
+        if (leaves_gap)
+            text_append(message, sizeof message,
+                        ". Device %d would have no limit: write %d=%s, or start the list with "
+                        "\"off,\" if it is to have none",
+                        unlimited, unlimited, units_share(limit->share).text);
+        complain(leaves_gap ? LOG_ERROR : LOG_WARN, message);
+        holds &= !leaves_gap;
+    }
+    return holds;
+}
+
+bool settings_name_devices(const struct settings *settings) {
+    return settings->limits.count + settings->resident_limits.count > 0;
+}
+
+bool settings_check_devices(const struct settings *settings, const struct uuid *devices, int count,
+                            settings_complaint_fn *complain) {
+    bool holds = check_names(PREFIX "LIMIT", &settings->limits, devices, count, complain);
+    return check_names(PREFIX "RESIDENT_LIMIT", &settings->resident_limits, devices, count,
+                       complain) &&
+           holds;
+}
+
+static void check_size(const char *variable, struct share share, int device,
+                       uint64_t capacity_bytes, settings_complaint_fn *complain) {
+    uint64_t bytes = units_share_of(share, capacity_bytes);
+    if (bytes == UNLIMITED || bytes <= capacity_bytes)
+        return;
+    char message[SETTINGS_COMPLAINT_CAPACITY] = "";
+    text_append(message, sizeof message, "%s gives device %d %s, but the card has only %s",
+                variable, device, units_size(bytes).text, units_size(capacity_bytes).text);
+    complain(LOG_WARN, message);
+}
+
+void settings_check_card(const struct settings *settings, int device, const struct uuid *uuid,
+                         uint64_t capacity_bytes, settings_complaint_fn *complain) {
+    check_size(PREFIX "LIMIT", limit_list_share(&settings->limits, device, uuid), device,
+               capacity_bytes, complain);
+    check_size(PREFIX "RESIDENT_LIMIT", limit_list_share(&settings->resident_limits, device, uuid),
+               device, capacity_bytes, complain);
+    check_size(PREFIX "KEEP_FREE", settings->keep_free, device, capacity_bytes, complain);
+}
+
+void settings_describe(const struct settings *settings, unsigned features, char *buffer,
+                       size_t capacity) {
+    const char *separator = "";
+    for (const struct setting *setting = SETTINGS; setting < SETTINGS + SETTINGS_COUNT; setting++) {
+        if (!(setting->traits & ANNOUNCED) || setting->needs & ~features)
+            continue;
+        text_append(buffer, capacity, "%s%s=", separator, setting->variable + PREFIX_LENGTH);
+        settings_show(settings, setting, buffer, capacity);
+        separator = " ";
+    }
+}

@@ -1,0 +1,165 @@
+/* The settings, and the one table that says how each is named, parsed and shown. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "base/uuid.h"
+#include "config/limit_list.h"
+#include "config/types.h"
+
+enum log_level {
+    LOG_OFF,
+    LOG_ERROR,
+    LOG_WARN,
+    LOG_INFO,
+    LOG_DEBUG,
+    LOG_TRACE,
+};
+
+enum log_format {
+    LOG_TEXT,
+    LOG_JSON,
+};
+
+enum mode {
+    MODE_ENFORCE,
+    MODE_OBSERVE,
+    MODE_OFF,
+};
+
+enum adapter_flag {
+    ADAPTER_PYTORCH = 1 << 0,
+    ADAPTER_MLX = 1 << 1,
+    ADAPTER_RETRY = 1 << 2,
+    /* `retry` is a promise about the program, which only the operator can make. */
+    ADAPTERS_AUTO = ADAPTER_PYTORCH | ADAPTER_MLX,
+};
+
+/* What only some back ends can do. */
+enum feature {
+    FEATURE_REUSE = 1 << 0,
+    FEATURE_LIMIT = 1 << 1,
+    FEATURE_HEARTBEAT = 1 << 2,
+    FEATURE_WIRE = 1 << 3,
+    FEATURE_SPILL = 1 << 4,
+};
+
+enum {
+    MAX_SETTINGS = 32,
+    SETTINGS_NAME_CAPACITY = 64,
+    SETTINGS_PATH_CAPACITY = 1024,
+    SETTINGS_COMPLAINT_CAPACITY = 400,
+};
+
+struct settings {
+    uint64_t cache_limit_bytes; /* or UNLIMITED */
+    uint64_t idle_trim_ns;      /* or NEVER */
+    bool reuse, strict;
+    unsigned adapters; /* enum adapter_flag */
+    struct limit_list limits;
+    uint64_t keep_alive_ns; /* 0 is off, and NEVER is for ever */
+    uint64_t heartbeat_ns;  /* or NEVER */
+    struct share wire;      /* UNLIMITED is off */
+    struct limit_list resident_limits;
+    uint64_t idle_spill_ns;                 /* or NEVER */
+    struct share keep_free;                 /* UNLIMITED is off */
+    struct share spill_limit;               /* or UNLIMITED */
+    unsigned mode;                          /* enum mode */
+    unsigned log_level;                     /* enum log_level */
+    unsigned log_format;                    /* enum log_format */
+    char log_file[SETTINGS_PATH_CAPACITY];  /* empty for stderr */
+    char name[SETTINGS_NAME_CAPACITY];      /* empty for the program's name */
+    char state_dir[SETTINGS_PATH_CAPACITY]; /* a path, "auto", or empty for off */
+    uint32_t given; /* a bit for each row of SETTINGS that the environment has set */
+};
+
+enum setting_trait {
+    ANNOUNCED = 1 << 0, /* in the start-up line */
+    FIXED = 1 << 1,     /* a running process cannot change it */
+    /* It bounds memory, and its default is looser. A process that cannot read it may use no GPU. */
+    FAILS_CLOSED = 1 << 2,
+};
+
+struct setting {
+    const char *variable;
+    const char *fallback; /* the default as a user would write it; "" leaves the field empty */
+    const struct setting_type *type;
+    size_t offset;
+    const char *meaning; /* for --help */
+    unsigned traits;     /* enum setting_trait */
+    unsigned needs;      /* an enum feature, or 0 */
+};
+
+extern const struct setting SETTINGS[];
+extern const size_t SETTINGS_COUNT;
+
+extern const char *const LOG_LEVEL_NAMES[], *const MODE_NAMES[];
+
+/* LOG_ERROR: the variable was not used. LOG_WARN: it was, but is probably a slip. */
+typedef void settings_complaint_fn(enum log_level level, const char *message);
+
+/* Whether a complaint is of this setting's value. */
+bool settings_is_about(const struct setting *setting, const char *message);
+
+/* `environment` is a NULL-terminated list of NAME=VALUE. */
+void settings_parse(struct settings *settings, char *const *environment,
+                    settings_complaint_fn *complain);
+
+/* Reads one more NAME=VALUE. False if that is a limit which is unreadable or misspelt. */
+bool settings_read(struct settings *settings, const char *entry, settings_complaint_fn *complain);
+
+/* Changes one. An empty value means the default. On false nothing has changed. */
+bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
+                     settings_complaint_fn *complain);
+
+/* These take a whole variable's name, and give NULL if there is none: the same, or a likely slip.
+ */
+const struct setting *settings_named(struct span name);
+const struct setting *settings_nearest(struct span name);
+
+/* Appends the value to a terminated buffer. */
+void settings_show(const struct settings *settings, const struct setting *setting, char *buffer,
+                   size_t capacity);
+
+bool settings_was_given(const struct settings *settings, const char *variable);
+
+/* Whether VRAMGOV_CACHE_LIMIT was given; and as a size, not as off. These suit a hot path. */
+bool settings_have_explicit_cache_limit(const struct settings *settings);
+bool settings_have_explicit_ceiling(const struct settings *settings);
+
+/* Whether a setting that spills live memory is on; and one that does so on every device. */
+bool settings_ask_for_spill(const struct settings *settings);
+bool settings_spill_anywhere(const struct settings *settings);
+
+/* Whether VRAMGOV_KEEP_FREE is on. */
+bool settings_yield(const struct settings *settings);
+
+/* Whether a list of limits names any device. */
+bool settings_name_devices(const struct settings *settings);
+
+/* Complains of each name that matches none of these devices. That is an error, and the result is
+ * false, if the list also leaves a device without a limit and does not say so. */
+bool settings_check_devices(const struct settings *settings, const struct uuid *devices, int count,
+                            settings_complaint_fn *complain);
+
+/* Warns of each limit that is larger than the card. */
+void settings_check_card(const struct settings *settings, int device, const struct uuid *uuid,
+                         uint64_t capacity_bytes, settings_complaint_fn *complain);
+
+/* The rest take the features of a back end. */
+
+/* Why a running process cannot give `setting` the value that it has in `wanted`, or NULL. */
+const char *settings_why_fixed(const struct settings *at_start, const struct settings *wanted,
+                               const struct setting *setting, unsigned features);
+
+/* Warns of each setting that was asked for and can have no effect. */
+void settings_check(const struct settings *settings, unsigned features,
+                    settings_complaint_fn *complain);
+
+/* Appends "CACHE_LIMIT=2GiB IDLE_TRIM=5s ..." to a terminated buffer. */
+void settings_describe(const struct settings *settings, unsigned features, char *buffer,
+                       size_t capacity);

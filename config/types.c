@@ -1,0 +1,397 @@
+#include "config/types.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "config/limit_list.h"
+#include "config/settings.h"
+
+const char *const LOG_LEVEL_NAMES[] = {"off", "error", "warn", "info", "debug", "trace", NULL};
+static const char *const LOG_FORMAT_NAMES[] = {"text", "json", NULL};
+const char *const MODE_NAMES[] = {"enforce", "observe", "off", NULL};
+/* In the order of the bits of enum adapter_flag. */
+static const char *const ADAPTER_NAMES[] = {"pytorch", "mlx", "retry", NULL};
+
+static bool find_word(const char *const *words, const char *span, size_t length, unsigned *index) {
+    for (unsigned i = 0; words[i]; i++) {
+        if (text_span_equals(span, length, words[i])) {
+            *index = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool copy_text(const char *text, char *field, size_t capacity) {
+    size_t length = strlen(text);
+    if (length >= capacity)
+        return false;
+    memcpy(field, text, length + 1);
+    return true;
+}
+
+static bool parse_size(const char *text, void *field) {
+    return units_parse_size(text, field);
+}
+
+static const char *doubt_size(const char *text, const void *field) {
+    uint64_t bytes = *(const uint64_t *)field;
+    bool has_unit = text_is_letter(text[strlen(text) - 1]);
+    return !has_unit && bytes > 0 && bytes < MIB ? "is read as bytes; add a unit such as M or G"
+                                                 : NULL;
+}
+
+static void show_size(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", units_size(*(const uint64_t *)field).text);
+}
+
+const struct setting_type SETTING_SIZE = {
+    .placeholder = "SIZE",
+    .parse = parse_size,
+    .accepted = "a size such as 512M, 1.5G, 4GiB or plain bytes, or off",
+    .doubt = doubt_size,
+    .show = show_size,
+};
+
+#define SHARE_FORMS "a size such as 512M, 1.5G or 4GiB, a percentage up to 100%, or off"
+
+static bool parse_share(const char *text, void *field) {
+    return units_parse_share(text, field);
+}
+
+static const char *doubt_amount(const char *text, const void *field) {
+    return doubt_size(text, &((const struct share *)field)->bytes);
+}
+
+static const char *doubt_share(const char *text, const void *field) {
+    const struct share *share = field;
+    if (share->bytes == 0 && share->millionths == 0)
+        return "allows nothing; write off to disable it";
+    return doubt_amount(text, field);
+}
+
+static void show_share(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", units_share(*(const struct share *)field).text);
+}
+
+const struct setting_type SETTING_SHARE = {
+    .placeholder = "SIZE",
+    .parse = parse_share,
+    .accepted = SHARE_FORMS,
+    .doubt = doubt_share,
+    .show = show_share,
+};
+
+/* A share for which 0 has a use. */
+const struct setting_type SETTING_AMOUNT = {
+    .placeholder = "SIZE",
+    .parse = parse_share,
+    .accepted = SHARE_FORMS,
+    .doubt = doubt_amount,
+    .show = show_share,
+};
+
+static bool parse_limits(const char *text, void *field) {
+    return limit_list_parse(text, field);
+}
+
+static const char *doubt_limits(const char *text, const void *field) {
+    const struct limit_list *list = field;
+    if (list->count == 0)
+        return doubt_share(text, &list->others);
+    for (size_t i = 0; i <= list->count; i++) {
+        struct share share = i < list->count ? list->named[i].share : list->others;
+        if (share.bytes > 0 && share.bytes < MIB)
+            return "gives a device less than 1MiB; add a unit such as M or G";
+    }
+    return NULL;
+}
+
+static void show_limits(const void *field, char *buffer, size_t capacity) {
+    limit_list_show(field, buffer, capacity);
+}
+
+const struct setting_type SETTING_LIMITS = {
+    .placeholder = "LIMIT",
+    .parse = parse_limits,
+    .accepted =
+        "a size such as 512M or 1.5G, a percentage above 0 and up to 100%, off, or a list such as "
+        "0=8G,1=50% or 8G,GPU-5c2f=4G that names up to 16 devices, each once",
+    .doubt = doubt_limits,
+    .show = show_limits,
+};
+
+/* YAML turns a bare off into false. */
+static bool parse_mode(const char *text, void *field) {
+    bool on;
+    if (!units_parse_switch(text, &on))
+        return find_word(MODE_NAMES, text, strlen(text), field);
+    *(unsigned *)field = on ? MODE_ENFORCE : MODE_OFF;
+    return true;
+}
+
+static void show_mode(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", MODE_NAMES[*(const unsigned *)field]);
+}
+
+const struct setting_type SETTING_MODE = {
+    .placeholder = "MODE",
+    .parse = parse_mode,
+    .accepted = "enforce, observe or off",
+    .show = show_mode,
+};
+
+static bool parse_duration(const char *text, void *field) {
+    return units_parse_duration(text, field);
+}
+
+static const char *doubt_duration(const char *text, const void *field) {
+    (void)text;
+    return *(const uint64_t *)field == 0 ? "means at every pause; write off to disable it" : NULL;
+}
+
+static void show_duration(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", units_duration(*(const uint64_t *)field).text);
+}
+
+const struct setting_type SETTING_DURATION = {
+    .placeholder = "TIME",
+    .parse = parse_duration,
+    .accepted = "a duration such as 500ms, 30s, 5m, 1h30m or plain seconds, or off",
+    .doubt = doubt_duration,
+    .show = show_duration,
+};
+
+/* A digit is never a switch here: 1 is a second. */
+static bool parse_lifetime(const char *text, void *field) {
+    uint64_t *ns = field;
+    bool on;
+    if (text_equals(text, "forever"))
+        *ns = NEVER;
+    else if (text_is_letter(text[0]) && units_parse_switch(text, &on))
+        *ns = on ? 180 * SECOND : 0;
+    else
+        return units_parse_duration(text, ns);
+    return true;
+}
+
+static const char *doubt_lifetime(const char *text, const void *field) {
+    (void)field;
+    return text_equals(text, "1") ? "is read as one second; write on for 3m" : NULL;
+}
+
+static void show_lifetime(const void *field, char *buffer, size_t capacity) {
+    uint64_t ns = *(const uint64_t *)field;
+    if (ns == 0 || ns == NEVER)
+        text_append(buffer, capacity, "%s", ns == 0 ? "off" : "forever");
+    else
+        show_duration(field, buffer, capacity);
+}
+
+const struct setting_type SETTING_LIFETIME = {
+    .placeholder = "TIME",
+    .parse = parse_lifetime,
+    .accepted = "a duration such as 30s, 5m or 1h30m, on (which is 3m), forever or off",
+    .doubt = doubt_lifetime,
+    .show = show_lifetime,
+};
+
+static bool parse_period(const char *text, void *field) {
+    uint64_t ns;
+    if (!units_parse_duration(text, &ns) || ns < MILLISECOND)
+        return false;
+    *(uint64_t *)field = ns;
+    return true;
+}
+
+static const char *doubt_period(const char *text, const void *field) {
+    (void)text;
+    uint64_t ns = *(const uint64_t *)field;
+    return ns >= SECOND && ns != NEVER
+               ? "is a second or more, and macOS unwires memory after one. There, try 500ms"
+               : NULL;
+}
+
+const struct setting_type SETTING_PERIOD = {
+    .placeholder = "TIME",
+    .parse = parse_period,
+    .accepted = "a duration of at least 1ms, such as 500ms or 0.5s, or off",
+    .doubt = doubt_period,
+    .show = show_duration,
+};
+
+static bool parse_switch(const char *text, void *field) {
+    return units_parse_switch(text, field);
+}
+
+static void show_switch(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", *(const bool *)field ? "on" : "off");
+}
+
+const struct setting_type SETTING_SWITCH = {
+    .placeholder = "on|off",
+    .parse = parse_switch,
+    .accepted = "on/off, 1/0, true/false or yes/no",
+    .show = show_switch,
+};
+
+static bool parse_adapter_list(const char *text, unsigned *adapters) {
+    static const char SEPARATORS[] = ", \t";
+    unsigned named = 0;
+    for (text += strspn(text, SEPARATORS); *text != '\0'; text += strspn(text, SEPARATORS)) {
+        size_t length = strcspn(text, SEPARATORS);
+        unsigned index;
+        if (!find_word(ADAPTER_NAMES, text, length, &index))
+            return false;
+        named |= 1U << index;
+        text += length;
+    }
+    if (named != 0)
+        *adapters = named;
+    return named != 0;
+}
+
+static bool parse_adapters(const char *text, void *field) {
+    unsigned *adapters = field;
+    if (text_equals(text, "auto"))
+        *adapters = ADAPTERS_AUTO;
+    else if (text_equals(text, "off"))
+        *adapters = 0;
+    else
+        return parse_adapter_list(text, adapters);
+    return true;
+}
+
+static void show_adapters(const void *field, char *buffer, size_t capacity) {
+    unsigned adapters = *(const unsigned *)field;
+    if (adapters == 0)
+        text_append(buffer, capacity, "off");
+    for (unsigned i = 0; ADAPTER_NAMES[i]; i++)
+        if (adapters & (1U << i))
+            text_append(buffer, capacity, "%s%s", ADAPTER_NAMES[i], adapters >> (i + 1) ? "," : "");
+}
+
+const struct setting_type SETTING_ADAPTERS = {
+    .placeholder = "LIST",
+    .parse = parse_adapters,
+    .accepted = "auto, off, or a comma-separated list of pytorch, mlx and retry",
+    .show = show_adapters,
+};
+
+static bool parse_log_level(const char *text, void *field) {
+    return find_word(LOG_LEVEL_NAMES, text, strlen(text), field);
+}
+
+static void show_log_level(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", LOG_LEVEL_NAMES[*(const unsigned *)field]);
+}
+
+const struct setting_type SETTING_LOG_LEVEL = {
+    .placeholder = "LEVEL",
+    .parse = parse_log_level,
+    .accepted = "off, error, warn, info, debug or trace",
+    .show = show_log_level,
+};
+
+static bool parse_log_format(const char *text, void *field) {
+    return find_word(LOG_FORMAT_NAMES, text, strlen(text), field);
+}
+
+static void show_log_format(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", LOG_FORMAT_NAMES[*(const unsigned *)field]);
+}
+
+const struct setting_type SETTING_LOG_FORMAT = {
+    .placeholder = "FORMAT",
+    .parse = parse_log_format,
+    .accepted = "text or json",
+    .show = show_log_format,
+};
+
+static bool is_path(struct span start) {
+    static const char *const WORDS[] = {"stderr", "stdout", "auto", "on", "off", "1", "0",
+                                        "true",   "false",  "yes",  "no", "",    NULL};
+    unsigned index;
+    return !find_word(WORDS, start.start, start.length, &index);
+}
+
+static const char *doubt_free_text(const char *text, const void *field) {
+    (void)field;
+    return strstr(text, " # ") || strstr(text, "\t# ")
+               ? "is taken whole, with its #. Before a comment, put the value in quotes"
+               : NULL;
+}
+
+static bool parse_log_path(const char *text, void *field) {
+    /* stdout belongs to the program, and nobody means a file of that name, or one named off. */
+    bool on;
+    if (text_equals(text, "stdout") || units_parse_switch(text, &on))
+        return false;
+    for (const char *mark = strchr(text, '%'); mark; mark = strchr(mark + 2, '%'))
+        if (mark[1] != 'p' && mark[1] != 'h' && mark[1] != '%')
+            return false;
+    return copy_text(text_equals(text, "stderr") ? "" : text, field, SETTINGS_PATH_CAPACITY);
+}
+
+static void show_log_path(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", *(const char *)field ? (const char *)field : "stderr");
+}
+
+const struct setting_type SETTING_LOG_PATH = {
+    .placeholder = "PATH",
+    .parse = parse_log_path,
+    .accepted = "stderr, or a path of at most 1023 bytes in which % is followed by p, h or %",
+    .doubt = doubt_free_text,
+    .show = show_log_path,
+    .is_free_text = is_path,
+};
+
+static bool is_label(struct span start) {
+    (void)start;
+    return true;
+}
+
+static bool parse_label(const char *text, void *field) {
+    return copy_text(text, field, SETTINGS_NAME_CAPACITY);
+}
+
+static void show_label(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", (const char *)field);
+}
+
+const struct setting_type SETTING_LABEL = {
+    .placeholder = "LABEL",
+    .parse = parse_label,
+    .accepted = "a label of at most 63 bytes",
+    .doubt = doubt_free_text,
+    .show = show_label,
+    .is_free_text = is_label,
+};
+
+/* YAML turns a bare off into false. */
+static bool parse_folder(const char *text, void *field) {
+    bool on = true;
+    bool is_word = units_parse_switch(text, &on) || text_equals(text, "auto");
+    return copy_text(!is_word ? text : on ? "auto" : "", field, SETTINGS_PATH_CAPACITY);
+}
+
+static const char *doubt_folder(const char *text, const void *field) {
+    const char *path = field;
+    return path[0] == '/' || path[0] == '\0' || text_equals(path, "auto")
+               ? doubt_free_text(text, field)
+               : "is relative, so processes in different directories will not meet";
+}
+
+static void show_folder(const void *field, char *buffer, size_t capacity) {
+    text_append(buffer, capacity, "%s", *(const char *)field ? (const char *)field : "off");
+}
+
+const struct setting_type SETTING_FOLDER = {
+    .placeholder = "DIR",
+    .parse = parse_folder,
+    .accepted = "auto, off, or a path of at most 1023 bytes",
+    .doubt = doubt_folder,
+    .show = show_folder,
+    .is_free_text = is_path,
+};

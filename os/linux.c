@@ -1,0 +1,114 @@
+#include "os/linux.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "os/os.h"
+
+void os_name_this_thread(const char *name) {
+    os_is_own_thread = true;
+    pthread_setname_np(pthread_self(), name);
+}
+
+bool os_bell_ring(struct os_bell *bell) {
+    if (atomic_exchange(&bell->is_set, 1) != 0)
+        return false;
+    syscall(SYS_futex, &bell->is_set, FUTEX_WAKE_PRIVATE, 1);
+    return true;
+}
+
+void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns) {
+    int saved_errno = errno;
+    struct timespec deadline = {(time_t)(deadline_ns / SECOND), (long)(deadline_ns % SECOND)};
+    syscall(SYS_futex, &bell->is_set, FUTEX_WAIT_BITSET_PRIVATE, 0,
+            deadline_ns == NEVER ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
+    errno = saved_errno;
+}
+
+char *const *os_environment(void) {
+    return environ;
+}
+
+const char *os_program_name(void) {
+    return program_invocation_short_name;
+}
+
+/* Since glibc 2.34. */
+__attribute__((weak)) int close_range(unsigned first, unsigned last, int flags);
+
+enum {
+    CLOSE_RANGE_NUMBER = 436, /* on every architecture */
+    UNSHARE_FIRST = 1 << 1,   /* CLOSE_RANGE_UNSHARE, since Linux 5.9 */
+};
+
+static atomic_bool is_unsupported;
+
+bool os_may_try_any_call(void) {
+    static _Atomic enum {
+        UNASKED,
+        IN_CONTAINER,
+        ELSEWHERE
+    } place;
+    if (prctl(PR_GET_SECCOMP) == 0)
+        return true;
+    if (place == UNASKED)
+        place = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0
+                    ? IN_CONTAINER
+                    : ELSEWHERE;
+    return place == IN_CONTAINER;
+}
+
+/* Where glibc is older than the call, so may a service's seccomp filter be. */
+static bool take_own_table(void) {
+    if (close_range)
+        return close_range(STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) == 0;
+    return os_may_try_any_call() &&
+           syscall(CLOSE_RANGE_NUMBER, STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) == 0;
+}
+
+struct call {
+    void (*function)(void *);
+    void *argument;
+};
+
+static void *run(void *argument) {
+    const struct call *call = argument;
+    os_name_this_thread("vramgov-files");
+    if (!take_own_table())
+        is_unsupported = true;
+    call->function(call->argument);
+    return NULL;
+}
+
+/* A handler of the program's would find none of its descriptors on this thread. */
+static bool start_without_signals(pthread_t *thread, struct call *call) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    bool has_started = pthread_create(thread, NULL, run, call) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return has_started;
+}
+
+bool os_has_own_descriptors(void) {
+    return !is_unsupported;
+}
+
+void os_call_with_own_descriptors(void (*function)(void *), void *argument) {
+    int saved_errno = errno;
+    struct call call = {function, argument};
+    pthread_t thread;
+    if (!is_unsupported && start_without_signals(&thread, &call))
+        pthread_join(thread, NULL);
+    else
+        function(argument);
+    errno = saved_errno;
+}

@@ -1,0 +1,56 @@
+/* What hooks need where a preloaded library's exports stand in front of all others. */
+#pragma once
+
+#include "os/os.h"
+
+/* The next definition of `name` that is in no copy of vramgov, so that only the first one governs.
+ * Copies ask each other through the export, which leaves an error for dlerror as dlsym does. */
+OS_EXPORT void *vramgov_next_symbol_v1(const char *name);
+void *os_next_symbol(const char *name);
+
+/* The definition that code at `caller` would have reached if vramgov did not export `name`. */
+void *os_shadowed_symbol(const char *name, const void *caller);
+
+/* The same, looked up once and kept in `known`. */
+static inline void *os_original(void *_Atomic *known, const char *name, const void *caller) {
+    if (!*known)
+        *known = os_shadowed_symbol(name, caller);
+    return *known;
+}
+
+bool os_in_same_library(const void *a, const void *b);
+
+/* Unlike os_loaded_library it opens nothing, which in a destructor could rerun constructors. */
+bool os_has_library(const char *file_name);
+
+/* For the exported dlsym. A lookup that vramgov leaves to the C library goes instead to the next
+ * library that replaces dlsym, if there is one, as it would without vramgov. */
+os_dlsym_fn *os_dlsym_in_line(os_dlsym_fn *chosen);
+
+/* The path of a library whose dlsym stands before vramgov's and has passed nothing on, or NULL. */
+const char *os_dlsym_hidden_by(void);
+
+/* How far a walk over the libraries has come. Zeroed, it is at the start. */
+struct os_progress {
+    size_t libraries;
+    uint64_t unloads;
+};
+
+/* The executable's path is empty. */
+typedef void os_import_visitor(const char *name, const char *importer_path, void *argument);
+
+/* Calls `visit` with each symbol that a loaded library or the executable takes from another, if it
+ * starts with `prefix`. It must not call the loader. Libraries behind `progress` are passed over.
+ */
+void os_visit_imports(struct os_progress *progress, const char *prefix, os_import_visitor *visit,
+                      void *argument);
+
+/* False under a seccomp filter, which may kill the process for a system call that it does not list,
+ * as systemd's does. The filters of Docker and Podman only return an error. It may change errno. */
+bool os_may_try_any_call(void);
+
+/* RAM, or the tightest limit of this process's cgroups if that is less. */
+uint64_t os_host_memory_bytes(void);
+
+/* Whether the library or executable around `a` was loaded before the one around `b`. */
+bool os_loaded_earlier(const void *a, const void *b);

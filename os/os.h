@@ -1,0 +1,111 @@
+/* What a platform must supply. Nothing here changes errno.
+ *
+ * The posix files are shared; the others are named after their platform. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define OS_EXPORT __attribute__((visibility("default")))
+
+/* Time and threads. */
+
+uint64_t os_now_ns(void);
+uint64_t os_rough_now_ns(void); /* the same as of the last timer tick, and cheaper */
+uint64_t os_date_ns(void);      /* since 1970 */
+void os_sleep(uint64_t ns);
+/* Polls, which suits waits that are rare. False if patience runs out first. */
+bool os_await(bool (*is_so)(void), uint64_t timeout_ns);
+bool os_lock_within(pthread_mutex_t *mutex, uint64_t timeout_ns);
+
+/* Between these two, on a thread of the program, system calls neither change its errno nor are
+ * points at which it can be cancelled. */
+struct os_thread_state {
+    int saved_errno, cancel_state;
+};
+
+struct os_thread_state os_save_thread_state(void);
+void os_restore_thread_state(struct os_thread_state saved);
+
+/* Starts a detached thread with every signal blocked. Returns 0 or an errno value. */
+int os_start_thread(void *(*run)(void *));
+
+/* Each thread of vramgov's calls this first, which also sets the flag. */
+void os_name_this_thread(const char *name);
+extern _Thread_local bool os_is_own_thread;
+
+/* For a thread that blocks every signal. Returns when `function` has. Where the system can, it runs
+ * on a short-lived thread with a table of descriptors of its own, which has only the standard
+ * streams. The program can then neither close what it opens nor be given the same numbers. */
+void os_call_with_own_descriptors(void (*function)(void *), void *argument);
+/* False once such a call has found that the system cannot. */
+bool os_has_own_descriptors(void);
+
+/* Wakes one sleeper. A ring that comes before the wait is not lost. A zeroed bell is ready. */
+struct os_bell {
+    _Atomic uint32_t is_set;
+};
+
+/* False if it had tier already. It stays so until its owner clears `tier`. */
+bool os_bell_ring(struct os_bell *bell);
+/* The deadline is on the clock of os_now_ns; UINT64_MAX waits for ever. May return early. */
+void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns);
+
+/* The process and its output. */
+
+char *const *os_environment(void);
+const char *os_program_name(void);
+
+/* To a descriptor that does not block. Raises no signal, and returns 0 or an errno value. */
+int os_write(int descriptor, const char *text, size_t length);
+
+/* The loader. Only os_dlsym ever leaves an error for dlerror. */
+
+typedef void *os_dlsym_fn(void *handle, const char *name);
+
+/* The C library's dlsym, past every hook. Safe before constructors have run. */
+os_dlsym_fn *os_dlsym(void);
+
+/* A library that is already loaded, or NULL. It stays loaded from then on. */
+void *os_loaded_library(const char *name);
+void *os_symbol(void *library, const char *name);
+
+/* The library or executable around an address. An empty path and span if there is none. */
+struct os_image {
+    const char *path;
+    uintptr_t start, end; /* takes in all of its code */
+};
+
+struct os_image os_image_at(const void *address);
+
+static inline bool os_image_holds(struct os_image image, const void *address) {
+    return (uintptr_t)address >= image.start && (uintptr_t)address < image.end;
+}
+
+/* Searches the string constants, which survive static linking and stripping. Slow. */
+bool os_image_mentions(struct os_image image, const char *text);
+
+/* The export that starts at `address`; an empty name if there is none. Darwin also knows the names
+ * of unexported functions, but no sizes. */
+struct os_export {
+    const char *name;
+    size_t size;
+};
+
+struct os_export os_export_at(const void *address);
+
+/* The name of the function that holds `code`, or an empty one. In a stripped image Darwin gives
+ * the nearest name before it. Slow. */
+const char *os_function_around(const void *code);
+
+/* Whether a loaded library has `text` in its path. It opens nothing. */
+bool os_has_library_like(const char *text);
+
+/* Changes whenever a library is loaded. Cheap. */
+uint64_t os_library_generation(void);
+
+/* False if `function` let a C++ exception of `library` escape, which would have aborted the host.
+ * Its destructors have then run. */
+bool os_call_catching(void *library, void (*function)(void *), void *argument);

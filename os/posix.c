@@ -1,0 +1,131 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "os/os.h"
+
+_Thread_local bool os_is_own_thread;
+
+static uint64_t read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+uint64_t os_now_ns(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t os_rough_now_ns(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    return read_clock(CLOCK_MONOTONIC_COARSE);
+#else
+    return os_now_ns();
+#endif
+}
+
+uint64_t os_date_ns(void) {
+    return read_clock(CLOCK_REALTIME);
+}
+
+void os_sleep(uint64_t ns) {
+    int saved_errno = errno;
+    nanosleep(&(struct timespec){(time_t)(ns / SECOND), (long)(ns % SECOND)}, NULL);
+    errno = saved_errno;
+}
+
+bool os_await(bool (*is_so)(void), uint64_t timeout_ns) {
+    if (is_so())
+        return true;
+    for (uint64_t deadline_ns = add_sat(os_now_ns(), timeout_ns); os_now_ns() < deadline_ns;) {
+        os_sleep(100 * MICROSECOND);
+        if (is_so())
+            return true;
+    }
+    return false;
+}
+
+bool os_lock_within(pthread_mutex_t *mutex, uint64_t timeout_ns) {
+    uint64_t deadline_ns = add_sat(os_now_ns(), timeout_ns);
+    while (pthread_mutex_trylock(mutex) != 0) {
+        if (os_now_ns() >= deadline_ns)
+            return false;
+        os_sleep(100 * MICROSECOND);
+    }
+    return true;
+}
+
+struct os_thread_state os_save_thread_state(void) {
+    struct os_thread_state saved = {errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);
+    return saved;
+}
+
+void os_restore_thread_state(struct os_thread_state saved) {
+    pthread_setcancelstate(saved.cancel_state, NULL);
+    errno = saved.saved_errno;
+}
+
+int os_start_thread(void *(*run)(void *)) {
+    int saved_errno = errno;
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (error == 0)
+        pthread_detach(thread);
+    errno = saved_errno;
+    return error;
+}
+
+static bool is_pending(int signal_number) {
+    sigset_t pending;
+    sigpending(&pending);
+    return sigismember(&pending, signal_number);
+}
+
+/* Darwin sends SIGPIPE to any thread that does not block it, not to the one that wrote, so there
+ * the descriptor must be told to raise none. stderr is the program's too, and gets its flag back.
+ */
+static int write_once(int fd, const char *text, size_t length) {
+#ifdef F_SETNOSIGPIPE
+    bool is_changed = fcntl(fd, F_GETNOSIGPIPE) == 0 && fcntl(fd, F_SETNOSIGPIPE, 1) == 0;
+#endif
+    int error = write(fd, text, length) < 0 ? errno : 0;
+#ifdef F_SETNOSIGPIPE
+    if (is_changed)
+        fcntl(fd, F_SETNOSIGPIPE, 0);
+#endif
+    return error;
+}
+
+/* A broken pipe or a file size limit raises a signal whose default is to end the process. */
+static int write_without_signals(int fd, const char *text, size_t length) {
+    sigset_t fatal, previous;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &previous);
+    bool host_has_one_pending = is_pending(SIGPIPE) || is_pending(SIGXFSZ);
+
+    int error = write_once(fd, text, length);
+
+    int raised;
+    if (error != 0 && !host_has_one_pending && (is_pending(SIGPIPE) || is_pending(SIGXFSZ)))
+        sigwait(&fatal, &raised);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error;
+}
+
+int os_write(int descriptor, const char *text, size_t length) {
+    int saved_errno = errno;
+    int error = write_without_signals(descriptor, text, length);
+    errno = saved_errno;
+    return error;
+}

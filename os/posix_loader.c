@@ -1,0 +1,27 @@
+#include <dlfcn.h>
+#include <errno.h>
+
+#include "os/os.h"
+
+static void *discreetly(void *result, int saved_errno) {
+    if (!result)
+        dlerror();
+    errno = saved_errno;
+    return result;
+}
+
+void *os_loaded_library(const char *name) {
+    int saved_errno = errno;
+    /* RTLD_GLOBAL is Darwin's default, and would make a private library's symbols public. */
+    return discreetly(dlopen(name, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD), saved_errno);
+}
+
+void *os_symbol(void *library, const char *name) {
+    int saved_errno = errno;
+    return discreetly(os_dlsym()(library, name), saved_errno);
+}
+
+const char *os_function_around(const void *code) {
+    Dl_info place;
+    return dladdr(code, &place) && place.dli_sname ? place.dli_sname : "";
+}

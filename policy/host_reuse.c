@@ -1,0 +1,31 @@
+#include "policy/host_reuse.h"
+
+enum {
+    /* After a sparse block, this many dense ones in a row restore the trust in its size. */
+    PROBATION = 8
+};
+
+static int magnitude_of(uint64_t bytes) {
+    return 63 - __builtin_clzll(bytes);
+}
+
+/* Twice the largest, so that shapes which keep growing are served too. */
+enum reuse_verdict reuse_judge(const struct reuse_history *history, uint64_t bytes) {
+    if (bytes < REUSE_GIANT_BYTES)
+        return bytes <= 2 * history->largest_freed_bytes ? REUSE_ALLOWED : REUSE_UNTRIED;
+    int8_t density = history->density[magnitude_of(bytes)];
+    return density > 0 ? REUSE_ALLOWED : density < 0 ? REUSE_SPARSE : REUSE_UNTRIED;
+}
+
+bool reuse_note_free(struct reuse_history *history, uint64_t bytes) {
+    bool is_largest = bytes > history->largest_freed_bytes;
+    if (is_largest)
+        history->largest_freed_bytes = bytes;
+    return is_largest;
+}
+
+void reuse_note_giant_free(struct reuse_history *history, uint64_t bytes, bool was_dense) {
+    _Atomic int8_t *density = &history->density[magnitude_of(bytes)];
+    int8_t before = *density;
+    *density = (int8_t)(!was_dense ? 1 - PROBATION : before > 0 ? before : before + 1);
+}

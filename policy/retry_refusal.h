@@ -1,0 +1,22 @@
+/* When to refuse a program whose cache cannot be seen, so that it empties that cache.
+ *
+ * Straight after emptying it, the program holds only what it needs. Whatever it has taken since
+ * may all be cache, so it is refused again once that much passes the ceiling.
+ * A zeroed struct starts from nothing. The caller serialises access. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct retry_policy {
+    uint64_t needed_bytes;
+};
+
+struct retry_request {
+    uint64_t held_bytes; /* before this request */
+    uint64_t size;
+    bool is_retry; /* this caller's last request was refused */
+};
+
+bool retry_policy_refuses(struct retry_policy *retry_policy, struct retry_request request,
+                          uint64_t ceiling_bytes);

@@ -1,0 +1,56 @@
+/* What the files of this folder call in one another. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "os/os.h"
+
+/* ---- abi.c ---- */
+
+/* A function in mlx::core, by the rest of its mangled name. */
+#define MLX_CORE(mangled) "_ZN3mlx4core" mangled
+
+/* The first call to any of these constructs MLX's allocator. Except for get_cache_memory on a GPU,
+ * they take its lock. */
+struct mlx {
+    struct os_image image;
+    void *library;
+    size_t (*get_cache_memory)(void);
+    void (*clear_cache)(void);
+    /* These return the limit that they replace. */
+    size_t (*set_cache_limit)(size_t bytes);
+    size_t (*set_wired_limit)(size_t bytes); /* optional; throws above the working set */
+};
+
+enum mlx_finding {
+    MLX_ABSENT,
+    MLX_HIDDEN, /* linked in without its exports */
+    MLX_FOUND,
+};
+
+/* Looks at the library or executable around `code`, and calls nothing in it. */
+enum mlx_finding mlx_abi_examine(const void *code, struct mlx *mlx);
+
+/* On a GPU, MLX applies a lowered limit only at its next allocation. This makes one, of one byte.
+ * False if the allocator is not of the known kind. The caller serialises access. */
+bool mlx_abi_provoke_trim(const struct mlx *mlx);
+
+/* ---- adapter.c ---- */
+
+/* Whether this thread is inside MLX at vramgov's request. */
+bool mlx_is_visiting(void);
+
+/* The limit that the program believes to be in force, given the one that is, in the copy of MLX
+ * that holds `code`. */
+uint64_t mlx_program_limit(const void *code, uint64_t limit_bytes);
+
+/* ---- linux_hooks.c ---- */
+
+struct mlx_binding;
+
+/* The function `name` for the code at `caller`, or NULL if there is no MLX. `known` starts as NULL,
+ * and keeps the answer for each library that has called. */
+void *mlx_binding_find(struct mlx_binding *_Atomic *known, const char *name, const void *caller);
+
+bool mlx_binding_has_two_copies(void);

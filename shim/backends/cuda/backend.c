@@ -1,0 +1,213 @@
+/* The CUDA back end as the core sees it, and the steps that the allocating hooks share. */
+#include <stdint.h>
+
+#include "base/compiler.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "policy/lru.h"
+#include "policy/spill_placement.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/hooks.h"
+#include "shim/backends/cuda/recency/recency.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/accounts.h"
+#include "shim/core/backend.h"
+#include "shim/core/governor.h"
+#include "shim/core/hidden_caches.h"
+#include "shim/core/limit.h"
+#include "shim/core/relief.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+
+/* Small blocks share pages, and larger ones take whole pages. */
+uint64_t backend_footprint(uint64_t size) {
+    return round_up(size, size > MIB ? DEVICE_PAGE : 512);
+}
+
+bool backend_reserve(int account, uint64_t bytes) {
+    governor_note_work(&CUDA_BACKEND);
+    return limit_admit(account, bytes);
+}
+
+bool backend_admit(int account, uint64_t bytes) {
+    governor_make_way(account, bytes);
+    return backend_reserve(account, bytes);
+}
+
+CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes) {
+    accounts_unreserve(account, reserved_bytes);
+    if (result == CUDA_SUCCESS)
+        backend_note_growth(account);
+    return result;
+}
+
+void backend_note_growth(int account) {
+    backend_note_growth_in(contexts_current_owner(), account);
+}
+
+void backend_note_growth_in(CUcontext owner, int account) {
+    contexts_note_use(owner);
+    governor_note_growth(account);
+    card_look_once(account);
+}
+
+bool backend_seek_relief(struct relief *relief) {
+    int *account = &relief->need.account;
+    if (neighbours_may_be_asked() &&
+        (*account != ANY_DEVICE || DRIVER_CALL(cuCtxGetDevice, account) == CUDA_SUCCESS))
+        devices_open(*account);
+    return relief_seek(relief);
+}
+
+/* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
+static bool is_fit_to_keep(const struct block_facts *block) {
+    if (block->use != USE_MOVABLE)
+        return block->use == USE_PLAIN && !capability_is_on(block->device);
+    return !access_is_spilled(block->address) && movable_around(block->address).hold == HOLD_NONE;
+}
+
+static bool is_as_recorded(const struct block_facts *block) {
+    if (block->use == USE_MOVABLE)
+        return true;
+    CUcontext context = NULL;
+    size_t real_size = 0;
+    CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *out[] = {&context, &real_size};
+    return DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, block->address) ==
+               CUDA_SUCCESS &&
+           context == block->owner && real_size >= block->size &&
+           real_size <= backend_footprint(block->size);
+}
+
+HOT static bool settle(const struct block_facts *block) {
+    return is_as_recorded(block) && quiesce_await_context(block->owner);
+}
+
+static bool wait_for_stream(void *owner, void *stream) {
+    if (contexts_push(owner) != CUDA_SUCCESS)
+        return false;
+    CUresult result = DRIVER_CALL(cuStreamSynchronize, stream);
+    contexts_pop();
+    return result == CUDA_SUCCESS;
+}
+
+static CUresult free_now(CUdeviceptr address) {
+    return DRIVER_CALL(cuMemFree_v2, address);
+}
+
+/* The stream is vramgov's own, so the wait is for nothing but this free. */
+static CUresult free_in_stream(CUdeviceptr address) {
+    CUstream stream = NULL;
+    RETURN_IF_FAILED(DRIVER_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    struct relaxation relaxation = captures_relax_thread(true);
+    CUresult result = DRIVER_CALL(cuMemFreeAsync, address, stream);
+    if (result == CUDA_SUCCESS)
+        DRIVER_CALL(cuStreamSynchronize, stream);
+    captures_restore_thread(relaxation);
+    DRIVER_CALL(cuStreamDestroy_v2, stream);
+    return result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_NOT_SUPPORTED : result;
+}
+
+static CUresult free_at_driver(struct block_facts block, CUresult (*free_plain)(CUdeviceptr)) {
+    if (block.use == USE_MOVABLE)
+        return free_cached_movable(block.address);
+    RETURN_IF_FAILED(contexts_push(block.owner));
+    CUresult result = free_plain(block.address);
+    contexts_pop();
+    return result;
+}
+
+static bool has_gone(CUresult result) {
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
+        LOG_ONCE(LOG_WARN, "fault", "the driver would not take back a cached block: CUDA error %d",
+                 (int)result);
+    /* "Invalid value" says that the block has gone by a route that is not hooked. */
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE;
+}
+
+static bool release(struct block_facts block) {
+    return has_gone(free_at_driver(block, free_now));
+}
+
+/* The end of a movable block looks at the other contexts' work, which would ruin a capture. */
+static bool release_in_stream(struct block_facts block) {
+    return !(block.use == USE_MOVABLE && gate_is_closing()) &&
+           has_gone(free_at_driver(block, free_in_stream));
+}
+
+/* Left without a context, the CUDA runtime would create one on device 0 for this thread. */
+static bool bind_thread(void) {
+    CUcontext context = contexts_last_used();
+    return context && contexts_push(context) == CUDA_SUCCESS;
+}
+
+bool backend_has_rdma(void) {
+    return os_loaded_library("libibverbs.so.1") || os_loaded_library("libgdrapi.so.2");
+}
+
+/* The kernel drops such a registration when the block is really freed, and tells nobody of it. */
+static const char *reuse_hazard(void) {
+    return backend_has_rdma()
+               ? "an RDMA library is loaded, and may register them with a network card"
+               : NULL;
+}
+
+static uint64_t cached_in_driver(int device) {
+    return pools_cached_bytes(device) + graph_memory_cached_bytes(device) +
+           (accounts_have_seen_driver_caches() ? in_flight_leaving_bytes(device) : 0);
+}
+
+/* The driver may hold on to freed memory until the host has seen the free complete. */
+static void release_from_driver(int device, uint64_t bytes) {
+    uint64_t before = cached_in_driver(device);
+    in_flight_await();
+    if (bytes != UNLIMITED)
+        bytes = sub_sat(bytes, sub_sat(before, cached_in_driver(device)));
+    bytes = pools_trim(device, bytes);
+    if (bytes > 0)
+        graph_memory_trim(device, bytes);
+}
+
+static bool disregard_graphs(int device, uint64_t bytes) {
+    return pools_disregard_graphs(device, bytes) || graph_memory_disregard_graphs(device, bytes);
+}
+
+static void recount(int device) {
+    pools_recount(device);
+    graph_memory_recount(device);
+}
+
+const struct backend CUDA_BACKEND = {
+    .name = "CUDA",
+    .features = FEATURE_REUSE | FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_SPILL,
+    .notes_lookups = true,
+    .list_devices = devices_list,
+    .shared_page_bytes = DEVICE_PAGE,
+    .is_fit_to_keep = is_fit_to_keep,
+    .quiesce = quiesce_begin,
+    .resume = quiesce_end,
+    .is_quiet = quiesce_still_holds,
+    .holds_up_program = submit_gate_holds_up_program,
+    .settle = settle,
+    .wait_for_stream = wait_for_stream,
+    .release = release,
+    .release_in_stream = release_in_stream,
+    .bind_thread = bind_thread,
+    .unbind_thread = contexts_pop,
+    .reuse_hazard = reuse_hazard,
+    .pools = {cached_in_driver, release_from_driver},
+    .disregard_graphs = disregard_graphs,
+    .recount = recount,
+    .pool_overhead_bytes = pools_overhead_bytes,
+    .hidden_cache = hidden_caches_hidden_cache,
+    .describe = capability_report,
+    .measure_card = card_measure,
+    .note_libraries = hidden_caches_give,
+    .beat = heartbeat_beat,
+    .spill = {room_make_for_native, room_relieve, tick_spill, tick_wakefulness, moves_await},
+    .yield = tick_yield,
+};

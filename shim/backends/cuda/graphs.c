@@ -1,0 +1,293 @@
+/* How much memory a graph's allocation nodes can take when it is launched. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "base/ranges.h"
+#include "base/units.h"
+#include "policy/budget.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/hooks.h"
+#include "shim/backends/cuda/recency/recency.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/blocks.h"
+#include "shim/core/governor.h"
+#include "shim/core/graph_reach.h"
+
+static CUresult visit_allocation(struct graph_needs *needs, CUgraphNode node) {
+    CUDA_MEM_ALLOC_NODE_PARAMS allocation = {0};
+    int device = ANY_DEVICE;
+    RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemAllocNodeGetParams, node, &allocation));
+    RETURN_IF_FAILED(devices_of_location(allocation.poolProps.location, &device));
+    if (!devices_in_range(device))
+        return CUDA_SUCCESS;
+    struct range range = {allocation.dptr,
+                          allocation.dptr + backend_footprint(allocation.bytesize)};
+    /* Allocations whose lives do not overlap are given the same addresses, and the same memory. */
+    uint64_t new_bytes = 0;
+    if (!ranges_add(&needs->results, range, &new_bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    needs->any = true;
+    needs->bytes[device] += new_bytes;
+    return CUDA_SUCCESS;
+}
+
+static CUresult visit_free(struct graph_needs *needs, CUgraphNode node) {
+    CUdeviceptr address = 0;
+    RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemFreeNodeGetParams, node, &address));
+    needs->any = true;
+    return ranges_add(&needs->foreign_frees, (struct range){address, address + 1}, &(uint64_t){0})
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult visit(void *needs, struct graph_node node) {
+    if (node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return visit_allocation(needs, node.handle);
+    return node.type == CU_GRAPH_NODE_TYPE_MEM_FREE ? visit_free(needs, node.handle) : CUDA_SUCCESS;
+}
+
+/* Pairs the graph's own frees with their allocations, which leaves both lists true to their names.
+ * Where allocations share a start, the largest is taken to be the one that is freed. */
+static void pair_off(struct graph_needs *needs) {
+    int device_count = 0;
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        needs->result_bytes += needs->bytes[device];
+        device_count += needs->bytes[device] > 0;
+    }
+    for (size_t i = needs->foreign_frees.count; i-- > 0;) {
+        struct range node = needs->foreign_frees.sorted[i];
+        struct range freed = ranges_largest_at(&needs->results, node.start);
+        if (freed.start == freed.end)
+            continue;
+        needs->result_bytes -= ranges_remove(&needs->results, freed);
+        ranges_remove(&needs->foreign_frees, node);
+    }
+    if (device_count > 1)
+        needs->result_bytes = 0;
+}
+
+CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs) {
+    *needs = (struct graph_needs){0};
+    CUresult result = graph_walk(graph, visit, needs);
+    pair_off(needs);
+    return result;
+}
+
+void graph_needs_end(struct graph_needs *needs) {
+    free(needs->results.sorted);
+    free(needs->foreign_frees.sorted);
+}
+
+/* Follows each graph's life, and knows which executable ones have allocation nodes, and so need
+ * memory to be launched. */
+
+struct graph_record {
+    CUgraphExec executable;
+    uint64_t stamp;
+    struct graph_needs needs;
+    struct launch_key last_launch;
+    uint64_t held_bytes; /* by the results of that launch that are still allocated */
+    struct graph_record *next;
+};
+
+/* Never held across a driver call. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct graph_record *records;
+static atomic_bool any_filed;
+
+static struct graph_record *find(CUgraphExec executable) {
+    struct graph_record *record;
+    LL_SEARCH_SCALAR(records, record, executable, executable);
+    return record;
+}
+
+static void discard(struct graph_record *record) {
+    if (record)
+        graph_needs_end(&record->needs);
+    free(record);
+}
+
+static void forget(CUgraphExec executable, uint64_t filed_before) {
+    if (!any_filed)
+        return;
+    pthread_mutex_lock(&lock);
+    struct graph_record *record = find(executable);
+    if (record && record->stamp < filed_before) {
+        LL_DELETE(records, record);
+        discard(record);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult graphs_survey(CUgraph graph, struct graph_record **record) {
+    struct graph_needs needs;
+    *record = NULL;
+    if (!graph)
+        return CUDA_SUCCESS; /* the driver refuses it, and says why in the call's own outputs */
+    CUresult result = graph_needs_of(graph, &needs);
+    if (result == CUDA_SUCCESS && needs.any && !(*record = malloc(sizeof **record)))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (*record)
+        **record = (struct graph_record){.needs = needs};
+    else
+        graph_needs_end(&needs);
+    return WITHOUT_BOOKS(result, CUDA_SUCCESS);
+}
+
+CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record,
+                     const CUgraphExec *executable) {
+    if (result == CUDA_SUCCESS) {
+        forget(*executable, NEVER);
+        graph_uses_learn(*executable, graph);
+        graph_reach_note_change(*executable, graph);
+        governor_note_graph_end();
+    }
+    if (result != CUDA_SUCCESS || !record) {
+        discard(record);
+        return result;
+    }
+    record->executable = *executable;
+    record->stamp = blocks_stamp();
+    pthread_mutex_lock(&lock);
+    LL_PREPEND(records, record);
+    pthread_mutex_unlock(&lock);
+    any_filed = true;
+    return CUDA_SUCCESS;
+}
+
+void graphs_note_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {
+    graph_uses_learn_node(executable, node, parameters);
+    graph_reach_note_change(executable, NULL);
+}
+
+CUresult graphs_clone(PFN_cuGraphClone_v10000 real, CUgraph *out, CUgraph graph) {
+    RETURN_IF_FAILED(real(out, graph));
+    graph_reach_note_change(*out, graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult graphs_destroy_source(PFN_cuGraphDestroy_v10000 real, CUgraph graph) {
+    uint64_t stamp = blocks_stamp();
+    RETURN_IF_FAILED(real(graph));
+    graph_reach_forget(graph, stamp);
+    governor_note_graph_end();
+    return CUDA_SUCCESS;
+}
+
+struct instantiation {
+    CUgraphExec *out;
+    CUgraph graph;
+    CUDA_GRAPH_INSTANTIATE_PARAMS *options;
+};
+
+static CUresult instantiate(const struct graph_use *use) {
+    const struct instantiation *with = use->subject;
+    PFN_cuGraphInstantiateWithParams_v12000 real = use->real;
+    return AS_WORK(real(with->out, with->graph, with->options));
+}
+
+CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
+                                         CUgraphExec *out, CUgraph graph,
+                                         CUDA_GRAPH_INSTANTIATE_PARAMS *options) {
+    if (!options)
+        return real(out, graph, options);
+    /* What the program reads if the call is refused before it reaches the driver. */
+    options->hErrNode_out = NULL;
+    options->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+    struct graph_record *record;
+    RETURN_IF_FAILED(graphs_survey(graph, &record));
+    CUresult result;
+    if (record && options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) {
+        result = graph_memory_use(&(struct graph_use){instantiate, real,
+                                                      &(struct instantiation){out, graph, options},
+                                                      options->hUploadStream, &record->needs});
+    } else {
+        CALL_WITH_RELIEF(result, AS_WORK(real(out, graph, options)));
+    }
+    return graphs_file(result, graph, record, out);
+}
+
+static CUresult launch(const struct graph_use *use) {
+    return AS_WORK(((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream));
+}
+
+/* With the lock. */
+static void lose_result(CUdeviceptr address) {
+    for (struct graph_record *record = records; record; record = record->next) {
+        struct range result = ranges_largest_at(&record->needs.results, address);
+        record->held_bytes = sub_sat(record->held_bytes, result.end - result.start);
+    }
+}
+
+/* The copy's lists must not be read, since the lock is gone. */
+static bool prepare(CUgraphExec executable, bool runs, struct graph_record *copy) {
+    pthread_mutex_lock(&lock);
+    const struct graph_record *record = find(executable);
+    if (record)
+        *copy = *record;
+    for (size_t i = 0; record && runs && i < record->needs.foreign_frees.count; i++)
+        lose_result(record->needs.foreign_frees.sorted[i].start);
+    pthread_mutex_unlock(&lock);
+    return record != NULL;
+}
+
+static void note_launch(CUgraphExec executable, struct launch_key launch_key) {
+    pthread_mutex_lock(&lock);
+    struct graph_record *record = find(executable);
+    if (record) {
+        record->last_launch = launch_key;
+        record->held_bytes = record->needs.result_bytes;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream,
+                       bool runs) {
+    CUresult result;
+    struct graph_record record;
+    if (!any_filed || !prepare(executable, runs, &record)) {
+        CALL_WITH_RELIEF(result, AS_WORK(real(executable, stream)));
+        return result;
+    }
+    struct graph_use use = {launch, real,          executable,
+                            stream, &record.needs, graph_memory_launch_key(record.stamp, stream)};
+    if (graph_memory_is_same(record.last_launch, use.launch_key))
+        use.held_bytes = record.held_bytes;
+    result = graph_memory_use(&use);
+    if (runs && result == CUDA_SUCCESS)
+        note_launch(executable, use.launch_key);
+    return result;
+}
+
+CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream) {
+    RETURN_IF_FAILED(submit(real, executable, stream, true));
+    struct uses uses;
+    if (uses_begin(&uses))
+        graph_uses_replay(&uses, executable);
+    return CUDA_SUCCESS;
+}
+
+CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CUstream stream) {
+    return submit(real, executable, stream, false);
+}
+
+void graphs_note_free(CUdeviceptr address) {
+    if (!any_filed)
+        return;
+    pthread_mutex_lock(&lock);
+    lose_result(address);
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable) {
+    uint64_t stamp = blocks_stamp();
+    graph_uses_forget(executable);
+    RETURN_IF_FAILED(real(executable));
+    forget(executable, stamp);
+    graph_reach_forget(executable, stamp);
+    governor_note_graph_end();
+    return CUDA_SUCCESS;
+}

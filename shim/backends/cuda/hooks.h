@@ -1,0 +1,359 @@
+/* What the files of this folder call in one another. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/compiler.h"
+#include "base/ranges.h"
+#include "base/units.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/core/backend.h"
+#include "shim/core/governor.h"
+#include "shim/core/graph_reach.h"
+#include "shim/core/relief.h"
+#include "shim/core/stats.h"
+
+/* ---- backend.c ---- */
+
+extern const struct backend CUDA_BACKEND;
+
+/* Pools and graph memory grow and shrink in pieces of this size. */
+#define POOL_STEP (32 * MIB)
+
+/* Device memory comes in pages of this size. */
+#define DEVICE_PAGE (2 * MIB)
+
+/* What an allocation of this size takes up. */
+uint64_t backend_footprint(uint64_t size);
+
+/* Starts vramgov if need be, and reserves the bytes. False if the limit refuses them. The second
+ * has the own cache make way first. */
+bool backend_reserve(int account, uint64_t bytes);
+bool backend_admit(int account, uint64_t bytes);
+
+/* Ends the reservation, once what the allocation did cost has been charged. */
+CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes);
+
+void backend_note_growth(int account);
+void backend_note_growth_in(CUcontext owner, int account); /* if the current one is known */
+
+/* Such a library can give a network card the pages of a block, with no CUDA call. */
+bool backend_has_rdma(void);
+
+/* relief_seek, once the device is known. */
+COLD bool backend_seek_relief(struct relief *relief);
+
+/* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
+ * vramgov can give memory back. A success counts as work. The second form says what the call takes.
+ */
+#define CALL_WITH_RELIEF(result, call) CALL_WITH_RELIEF_FOR(ANY_DEVICE, 0, result, call)
+#define CALL_WITH_RELIEF_FOR(account, bytes, result, call)                                         \
+    do {                                                                                           \
+        uint64_t trim_count = stats_trim_count();                                                  \
+        if (UNLIKELY(((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)) {                           \
+            struct relief relief = {{account, bytes}, trim_count};                                 \
+            while (backend_seek_relief(&relief) &&                                                 \
+                   ((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)                                \
+                continue;                                                                          \
+            relief_end(relief);                                                                    \
+        }                                                                                          \
+        if (LIKELY((result) == CUDA_SUCCESS))                                                      \
+            governor_note_work(&CUDA_BACKEND);                                                     \
+    } while (0)
+
+/* ---- heartbeat.c ---- */
+
+/* As in struct backend. */
+void heartbeat_beat(void);
+
+/* ---- memory.c ---- */
+
+CUresult memory_allocate(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size);
+CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *out, size_t *pitch,
+                                 size_t width, size_t height, unsigned element);
+CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *out, size_t size,
+                                 unsigned flags);
+
+CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address);
+CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, CUstream stream);
+
+/* ---- pointers.c ---- */
+
+void pointers_before_use(CUdeviceptr address);
+
+/* The driver promises a new identity for each allocation, so a block whose identity has been
+ * handed out is never reused. */
+void pointers_before_identity(CUdeviceptr address);
+
+/* The same, where its pages are handed out too. */
+void pointers_before_export(CUdeviceptr address);
+
+CUresult pointers_get_range(PFN_cuMemGetAddressRange_v3020 real, CUdeviceptr *base, size_t *size,
+                            CUdeviceptr address);
+CUresult pointers_get_attribute(PFN_cuPointerGetAttribute_v4000 real, void *out,
+                                CUpointer_attribute attribute, CUdeviceptr address);
+CUresult pointers_get_attributes(PFN_cuPointerGetAttributes_v7000 real, unsigned count,
+                                 CUpointer_attribute *attributes, void **out, CUdeviceptr address);
+
+/* ---- pools.c ---- */
+
+struct pool {
+    CUmemoryPool handle; /* NULL once destroyed */
+    int account;         /* ANY_DEVICE until its first use, if it is tied to no place */
+    bool can_be_destroyed;
+    bool has_overgrown;      /* it has once grown by more than was expected */
+    uint64_t reserved_bytes; /* as charged */
+    /* No less than what is in use together with the frees that may still be queued. */
+    uint64_t busy_bytes, busy_after_wait_bytes;
+    uint64_t buffer_count;
+    struct interval reachable; /* when buffers lived that are freed, but that a graph may use */
+    struct pool *prev, *next;
+};
+
+/* Each way to get a pool's handle tells where its memory is. These pass on or replace `result`. */
+CUresult pools_learn(CUresult result, const CUmemoryPool *handle, const CUmemLocation *location,
+                     CUmemAllocationType type);
+CUresult pools_learn_of_device(CUresult result, const CUmemoryPool *handle, CUdevice device);
+
+CUresult pools_create(PFN_cuMemPoolCreate_v11020 real, CUmemoryPool *out,
+                      const CUmemPoolProps *properties);
+CUresult pools_destroy(PFN_cuMemPoolDestroy_v11020 real, CUmemoryPool handle);
+
+/* Until pools_unlock, no other thread trims or destroys a pool, or allocates under a limit. NULL,
+ * and not locked, if there is no host memory. */
+struct pool *pools_lock(CUmemoryPool handle);
+void pools_unlock(void);
+
+/* With the lock. Charges the pool's growth, which is taken to be `max_growth_bytes` if the driver
+ * will not say. False if there is no host memory. */
+bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
+                           uint64_t max_growth_bytes);
+
+/* Before a free. A trim cannot spare one buffer. So a pool is left alone, and none of it counts as
+ * cached, while a live graph may use a buffer that has been freed into it. The second ends that, as
+ * in backend.h.
+ */
+void pools_note_reachable(CUdeviceptr address, CUstream stream, struct freed_buffer buffer);
+bool pools_disregard_graphs(int device, uint64_t bytes);
+
+/* After a free, with the lock and without it. `stamp` was taken before the free. */
+void pools_drop_buffer(CUdeviceptr address, uint64_t stamp);
+void pools_note_free(CUdeviceptr address, uint64_t stamp);
+
+/* A pool also shrinks by itself, at any wait. */
+void pools_recount(int device);
+uint64_t pools_cached_bytes(int device);
+uint64_t pools_overhead_bytes(int device);
+
+/* Trims the least recently used pools first, and returns how much is still wanted. The program's
+ * release threshold is never changed. */
+uint64_t pools_trim(int device, uint64_t bytes);
+
+/* Around a wait for every queued free. One thread at a time. */
+void pools_before_wait(void);
+void pools_after_wait(void);
+
+/* Before the call that queues the work. */
+void in_flight_note(CUcontext context);
+void in_flight_forget(CUcontext context);
+
+/* What is still charged for such frees, on a device or on ANY_DEVICE. */
+uint64_t in_flight_leaving_bytes(int device);
+
+/* Lets the driver know that the host has seen those frees complete, and settles the accounts. Call
+ * it only while the GPU is quiesced, when it does not wait. */
+void in_flight_await(void);
+
+/* ---- pool_alloc.c ---- */
+
+CUresult pooled_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
+                         CUstream stream);
+CUresult pooled_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out,
+                              size_t size, CUmemoryPool pool, CUstream stream);
+
+/* ---- virtual.c ---- */
+
+CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandle *out, size_t size,
+                        const CUmemAllocationProp *properties, unsigned long long flags);
+CUresult virtual_import(PFN_cuMemImportFromShareableHandle_v10020 real,
+                        CUmemGenericAllocationHandle *out, void *shared,
+                        CUmemAllocationHandleType type);
+CUresult virtual_retain(PFN_cuMemRetainAllocationHandle_v11000 real,
+                        CUmemGenericAllocationHandle *out, void *address);
+CUresult virtual_release(PFN_cuMemRelease_v10020 real, CUmemGenericAllocationHandle handle);
+
+CUresult virtual_map(PFN_cuMemMap_v10020 real, CUdeviceptr address, size_t size, size_t offset,
+                     CUmemGenericAllocationHandle handle, unsigned long long flags);
+CUresult virtual_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t size);
+
+/* A handle that has been mapped into an array stays charged until that array is destroyed. */
+CUresult virtual_map_arrays(PFN_cuMemMapArrayAsync_v11010 real, CUarrayMapInfo *changes,
+                            unsigned count, CUstream stream);
+void virtual_forget_array(uint64_t array);
+
+/* ---- arrays.c ---- */
+
+CUresult arrays_create_2d(PFN_cuArrayCreate_v3020 real, CUarray *out,
+                          const CUDA_ARRAY_DESCRIPTOR *shape);
+CUresult arrays_create_3d(PFN_cuArray3DCreate_v3020 real, CUarray *out,
+                          const CUDA_ARRAY3D_DESCRIPTOR *shape);
+CUresult arrays_create_mipmapped(PFN_cuMipmappedArrayCreate_v5000 real, CUmipmappedArray *out,
+                                 const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels);
+
+/* ---- handles.c ---- */
+
+enum handle_kind {
+    HANDLE_ARRAY,
+    HANDLE_PINNED,
+    HANDLE_IPC, /* each opening of one handle gives the same address, and needs its own close */
+    HANDLE_EXTERNAL,
+    HANDLE_KINDS,
+};
+
+/* Charges the bytes. False, with nothing charged, if there is no host memory. */
+bool handles_add(enum handle_kind kind, uint64_t handle, int account, uint64_t bytes,
+                 CUcontext context);
+
+/* Only what was added before `stamp`: the driver may have issued the handle again since. */
+void handles_remove(enum handle_kind kind, uint64_t handle, uint64_t stamp);
+void handles_forget_context(CUcontext context);
+
+/* For the kinds that are only reported, in the current context. */
+void handles_note_pinned(const void *address, uint64_t bytes);
+void handles_note_ipc(CUdeviceptr address);
+void handles_note_external(CUexternalMemory memory, uint64_t bytes);
+
+/* ---- graphs.c ---- */
+
+struct graph_needs {
+    bool any;
+    uint64_t bytes[MAX_DEVICES];
+    struct ranges results;       /* what a launch leaves allocated */
+    uint64_t result_bytes;       /* their union, or 0 unless all is on one device */
+    struct ranges foreign_frees; /* where its nodes free other graphs' results */
+};
+
+/* Opens the accounts of the devices concerned. Whatever the result, graph_needs_end must follow. */
+CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs);
+void graph_needs_end(struct graph_needs *needs);
+
+struct graph_record;
+
+/* Before a graph is instantiated or used in an update. Sets NULL if it allocates nothing. An error
+ * is for the program, in place of the call. */
+CUresult graphs_survey(CUgraph graph, struct graph_record **record);
+
+/* After that call, whose result is passed on. */
+CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record,
+                     const CUgraphExec *executable);
+
+CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
+                                         CUgraphExec *out, CUgraph graph,
+                                         CUDA_GRAPH_INSTANTIATE_PARAMS *options);
+
+/* After a node of an executable graph has been changed. */
+void graphs_note_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters);
+
+CUresult graphs_clone(PFN_cuGraphClone_v10000 real, CUgraph *out, CUgraph graph);
+CUresult graphs_destroy_source(PFN_cuGraphDestroy_v10000 real, CUgraph graph);
+CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CUstream stream);
+CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream);
+CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable);
+
+/* Before any free, since it may be of a graph's result. */
+void graphs_note_free(CUdeviceptr address);
+
+/* ---- graph_memory.c ---- */
+
+/* A graph in a stream. Neither number is ever reused, unlike their handles. */
+struct launch_key {
+    uint64_t graph; /* 0 for none */
+    unsigned long long stream_id;
+};
+
+/* Gives none if the driver is too old to say. */
+struct launch_key graph_memory_launch_key(uint64_t graph, CUstream stream);
+
+static inline bool graph_memory_is_same(struct launch_key a, struct launch_key b) {
+    return a.graph != 0 && a.graph == b.graph && a.stream_id == b.stream_id;
+}
+
+/* A call that maps a graph's memory. */
+struct graph_use {
+    CUresult (*call)(const struct graph_use *use);
+    void *real;
+    void *subject; /* for `call` */
+    CUstream stream;
+    const struct graph_needs *needs;
+    struct launch_key launch_key;
+    uint64_t held_bytes; /* by the results of its last launch, which no trim can have taken */
+};
+
+/* Makes the call within the limit. */
+CUresult graph_memory_use(const struct graph_use *use);
+
+CUresult graph_memory_trim_for_program(PFN_cuDeviceGraphMemTrim_v11040 real, CUdevice device);
+
+/* These take ANY_DEVICE too, and are as in pools.h. */
+void graph_memory_recount(int device);
+uint64_t graph_memory_cached_bytes(int device);
+void graph_memory_trim(int device, uint64_t bytes);
+bool graph_memory_disregard_graphs(int device, uint64_t bytes);
+
+/* One graph's allocation has been freed, and another graph may use it. Nothing is trimmed then. */
+void graph_memory_note_reachable(struct interval life);
+
+/* ---- card.c ---- */
+
+/* For a device whose account is open. */
+struct card card_view(int device, struct card real);
+
+CUresult card_get_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes, size_t *total_bytes);
+CUresult card_get_total(PFN_cuDeviceTotalMem_v3020 real, size_t *bytes, CUdevice device);
+
+/* Notes how much of the card is in use outside the books, for the summary at exit. */
+void card_look_once(int account);
+
+/* As in struct backend. */
+bool card_measure(int device, struct card *card);
+
+/* ---- lookup.c ---- */
+
+/* A variant that is not hooked works, but what it does goes unseen. */
+enum fallback {
+    GIVE_UP_NOTHING,  /* it only adds to what vramgov could trim, or marks activity */
+    GIVE_UP_MOVING,   /* it could submit work, so spill ends at its first call */
+    GIVE_UP_REUSE,    /* it could be given an address that the books have for another block */
+    GIVE_UP_BLOCKS,   /* it could free, share or ask about a block: no reuse, and no spill */
+    GIVE_UP_TRIMMING, /* it could begin a capture, or otherwise make a trim or a move unsafe */
+};
+
+struct interception {
+    void *hook;
+    void *real; /* NULL while no library has it */
+};
+
+bool lookup_is_hooked(const char *symbol);
+
+/* For the exported dlsym: the function that should answer. It may run before any constructor,
+ * and for a name that is not the driver's it neither allocates nor logs. */
+os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller);
+
+CUresult lookup_v1(PFN_cuGetProcAddress_v11030 real, const char *name, void **out, int version,
+                   cuuint64_t flags);
+CUresult lookup_v2(PFN_cuGetProcAddress_v12000 real, const char *name, void **out, int version,
+                   cuuint64_t flags, CUdriverProcAddressQueryResult *status);
+
+/* ---- nvml.c ---- */
+
+/* Both are NULL if `symbol` is not one of the two. */
+struct interception nvml_interception(const char *symbol);
+
+/* ---- hooks.c ---- */
+
+#define HOOK(symbol, type, name, since, per_thread, if_unknown, body, parameters, arguments)       \
+    OS_EXPORT CUresult symbol parameters;
+#include "shim/backends/cuda/symbols.def"

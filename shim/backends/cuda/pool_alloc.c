@@ -1,0 +1,210 @@
+/* Allocating from a pool. What that costs is the pool's growth, which only the call shows, so the
+ * most that it can be is reserved first. */
+#include <stdint.h>
+
+#include "base/units.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "policy/reclaim_order.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/hooks.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/accounts.h"
+#include "shim/core/blocks.h"
+#include "shim/core/governor.h"
+#include "shim/core/graph_reach.h"
+#include "shim/core/limit.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/gate.h"
+
+/* From an attempt that the limit has stopped. It never reaches the program. */
+#define OVER_THE_LIMIT ((CUresult)-1)
+
+struct request {
+    void *real;
+    bool names_pool; /* otherwise the stream's device has a current one */
+    CUdeviceptr *out;
+    size_t size;
+    CUmemoryPool pool;
+    CUstream stream;
+
+    int account;
+    bool has_made_room;
+    uint64_t expected_growth_bytes, growth_bytes;
+    uint64_t seen_growth_bytes; /* at an attempt that had to be taken back */
+};
+
+static CUresult call(const struct request *request) {
+    PFN_cuMemAllocFromPoolAsync_v11020 from_pool = request->real;
+    PFN_cuMemAllocAsync_v11020 from_current_pool = request->real;
+    return request->names_pool
+               ? from_pool(request->out, request->size, request->pool, request->stream)
+               : from_current_pool(request->out, request->size, request->stream);
+}
+
+static uint64_t min_growth(const struct request *request, const struct pool *pool) {
+    uint64_t needed = round_up(add_sat(pool->busy_bytes, request->size), POOL_STEP);
+    return min_u64(round_up(request->size, POOL_STEP), sub_sat(needed, pool->reserved_bytes));
+}
+
+/* A pool may grow although it has idle memory. Only if there is no room for that is it trusted to
+ * use what it has, and one that has broken that trust only after the ladder. */
+static uint64_t expected_growth(const struct request *request, const struct pool *pool) {
+    uint64_t most = round_up(request->size, POOL_STEP);
+    bool is_trusted = (request->has_made_room || !pool->has_overgrown) &&
+                      accounts_shortfall(request->account, most) > 0;
+    uint64_t expected = is_trusted ? min_growth(request, pool) : most;
+    return expected > request->seen_growth_bytes ? expected : request->seen_growth_bytes;
+}
+
+static CUresult take_back(const struct request *request, CUresult result) {
+    if (DRIVER_CALL(cuMemFreeAsync, *request->out, request->stream) == CUDA_SUCCESS)
+        pools_drop_buffer(*request->out, blocks_stamp());
+    return result;
+}
+
+/* With the pools' lock. False if there is no host memory. */
+static bool enter(struct request *request, struct pool *pool) {
+    uint64_t before = pool->reserved_bytes;
+    pool->account = request->account;
+    bool is_entered =
+        pools_note_allocation(pool, *request->out, request->size, request->expected_growth_bytes);
+    request->growth_bytes = sub_sat(pool->reserved_bytes, before);
+    return is_entered;
+}
+
+/* With the pools' lock, so that the pool grows by this request alone. */
+static CUresult attempt_limited(struct request *request, struct pool *pool) {
+    uint64_t expected = request->expected_growth_bytes = expected_growth(request, pool);
+    if (accounts_try_reserve(request->account, expected) > 0)
+        return OVER_THE_LIMIT;
+    CUresult result = call(request);
+    bool is_entered = result == CUDA_SUCCESS && enter(request, pool);
+    accounts_unreserve(request->account, expected);
+    RETURN_IF_FAILED(result);
+    if (!is_entered)
+        return take_back(request, CUDA_ERROR_OUT_OF_MEMORY);
+    pool->has_overgrown |= request->growth_bytes > expected;
+    if (request->growth_bytes <= expected || accounts_shortfall(request->account, 0) == 0)
+        return CUDA_SUCCESS;
+    request->expected_growth_bytes = request->seen_growth_bytes = request->growth_bytes;
+    return take_back(request, OVER_THE_LIMIT);
+}
+
+static CUresult attempt_unlimited(struct request *request) {
+    RETURN_IF_FAILED(call(request));
+    struct pool *pool = pools_lock(request->pool);
+    if (pool) {
+        enter(request, pool);
+        pools_unlock();
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult attempt(struct request *request) {
+    struct pool *pool = pools_lock(request->pool);
+    if (!pool)
+        return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, call(request));
+    if (pool->account != ANY_DEVICE)
+        request->account = pool->account;
+    bool is_limited = accounts_is_limited(request->account);
+    CUresult result = is_limited ? attempt_limited(request, pool) : CUDA_SUCCESS;
+    pools_unlock();
+    return is_limited ? result : attempt_unlimited(request);
+}
+
+static CUresult query_stream(const void *stream) {
+    return DRIVER_CALL(cuStreamQuery, (CUstream)stream);
+}
+
+/* A pool may rearrange only memory whose free the host has seen complete. After a trim it can need
+ * to, where the untrimmed pool had one piece for all. Other streams may never finish. */
+static CUresult attempt_twice(struct request *request) {
+    CUresult result = attempt(request);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !governor_enter())
+        return result;
+    bool has_drained = fence_poll(query_stream, request->stream, os_now_ns() + SECOND,
+                                  gate_is_closing) == CUDA_SUCCESS;
+    gate_leave();
+    return has_drained ? attempt(request) : result;
+}
+
+static CUresult allocate_within_limit(struct request *request) {
+    for (int round = 0; round < LIMIT_MAX_ROUNDS; round++) {
+        CUresult result;
+        CALL_WITH_RELIEF_FOR(request->account, round_up(request->size, POOL_STEP), result,
+                             attempt_twice(request));
+        if (result != OVER_THE_LIMIT)
+            return result;
+        if (!limit_make_room(request->account, request->expected_growth_bytes) &&
+            request->has_made_room)
+            break;
+        request->has_made_room = true;
+    }
+    limit_note_refusal(request->account, request->size);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Growth that cannot be foreseen is made up for afterwards, by the worker. */
+static void make_way(const struct request *request) {
+    bool is_needed = blocks_hold_cache() || capability_is_wanted();
+    const struct pool *pool = is_needed ? pools_lock(request->pool) : NULL;
+    if (!pool)
+        return;
+    int account = pool->account == ANY_DEVICE ? request->account : pool->account;
+    uint64_t bytes = min_growth(request, pool) > 0 ? round_up(request->size, POOL_STEP) : 0;
+    pools_unlock();
+    if (bytes == 0)
+        return;
+    governor_make_way(account, bytes);
+    if (capability_is_wanted())
+        limit_spill_for(account, bytes);
+}
+
+static CUresult find_pool(struct request *request) {
+    struct device_context place;
+    RETURN_IF_FAILED(devices_of_stream(request->stream, &place));
+    in_flight_note(place.context);
+    request->account = place.device;
+    return request->names_pool ? CUDA_SUCCESS
+                               : DRIVER_CALL(cuDeviceGetMemPool, &request->pool, place.device);
+}
+
+/* A captured allocation belongs to the graph, and takes memory when that is launched. */
+static CUresult allocate(struct request request) {
+    if (!request.out || request.size == 0 || (request.names_pool && !request.pool))
+        return call(&request);
+    if (captures_is_recording(request.stream)) {
+        RETURN_IF_FAILED(call(&request));
+        graph_reach_note_allocation(*request.out);
+        return CUDA_SUCCESS;
+    }
+    CUresult result = find_pool(&request);
+    if (result != CUDA_SUCCESS)
+        return WITHOUT_BOOKS(result, call(&request));
+    governor_note_work(&CUDA_BACKEND);
+    make_way(&request);
+    RETURN_IF_FAILED(allocate_within_limit(&request));
+    graph_reach_note_allocation(*request.out);
+    if (request.growth_bytes == 0) {
+        governor_note_served(request.account);
+        return CUDA_SUCCESS;
+    }
+    backend_note_growth(request.account);
+    WARN_NOT_SPILLED("memory from stream-ordered pools, such as cudaMallocAsync's,");
+    worker_start();
+    /* Here, not on the worker: a program that never waits would outrun it. */
+    governor_hold_ceiling(TIER_POOLS);
+    return CUDA_SUCCESS;
+}
+
+CUresult pooled_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
+                         CUstream stream) {
+    return allocate((struct request){real, false, out, size, NULL, stream});
+}
+
+CUresult pooled_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out,
+                              size_t size, CUmemoryPool pool, CUstream stream) {
+    return allocate((struct request){real, true, out, size, pool, stream});
+}

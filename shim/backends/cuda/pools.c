@@ -1,0 +1,359 @@
+/* The driver's stream-ordered pools. A pool is charged for all that it has reserved, and the part
+ * that nobody uses counts as cached. Where a function takes a device, ANY_DEVICE will do. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "base/ranges.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "policy/budget.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/hooks.h"
+#include "shim/core/accounts.h"
+#include "shim/core/blocks.h"
+#include "shim/core/graph_reach.h"
+#include "shim/core/limit.h"
+#include "shim/runtime/log.h"
+
+enum {
+    ALIGNMENT = 512
+};
+
+/* Held across calls on a pool. None of them is meant to wait for the GPU. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct pool *pools; /* least recently used first */
+static atomic_bool any_used;
+
+/* The allocations from pools that can be destroyed. Such a pool's memory stays until the last of
+ * them goes, and the driver can no longer be asked about it. */
+static struct mappings buffers;
+
+static bool holds_memory_of(const struct pool *pool, int device) {
+    return pool->handle && pool->reserved_bytes > 0 &&
+           (device == ANY_DEVICE ? pool->account < MAX_DEVICES : pool->account == device);
+}
+
+#define FOR_EACH_POOL_OF(device, pool)                                                             \
+    for (struct pool *pool = pools; pool; pool = pool->next)                                       \
+        if (holds_memory_of(pool, device))
+
+/* Unexcused, this question ruins any thread's capture in global mode. */
+static uint64_t attribute(const struct pool *pool, CUmemPool_attribute which, uint64_t fallback) {
+    cuuint64_t value = 0;
+    struct relaxation relaxation = captures_relax_thread(true);
+    CUresult result = DRIVER_CALL(cuMemPoolGetAttribute, pool->handle, which, &value);
+    captures_restore_thread(relaxation);
+    return result == CUDA_SUCCESS ? value : fallback;
+}
+
+static void recount(struct pool *pool, uint64_t max_growth_bytes) {
+    uint64_t max_bytes = pool->reserved_bytes + max_growth_bytes;
+    accounts_restate(pool->account, USE_POOLS, &pool->reserved_bytes,
+                     attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, max_bytes));
+}
+
+static uint64_t used_bytes(const struct pool *pool) {
+    return attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, pool->reserved_bytes);
+}
+
+static uint64_t idle_bytes(struct pool *pool) {
+    recount(pool, 0);
+    return sub_sat(pool->reserved_bytes, used_bytes(pool));
+}
+
+static bool is_left_to_graphs(struct pool *pool) {
+    if (!interval_is_empty(pool->reachable) && !graph_reach_covers(pool->reachable))
+        pool->reachable = (struct interval){0};
+    return !interval_is_empty(pool->reachable);
+}
+
+static uint64_t cached_bytes(struct pool *pool) {
+    uint64_t bytes = idle_bytes(pool);
+    return is_left_to_graphs(pool) ? 0 : bytes;
+}
+
+/* A pool's life. */
+
+static struct pool *find(CUmemoryPool handle) {
+    struct pool *pool;
+    DL_SEARCH_SCALAR(pools, pool, handle, handle);
+    return handle ? pool : NULL;
+}
+
+struct pool *pools_lock(CUmemoryPool handle) {
+    pthread_mutex_lock(&lock);
+    struct pool *pool = find(handle);
+    if (!pool && (pool = malloc(sizeof *pool))) {
+        *pool = (struct pool){handle, ANY_DEVICE};
+        DL_APPEND(pools, pool);
+    }
+    if (!pool)
+        pools_unlock();
+    return pool;
+}
+
+void pools_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+static CUresult learn(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type,
+                      bool was_created) {
+    int account = ANY_DEVICE;
+    RETURN_IF_FAILED(devices_of_location(location, &account));
+    struct pool *pool = pools_lock(handle);
+    if (!pool)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    /* Managed memory that prefers the host can still move to a device. */
+    bool is_tied = account != ACCOUNT_PINNED || type == CU_MEM_ALLOCATION_TYPE_PINNED;
+    if (pool->account == ANY_DEVICE && is_tied)
+        pool->account = account;
+    pool->can_be_destroyed |= was_created;
+    pools_unlock();
+    return CUDA_SUCCESS;
+}
+
+CUresult pools_learn(CUresult result, const CUmemoryPool *handle, const CUmemLocation *location,
+                     CUmemAllocationType type) {
+    RETURN_IF_FAILED(result);
+    result = learn(*handle, *location, type, false);
+    return WITHOUT_BOOKS(result, CUDA_SUCCESS);
+}
+
+CUresult pools_learn_of_device(CUresult result, const CUmemoryPool *handle, CUdevice device) {
+    CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
+    return pools_learn(result, handle, &location, CU_MEM_ALLOCATION_TYPE_PINNED);
+}
+
+CUresult pools_create(PFN_cuMemPoolCreate_v11020 real, CUmemoryPool *out,
+                      const CUmemPoolProps *properties) {
+    RETURN_IF_FAILED(real(out, properties));
+    CUresult result = learn(*out, properties->location, properties->allocType, true);
+    if (result == CUDA_SUCCESS || !limit_is_enforced())
+        return CUDA_SUCCESS;
+    DRIVER_CALL(cuMemPoolDestroy, *out);
+    return result;
+}
+
+static void forget_if_abandoned(struct pool *pool) {
+    if (pool->handle || pool->buffer_count > 0)
+        return;
+    if (pool->reserved_bytes > 0)
+        accounts_refund_later(pool->account, USE_POOLS, pool->reserved_bytes);
+    DL_DELETE(pools, pool);
+    free(pool);
+}
+
+CUresult pools_destroy(PFN_cuMemPoolDestroy_v11020 real, CUmemoryPool handle) {
+    pthread_mutex_lock(&lock);
+    struct pool *pool = find(handle);
+    if (pool && pool->reserved_bytes > 0)
+        recount(pool, 0);
+    CUresult result = real(handle);
+    if (pool && result == CUDA_SUCCESS) {
+        pool->handle = NULL;
+        forget_if_abandoned(pool);
+    }
+    pools_unlock();
+    return result;
+}
+
+/* Allocations. */
+
+void pools_drop_buffer(CUdeviceptr address, uint64_t stamp) {
+    struct mapping buffer;
+    if (mappings_take(&buffers, (struct range){address, address + 1}, stamp, &buffer)) {
+        struct pool *pool = (struct pool *)buffer.handle;
+        pool->buffer_count--;
+        forget_if_abandoned(pool);
+    }
+}
+
+static bool add_buffer(struct pool *pool, CUdeviceptr address) {
+    struct mapping buffer = {{address, address + 1}, (uintptr_t)pool, blocks_stamp()};
+    pools_drop_buffer(address, buffer.stamp); /* the thread that freed it has yet to say so */
+    bool added = mappings_add(&buffers, buffer);
+    pool->buffer_count += added;
+    return added;
+}
+
+bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
+                           uint64_t max_growth_bytes) {
+    any_used = true;
+    DL_DELETE(pools, pool);
+    DL_APPEND(pools, pool);
+    pool->busy_bytes += round_up(size, ALIGNMENT);
+    pool->busy_after_wait_bytes += round_up(size, ALIGNMENT);
+    recount(pool, max_growth_bytes);
+    return !pool->can_be_destroyed || add_buffer(pool, address);
+}
+
+void pools_note_reachable(CUdeviceptr address, CUstream stream, struct freed_buffer buffer) {
+    CUmemoryPool handle = NULL;
+    size_t size = 0;
+    CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                   CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *out[] = {&handle, &size};
+    if (DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, address) != CUDA_SUCCESS ||
+        graph_reach_is_unused_scalar(buffer, size, stream))
+        return;
+    pthread_mutex_lock(&lock);
+    struct pool *pool = find(handle);
+    if (pool)
+        pool->reachable = interval_hull(pool->reachable, buffer.reachable);
+    pools_unlock();
+}
+
+bool pools_disregard_graphs(int device, uint64_t bytes) {
+    uint64_t kept_bytes = 0;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        kept_bytes += is_left_to_graphs(pool) ? idle_bytes(pool) : 0;
+    }
+    FOR_EACH_POOL_OF(device, pool) {
+        if (kept_bytes >= bytes)
+            pool->reachable = (struct interval){0};
+    }
+    pools_unlock();
+    return kept_bytes >= bytes;
+}
+
+void pools_note_free(CUdeviceptr address, uint64_t stamp) {
+    if (!any_used)
+        return;
+    pthread_mutex_lock(&lock);
+    pools_drop_buffer(address, stamp);
+    pools_unlock();
+}
+
+/* Measuring and trimming. */
+
+void pools_recount(int device) {
+    if (!any_used)
+        return;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        recount(pool, 0);
+    }
+    pools_unlock();
+}
+
+uint64_t pools_cached_bytes(int device) {
+    if (!any_used)
+        return 0;
+    uint64_t total = 0;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        total += cached_bytes(pool);
+    }
+    pools_unlock();
+    return total;
+}
+
+uint64_t pools_overhead_bytes(int device) {
+    uint64_t total = 0;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        total += POOL_STEP;
+    }
+    pools_unlock();
+    return total;
+}
+
+/* Returns how much the pool gave back. A trim never goes below what it is told to keep, so aiming
+ * between two steps would release too little. */
+static uint64_t trim(struct pool *pool, uint64_t bytes) {
+    uint64_t before = pool->reserved_bytes;
+    if (is_left_to_graphs(pool) && idle_bytes(pool) > 0)
+        LOG_ONCE(LOG_WARN, "trim",
+                 "a memory pool is left alone while a CUDA graph may use a buffer that the program "
+                 "has freed into it");
+    if (cached_bytes(pool) > 0) {
+        size_t keep = sub_sat(before, bytes) / POOL_STEP * POOL_STEP;
+        DRIVER_CALL(cuMemPoolTrimTo, pool->handle, keep);
+        recount(pool, 0);
+    }
+    return sub_sat(before, pool->reserved_bytes);
+}
+
+uint64_t pools_trim(int device, uint64_t bytes) {
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(device, pool) {
+        bytes = sub_sat(bytes, bytes > 0 ? trim(pool, bytes) : 0);
+    }
+    pools_unlock();
+    return bytes;
+}
+
+void pools_before_wait(void) {
+    pthread_mutex_lock(&lock);
+    FOR_EACH_POOL_OF(ANY_DEVICE, pool) {
+        pool->busy_after_wait_bytes = used_bytes(pool);
+    }
+    pools_unlock();
+}
+
+void pools_after_wait(void) {
+    pthread_mutex_lock(&lock);
+    for (struct pool *pool = pools; pool; pool = pool->next)
+        pool->busy_bytes = pool->busy_after_wait_bytes;
+    pools_unlock();
+}
+
+/* Memory that is freed in stream order goes back to the driver only when the stream gets there.
+ * This knows the contexts that may have such work queued, and waits for them. */
+
+/* A context stays here for life: nothing tells when its last free has been queued. It cannot die
+ * during a wait, which is inside the gate. */
+static struct context_set contexts;
+
+void in_flight_note(CUcontext context) {
+    if (!context_set_add(&contexts, context))
+        LOG_ONCE(LOG_WARN, "fault", "too many contexts: a trim does not wait for all of them");
+}
+
+void in_flight_forget(CUcontext context) {
+    context_set_remove(&contexts, context);
+}
+
+static uint64_t leaving_from(int device) {
+    return accounts_is_open(device) ? accounts_read(device).budget.held.bytes[USE_LEAVING] : 0;
+}
+
+uint64_t in_flight_leaving_bytes(int device) {
+    if (device != ANY_DEVICE)
+        return leaving_from(device);
+    uint64_t bytes = 0;
+    for (device = 0; device < MAX_DEVICES; device++)
+        bytes += leaving_from(device);
+    return bytes;
+}
+
+static bool synchronize_all(void) {
+    bool all_done = true;
+    for (size_t i = 0; i < COUNT_OF(contexts.slots); i++) {
+        CUcontext context = contexts.slots[i];
+        CUresult result = context ? contexts_synchronize(context) : CUDA_SUCCESS;
+        all_done &= result == CUDA_SUCCESS || contexts_says_dead(result);
+    }
+    return all_done;
+}
+
+/* Only what was freed before the wait began is known to be gone after it. */
+void in_flight_await(void) {
+    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+    uint64_t leaving_bytes[MAX_DEVICES];
+    pthread_mutex_lock(&one_at_a_time);
+    for (int device = 0; device < MAX_DEVICES; device++)
+        leaving_bytes[device] = leaving_from(device);
+    pools_before_wait();
+    if (synchronize_all()) {
+        pools_after_wait();
+        for (int device = 0; device < MAX_DEVICES; device++)
+            if (leaving_bytes[device] > 0)
+                accounts_refund(device, USE_LEAVING, leaving_bytes[device]);
+    }
+    pthread_mutex_unlock(&one_at_a_time);
+}

@@ -1,0 +1,203 @@
+/* Where each kernel's parameters can hold a pointer. The driver is asked once for each kernel. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/compiler.h"
+#include "base/table.h"
+#include "config/settings.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/recency/recency.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/governor.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/latch.h"
+#include "shim/runtime/verdict.h"
+
+static struct latch latch;
+static struct table layouts;
+
+struct reading {
+    struct layout layout;
+    size_t capacity;
+    uint32_t parameters;
+};
+
+static bool add_words(struct reading *reading, size_t offset, size_t size) {
+    struct layout *layout = &reading->layout;
+    for (size_t at = -offset % sizeof(CUdeviceptr); at + sizeof(CUdeviceptr) <= size;
+         at += sizeof(CUdeviceptr)) {
+        struct word *words =
+            array_with_room(layout->words, sizeof *words, layout->count, &reading->capacity);
+        if (!words)
+            return false;
+        layout->words = words;
+        words[layout->count++] = (struct word){reading->parameters, at};
+    }
+    return true;
+}
+
+/* Nothing gives the count, so this asks until the index is refused. */
+static bool read_as(struct reading *reading, void *kernel, bool is_function) {
+    for (;; reading->parameters++) {
+        size_t index = reading->parameters, offset = 0, size = 0;
+        CUresult result = is_function
+                              ? DRIVER_CALL(cuFuncGetParamInfo, kernel, index, &offset, &size)
+                              : DRIVER_CALL(cuKernelGetParamInfo, kernel, index, &offset, &size);
+        if (result != CUDA_SUCCESS)
+            return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED;
+        if (!add_words(reading, offset, size))
+            return false;
+    }
+}
+
+/* Nor does anything tell the two kinds of handle apart. */
+static bool read_layout(struct reading *reading, void *kernel) {
+    bool is_whole = read_as(reading, kernel, true);
+    return reading->parameters > 0 ? is_whole : read_as(reading, kernel, false) || is_whole;
+}
+
+/* Entered and left with the latch, which it drops to call the driver. */
+COLD static const struct layout *learn(void *kernel) {
+    latch_drop(&latch);
+    struct reading reading = {0};
+    bool is_whole = read_layout(&reading, kernel);
+    latch_take(&latch);
+    struct layout *layout = table_find(&layouts, (uintptr_t)kernel);
+    if (!layout && is_whole && (layout = table_add(&layouts, (uintptr_t)kernel, sizeof *layout)))
+        *layout = (struct layout){layout->entry, reading.layout.count, reading.layout.words};
+    else
+        free(reading.layout.words);
+    return layout;
+}
+
+const struct layout *layouts_lock(void *kernel) {
+    latch_take(&latch);
+    const struct layout *layout = table_find(&layouts, (uintptr_t)kernel);
+    return layout ? layout : learn(kernel);
+}
+
+void layouts_unlock(void) {
+    latch_drop(&latch);
+}
+
+void layouts_forget_all(void) {
+    latch_take(&latch);
+    struct table forgotten = layouts;
+    layouts = (struct table){0};
+    latch_drop(&latch);
+    TABLE_FOR_EACH(&forgotten, struct layout, layout) {
+        free(layout->words);
+    }
+    table_clear(&forgotten);
+}
+
+/* The addresses that a piece of work names. Call these only for work that the driver has accepted,
+ * and so with arguments that are sound. */
+
+static bool settings_want_uses(void) {
+    return capability_is_wanted() ||
+           (config()->mode == MODE_ENFORCE && config_at_start()->keep_alive_ns);
+}
+
+bool uses_are_wanted(void) {
+    static struct verdict verdict;
+    return verdict_of(&verdict, settings_want_uses);
+}
+
+/* What revokes spill may also unload kernels unseen, and then no layout can be trusted. */
+bool uses_are_worth_reading(void) {
+    return access_any_watched() && !capability_is_revoked();
+}
+
+HOT NOINLINE static bool begin(struct uses *uses) {
+    governor_note_submission();
+    if (!uses_are_worth_reading() || !governor_is_active())
+        return false;
+    *uses = (struct uses){.now_ns = access_now_ns()};
+    return true;
+}
+
+bool uses_begin(struct uses *uses) {
+    return uses_are_wanted() && begin(uses);
+}
+
+void uses_of_address(const struct uses *uses, CUdeviceptr address) {
+    if (LIKELY(!uses->take))
+        access_note(address, uses->now_ns);
+    else if (access_is_watched(address))
+        uses->take(uses, address);
+}
+
+void uses_of_addresses(const struct uses *uses, const CUdeviceptr *addresses, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        uses_of_address(uses, addresses[i]);
+}
+
+static CUdeviceptr word_at(const void *bytes, size_t offset) {
+    CUdeviceptr word;
+    memcpy(&word, (const char *)bytes + offset, sizeof word);
+    return word;
+}
+
+static void uses_of_buffer(const struct uses *uses, void **extra) {
+    const void *buffer = NULL;
+    const size_t *size = NULL;
+    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            buffer = extra[1];
+        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            size = extra[1];
+    }
+    for (size_t at = 0; buffer && size && at + sizeof(CUdeviceptr) <= *size;
+         at += sizeof(CUdeviceptr))
+        uses_of_address(uses, word_at(buffer, at));
+}
+
+static void uses_of_layout(const struct uses *uses, const struct layout *layout,
+                           void **parameters) {
+    const struct word *word = layout->words;
+    for (size_t left = layout->count; left > 0; left--, word++)
+        uses_of_address(uses, word_at(parameters[word->parameter], word->offset_in_it));
+}
+
+HOT NOINLINE void uses_of_launch(const struct uses *uses, void *kernel, void **parameters,
+                                 void **extra) {
+    if (!parameters) {
+        if (extra)
+            uses_of_buffer(uses, extra);
+        return;
+    }
+    const struct layout *layout = layouts_lock(kernel);
+    if (layout && LIKELY(!uses->take)) /* with constants, for a tight loop */
+        uses_of_layout(&(const struct uses){.now_ns = uses->now_ns}, layout, parameters);
+    else if (layout)
+        uses_of_layout(uses, layout, parameters);
+    layouts_unlock();
+}
+
+void uses_of_launches(const struct uses *uses, const CUDA_LAUNCH_PARAMS *launches, unsigned count) {
+    for (unsigned i = 0; i < count; i++)
+        uses_of_launch(uses, launches[i].function, launches[i].kernelParams, NULL);
+}
+
+void uses_of_side(const struct uses *uses, CUmemorytype type, CUdeviceptr address) {
+    if (type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED)
+        uses_of_address(uses, address);
+}
+
+void uses_of_batch(const struct uses *uses, const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (copies[i].src.type == CU_MEMCPY_OPERAND_TYPE_POINTER)
+            uses_of_address(uses, copies[i].src.op.ptr.ptr);
+        if (copies[i].dst.type == CU_MEMCPY_OPERAND_TYPE_POINTER)
+            uses_of_address(uses, copies[i].dst.op.ptr.ptr);
+    }
+}
+
+/* Those that name an address have it in the same place. */
+void uses_of_stream_operations(const struct uses *uses, const CUstreamBatchMemOpParams *operations,
+                               unsigned count) {
+    for (unsigned i = 0; i < count; i++)
+        uses_of_address(uses, operations[i].waitValue.address);
+}

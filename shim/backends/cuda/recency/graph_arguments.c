@@ -1,0 +1,169 @@
+/* A graph's launch shows no arguments. So the addresses in its nodes are listed when it is
+ * instantiated or changed, and count as used whenever it is launched. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/recency/recency.h"
+
+struct list {
+    struct entry {
+        CUgraphNode node; /* of the outermost graph */
+        uint64_t address;
+    } * entries;
+    size_t count, capacity;
+};
+
+struct record {
+    CUgraphExec executable;
+    struct list list;
+    UT_hash_handle hh;
+};
+
+/* Never held across a driver call. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct record *records;
+
+/* With no host memory the entry is dropped, and its block looks colder than it is. */
+static void append(struct list *list, struct entry entry) {
+    struct entry *entries =
+        array_with_room(list->entries, sizeof entry, list->count, &list->capacity);
+    if (!entries)
+        return;
+    list->entries = entries;
+    entries[list->count++] = entry;
+}
+
+static void take(const struct uses *uses, uint64_t address) {
+    append(uses->list, (struct entry){uses->node, address});
+}
+
+/* Reading nodes. */
+
+CUgraphNodeParams graph_uses_kernel(CUfunction function, CUkernel kernel, void **parameters,
+                                    void **extra) {
+    return (CUgraphNodeParams){
+        CU_GRAPH_NODE_TYPE_KERNEL,
+        .kernel = {function, .kernelParams = parameters, .extra = extra, .kern = kernel}};
+}
+
+CUgraphNodeParams graph_uses_copy(const CUDA_MEMCPY3D *copy) {
+    return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_MEMCPY, .memcpy.copyParams = *copy};
+}
+
+CUgraphNodeParams graph_uses_fill(CUdeviceptr address) {
+    return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_MEMSET, .memset.dst = address};
+}
+
+CUgraphNodeParams graph_uses_child(CUgraph graph) {
+    return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_GRAPH, .graph.graph = graph};
+}
+
+static void uses_of_parameters(const struct uses *uses, const CUgraphNodeParams *parameters) {
+    const CUDA_KERNEL_NODE_PARAMS_v3 *launch = &parameters->kernel;
+    if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        uses_of_launch(uses, launch->func ? (void *)launch->func : launch->kern,
+                       launch->kernelParams, launch->extra);
+    else if (parameters->type == CU_GRAPH_NODE_TYPE_MEMCPY)
+        USES_OF_SHAPED_COPY(uses, &parameters->memcpy.copyParams);
+    else if (parameters->type == CU_GRAPH_NODE_TYPE_MEMSET)
+        uses_of_address(uses, parameters->memset.dst);
+}
+
+static CUgraphNodeParams parameters_of(CUgraphNode node, CUgraphNodeType type) {
+    CUDA_KERNEL_NODE_PARAMS_v2 launch = {0};
+    CUDA_MEMCPY3D copy = {0};
+    CUDA_MEMSET_NODE_PARAMS fill = {0};
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
+        DRIVER_CALL(cuGraphKernelNodeGetParams_v2, node, &launch) == CUDA_SUCCESS)
+        return graph_uses_kernel(launch.func, launch.kern, launch.kernelParams, launch.extra);
+    if (type == CU_GRAPH_NODE_TYPE_MEMCPY &&
+        DRIVER_CALL(cuGraphMemcpyNodeGetParams, node, &copy) == CUDA_SUCCESS)
+        return graph_uses_copy(&copy);
+    if (type == CU_GRAPH_NODE_TYPE_MEMSET &&
+        DRIVER_CALL(cuGraphMemsetNodeGetParams, node, &fill) == CUDA_SUCCESS)
+        return graph_uses_fill(fill.dst);
+    return (CUgraphNodeParams){CU_GRAPH_NODE_TYPE_EMPTY};
+}
+
+static CUresult visit(void *argument, struct graph_node node) {
+    struct uses uses = *(const struct uses *)argument;
+    if (!uses.node)
+        uses.node = node.outermost;
+    CUgraphNodeParams parameters = parameters_of(node.handle, node.type);
+    uses_of_parameters(&uses, &parameters);
+    return CUDA_SUCCESS;
+}
+
+/* The records. */
+
+static struct record *find(CUgraphExec executable) {
+    struct record *record;
+    HASH_FIND_PTR(records, &executable, record);
+    return record;
+}
+
+static struct record *find_or_add(CUgraphExec executable) {
+    struct record *record = find(executable);
+    if (record || !(record = calloc(1, sizeof *record)))
+        return record;
+    record->executable = executable;
+    HASH_ADD_PTR(records, executable, record);
+    if (record->hh.tbl)
+        return record;
+    free(record);
+    return NULL;
+}
+
+/* Puts `news` in place of the entries of one node, or with NULL of all. */
+static void replace(CUgraphExec executable, CUgraphNode node, struct list changes) {
+    pthread_mutex_lock(&lock);
+    struct record *record = find_or_add(executable);
+    if (record) {
+        for (size_t i = 0; node && i < record->list.count; i++)
+            if (record->list.entries[i].node != node)
+                append(&changes, record->list.entries[i]);
+        struct list old = record->list;
+        record->list = changes;
+        changes = old;
+    }
+    pthread_mutex_unlock(&lock);
+    free(changes.entries);
+}
+
+void graph_uses_learn(CUgraphExec executable, CUgraph graph) {
+    graph_uses_learn_node(executable, NULL, graph_uses_child(graph));
+}
+
+void graph_uses_learn_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {
+    if (!uses_are_worth_reading())
+        return;
+    struct list changes = {0};
+    struct uses uses = {take, .list = &changes, .node = node};
+    if (parameters.type == CU_GRAPH_NODE_TYPE_GRAPH)
+        graph_walk(parameters.graph.graph, visit, &uses);
+    else
+        uses_of_parameters(&uses, &parameters);
+    replace(executable, node, changes);
+}
+
+void graph_uses_replay(const struct uses *uses, CUgraphExec executable) {
+    pthread_mutex_lock(&lock);
+    const struct record *record = find(executable);
+    for (size_t i = 0; record && i < record->list.count; i++)
+        uses_of_address(uses, record->list.entries[i].address);
+    pthread_mutex_unlock(&lock);
+}
+
+void graph_uses_forget(CUgraphExec executable) {
+    pthread_mutex_lock(&lock);
+    struct record *record = find(executable);
+    if (record) {
+        HASH_DEL(records, record);
+        free(record->list.entries);
+        free(record);
+    }
+    pthread_mutex_unlock(&lock);
+}

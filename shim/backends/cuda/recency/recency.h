@@ -1,0 +1,104 @@
+/* What the files of this folder call in one another. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/table.h"
+#include "shim/backends/cuda/driver/api.h"
+
+/* ---- access_times.c ---- */
+
+/* Uses are kept only in ranges that are watched, and near them. False if that cannot be done. */
+bool access_watch(uint64_t address, uint64_t size);
+bool access_any_watched(void);
+bool access_is_watched(uint64_t address);
+
+/* The clock of uses. It is cheap, and up to a few milliseconds behind os_now_ns, but each reading
+ * is later than the one before. */
+uint64_t access_now_ns(void);
+
+void access_note(uint64_t address, uint64_t now_ns);
+
+/* 0 if no use has been seen. */
+uint64_t access_latest(uint64_t address, uint64_t size);
+
+/* Takes a watched range. */
+void access_mark_spilled(uint64_t address, uint64_t size, bool is_spilled);
+bool access_is_spilled(uint64_t address);
+
+/* A use of a marked page wakes the worker, and no later one does until it has acknowledged that. */
+bool access_saw_spilled_use(void);
+void access_acknowledge_spilled_use(void);
+
+/* ---- arguments.c ---- */
+
+struct layout {
+    struct table_entry entry; /* the key is the kernel */
+    size_t count;
+    /* The aligned words, any of which may be a pointer. */
+    struct word {
+        uint32_t parameter, offset_in_it;
+    } * words;
+};
+
+/* `kernel` is a CUfunction or a CUkernel. NULL if the driver cannot say. Unlock in either case. */
+const struct layout *layouts_lock(void *kernel);
+void layouts_unlock(void);
+
+/* Before any code is unloaded. Its handles are issued again, and with a stale layout a launch
+ * would be read past the end of its arguments. */
+void layouts_forget_all(void);
+
+/* Where the addresses go: into a graph's list for its launches, or with no `take` to the touches.
+ */
+struct uses {
+    void (*take)(const struct uses *uses, uint64_t address);
+    uint64_t now_ns;
+    void *list;
+    CUgraphNode node;
+};
+
+/* Whether anything depends on recency or on knowing of submissions. This never changes. */
+bool uses_are_wanted(void);
+
+/* Whether there is memory to find among a launch's arguments, and they can be read safely. */
+bool uses_are_worth_reading(void);
+
+/* For work that has just been submitted. False if there is nothing to note. */
+bool uses_begin(struct uses *uses);
+
+void uses_of_address(const struct uses *uses, CUdeviceptr address);
+void uses_of_addresses(const struct uses *uses, const CUdeviceptr *addresses, size_t count);
+
+/* `kernel` is a CUfunction or a CUkernel. */
+void uses_of_launch(const struct uses *uses, void *kernel, void **parameters, void **extra);
+void uses_of_launches(const struct uses *uses, const CUDA_LAUNCH_PARAMS *launches, unsigned count);
+
+void uses_of_batch(const struct uses *uses, const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count);
+void uses_of_stream_operations(const struct uses *uses, const CUstreamBatchMemOpParams *operations,
+                               unsigned count);
+
+/* For the 2D, 3D and peer forms, which have these fields in common. */
+#define USES_OF_SHAPED_COPY(uses, copy)                                                            \
+    (uses_of_side(uses, (copy)->srcMemoryType, (copy)->srcDevice),                                 \
+     uses_of_side(uses, (copy)->dstMemoryType, (copy)->dstDevice))
+void uses_of_side(const struct uses *uses, CUmemorytype type, CUdeviceptr address);
+
+/* ---- graph_arguments.c ---- */
+
+/* Call each after the driver has succeeded. */
+
+void graph_uses_learn(CUgraphExec executable, CUgraph graph);
+void graph_uses_learn_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters);
+void graph_uses_replay(const struct uses *uses, CUgraphExec executable);
+
+/* Before the driver can issue the handle again. */
+void graph_uses_forget(CUgraphExec executable);
+
+/* The older ways to describe a node, in the general form. */
+CUgraphNodeParams graph_uses_kernel(CUfunction function, CUkernel kernel, void **parameters,
+                                    void **extra);
+CUgraphNodeParams graph_uses_copy(const CUDA_MEMCPY3D *copy);
+CUgraphNodeParams graph_uses_fill(CUdeviceptr address);
+CUgraphNodeParams graph_uses_child(CUgraph graph);

@@ -1,0 +1,170 @@
+/* Serves cuMemAlloc with a movable block. */
+#include <inttypes.h>
+
+#include "base/compiler.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "policy/budget.h"
+#include "policy/lru.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/hooks.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/accounts.h"
+#include "shim/core/governor.h"
+#include "shim/core/limit.h"
+#include "shim/core/stats.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/log.h"
+
+enum {
+    /* Other threads may take the room that this one makes. */
+    MAX_ROUNDS = 16
+};
+
+/* Most drivers need no lock for this, and an allocation then does not wait for a move. */
+static CUresult provide(struct mapped_piece *piece, enum site site) {
+    if (!capability_of(piece->device)->mapping_waits)
+        return backing_provide(piece, site);
+    moves_lock();
+    CUresult result = moves_begin_mapping(piece->device);
+    if (result == CUDA_SUCCESS) {
+        result = backing_provide(piece, site);
+        moves_end_mapping(piece->device);
+    }
+    moves_unlock();
+    return result;
+}
+
+static CUresult place_on_device(struct mapped_piece *piece, uint64_t remaining_bytes,
+                                bool *may_make_room) {
+    struct room_request request = {piece->device, remaining_bytes, piece->piece.size,
+                                   .is_plain = true, .why = "at the limit"};
+    CUresult result = provide(piece, SITE_DEVICE);
+    for (int round = 0; result == CUDA_ERROR_OUT_OF_MEMORY && *may_make_room; round++) {
+        neighbours_ask_for_allocation(piece->device, remaining_bytes);
+        *may_make_room = room_make(request) && round < MAX_ROUNDS;
+        result = provide(piece, SITE_DEVICE);
+    }
+    return result;
+}
+
+/* The resident limit refuses nothing, so with no room on the host either it is passed. */
+static CUresult place_elsewhere(struct mapped_piece *piece) {
+    CUresult result = provide(piece, SITE_HOST);
+    if (result == CUDA_SUCCESS) {
+        stats.born_spilled_bytes += piece->piece.size;
+        LOG(LOG_DEBUG, "move", "no room on device %d: placed %s at %#" PRIx64 " in host memory",
+            piece->device, units_size(piece->piece.size).text, (uint64_t)piece->address);
+    }
+    if (result != CUDA_ERROR_OUT_OF_MEMORY)
+        return result;
+    LOG_ONCE(
+        LOG_WARN, "spill",
+        "there is no host memory for more spill: %s is spilled, and VRAMGOV_SPILL_LIMIT "
+        "allows %s. New blocks go to the device while it has room, whatever its resident limit",
+        units_size(accounts_held_bytes(ACCOUNT_SPILLED)).text,
+        units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
+    return provide(piece, SITE_DEVICE_OVER_RESIDENT_LIMIT);
+}
+
+static CUresult place_pieces(struct movable *block) {
+    bool may_make_room = true;
+    for (; block->backed_count < block->piece_count; block->backed_count++) {
+        struct mapped_piece *piece = &block->pieces[block->backed_count];
+        CUresult result =
+            place_on_device(piece, movable_limit(block) - piece->address, &may_make_room);
+        RETURN_IF_FAILED(result == CUDA_ERROR_OUT_OF_MEMORY ? place_elsewhere(piece) : result);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult create(struct device_context place, uint64_t size, struct movable_facts *facts) {
+    struct movable *block;
+    RETURN_IF_FAILED(movable_create(place, size, capability_of(place.device)->piece_bytes, &block));
+    *facts = block->facts;
+    CUresult result = place_pieces(block);
+    if (result == CUDA_SUCCESS && !movable_enter(block))
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS)
+        free_unfinished(block);
+    return result;
+}
+
+/* Programs find the size of the card by asking for too much. That must not spill everything. */
+static bool is_hopeless(int device, uint64_t size) {
+    uint64_t beyond_host = sub_sat(size, space_on_host());
+    return beyond_host > 0 &&
+           beyond_host > add_sat(space_under_hard_limit(device), space_in_caches(device));
+}
+
+static bool has_hope_from_neighbours(int device, uint64_t size) {
+    struct account account = accounts_read(device);
+    uint64_t max_bytes = min_u64(account.budget.limit_bytes, account.capacity_bytes);
+    uint64_t live_bytes = sub_sat(account.budget.held.total_bytes, space_in_caches(device));
+    return add_sat(live_bytes, size) <= max_bytes && neighbours_ask_for_allocation(device, size) &&
+           !is_hopeless(device, size);
+}
+
+static void conclude(struct movable_facts facts) {
+    governor_allocated((struct block_facts){facts.place.context, facts.address, facts.size,
+                                            facts.footprint, .device = facts.place.device,
+                                            .use = USE_MOVABLE});
+    balance_note_demand(facts.place.device);
+    backend_note_growth(facts.place.device);
+    worker_start();
+    worker_note_work();
+}
+
+/* As allocate_movable. */
+NOINLINE static bool allocate(struct device_context place, CUdeviceptr *out, size_t size,
+                              CUresult *result) {
+    if (is_hopeless(place.device, size) && !has_hope_from_neighbours(place.device, size)) {
+        if (accounts_shortfall(place.device, size) > 0)
+            limit_note_refusal(place.device, size);
+        *result = CUDA_ERROR_OUT_OF_MEMORY;
+        return true;
+    }
+    struct movable_facts facts;
+    if ((*result = create(place, size, &facts)) != CUDA_SUCCESS)
+        return false;
+    if (spill_has_peers(place.device)) { /* whose grant may have missed this block */
+        free_movable(facts.address);
+        return false;
+    }
+    conclude(facts);
+    *out = facts.address;
+    return true;
+}
+
+bool allocate_movable(struct device_context place, CUdeviceptr *out, size_t size,
+                      CUresult *result) {
+    if (!capability_is_wanted_on(place.device))
+        return false;
+    governor_note_work(&CUDA_BACKEND);
+    if (!governor_is_active() || spill_has_peers(place.device) || !probe_has_passed(place))
+        return false;
+    /* NVIDIA does not say whether a capture forbids these calls where it allows cuMemAlloc. */
+    struct relaxation relaxation = captures_relax_thread(true);
+    bool is_answered = allocate(place, out, size, result);
+    captures_restore_thread(relaxation);
+    return is_answered;
+}
+
+bool allocate_is_backlogged(int device, uint64_t size) {
+    free_sweep_if_open();
+    uint64_t stuck_bytes = movable_any_freed() ? movable_stuck_bytes() : 0;
+    if (stuck_bytes == 0)
+        return false;
+    struct relaxation relaxation = captures_relax_thread(true);
+    uint64_t native_bytes = space_under_hard_limit(device);
+    captures_restore_thread(relaxation);
+    bool is_backlogged =
+        native_bytes >= size && stuck_bytes >= min_u64(space_on_host(), native_bytes);
+    if (is_backlogged)
+        LOG_ONCE(LOG_WARN, "spill",
+                 "%s of freed blocks cannot go while a capture or another context's work goes on. "
+                 "Meanwhile new blocks stay native, and can pass the resident limit",
+                 units_size(stuck_bytes).text);
+    return is_backlogged;
+}

@@ -1,0 +1,151 @@
+/* The end of a movable block. Unmapping waits for nothing, so a freed block stays mapped until the
+ * work that could use it is known to be over. Each of these takes any address in a reservation, and
+ * answers as the driver would for ordinary memory. */
+#include <stdint.h>
+
+#include "policy/budget.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/blocks.h"
+#include "shim/core/governor.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/gate.h"
+
+static bool is_out_of_use(const struct movable_facts *facts) {
+    if (facts->ending.state == STATE_AWAITS_EVENT)
+        return DRIVER_CALL(cuEventQuery, facts->ending.event) == CUDA_SUCCESS;
+    struct drain_scope scope = {
+        facts->is_crossed ? ANY_DEVICE : facts->place.device,
+        facts->ending.state == STATE_AWAITS_OTHER_CONTEXTS ? facts->place.context : NULL};
+    return drain(scope, drain_deadline_ns()) == CUDA_SUCCESS;
+}
+
+static void destroy(struct movable *block) {
+    CUevent event = block->facts.ending.event;
+    moves_forget_range(block->facts.address, block->facts.footprint);
+    if (movable_destroy(block) == CUDA_SUCCESS && event)
+        DRIVER_CALL(cuEventDestroy_v2, event);
+}
+
+static bool could_wait(const struct movable_facts *facts) {
+    return facts->ending.state != STATE_AWAITS_EVENT ||
+           capability_of(facts->place.device)->mapping_waits;
+}
+
+/* Entered with the moves' lock, and drops it. */
+static void sweep_and_unlock(bool may_wait) {
+    struct movable *block;
+    for (CUdeviceptr cursor = 0; (block = movable_next_freed(cursor));) {
+        int device = block->facts.place.device;
+        cursor = movable_limit(block);
+        if ((may_wait || !could_wait(&block->facts)) && is_out_of_use(&block->facts) &&
+            moves_begin_mapping(device) == CUDA_SUCCESS) {
+            destroy(block);
+            moves_end_mapping(device);
+        }
+    }
+    moves_unlock();
+}
+
+void free_sweep(void) {
+    if (!movable_any_freed() || submit_gate_is_inside())
+        return;
+    moves_lock();
+    sweep_and_unlock(true);
+}
+
+void free_sweep_without_waiting(void) {
+    if (!movable_any_freed() || !governor_enter())
+        return;
+    if (moves_try_lock())
+        sweep_and_unlock(false);
+    gate_leave();
+}
+
+bool free_sweep_if_open(void) {
+    if (!movable_any_freed() || !governor_enter())
+        return false;
+    free_sweep();
+    gate_leave();
+    return movable_any_freed();
+}
+
+static CUresult end(CUdeviceptr address, struct ending ending) {
+    if (!governor_is_active()) /* then the governor has not, and disguise.c still reads the books */
+        blocks_forget(address);
+    if (!movable_end(address, ending))
+        return CUDA_ERROR_INVALID_VALUE;
+    worker_note_work();
+    return CUDA_SUCCESS;
+}
+
+CUresult free_cached_movable(CUdeviceptr address) {
+    RETURN_IF_FAILED(end(address, (struct ending){STATE_AWAITS_OTHER_CONTEXTS}));
+    free_sweep();
+    return CUDA_SUCCESS;
+}
+
+/* The program's own free waits, as the driver's does. */
+static CUresult wait_and_free(CUdeviceptr address) {
+    struct movable_facts facts = movable_around(address);
+    if (facts.address != address || facts.ending.state != STATE_LIVE)
+        return CUDA_ERROR_INVALID_VALUE;
+    RETURN_IF_FAILED(contexts_synchronize(facts.place.context));
+    return free_cached_movable(address);
+}
+
+/* A wait would ruin an open capture, and at exit the driver may be gone. */
+CUresult free_movable(CUdeviceptr address) {
+    if (!governor_enter())
+        return end(address, (struct ending){STATE_AWAITS_ALL_WORK});
+    CUresult result = wait_and_free(address);
+    gate_leave();
+    return result;
+}
+
+/* Without an event, the block waits for more work than it has to. */
+static struct ending ending_in(CUstream stream, CUcontext context) {
+    struct ending ending = {STATE_AWAITS_ALL_WORK};
+    CUevent event = NULL;
+    if (contexts_push(context) != CUDA_SUCCESS)
+        return ending;
+    if (DRIVER_CALL(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
+        if (DRIVER_CALL(cuEventRecord, event, stream) == CUDA_SUCCESS)
+            ending = (struct ending){STATE_AWAITS_EVENT, event, context};
+        else
+            DRIVER_CALL(cuEventDestroy_v2, event);
+    }
+    contexts_pop();
+    return ending;
+}
+
+CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream) {
+    if (!governor_is_active())
+        return free_movable(address);
+    struct device_context place;
+    RETURN_IF_FAILED(devices_of_stream(stream, &place));
+    struct ending ending = ending_in(stream, place.context);
+    CUresult result = end(address, ending);
+    if (result != CUDA_SUCCESS && ending.event)
+        DRIVER_CALL(cuEventDestroy_v2, ending.event);
+    return result;
+}
+
+/* The sweep knows how to unmap without hanging, and tries again after a failure. */
+void free_unfinished(struct movable *block) {
+    moves_lock();
+    if (block->backed_count > 0 && movable_enter(block))
+        movable_end(block->facts.address, (struct ending){STATE_AWAITS_OTHER_CONTEXTS});
+    else
+        movable_destroy(block);
+    moves_unlock();
+    free_sweep_if_open();
+}
+
+void free_blocks_of(CUcontext context) {
+    moves_lock();
+    drain_forget_context(context);
+    movable_orphan(context);
+    moves_unlock();
+}

@@ -1,0 +1,460 @@
+/* What the files of this folder call in one another. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/compiler.h"
+#include "config/settings.h"
+#include "policy/budget.h"
+#include "policy/spill_placement.h"
+#include "policy/spill_timers.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/core/backend.h"
+#include "shim/runtime/log.h"
+#include "state/report.h"
+
+/* ---- device.c ---- */
+
+struct capability {
+    uint64_t granule_bytes; /* suits both the device and the host */
+    uint64_t piece_bytes;   /* UNLIMITED where a block must be wholly in one place */
+    CUmemLocation host;
+    bool mapping_waits; /* granting access or unmapping waits for all queued work */
+};
+
+/* The settings ask for spill. This never changes. */
+bool capability_is_wanted(void);
+bool capability_is_wanted_on(int device); /* whose account is open */
+
+/* For the probe: before it begins, and once the device has passed or failed. */
+void capability_set(int device, struct capability capability);
+void capability_grant(int device);
+void capability_deny(int device, const char *why);
+bool capability_is_denied(int device);
+
+const struct capability *capability_of(int device);
+
+/* Whether memory of this device may be moved. */
+bool capability_is_on(int device);
+
+/* For good, and on every device. True the first time. */
+bool capability_revoke(void);
+bool capability_is_revoked(void);
+
+/* As `describe` in struct backend. */
+void capability_report(int device, struct device_report *report);
+
+#define WARN_NOT_SPILLED(what)                                                                     \
+    do {                                                                                           \
+        if (capability_is_wanted())                                                                \
+            LOG_ONCE(LOG_WARN, "spill", "spill leaves %s on the device", what);                    \
+    } while (0)
+
+uint64_t space_on_card(int device); /* or UNLIMITED */
+uint64_t space_under_both_limits(int device);
+uint64_t space_under_hard_limit(int device);
+uint64_t space_on_host(void);
+uint64_t space_in_caches(int device);
+
+uint64_t space_excess(int device); /* over the limits */
+uint64_t space_shortfall(int device, uint64_t bytes);
+
+/* The driver has had no memory for this. A card gives somewhat less than it reports as free. */
+void space_note_refusal(int device, uint64_t bytes);
+
+/* What the card has lately reported as free, but refused. */
+uint64_t space_unusable(int device);
+
+/* ---- backing.c ---- */
+
+enum site {
+    SITE_DEVICE,
+    SITE_DEVICE_OVER_RESIDENT_LIMIT,
+    SITE_HOST,
+};
+
+struct backing {
+    CUmemGenericAllocationHandle handle;
+    bool is_on_host;
+};
+
+struct mapped_piece {
+    struct piece piece; /* first, so that the policy's pointers convert back */
+    CUdeviceptr address;
+    int device;
+    struct backing backing;
+    bool is_torn; /* holds its data, but the driver would not map it again */
+};
+
+/* Memory for `piece`, charged to its account. A limit refuses with CUDA_ERROR_OUT_OF_MEMORY. */
+CUresult backing_create(const struct mapped_piece *piece, enum site site, struct backing *backing);
+void backing_release(const struct mapped_piece *piece, struct backing backing);
+
+/* Creates and maps. */
+CUresult backing_provide(struct mapped_piece *piece, enum site site);
+/* Unmaps and releases. On a failure nothing has changed. */
+CUresult backing_withdraw(struct mapped_piece *piece);
+
+/* Copies the piece to `other` and maps that in its place. On success `other` is the old backing.
+ * After a failure the piece is as it was, or else torn. */
+CUresult backing_exchange(struct mapped_piece *piece, struct backing *other, CUstream stream);
+/* Maps its own backing again, whatever is there now. */
+CUresult backing_mend(struct mapped_piece *piece);
+
+CUresult backing_grant(CUdeviceptr address, size_t size, int device);
+void backing_free_addresses(CUdeviceptr address, size_t size);
+
+CUmemAllocationProp backing_properties(CUmemLocation location);
+
+/* Of this device's memory, what is in host memory now. */
+uint64_t backing_spilled_bytes(int device);
+
+/* Finds a kind that the driver really gives, and sets VRAMGOV_SPILL_LIMIT. Returns NULL, or else
+ * what completes "spill is off, because ...". */
+const char *host_backing_examine(int device, struct capability *capability);
+
+/* Sets VRAMGOV_SPILL_LIMIT anew, and returns it. */
+uint64_t host_backing_apply_limit(void);
+
+/* ---- movable.c ---- */
+
+enum state {
+    STATE_LIVE,
+    /* Freed by the program. The driver's unmap does not wait, so each of these names what must. */
+    STATE_AWAITS_ALL_WORK,
+    STATE_AWAITS_OTHER_CONTEXTS,
+    STATE_AWAITS_EVENT,
+};
+
+struct ending {
+    enum state state;
+    CUevent event;
+    CUcontext event_context;
+};
+
+struct movable_facts {
+    CUdeviceptr address; /* 0 if there is no such block */
+    uint64_t size, footprint;
+    struct device_context place;
+    uint64_t serial;
+    enum hold hold;
+    bool is_crossed; /* another device's work has been given its address */
+    struct ending ending;
+};
+
+struct movable {
+    struct movable_facts facts;
+    size_t piece_count, backed_count;
+    struct mapped_piece pieces[];
+};
+
+/* Reserves the addresses. The caller backs the pieces, in order, and counts them. */
+CUresult movable_create(struct device_context place, uint64_t size, uint64_t piece_bytes,
+                        struct movable **block);
+/* After a failure, what is left of the block can be destroyed later. */
+CUresult movable_destroy(struct movable *block);
+
+/* False if there is no host memory. */
+bool movable_enter(struct movable *block);
+
+bool movable_any(void);
+bool movable_any_freed(void);
+
+/* The block whose reservation holds `address`, live or not. */
+struct movable_facts movable_around(CUdeviceptr address);
+
+void movable_note_peer_copy(CUdeviceptr address);
+
+/* Freed, and waiting for more than the stream in which they were. */
+uint64_t movable_stuck_bytes(void);
+
+/* False unless a live block starts there. */
+bool movable_end(CUdeviceptr address, struct ending ending);
+
+/* The rest needs the moves' lock. */
+
+/* The first that ends above `address`, or NULL: of a device's live blocks, or of all freed ones. */
+struct movable *movable_next_on(int device, CUdeviceptr address);
+struct movable *movable_next_freed(CUdeviceptr address);
+
+static inline CUdeviceptr movable_limit(const struct movable *block) {
+    return block->facts.address + block->facts.footprint;
+}
+
+void movable_hold(CUdeviceptr address, enum hold hold);
+
+/* The context has died, and with it its blocks and its events. */
+void movable_orphan(CUcontext context);
+
+/* The device's live pieces with their latest uses, sorted. The caller frees `items`. */
+bool movable_survey(int device, struct pieces *pieces);
+
+/* After a move: from now on, a use of the block calls the worker only if part of it is spilled. */
+void movable_note_moved(CUdeviceptr address);
+
+/* ---- drain.c ---- */
+
+struct drain_scope {
+    int device;       /* or ANY_DEVICE */
+    CUcontext spared; /* or NULL */
+};
+
+/* For a move, since any context can copy from any block. */
+#define ALL_WORK ((struct drain_scope){ANY_DEVICE})
+
+/* A persistent kernel never ends, and a wait on a value may need a call that is held at the gate.
+ * The second may be later, and is for bringing memory back. */
+uint64_t drain_deadline_ns(void);
+uint64_t drain_late_deadline_ns(void);
+
+/* Until the work that is queued now has run. Gives CUDA_ERROR_NOT_READY at the deadline, and at
+ * once while the work that outlasted an earlier deadline is still running. It gives up, with
+ * another error, for a capture, a context's death or exit. */
+CUresult drain(struct drain_scope scope, uint64_t deadline_ns);
+
+/* Only the latter check. */
+CUresult drain_check_earlier(struct drain_scope scope);
+
+/* These two need no lock. */
+bool drain_is_blocked(void); /* by that earlier work, when last checked */
+uint64_t drain_last_wait_ns(void);
+
+void drain_forget_context(CUcontext context);
+
+/* ---- moves.c ---- */
+
+/* The moves' lock keeps pieces where they are. Its holder calls no framework, and evicts nothing.
+ * The order is: shim/runtime/gate.h, the eviction lock, this lock, the work gate. */
+void moves_lock(void);
+bool moves_try_lock(void); /* waits for another sweep, but hardly for a move */
+void moves_unlock(void);
+void moves_await(uint64_t timeout_ns);
+
+/* Inside shim/runtime/gate.h: takes the lock, unless this device's memory may not be moved now. */
+bool moves_begin(int device);
+
+/* Between moves_begin and moves_unlock. Returns how many pieces have moved, from the first on; the
+ * others are as they were. `why` is logged. */
+size_t moves_carry(const struct batch *batch, enum site site, const char *why);
+
+/* Inside shim/runtime/gate.h, without the lock: a bounded wait for the work that is queued now,
+ * with the result of drain.h. */
+CUresult moves_await_work(int device);
+
+/* With the lock, around a grant or an unmap outside a move. On some drivers those wait for queued
+ * work, which may in turn be waiting for this thread. There they are made only while work is
+ * halted, and the first fails if it cannot be. */
+CUresult moves_begin_mapping(int device);
+void moves_end_mapping(int device);
+
+/* Around a driver call that submits work. The first is false if a piece is torn and cannot be
+ * mended, when the work could fault. The second passes on the call's result. */
+bool moves_admit_work(void);
+CUresult moves_end_work(CUresult result);
+#define AS_WORK(call) (moves_admit_work() ? moves_end_work(call) : CUDA_ERROR_OUT_OF_MEMORY)
+
+/* With the lock, before the block is destroyed. */
+void moves_forget_range(CUdeviceptr address, uint64_t size);
+
+/* ---- free.c ---- */
+
+NOINLINE CUresult free_movable(CUdeviceptr address);
+CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream);
+
+/* For a block that the work of its own context no longer uses. Call it inside the gate. */
+CUresult free_cached_movable(CUdeviceptr address);
+
+/* For a block that was never entered, and may be backed only in part. */
+void free_unfinished(struct movable *block);
+
+/* With the gate closed for the context's death. A sweep should follow. */
+void free_blocks_of(CUcontext context);
+
+/* Inside the gate: destroys the freed blocks whose work is over. */
+void free_sweep(void);
+
+/* Enters the gate itself. True if it could, and blocks are still waiting. */
+bool free_sweep_if_open(void);
+
+/* The same for a query, which must not wait for the GPU. */
+void free_sweep_without_waiting(void);
+
+/* ---- make_room.c ---- */
+
+struct room_request {
+    int device;
+    uint64_t bytes;
+    uint64_t min_bytes; /* nothing is spilled for less than this */
+    bool is_plain;      /* the caller is inside cuMemAlloc */
+    bool is_idle;
+    const char *why;
+};
+
+/* Enters the gate itself. True if there is then room for the least that was asked. */
+bool room_make(struct room_request request);
+
+/* As in struct spill. */
+bool room_make_for_native(int device, uint64_t bytes);
+bool room_relieve(int device, uint64_t bytes, bool is_guess);
+
+/* What is free under both limits, less what other threads are making room for. */
+uint64_t room_unclaimed(int device);
+
+/* The steps of room_make, for use inside the gate. */
+
+bool room_can_be_made(struct room_request request);
+/* Releases caches as far as the request needs. False if one that could help is out of reach now,
+ * when nothing may be spilled. */
+bool room_exhaust_caches(struct room_request request);
+/* One batch. */
+enum spill_outcome room_spill(struct room_request request);
+/* The same with victims of the caller's choice, after moves_begin. */
+enum spill_outcome room_carry_out(const struct batch *victims, bool is_idle, const char *why);
+
+/* ---- restore.c ---- */
+
+/* For the program's threads, which wait. True if there may now be more room. */
+bool neighbours_ask_for_allocation(int device, uint64_t bytes);
+
+/* The rest is for the worker. Each submission earns a few pleas at most, so that idle neighbours do
+ * not take the card from each other for ever. */
+void neighbours_ask_note_submission(void);
+
+/* Inside the gate. True while neighbours are being asked for room to restore. */
+bool neighbours_ask_for_restore(int device);
+/* Inside the gate. True if they are to be asked again shortly, even if no more work comes. */
+bool neighbours_ask_is_outstanding(int device);
+
+/* One bounded step, inside the gate and in a context of the device. `guess_since_ns` is as in
+ * struct placement_view. */
+enum spill_outcome balance_step(int device, uint64_t guess_since_ns);
+
+/* Whether more room, or less on the device, is still called for. */
+bool balance_is_wanting(int device);
+
+/* After the program has been given a movable block. */
+void balance_note_demand(int device);
+
+/* ---- tick.c ---- */
+
+/* As in shim/core/backend.h. */
+uint64_t tick_spill(struct changes changes);
+enum wakefulness tick_wakefulness(void);
+bool tick_yield(int device, uint64_t bytes, const char *why);
+
+/* For the heartbeat, on the worker. The first has recently used memory brought into free room. */
+void tick_note_beat(void);
+bool tick_is_asleep(void);
+
+/* On any thread, and at once: brings back what is held on the device, as far as it fits. */
+void tick_fetch(int device);
+
+/* The same for all of a device's blocks, which will not be spilled again. The resident limit ends.
+ */
+void tick_bring_home(int device);
+
+/* ---- probe_workload.c ---- */
+
+enum {
+    WORKLOAD_WORDS = 1024,
+    WORKLOAD_BYTES = 4 * WORKLOAD_WORDS,
+};
+
+/* In place of the driver's error, when it has succeeded and the data is wrong. */
+#define WRONG_DATA ((CUresult)-1)
+
+struct workload {
+    CUstream stream;
+    CUfunction kernel;
+    CUdeviceptr words;     /* WORKLOAD_BYTES that are written, copied and read */
+    CUdeviceptr workspace; /* three times that */
+    uint32_t expected[WORKLOAD_WORDS];
+};
+
+CUresult workload_load_kernel(CUmodule *module, CUfunction *kernel);
+
+/* Copies, fills, a kernel and atomics. */
+CUresult workload_run(struct workload *workload);
+
+/* The same as a graph. It is not captured, since that could fail another thread's calls. */
+CUresult workload_instantiate(const struct workload *workload, CUgraphExec *executable);
+CUresult workload_replay(struct workload *workload, CUgraphExec executable);
+
+/* Whether the words are still as the last run left them. */
+CUresult workload_check_words(const struct workload *workload);
+
+/* ---- probe.c ---- */
+
+/* Probes at the first call, in the current context, and logs the verdict. If the device is too
+ * busy or too full to say, it tries again at a later call. */
+NOINLINE bool probe_has_passed(struct device_context place);
+
+/* ---- allocate.c ---- */
+
+/* False, with nothing changed, if the driver should be asked for an ordinary block instead. */
+bool allocate_movable(struct device_context place, CUdeviceptr *out, size_t size, CUresult *result);
+
+/* Lets freed blocks go, and says whether those that cannot yet take more than the room that is
+ * left. The driver's own blocks need no such wait, so an ordinary one is then the better choice, if
+ * it fits. */
+bool allocate_is_backlogged(int device, uint64_t size);
+
+/* ---- pinning.c ---- */
+
+/* Each first brings the block to the device if it can. Any other address is left alone. */
+
+/* Another process, device or driver is about to learn its pages. */
+void spill_before_export(CUdeviceptr address);
+/* A texture or a tensor map is about to describe it. Host backing is untested with those. */
+void spill_before_descriptor(CUdeviceptr address);
+void spill_before_texture(const CUDA_RESOURCE_DESC *resource);
+
+CUresult spill_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
+                              CUdeviceptr address);
+
+/* After the current context has been given access to `peer`, which covers no virtual memory. On a
+ * failure the access is taken back. */
+CUresult spill_after_peer_access(CUcontext peer);
+bool spill_has_peers(int device);
+
+/* ---- pointer_queries.c ---- */
+
+CUresult spill_get_range(struct movable_facts block, CUdeviceptr *base, size_t *size,
+                         CUdeviceptr address);
+CUresult spill_get_attribute(struct movable_facts block, void *out, CUpointer_attribute attribute,
+                             CUdeviceptr address);
+CUresult spill_get_attributes(struct movable_facts block, unsigned count,
+                              CUpointer_attribute *attributes, void **out, CUdeviceptr address);
+
+/* ---- peer_copy.c ---- */
+
+struct peer_copy {
+    CUcontext to, from;
+};
+
+/* Whether this copy needs the peer form because one side is a movable block. */
+bool peer_copy_find(CUdeviceptr to, CUdeviceptr from, CUstream stream, struct peer_copy *sides);
+
+/* ---- hazards.c ---- */
+
+/* Before the hazard can strike: brings back what fits, and returns once no move is under way. `why`
+ * completes "spill is off, because ...". */
+void hazards_stop_spill(const char *why);
+
+/* For a driver function that the program has looked up, and that has no hook. If it could submit
+ * work, returns a stand-in that stops spill before it calls the function. A lookup alone proves
+ * nothing: the CUDA runtime looks up hundreds of functions that it never calls. */
+void *hazards_guard(const char *name, void *function);
+
+/* For a lookup of a driver function that nothing can be put in front of. */
+void hazards_note_unguarded(const char *symbol);
+
+/* Looks at newly loaded libraries: for those with ways of their own, and for such
+ * functions among their imports. */
+void hazards_look(void);
+
+/* ---- harmless.c ---- */
+
+/* Takes a name with or without the suffixes of a variant. */
+bool harmless_includes(const char *symbol);

@@ -1,0 +1,245 @@
+/* Movable blocks: a reservation of addresses with pieces mapped in it, and the table of them all.
+ *
+ * A block leaves the table only under the moves' lock. So a pointer to one is good while that lock
+ * is held, and without it one gets a copy of the facts. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/compiler.h"
+#include "base/units.h"
+#include "policy/spill_placement.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/recency/recency.h"
+#include "shim/backends/cuda/spill/internal.h"
+
+enum {
+    NO_DEVICE = -1
+};
+
+/* Guards the table and the facts. Never held across a driver call. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct movable **sorted; /* by address */
+static size_t capacity;
+static atomic_size_t count, freed_count;
+
+static size_t first_ending_above(CUdeviceptr address) {
+    size_t low = 0, high = count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (movable_limit(sorted[middle]) > address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static struct movable *find(CUdeviceptr address) {
+    size_t slot = first_ending_above(address);
+    return slot < count && sorted[slot]->facts.address <= address ? sorted[slot] : NULL;
+}
+
+static void publish_placement(const struct movable *block) {
+    bool is_spilled = false;
+    for (size_t i = 0; i < block->piece_count; i++)
+        is_spilled |= block->pieces[i].piece.is_spilled;
+    access_mark_spilled(block->facts.address, block->facts.footprint, is_spilled);
+}
+
+/* Birth and death. */
+
+CUresult movable_create(struct device_context place, uint64_t size, uint64_t piece_bytes,
+                        struct movable **block) {
+    static _Atomic uint64_t last_serial;
+    uint64_t granule_bytes = capability_of(place.device)->granule_bytes;
+    struct movable_facts facts = {0, size, round_up(size, granule_bytes), place, ++last_serial};
+    RETURN_IF_FAILED(
+        DRIVER_CALL(cuMemAddressReserve, &facts.address, facts.footprint, granule_bytes, 0, 0));
+    size_t piece_count = (facts.footprint - 1) / piece_bytes + 1;
+    *block = access_watch(facts.address, facts.footprint)
+                 ? malloc(sizeof **block + piece_count * sizeof(struct mapped_piece))
+                 : NULL;
+    if (!*block) {
+        backing_free_addresses(facts.address, facts.footprint);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    **block = (struct movable){facts, piece_count};
+    for (size_t i = 0; i < piece_count; i++) {
+        uint64_t offset = i * piece_bytes;
+        (*block)->pieces[i] = (struct mapped_piece){
+            {min_u64(piece_bytes, facts.footprint - offset)}, facts.address + offset, place.device};
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Its birth counts as a use, but not as one that asks for it to come back. */
+bool movable_enter(struct movable *block) {
+    uint64_t now_ns = access_now_ns();
+    for (size_t i = 0; i < block->piece_count; i++)
+        block->pieces[i].piece.used_ns = now_ns;
+    publish_placement(block);
+
+    pthread_mutex_lock(&lock);
+    struct movable **table = array_with_room(sorted, sizeof(struct movable *), count, &capacity);
+    if (table) {
+        sorted = table;
+        size_t slot = first_ending_above(block->facts.address);
+        memmove(&sorted[slot + 1], &sorted[slot], (count++ - slot) * sizeof(struct movable *));
+        sorted[slot] = block;
+    }
+    pthread_mutex_unlock(&lock);
+    return table != NULL;
+}
+
+static void take_out(const struct movable *block) {
+    pthread_mutex_lock(&lock);
+    size_t slot = first_ending_above(block->facts.address);
+    if (slot < count && sorted[slot] == block) {
+        memmove(&sorted[slot], &sorted[slot + 1], (--count - slot) * sizeof(struct movable *));
+        freed_count -= block->facts.ending.state != STATE_LIVE;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult movable_destroy(struct movable *block) {
+    for (; block->backed_count > 0; block->backed_count--)
+        RETURN_IF_FAILED(backing_withdraw(&block->pieces[block->backed_count - 1]));
+    access_mark_spilled(block->facts.address, block->facts.footprint, false);
+    take_out(block); /* before the driver can give its addresses to another */
+    backing_free_addresses(block->facts.address, block->facts.footprint);
+    free(block);
+    return CUDA_SUCCESS;
+}
+
+static void end(struct movable *block, struct ending ending) {
+    freed_count += block->facts.ending.state == STATE_LIVE;
+    block->facts.ending = ending;
+}
+
+bool movable_end(CUdeviceptr address, struct ending ending) {
+    pthread_mutex_lock(&lock);
+    struct movable *block = find(address);
+    bool is_live =
+        block && block->facts.address == address && block->facts.ending.state == STATE_LIVE;
+    if (is_live)
+        end(block, ending);
+    pthread_mutex_unlock(&lock);
+    return is_live;
+}
+
+void movable_orphan(CUcontext context) {
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < count; i++) {
+        const struct movable_facts *facts = &sorted[i]->facts;
+        if (facts->ending.state == STATE_AWAITS_EVENT ? facts->ending.event_context == context
+                                                      : facts->place.context == context)
+            end(sorted[i], (struct ending){STATE_AWAITS_ALL_WORK});
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* Looking up. */
+
+bool movable_any(void) {
+    return count > 0;
+}
+
+bool movable_any_freed(void) {
+    return freed_count > 0;
+}
+
+struct movable_facts movable_around(CUdeviceptr address) {
+    if (LIKELY(!movable_any()))
+        return (struct movable_facts){0};
+    pthread_mutex_lock(&lock);
+    const struct movable *block = find(address);
+    struct movable_facts facts = block ? block->facts : (struct movable_facts){0};
+    pthread_mutex_unlock(&lock);
+    return facts;
+}
+
+/* Freed blocks are on no device. */
+static int device_of(const struct movable *block) {
+    return block->facts.ending.state == STATE_LIVE ? block->facts.place.device : NO_DEVICE;
+}
+
+struct movable *movable_next_on(int device, CUdeviceptr address) {
+    pthread_mutex_lock(&lock);
+    size_t slot = first_ending_above(address);
+    while (slot < count && device_of(sorted[slot]) != device)
+        slot++;
+    struct movable *block = slot < count ? sorted[slot] : NULL;
+    pthread_mutex_unlock(&lock);
+    return block;
+}
+
+struct movable *movable_next_freed(CUdeviceptr address) {
+    return movable_next_on(NO_DEVICE, address);
+}
+
+uint64_t movable_stuck_bytes(void) {
+    uint64_t bytes = 0;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < count; i++) {
+        enum state state = sorted[i]->facts.ending.state;
+        bytes +=
+            state == STATE_LIVE || state == STATE_AWAITS_EVENT ? 0 : sorted[i]->facts.footprint;
+    }
+    pthread_mutex_unlock(&lock);
+    return bytes;
+}
+
+/* Placement. */
+
+void movable_note_peer_copy(CUdeviceptr address) {
+    if (!movable_any())
+        return;
+    pthread_mutex_lock(&lock);
+    struct movable *block = find(address);
+    if (block && device_of(block) != NO_DEVICE)
+        block->facts.is_crossed = true;
+    pthread_mutex_unlock(&lock);
+}
+
+void movable_hold(CUdeviceptr address, enum hold hold) {
+    pthread_mutex_lock(&lock);
+    struct movable *block = find(address);
+    if (block && block->facts.hold < hold) {
+        block->facts.hold = hold;
+        for (size_t i = 0; i < block->piece_count; i++)
+            block->pieces[i].piece.hold = hold;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void movable_note_moved(CUdeviceptr address) {
+    pthread_mutex_lock(&lock);
+    publish_placement(find(address));
+    pthread_mutex_unlock(&lock);
+}
+
+static void add_pieces_of(struct movable *block, struct pieces *pieces) {
+    uint64_t used_ns = access_latest(block->facts.address, block->facts.footprint);
+    for (size_t i = 0; i < block->piece_count; i++) {
+        placement_note_use(&block->pieces[i].piece, used_ns);
+        pieces->items[pieces->count++] = &block->pieces[i].piece;
+    }
+}
+
+bool movable_survey(int device, struct pieces *pieces) {
+    pthread_mutex_lock(&lock);
+    size_t most = 1;
+    for (size_t i = 0; i < count; i++)
+        most += sorted[i]->piece_count;
+    *pieces = (struct pieces){malloc(most * sizeof(struct piece *))};
+    for (size_t i = 0; pieces->items && i < count; i++)
+        if (device_of(sorted[i]) == device)
+            add_pieces_of(sorted[i], pieces);
+    pthread_mutex_unlock(&lock);
+    placement_sort(*pieces);
+    return pieces->items != NULL;
+}

@@ -1,0 +1,221 @@
+/* Moving a batch of pieces safely.
+ *
+ * The driver cannot swap a mapping in one step. A write between the copy and the unmap would be
+ * lost, and any access between the unmap and the map is fatal. So a move closes the work gate and
+ * drains the GPU. It never relies on knowing which memory the work uses. */
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "base/compiler.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/spill_placement.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/stats.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/log.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* At most one, since nothing moves until it is mended. */
+static struct mapped_piece *_Atomic torn;
+
+void moves_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+bool moves_try_lock(void) {
+    return os_lock_within(&lock, 10 * MILLISECOND);
+}
+
+void moves_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+void moves_await(uint64_t timeout_ns) {
+    if (capability_is_wanted() && !submit_gate_is_inside() && os_lock_within(&lock, timeout_ns))
+        moves_unlock();
+}
+
+COLD static bool mend(void) {
+    if (torn && backing_mend(torn) == CUDA_SUCCESS)
+        torn = NULL;
+    return !torn;
+}
+
+void moves_forget_range(CUdeviceptr address, uint64_t size) {
+    if (torn && torn->address - address < size)
+        torn = NULL;
+}
+
+/* A thread that is submitting work would wait for itself. */
+bool moves_begin(int device) {
+    if (submit_gate_is_inside())
+        return false;
+    hazards_look();
+    moves_lock();
+    if (capability_is_on(device) && !gate_is_closing() && mend())
+        return true;
+    moves_unlock();
+    return false;
+}
+
+static void warn_of_endless_work(void) {
+    LOG_ONCE(LOG_WARN, "spill",
+             "GPU work has outlasted a move's wait. Nothing moves while it runs");
+}
+
+CUresult moves_await_work(int device) {
+    if (!moves_begin(device))
+        return CUDA_ERROR_NOT_PERMITTED;
+    CUresult result = drain(ALL_WORK, drain_deadline_ns());
+    moves_unlock();
+    if (result == CUDA_ERROR_NOT_READY)
+        warn_of_endless_work();
+    return result;
+}
+
+/* After a success no work is queued, and none can be submitted until the gate is opened. */
+static CUresult halt_work(uint64_t deadline_ns) {
+    RETURN_IF_FAILED(drain_check_earlier(ALL_WORK));
+    bool is_closed = submit_gate_close(deadline_ns);
+    /* In either case, so that work which holds a thread inside the gate is known next time. */
+    CUresult result = drain(ALL_WORK, deadline_ns);
+    if (result == CUDA_SUCCESS && is_closed)
+        return CUDA_SUCCESS;
+    submit_gate_open();
+    return result == CUDA_SUCCESS ? CUDA_ERROR_NOT_PERMITTED : result;
+}
+
+/* Whoever closes shim/runtime/gate.h then waits for the lock, so a look at it is enough. */
+CUresult moves_begin_mapping(int device) {
+    if (!capability_of(device)->mapping_waits)
+        return CUDA_SUCCESS;
+    return gate_is_closing() ? CUDA_ERROR_NOT_PERMITTED : halt_work(drain_deadline_ns());
+}
+
+void moves_end_mapping(int device) {
+    if (capability_of(device)->mapping_waits)
+        submit_gate_open();
+}
+
+/* A move. */
+
+struct move {
+    const struct batch *batch;
+    /* Each is first the piece's new backing, and once it has moved its old one. */
+    struct backing spares[COUNT_OF(((struct batch *)NULL)->pieces)];
+    size_t prepared, moved;
+    uint64_t moved_bytes, closed_ns;
+};
+
+static struct mapped_piece *piece_of(const struct move *move, size_t index) {
+    return (struct mapped_piece *)move->batch->pieces[index];
+}
+
+/* Pinning host memory takes longer than the copy, so it is done while the program still runs. */
+static CUresult prepare(struct move *move, enum site site) {
+    for (; move->prepared < move->batch->count; move->prepared++) {
+        CUresult result =
+            backing_create(piece_of(move, move->prepared), site, &move->spares[move->prepared]);
+        if (result != CUDA_SUCCESS)
+            return move->prepared > 0 ? CUDA_SUCCESS : result;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult exchange_all(struct move *move, CUstream stream) {
+    for (; move->moved < move->prepared; move->moved++) {
+        struct mapped_piece *piece = piece_of(move, move->moved);
+        CUresult result = backing_exchange(piece, &move->spares[move->moved], stream);
+        if (piece->is_torn) {
+            torn = piece;
+            LOG(LOG_ERROR, "fault",
+                "the driver will not map %#" PRIx64 " again. Its data is safe, but GPU work fails "
+                "with out-of-memory until the driver does",
+                (uint64_t)piece->address);
+        }
+        RETURN_IF_FAILED(result);
+        piece->piece.is_spilled = piece->backing.is_on_host;
+        movable_note_moved(piece->address);
+        move->moved_bytes += piece->piece.size;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult exchange_behind_gate(struct move *move, CUstream stream) {
+    uint64_t start_ns = os_now_ns();
+    bool is_return = !move->spares[0].is_on_host;
+    RETURN_IF_FAILED(halt_work(is_return ? drain_late_deadline_ns() : drain_deadline_ns()));
+    CUresult result = exchange_all(move, stream);
+    submit_gate_open();
+    move->closed_ns = os_now_ns() - start_ns;
+    return result;
+}
+
+static CUresult carry_in_context(struct move *move, enum site site) {
+    RETURN_IF_FAILED(drain_check_earlier(ALL_WORK));
+    RETURN_IF_FAILED(prepare(move, site));
+    /* A full card may have no memory for a stream, and with work halted the default one will do. */
+    CUstream stream = NULL;
+    if (DRIVER_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS)
+        return exchange_behind_gate(move, CU_STREAM_LEGACY);
+    CUresult result = exchange_behind_gate(move, stream);
+    DRIVER_CALL(cuStreamDestroy_v2, stream);
+    return result;
+}
+
+static void report(const struct move *move, enum site site, const char *why, CUresult result) {
+    if (move->moved > 0) {
+        stats.moves++;
+        *(site == SITE_HOST ? &stats.spilled_bytes : &stats.restored_bytes) += move->moved_bytes;
+        LOG(LOG_DEBUG, "move", "%s: %s %s in %zu pieces on device %d; work waited %.1fms", why,
+            site == SITE_HOST ? "spilled" : "restored", units_size(move->moved_bytes).text,
+            move->moved, piece_of(move, 0)->device, (double)move->closed_ns / MILLISECOND);
+    }
+    if (result == CUDA_SUCCESS)
+        return;
+    stats.moves_put_off++;
+    LOG(LOG_DEBUG, "move", "%s: a move is put off: CUDA error %d", why, (int)result);
+    if (result == CUDA_ERROR_NOT_READY)
+        warn_of_endless_work();
+    else if (result != CUDA_ERROR_NOT_PERMITTED &&
+             (result != CUDA_ERROR_OUT_OF_MEMORY || site == SITE_HOST))
+        LOG_ONCE(LOG_WARN, "spill", "a move failed with CUDA error %d, and will be tried again",
+                 (int)result);
+}
+
+size_t moves_carry(const struct batch *batch, enum site site, const char *why) {
+    struct move move = {batch};
+    CUresult result = contexts_push(movable_around(piece_of(&move, 0)->address).place.context);
+    if (result == CUDA_SUCCESS) {
+        result = carry_in_context(&move, site);
+        contexts_pop();
+    }
+    for (size_t i = 0; i < move.prepared; i++)
+        backing_release(piece_of(&move, i), move.spares[i]);
+    report(&move, site, why, result);
+    return move.moved;
+}
+
+/* The program's side. */
+
+bool moves_admit_work(void) {
+    for (submit_gate_enter(); UNLIKELY(torn); submit_gate_enter()) {
+        submit_gate_leave();
+        moves_lock();
+        bool is_whole = mend();
+        moves_unlock();
+        if (!is_whole)
+            return false;
+    }
+    return true;
+}
+
+CUresult moves_end_work(CUresult result) {
+    submit_gate_leave();
+    return result;
+}

@@ -1,0 +1,122 @@
+/* Movable blocks that something outside the work gate can reach, or whose pages it remembers. */
+#include <inttypes.h>
+#include <stdatomic.h>
+
+#include "base/units.h"
+#include "config/settings.h"
+#include "policy/budget.h"
+#include "policy/spill_placement.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/hooks.h"
+#include "shim/backends/cuda/recency/recency.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/runtime/log.h"
+
+static atomic_bool has_peers[MAX_DEVICES];
+
+static void hold(CUdeviceptr address, enum hold kind) {
+    moves_lock();
+    movable_hold(address, kind);
+    moves_unlock();
+}
+
+/* False if there is no such block, or it was held so firmly already. */
+static bool fetch_and_hold(CUdeviceptr address, enum hold kind) {
+    struct movable_facts facts = movable_around(address);
+    if (!facts.address || facts.hold >= kind)
+        return false;
+    hold(address, HOLD_ON_DEVICE);
+    if (access_is_spilled(address))
+        tick_fetch(facts.place.device);
+    hold(address, kind);
+    return true;
+}
+
+void spill_before_export(CUdeviceptr address) {
+    if (fetch_and_hold(address, HOLD_IN_PLACE))
+        LOG_ONCE(LOG_WARN, "spill",
+                 "blocks that are shared with another process or device are never moved. The "
+                 "first is at %#" PRIx64,
+                 (uint64_t)address);
+}
+
+void spill_before_descriptor(CUdeviceptr address) {
+    if (fetch_and_hold(address, HOLD_ON_DEVICE))
+        WARN_NOT_SPILLED("blocks that a texture or a tensor map describes");
+}
+
+void spill_before_texture(const CUDA_RESOURCE_DESC *resource) {
+    if (resource && resource->resType == CU_RESOURCE_TYPE_LINEAR)
+        spill_before_descriptor(resource->res.linear.devPtr);
+    else if (resource && resource->resType == CU_RESOURCE_TYPE_PITCH2D)
+        spill_before_descriptor(resource->res.pitch2D.devPtr);
+}
+
+CUresult spill_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
+                              CUdeviceptr address) {
+    pointers_before_identity(address);
+    if (!movable_around(address).address)
+        return real(out, address);
+    LOG_ONCE(LOG_ERROR, "spill",
+             "cuIpcGetMemHandle fails, because spill serves blocks of 2MiB and more from virtual "
+             "memory, which legacy IPC cannot share. For a tensor-parallel or tensor-sharing "
+             "server, unset VRAMGOV_RESIDENT_LIMIT, VRAMGOV_IDLE_SPILL and VRAMGOV_KEEP_FREE");
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Peers. */
+
+bool spill_has_peers(int device) {
+    return has_peers[device];
+}
+
+static CUresult grant(const struct movable *block, int peer_device) {
+    int device = block->facts.place.device;
+    movable_hold(block->facts.address, HOLD_IN_PLACE);
+    movable_note_peer_copy(block->facts.address);
+    if (peer_device == device)
+        return CUDA_SUCCESS;
+    RETURN_IF_FAILED(moves_begin_mapping(device));
+    CUresult result = backing_grant(block->facts.address, block->facts.footprint, peer_device);
+    moves_end_mapping(device);
+    return result;
+}
+
+static CUresult grant_all(int device, int peer_device) {
+    CUresult result = CUDA_SUCCESS;
+    moves_lock();
+    const struct movable *block = movable_next_on(device, 0);
+    for (; block && result == CUDA_SUCCESS; block = movable_next_on(device, movable_limit(block)))
+        result = grant(block, peer_device);
+    moves_unlock();
+    return result;
+}
+
+static CUresult open_to_current_device(CUcontext owner) {
+    struct device_context from, to;
+    RETURN_IF_FAILED(devices_of_thread(&from));
+    RETURN_IF_FAILED(devices_of_context(owner, &to));
+    bool is_news =
+        !atomic_exchange(&has_peers[to.device], true) && capability_is_wanted_on(to.device);
+    tick_bring_home(to.device);
+    CUresult result = grant_all(to.device, from.device);
+    if (is_news)
+        LOG(LOG_WARN, "spill",
+            "spill is off for device %d, because another context has peer access to it. %s stays "
+            "in host memory",
+            to.device, units_size(backing_spilled_bytes(to.device)).text);
+    if (result != CUDA_SUCCESS)
+        LOG(LOG_ERROR, "spill",
+            "peer access to device %d fails, because its movable blocks cannot be opened to the "
+            "peer now: CUDA error %d",
+            to.device, (int)result);
+    return result;
+}
+
+CUresult spill_after_peer_access(CUcontext peer) {
+    CUresult result = capability_is_wanted() ? open_to_current_device(peer) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        DRIVER_CALL(cuCtxDisablePeerAccess, peer);
+    return result;
+}

@@ -1,0 +1,89 @@
+/* Answers questions about an address in a movable block as the driver would for ordinary memory,
+ * wherever the block is. Told that memory is the host's, a program would read it with the CPU. */
+#include <stdint.h>
+
+#include "policy/lru.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/blocks.h"
+
+/* Far above the driver's own, which it counts up from 1. */
+#define FIRST_ID (1ULL << 62)
+
+/* The driver is asked about this in place of an address that the program does not own. */
+#define NO_ALLOCATION ((CUdeviceptr)1)
+
+#define ANSWER(type, value) (*(type *)out = (type)(value), true)
+
+/* A reused block has the size that its present holder asked for. */
+static bool owns(struct movable_facts *block, CUdeviceptr address) {
+    struct block_facts entry = blocks_look_up(block->address);
+    if (entry.size > 0)
+        block->size = entry.requested;
+    return block->ending.state == STATE_LIVE && entry.state == BLOCK_LIVE &&
+           address - block->address < block->size;
+}
+
+/* False for what the driver says rightly of any virtual memory. */
+static bool answer(const struct movable_facts *block, void *out, CUpointer_attribute attribute,
+                   CUdeviceptr address) {
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return ANSWER(CUcontext, block->place.context);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER(unsigned, CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER(CUdeviceptr, address);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return ANSWER(void *, NULL);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER(int, block->place.device);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        return ANSWER(unsigned long long, FIRST_ID + block->serial);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        return ANSWER(CUdeviceptr, block->address);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER(size_t, block->size);
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return ANSWER(size_t, block->footprint);
+    default:
+        return false;
+    }
+}
+
+CUresult spill_get_range(struct movable_facts block, CUdeviceptr *base, size_t *size,
+                         CUdeviceptr address) {
+    if (!owns(&block, address))
+        return DRIVER_CALL(cuMemGetAddressRange_v2, base, size, NO_ALLOCATION);
+    if (base)
+        *base = block.address;
+    if (size)
+        *size = block.size;
+    return CUDA_SUCCESS;
+}
+
+/* In these two the driver is asked as if for work, or it could find the address unmapped. */
+
+CUresult spill_get_attribute(struct movable_facts block, void *out, CUpointer_attribute attribute,
+                             CUdeviceptr address) {
+    if (!owns(&block, address))
+        return DRIVER_CALL(cuPointerGetAttribute, out, attribute, NO_ALLOCATION);
+    if (!out || attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+        return CUDA_ERROR_INVALID_VALUE;
+    return answer(&block, out, attribute, address)
+               ? CUDA_SUCCESS
+               : AS_WORK(DRIVER_CALL(cuPointerGetAttribute, out, attribute, address));
+}
+
+CUresult spill_get_attributes(struct movable_facts block, unsigned count,
+                              CUpointer_attribute *attributes, void **out, CUdeviceptr address) {
+    if (!attributes || !out || !owns(&block, address))
+        return DRIVER_CALL(cuPointerGetAttributes, count, attributes, out, NO_ALLOCATION);
+    for (unsigned i = 0; i < count; i++)
+        if (!out[i] || !answer(&block, out[i], attributes[i], address))
+            RETURN_IF_FAILED(
+                AS_WORK(DRIVER_CALL(cuPointerGetAttributes, 1, &attributes[i], &out[i], address)));
+    return CUDA_SUCCESS;
+}

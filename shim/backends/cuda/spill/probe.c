@@ -1,0 +1,207 @@
+/* Spill rests on behaviour that NVIDIA does not promise. So before a device serves its first
+ * movable block, two granules of it make the round trip, and every kind of work is tried on them.
+ */
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/accounts.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/log.h"
+
+/* Large enough that the calls cost little beside the copy. */
+#define PIECE_BYTES (64 * MIB)
+
+/* For its blocks and its module. */
+#define PROBE_BYTES (16 * MIB)
+
+#define STALL_NS (300 * MILLISECOND)
+
+struct probe {
+    struct movable *block; /* of two pieces */
+    CUmodule module;
+    struct workload inside, across; /* in the first piece, and over the border between the two */
+    CUgraphExec made_on_device, made_on_host, made_across;
+    bool accepts_mixed, mapping_waits;
+    const char *step;
+};
+
+#define STEP(name, call) RETURN_IF_FAILED((probe->step = (name), call))
+
+static CUresult set_up(struct probe *probe, struct device_context place) {
+    uint64_t granule_bytes = capability_of(place.device)->granule_bytes;
+    RETURN_IF_FAILED(movable_create(place, 2 * granule_bytes, granule_bytes, &probe->block));
+    struct movable *block = probe->block;
+    for (; block->backed_count < block->piece_count; block->backed_count++)
+        RETURN_IF_FAILED(
+            backing_provide(&block->pieces[block->backed_count], SITE_DEVICE_OVER_RESIDENT_LIMIT));
+
+    struct workload *inside = &probe->inside, *across = &probe->across;
+    RETURN_IF_FAILED(DRIVER_CALL(cuStreamCreate, &inside->stream, CU_STREAM_NON_BLOCKING));
+    RETURN_IF_FAILED(workload_load_kernel(&probe->module, &inside->kernel));
+    inside->words = block->facts.address;
+    inside->workspace = inside->words + WORKLOAD_BYTES;
+    *across = *inside;
+    across->words = block->pieces[1].address - WORKLOAD_BYTES / 2;
+    across->workspace = block->pieces[1].address + WORKLOAD_BYTES;
+    return CUDA_SUCCESS;
+}
+
+static void tear_down(struct probe *probe) {
+    CUgraphExec graphs[] = {probe->made_on_device, probe->made_on_host, probe->made_across};
+    CUresult waited = CUDA_SUCCESS;
+    if (probe->inside.stream)
+        INSIST(waited, DRIVER_CALL(cuStreamSynchronize, probe->inside.stream));
+    for (size_t i = 0; i < COUNT_OF(graphs); i++)
+        if (graphs[i])
+            DRIVER_CALL(cuGraphExecDestroy, graphs[i]);
+    if (probe->inside.stream)
+        DRIVER_CALL(cuStreamDestroy_v2, probe->inside.stream);
+    if (probe->module && waited == CUDA_SUCCESS)
+        DRIVER_CALL(cuModuleUnload, probe->module);
+    if (probe->block && waited == CUDA_SUCCESS)
+        movable_destroy(probe->block);
+}
+
+static CUresult move(struct probe *probe, size_t index, enum site site) {
+    struct mapped_piece *piece = &probe->block->pieces[index];
+    struct backing spare;
+    RETURN_IF_FAILED(backing_create(piece, site, &spare));
+    CUresult result = backing_exchange(piece, &spare, probe->inside.stream);
+    backing_release(piece, spare);
+    return result == CUDA_SUCCESS ? workload_check_words(&probe->inside) : result;
+}
+
+/* A driver that plainly refuses these is safe with blocks that are wholly in one place. */
+static CUresult try_mixed(struct probe *probe) {
+    CUresult result = workload_run(&probe->across);
+    if (result == CUDA_SUCCESS)
+        result = workload_replay(&probe->across, probe->made_across);
+    probe->accepts_mixed = result == CUDA_SUCCESS;
+    if (result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_NOT_SUPPORTED)
+        return result;
+    return DRIVER_CALL(cuStreamSynchronize, probe->across.stream);
+}
+
+/* Static, since the driver may yet run `stall` after a wait for it has failed. */
+static atomic_bool stall_is_wanted, stall_has_expired;
+
+static void stall(void *unused) {
+    (void)unused;
+    uint64_t deadline_ns = os_now_ns() + STALL_NS;
+    while (stall_is_wanted && os_now_ns() < deadline_ns)
+        os_sleep(100 * MICROSECOND);
+    stall_has_expired = stall_is_wanted;
+}
+
+/* Maps the second piece anew while a stream is held up. */
+static CUresult try_mapping_beside_work(struct probe *probe) {
+    stall_is_wanted = true;
+    stall_has_expired = false;
+    RETURN_IF_FAILED(DRIVER_CALL(cuLaunchHostFunc, probe->inside.stream, stall, NULL));
+    CUresult result = backing_mend(&probe->block->pieces[1]);
+    probe->mapping_waits = stall_has_expired;
+    stall_is_wanted = false;
+    return result;
+}
+
+static CUresult make_round_trip(struct probe *probe, struct device_context place) {
+    struct workload *inside = &probe->inside;
+    STEP("setting up", set_up(probe, place));
+    STEP("work on the device", workload_run(inside));
+    STEP("making a graph", workload_instantiate(inside, &probe->made_on_device));
+    STEP("making a graph", workload_instantiate(&probe->across, &probe->made_across));
+
+    STEP("the move to the host", move(probe, 0, SITE_HOST));
+    STEP("copies, fills, a kernel and atomics on host memory", workload_run(inside));
+    STEP("replaying a graph on host memory", workload_replay(inside, probe->made_on_device));
+    STEP("making a graph on host memory", workload_instantiate(inside, &probe->made_on_host));
+    STEP("work across device and host memory", try_mixed(probe));
+
+    STEP("the move back", move(probe, 0, SITE_DEVICE_OVER_RESIDENT_LIMIT));
+    STEP("replaying a graph after the move back", workload_replay(inside, probe->made_on_host));
+    if (probe->accepts_mixed) {
+        STEP("the move to the host", move(probe, 1, SITE_HOST));
+        STEP("work across device and host memory", try_mixed(probe));
+    }
+    STEP("mapping beside queued work", try_mapping_beside_work(probe));
+    return CUDA_SUCCESS;
+}
+
+static void fail(int device, const char *why) {
+    capability_deny(device, why);
+    LOG(LOG_WARN, "spill", "spill is off for device %d, because %s. Its allocations stay native",
+        device, why);
+}
+
+static void fail_at(int device, const char *step, CUresult result) {
+    char why[128];
+    if (result == WRONG_DATA)
+        snprintf(why, sizeof why, "the probe found wrong data after %s", step);
+    else
+        snprintf(why, sizeof why, "the probe met CUDA error %d in %s", (int)result, step);
+    fail(device, why);
+}
+
+static void pass(int device, struct capability capability, const struct probe *probe) {
+    bool accepts_mixed = probe->accepts_mixed;
+    capability.mapping_waits = probe->mapping_waits;
+    capability.piece_bytes =
+        accepts_mixed ? round_up(PIECE_BYTES, capability.granule_bytes) : UNLIMITED;
+    capability_set(device, capability);
+    capability_grant(device);
+    LOG(LOG_INFO, "spill",
+        "spill is on for device %d (experimental): the probe has passed, blocks move %s, and the "
+        "limit on pinned host memory is %s. Legacy IPC, which tensor-parallel servers need, fails "
+        "for blocks of 2MiB and more",
+        device, accepts_mixed ? "in pieces" : "whole",
+        units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
+}
+
+/* Loading a module may wait for the GPU, without a deadline. */
+static void run(struct device_context place) {
+    struct capability capability;
+    const char *obstacle = host_backing_examine(place.device, &capability);
+    if (obstacle) {
+        fail(place.device, obstacle);
+        return;
+    }
+    if (drain(ALL_WORK, drain_deadline_ns()) == CUDA_ERROR_NOT_READY) {
+        LOG_ONCE(LOG_WARN, "spill", "blocks stay native until the GPU pauses for the probe");
+        return;
+    }
+    capability_set(place.device, capability);
+    struct probe probe = {0};
+    CUresult result = make_round_trip(&probe, place);
+    tear_down(&probe);
+    if (result == CUDA_SUCCESS)
+        pass(place.device, capability, &probe);
+    else if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        LOG_ONCE(LOG_WARN, "spill", "blocks stay native until there is memory for the probe");
+    else
+        fail_at(place.device, probe.step, result);
+}
+
+static bool is_undecided(int device) {
+    return !capability_is_denied(device) && !capability_is_on(device) && !capability_is_revoked();
+}
+
+bool probe_has_passed(struct device_context place) {
+    if (!capability_is_denied(place.device))
+        hazards_look();
+    if (is_undecided(place.device)) /* or the program's first blocks would stay native */
+        neighbours_ask_for_allocation(place.device, PROBE_BYTES);
+    if (is_undecided(place.device) && gate_enter()) {
+        moves_lock();
+        if (is_undecided(place.device) && !gate_is_closing())
+            run(place);
+        moves_unlock();
+        gate_leave();
+    }
+    return capability_is_on(place.device);
+}

@@ -1,0 +1,12 @@
+#ifdef __CET__
+#include <cet.h> /* one unmarked library would turn shadow stacks off for the whole process */
+#endif
+
+    .section .rodata
+    .globl probe_kernel_text
+    .hidden probe_kernel_text
+probe_kernel_text:
+    .incbin "shim/backends/cuda/spill/probe.ptx"
+    .byte 0
+
+    .section .note.GNU-stack, "", %progbits

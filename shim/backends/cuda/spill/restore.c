@@ -1,0 +1,214 @@
+/* When spill would leave memory on the host for want of the card, neighbours are asked first. Call
+ * these in a context of the device. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "policy/spill_placement.h"
+#include "policy/spill_timers.h"
+#include "shim/backends/cuda/recency/recency.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/accounts.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+#include "state/peer_request.h"
+
+/* Between two pleas, so that the room there is gets used. */
+#define REST_NS (250 * MILLISECOND)
+
+enum {
+    MAX_PEER_REQUESTS = 4
+};
+
+static unsigned peer_requests_left[MAX_DEVICES];
+static uint64_t rest_until_ns;
+static bool has_found_neighbours;
+
+/* What the card should have free, or 0 if it is not the neighbours who are in the way. */
+static uint64_t to_ask_for(int device, uint64_t bytes) {
+    struct account account = accounts_read(device);
+    uint64_t max_bytes = min_u64(accounts_resident_ceiling(device), account.capacity_bytes);
+    uint64_t cached_bytes = space_in_caches(device);
+    bytes = min_u64(sub_sat(bytes, cached_bytes),
+                    sub_sat(max_bytes, budget_committed_bytes(&account.budget)));
+    uint64_t usable_bytes = bytes > 0 ? space_on_card(device) : 0;
+    return usable_bytes < bytes ? bytes + space_unusable(device) : 0;
+}
+
+bool neighbours_ask_for_allocation(int device, uint64_t bytes) {
+    if (!neighbours_may_be_asked() || bytes > accounts_read(device).capacity_bytes)
+        return false;
+    uint64_t free_bytes = to_ask_for(device, bytes);
+    return free_bytes > 0 && neighbours_ask(device, free_bytes) != HELP_NOT_SOUGHT;
+}
+
+void neighbours_ask_note_submission(void) {
+    for (int device = 0; device < MAX_DEVICES; device++)
+        peer_requests_left[device] = MAX_PEER_REQUESTS;
+}
+
+static uint64_t wanted_bytes(int device) {
+    struct pieces pieces;
+    moves_lock();
+    movable_survey(device, &pieces);
+    uint64_t bytes = placement_wanted_bytes(pieces);
+    moves_unlock();
+    free(pieces.items);
+    return bytes;
+}
+
+/* Spares a survey. */
+static bool may_lack_card(int device) {
+    uint64_t spilled_bytes = backing_spilled_bytes(device);
+    return spilled_bytes > 0 && to_ask_for(device, spilled_bytes) > 0;
+}
+
+/* A plea that was met may not have been enough: the driver can refuse room that it reports, and a
+ * third process can take it. */
+static uint64_t next_peer_request_bytes(int device) {
+    bool is_earned = peer_requests_left[device] == MAX_PEER_REQUESTS ||
+                     (peer_requests_left[device] > 0 && neighbours_have_met_peer_request());
+    return is_earned && neighbours_may_be_asked() && may_lack_card(device)
+               ? to_ask_for(device, wanted_bytes(device))
+               : 0;
+}
+
+bool neighbours_ask_for_restore(int device) {
+    if (!neighbours_are_being_asked()) {
+        uint64_t free_bytes = os_now_ns() >= rest_until_ns ? next_peer_request_bytes(device) : 0;
+        if (free_bytes == 0)
+            return false;
+        neighbours_begin_peer_request(device, free_bytes, PEER_REQUEST_FOR_RESTORE);
+        has_found_neighbours = neighbours_are_being_asked();
+        peer_requests_left[device]--;
+    }
+    rest_until_ns = os_now_ns() + REST_NS;
+    return neighbours_are_being_asked();
+}
+
+bool neighbours_ask_is_outstanding(int device) {
+    return has_found_neighbours && next_peer_request_bytes(device) > 0;
+}
+
+/* Brings spilled memory back, as policy/spill_placement.h says, and holds the resident limit
+ * against what has grown without asking. */
+
+#define WARNING_INTERVAL_NS (3600 * SECOND)
+
+/* Apart from the moves' lock, for which an allocation should not have to wait. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct placement placements[MAX_DEVICES];
+static atomic_bool leaves_wants[MAX_DEVICES];
+
+static uint64_t demand_bytes(int device) {
+    return accounts_held_bytes(device) + backing_spilled_bytes(device);
+}
+
+void balance_note_demand(int device) {
+    uint64_t bytes = demand_bytes(device);
+    pthread_mutex_lock(&lock);
+    placement_note_demand(&placements[device], access_now_ns(), bytes);
+    pthread_mutex_unlock(&lock);
+}
+
+bool balance_is_wanting(int device) {
+    return leaves_wants[device] || space_excess(device) > 0;
+}
+
+static void warn_of_cycle(int device, uint64_t settled_bytes) {
+    static uint64_t next_ns[MAX_DEVICES];
+    if (settled_bytes == 0 || os_now_ns() < next_ns[device])
+        return;
+    next_ns[device] = os_now_ns() + WARNING_INTERVAL_NS;
+    LOG(LOG_WARN, "spill",
+        "the working set of the last %s does not fit on device %d. To avoid thrashing, at least "
+        "%s of it stays in host memory, where the GPU reaches it slowly. It needs a "
+        "higher limit, or more of the card",
+        units_duration(PLACEMENT_MEMORY_NS).text, device, units_size(settled_bytes).text);
+}
+
+static void plan(int device, struct pieces pieces, struct placement_view view,
+                 struct placement_step *step) {
+    view.now_ns = os_now_ns();
+    view.room_bytes = room_unclaimed(device);
+    view.host_room_bytes = space_on_host();
+    view.demand_bytes = demand_bytes(device);
+    view.last_wait_ns = drain_last_wait_ns();
+    pthread_mutex_lock(&lock);
+    placement_plan(&placements[device], pieces, view, step);
+    pthread_mutex_unlock(&lock);
+    leaves_wants[device] = step->leaves_wants;
+    warn_of_cycle(device, step->settled_bytes);
+    if (step->lacks_host_room)
+        LOG_ONCE(LOG_WARN, "spill",
+                 "memory that is in use stays in host memory, because VRAMGOV_SPILL_LIMIT has no "
+                 "room for what would make way");
+    if (step->oversized_bytes > 0)
+        LOG_ONCE(LOG_WARN, "spill",
+                 "%s that is in use is larger than the room that device %d can have now, and stays "
+                 "in host memory, where the GPU reaches it slowly",
+                 units_size(step->oversized_bytes).text, device);
+}
+
+static enum spill_outcome restore(int device, const struct batch *batch) {
+    size_t moved = moves_carry(batch, SITE_DEVICE, "wanted back");
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < moved; i++)
+        placement_note_return(&placements[device], batch->pieces[i], os_now_ns());
+    pthread_mutex_unlock(&lock);
+    return moved > 0 ? SPILL_MOVED : SPILL_PUT_OFF;
+}
+
+/* Leaves a trim to the caller, since it cannot be done under the moves' lock. */
+static enum spill_outcome follow_plan(int device, struct placement_view view,
+                                      struct placement_step *step) {
+    step->action = PLACEMENT_NOTHING;
+    if (!moves_begin(device))
+        return SPILL_PUT_OFF;
+    struct pieces pieces;
+    enum spill_outcome outcome = movable_survey(device, &pieces) ? SPILL_SETTLED : SPILL_PUT_OFF;
+    plan(device, pieces, view, step);
+    if (step->action == PLACEMENT_SPILL)
+        outcome = room_carry_out(&step->batch, false, "making way");
+    else if (step->action == PLACEMENT_RESTORE)
+        outcome = restore(device, &step->batch);
+    moves_unlock();
+    free(pieces.items);
+    return outcome;
+}
+
+static enum spill_outcome hold_limit(int device) {
+    struct room_request request = {device, .why = "over the resident limit"};
+    if (room_can_be_made(request))
+        return room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
+    LOG_ONCE(LOG_WARN, "spill",
+             "device %d is %s over VRAMGOV_RESIDENT_LIMIT: what is left on it is not movable, or "
+             "VRAMGOV_SPILL_LIMIT has no room for it",
+             device, units_size(space_excess(device)).text);
+    return SPILL_SETTLED;
+}
+
+enum spill_outcome balance_step(int device, uint64_t guess_since_ns) {
+    if (space_excess(device) > 0)
+        return hold_limit(device);
+    if (backing_spilled_bytes(device) == 0) {
+        leaves_wants[device] = false;
+        return SPILL_SETTLED;
+    }
+    struct placement_view view = {.cached_bytes = space_in_caches(device),
+                                  .guess_since_ns = guess_since_ns};
+    struct placement_step step;
+    enum spill_outcome outcome = follow_plan(device, view, &step);
+    if (step.action != PLACEMENT_TRIM)
+        return outcome;
+    if (!room_exhaust_caches(
+            (struct room_request){device, step.wanted_room_bytes, .why = "making way"}))
+        return SPILL_PUT_OFF;
+    view.cached_bytes = 0;
+    return follow_plan(device, view, &step);
+}

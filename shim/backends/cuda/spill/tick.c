@@ -1,0 +1,175 @@
+/* The worker's part in spill: the idle spill, yielding, and keeping each device in balance. */
+#include <stdint.h>
+
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "policy/spill_placement.h"
+#include "policy/spill_timers.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/recency/recency.h"
+#include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/accounts.h"
+#include "shim/core/backend.h"
+#include "shim/core/governor.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+
+#define SWEEP_INTERVAL_NS (50 * MILLISECOND)
+
+enum {
+    /* Ends a fetch even if the program keeps asking for other memory. */
+    MAX_FETCH_STEPS = 1024
+};
+
+/* The worker's own. */
+static struct spill_timers timers;
+static bool heart_has_beaten, has_vacated[MAX_DEVICES];
+
+void tick_note_beat(void) {
+    heart_has_beaten = true;
+}
+
+bool tick_is_asleep(void) {
+    return timers.is_asleep;
+}
+
+enum wakefulness tick_wakefulness(void) {
+    if (timers.is_asleep)
+        return timers.idle_at_ns <= os_now_ns() ? FALLING_ASLEEP : ASLEEP;
+    return timers.is_due ? WAKING : AWAKE;
+}
+
+static CUcontext any_owner_on(int device) {
+    moves_lock();
+    const struct movable *block = movable_next_on(device, 0);
+    CUcontext owner = block ? block->facts.place.context : NULL;
+    moves_unlock();
+    return owner;
+}
+
+static enum spill_outcome vacate(int device) {
+    struct room_request request = {device, UNLIMITED, .is_idle = true, .why = "idle"};
+    enum spill_outcome outcome = room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
+    has_vacated[device] |= outcome == SPILL_MOVED;
+    if (outcome != SPILL_SETTLED || !has_vacated[device])
+        return outcome;
+    has_vacated[device] = false;
+    LOG(LOG_INFO, "spill", "idle: %s is spilled, and %s stays on device %d",
+        units_size(backing_spilled_bytes(device)).text,
+        units_size(accounts_held_bytes(device)).text, device);
+    return outcome;
+}
+
+/* Neighbours make way before this program's own blocks do. */
+static enum spill_outcome balance(int device, uint64_t guess_since_ns) {
+    bool may_claim = worker_is_this_thread();
+    if (may_claim && neighbours_ask_for_restore(device))
+        return SPILL_BLOCKED;
+    enum spill_outcome outcome = balance_step(device, guess_since_ns);
+    return outcome == SPILL_SETTLED && may_claim && neighbours_ask_is_outstanding(device)
+               ? SPILL_BLOCKED
+               : outcome;
+}
+
+static enum spill_outcome act_on(int device, enum spill_action action, uint64_t guess_since_ns) {
+    if (!capability_is_on(device) || !governor_is_active())
+        return SPILL_SETTLED;
+    if (!gate_enter())
+        return SPILL_PUT_OFF;
+    CUcontext owner = any_owner_on(device);
+    enum spill_outcome outcome = owner ? SPILL_PUT_OFF : SPILL_SETTLED;
+    if (owner && contexts_push(owner) == CUDA_SUCCESS) {
+        outcome = action == SPILL_EVERYTHING ? vacate(device) : balance(device, guess_since_ns);
+        contexts_pop();
+    }
+    gate_leave();
+    return outcome;
+}
+
+void tick_fetch(int device) {
+    for (int step = 0; step < MAX_FETCH_STEPS; step++)
+        if (act_on(device, SPILL_BALANCE, NEVER) != SPILL_MOVED)
+            return;
+}
+
+void tick_bring_home(int device) {
+    accounts_lift_resident_limit(device);
+    moves_lock();
+    for (const struct movable *block = movable_next_on(device, 0); block;
+         block = movable_next_on(device, movable_limit(block)))
+        movable_hold(block->facts.address, HOLD_ON_DEVICE);
+    moves_unlock();
+    tick_fetch(device);
+}
+
+static enum spill_outcome give_up(int device, uint64_t bytes, const char *why) {
+    struct room_request request = {device, add_sat(space_under_both_limits(device), bytes),
+                                   .is_idle = true, .why = why};
+    free_sweep();
+    return room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
+}
+
+bool tick_yield(int device, uint64_t bytes, const char *why) {
+    if (!capability_is_on(device))
+        return worker_reclaim(device, bytes, why);
+    if (!devices_enter(device))
+        return false;
+    enum spill_outcome outcome = give_up(device, bytes, why);
+    contexts_pop();
+    if (outcome == SPILL_MOVED)
+        spill_timers_note_yield(&timers);
+    return outcome != SPILL_PUT_OFF;
+}
+
+/* One device's progress is not held up by another's setback. */
+static enum spill_outcome act(enum spill_action action) {
+    uint64_t guess_since_ns =
+        heart_has_beaten ? sub_sat(os_now_ns(), config()->keep_alive_ns) : NEVER;
+    access_acknowledge_spilled_use();
+    enum spill_outcome all = SPILL_SETTLED;
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        enum spill_outcome outcome = act_on(device, action, guess_since_ns);
+        if (outcome == SPILL_MOVED || all == SPILL_SETTLED)
+            all = outcome;
+    }
+    heart_has_beaten &= all != SPILL_SETTLED;
+    return all == SPILL_PUT_OFF && drain_is_blocked() ? SPILL_BLOCKED : all;
+}
+
+static bool any_is_wanting(void) {
+    for (int device = 0; device < MAX_DEVICES; device++)
+        if (capability_is_on(device) && balance_is_wanting(device))
+            return true;
+    return false;
+}
+
+uint64_t tick_spill(struct changes changes) {
+    if (!capability_is_wanted())
+        return NEVER;
+    if (timers.idle_spill_ns == 0)
+        timers = spill_timers_start(config()->idle_spill_ns);
+    spill_timers_adjust(&timers, config()->idle_spill_ns);
+    if (changes.settings_have_changed)
+        host_backing_apply_limit();
+    if (changes.submitted)
+        neighbours_ask_note_submission();
+    bool is_sweeping = free_sweep_if_open();
+    bool has_cause = access_saw_spilled_use() || heart_has_beaten ||
+                     changes.settings_have_changed || (changes.worked && any_is_wanting());
+    enum spill_action action = spill_timers_decide(
+        &timers, (struct spill_look){os_now_ns(), changes.worked, changes.submitted, has_cause,
+                                     changes.is_told_to_sleep});
+    if (action == SPILL_EVERYTHING) /* it would not use the room */
+        neighbours_withdraw_peer_request();
+    if (action != SPILL_WAIT) {
+        enum spill_outcome outcome = act(action);
+        spill_timers_note(&timers, os_now_ns(), action, outcome);
+    }
+    uint64_t next_ns = spill_timers_next_ns(&timers);
+    return is_sweeping ? min_u64(next_ns, os_now_ns() + SWEEP_INTERVAL_NS) : next_ns;
+}

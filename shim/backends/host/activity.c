@@ -1,0 +1,89 @@
+/* What counts as work on the host, and where the worker may be started from. `caller` is the code
+ * that called the hook. Call these with no lock held. */
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+
+#include "base/units.h"
+#include "os/linux.h"
+#include "os/os.h"
+#include "policy/host_cache.h"
+#include "policy/host_idle.h"
+#include "shim/backends/host/host.h"
+#include "shim/service/service.h"
+
+#define MAX_UNCHECKED_BYTES (32 * MIB)
+
+static const struct host_core *core;
+static struct turnover turnover;
+static atomic_bool has_begun;
+
+static struct os_image libc, libpthread, loader;
+/* Where frees pass unseen, or through a wrapper that hides their caller, requests count instead. */
+static bool counts_requests;
+
+void activity_prepare(const struct host_core *adopted_by, bool sees_frees) {
+    core = adopted_by;
+    libc = os_image_at(os_symbol(RTLD_NEXT, "getauxval"));
+    libpthread = os_image_at(os_symbol(RTLD_NEXT, "pthread_join"));
+    loader = os_image_at((void *)getauxval(AT_BASE));
+    /* An executable's stub for free has no size. */
+    bool is_wrapped = !os_in_same_library(free, activity_prepare) && os_export_at(free).size > 0;
+    counts_requests = is_wrapped || !sees_frees;
+}
+
+void activity_forget_in_child(void) {
+    turnover = (struct turnover){0};
+    has_begun = false;
+}
+
+bool activity_is_c_library(const void *caller) {
+    return os_image_holds(libc, caller) || os_image_holds(libpthread, caller) ||
+           os_image_holds(loader, caller);
+}
+
+bool activity_is_own_thread(void) {
+    return core && core->is_own_thread();
+}
+
+bool activity_dismiss_worker(void) {
+    return core && core->dismiss_worker();
+}
+
+void activity_count(uint64_t bytes) {
+    enum turnover_verdict verdict = turnover_add(&turnover, bytes, os_rough_now_ns());
+    if (verdict == TURNOVER_WORK || (verdict == TURNOVER_TRICKLE && !core->will_trim())) {
+        core->note_work();
+        has_begun = true;
+    }
+}
+
+void activity_note_request(uint64_t bytes) {
+    if (counts_requests)
+        activity_count(bytes);
+}
+
+static bool free_counts(const void *caller) {
+    return !counts_requests && !activity_is_c_library(caller);
+}
+
+/* A tool such as sort takes one large buffer in case it needs it, which must start nothing. Nor may
+ * such buffers pile up in the cache, whose size stands for resident memory. */
+static bool is_hardly_used(struct extent pages) {
+    return (!has_begun || host_cache_bytes() > MAX_UNCHECKED_BYTES) && pages.length >= 2 * MIB &&
+           !residency_has(pages.start + pages.length / 2);
+}
+
+bool activity_may_cache(struct extent pages, const void *caller) {
+    return free_counts(caller) ? !is_hardly_used(pages) : core->will_trim();
+}
+
+void activity_note_free(uint64_t bytes, const void *caller) {
+    if (free_counts(caller))
+        activity_count(bytes);
+}
+
+bool activity_has_begun(void) {
+    return has_begun;
+}

@@ -1,0 +1,348 @@
+/* VRAMGOV_MODE=observe for host memory: how much freed memory glibc keeps, by its own account. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/linux.h"
+#include "os/os.h"
+#include "policy/host_idle.h"
+#include "shim/backends/host/host.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+
+/* struct mallinfo2, which the headers have only from glibc 2.33. */
+struct heap_figures {
+    size_t other[8], free_bytes, top_bytes;
+};
+
+static struct heap_figures (*measure_heap)(void);
+
+void heap_dry_run_prepare(void) {
+    void *function = os_symbol(RTLD_NEXT, "mallinfo2");
+    measure_heap = os_in_same_library(function, next_allocator()->malloc) ? function : NULL;
+}
+
+/* A server is usually ended by a signal, and then runs no destructor. */
+void heap_dry_run_note_idle(void) {
+    static uint64_t reported_bytes;
+    uint64_t kept_bytes = measure_heap ? measure_heap().free_bytes : 0;
+    if (kept_bytes <= reported_bytes + reported_bytes / 8)
+        return;
+    reported_bytes = kept_bytes;
+    LOG(LOG_INFO, "observe",
+        "the idle program's allocator keeps %s of freed host memory, most of which vramgov would "
+        "have released",
+        units_size(kept_bytes).text);
+}
+
+void heap_dry_run_report(uint64_t large_requests) {
+    LOG(LOG_INFO, "observe", "vramgov would have served %" PRIu64 " large host blocks",
+        large_requests);
+}
+
+/* The host back end's life: its start, whether it serves, and its fork and exit. */
+
+#define EXIT_TIMEOUT_NS SECOND
+#define RETRY_NS (10 * MILLISECOND)
+#define NOT_GOVERNING "not governing host memory, because "
+
+enum {
+    /* Each may need a mapping, and the program must keep its part of the kernel's usual 65,530. */
+    MAX_LIVE_BLOCKS = 32768,
+    /* A program that makes fewer large requests is not told that vramgov has stood down. */
+    REQUESTS_BEFORE_WARNING = 16,
+};
+
+static _Atomic enum {
+    PASSING, /* at first, and when off */
+    PROBING,
+    PROBE_ARRIVED,
+    OBSERVING,
+    TRIMMING, /* another allocator than glibc's serves everything, and is trimmed when idle */
+    SERVING,
+} state;
+
+/* Why nothing is served for now, or NULL. A limit on address space would count the cache against
+ * mappings that glibc makes where no hook sees them: thread stacks and libraries. */
+static const char *_Atomic passing_obstacle, *_Atomic lasting_obstacle;
+static const char *other_allocator;
+
+static _Atomic uint64_t served, reused, declined;
+
+/* The worker's own. */
+static struct quiet_watch quiet_watch;
+static bool has_surveyed;
+
+/* A fork waits for the worker's trim, since tcmalloc has no fork handlers of its own. */
+static pthread_mutex_t trim_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint trims_barred;
+
+/* For the hooks. */
+
+void host_note_served(bool is_reused) {
+    served++;
+    reused += is_reused;
+}
+
+static const char *obstacle(void) {
+    const char *limit = passing_obstacle;
+    return limit ? limit : lasting_obstacle;
+}
+
+bool host_is_on(void) {
+    return state == SERVING && !obstacle();
+}
+
+static void decline(const char *limit) {
+    if (++declined != REQUESTS_BEFORE_WARNING)
+        return;
+    if (limit)
+        LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s", limit);
+    else
+        LOG(LOG_WARN, "lookup",
+            "not caching host memory, because %.100s serves it. That is still trimmed when the "
+            "program is idle. Without that allocator, vramgov would govern it",
+            other_allocator);
+}
+
+/* The C library's own large buffers are left to it, since their frees could start no worker. */
+bool host_admits(uint64_t size, const void *caller) {
+    if (state == PROBING)
+        state = PROBE_ARRIVED;
+    if (state < OBSERVING || activity_is_c_library(caller))
+        return false;
+    const char *limit = obstacle();
+    if (limit || state == TRIMMING)
+        decline(limit);
+    if (limit)
+        return false;
+    activity_note_request(size);
+    if (state == OBSERVING)
+        served++;
+    return state == SERVING && page_bitmap_count() < MAX_LIVE_BLOCKS;
+}
+
+bool host_can_header(void) {
+    return state == SERVING;
+}
+
+/* For the core. */
+
+static void hold(uint64_t max_cached_bytes) {
+    host_cache_set_ceiling(host_is_on() ? max_cached_bytes : 0);
+}
+
+/* Until the worker has shared the ceiling out. */
+static void hold_whole_ceiling(void) {
+    hold(config()->reuse ? config()->cache_limit_bytes : 0);
+}
+
+static const char *limit_on_addresses(void) {
+    return rss_addresses_are_limited()
+               ? "the process has a limit on address space (ulimit -v or -d)"
+               : NULL;
+}
+
+/* The worker and the thread that sets a limit may both be here, so each looks again at the end. */
+void host_check_limits(void) {
+    for (bool is_settled = state < OBSERVING; !is_settled;) {
+        const char *limit = limit_on_addresses();
+        passing_obstacle = limit;
+        hold_whole_ceiling();
+        if (limit && served > 0 && state == SERVING) {
+            host_cache_await_evictions();
+            loans_recall();
+            next_allocator()->malloc_trim(0); /* searches of its heap may have extended it */
+        }
+        is_settled = limit == limit_on_addresses();
+    }
+}
+
+static void trim_next_allocator(void) {
+    (state == OBSERVING ? heap_dry_run_note_idle : next_allocator_trim)();
+}
+
+/* If true, the caller has the lock. */
+static bool begin_trim(void) {
+    pthread_mutex_lock(&trim_lock);
+    if (trims_barred == 0)
+        return true;
+    pthread_mutex_unlock(&trim_lock);
+    return false;
+}
+
+static bool trim(const char *why) {
+    if (!begin_trim())
+        return false;
+    host_cache_empty(why);
+    trim_next_allocator();
+    pthread_mutex_unlock(&trim_lock);
+    return true;
+}
+
+static bool trim_when_idle(void) {
+    if (!begin_trim())
+        return false;
+    host_cache_empty("idle");
+    loans_recall();
+    loans_restart();
+    quiet_watch_want_trim(&quiet_watch);
+    pthread_mutex_unlock(&trim_lock);
+    return true;
+}
+
+static uint64_t trim_in_a_quiet_watch(void) {
+    uint64_t now_ns = os_now_ns();
+    struct quiet_watch_decision decision =
+        quiet_watch_decide(&quiet_watch, now_ns, config()->idle_trim_ns, filter_has_seen_request());
+    if (decision.action == QUIET_WATCH_WATCH)
+        filter_watch();
+    if (decision.action != QUIET_WATCH_TRIM)
+        return decision.next_look_ns;
+    if (!begin_trim()) {
+        quiet_watch_want_trim(&quiet_watch);
+        return now_ns + RETRY_NS;
+    }
+    trim_next_allocator();
+    pthread_mutex_unlock(&trim_lock);
+    quiet_watch_note_trim(&quiet_watch, now_ns, os_now_ns());
+    return NEVER;
+}
+
+static void survey(void *unused) {
+    (void)unused;
+    supply_set_memory_size(os_host_memory_bytes());
+    if (rss_commit_is_strict())
+        lasting_obstacle = "the system limits committed memory (vm.overcommit_memory is 2)";
+}
+
+static uint64_t tick(void) {
+    if (!has_surveyed && state == SERVING)
+        os_call_with_own_descriptors(survey, NULL);
+    has_surveyed = true;
+    if (rss_has_failed())
+        lasting_obstacle = "/proc does not say how much memory the process has";
+    if (lasting_obstacle)
+        hold(0);
+    if (passing_obstacle != limit_on_addresses())
+        host_check_limits(); /* another process may have set one */
+    return min_u64(growth_tick(), trim_in_a_quiet_watch());
+}
+
+static struct host_usage measure(void) {
+    struct host_cache_figures cache = host_cache_figures();
+    return (struct host_usage){cache.live_bytes, cache.cached_bytes, cache.max_held_bytes,
+                               cache.released_bytes, .is_known = host_is_on()};
+}
+
+/* The next allocator's destructors are about to run. */
+static void conclude(void) {
+    trims_barred++;
+    if (os_lock_within(&trim_lock, EXIT_TIMEOUT_NS))
+        pthread_mutex_unlock(&trim_lock);
+    struct host_cache_figures cache = host_cache_figures();
+    if (state == OBSERVING)
+        heap_dry_run_report(served);
+    else if (state == SERVING)
+        LOG(LOG_INFO, "exit",
+            "exit: %" PRIu64 " host blocks, %" PRIu64
+            " of them from the cache; at most %s live and %s cached; released %s",
+            (uint64_t)served, (uint64_t)reused, units_size(cache.max_live_bytes).text,
+            units_size(cache.max_cached_bytes).text, units_size(cache.released_bytes).text);
+}
+
+static const struct host_backend HOST_BACKEND = {hold, trim,    trim_when_idle,
+                                                 tick, measure, conclude};
+
+/* Fork. */
+
+static void before_fork(void) {
+    trims_barred++;
+    pthread_mutex_lock(&trim_lock);
+    pthread_mutex_unlock(&trim_lock);
+    host_cache_before_fork();
+    loans_recall(); /* the kernel would not drop pages that a child shares */
+}
+
+static void after_fork_in_parent(void) {
+    host_cache_after_fork_in_parent();
+    trims_barred--;
+}
+
+static void after_fork_in_child(void) {
+    pthread_mutex_init(&trim_lock, NULL);
+    trims_barred = 0;
+    served = reused = 0;
+    quiet_watch = (struct quiet_watch){0};
+    activity_forget_in_child();
+    host_cache_after_fork_in_child();
+    loans_after_fork_in_child();
+    hold_whole_ceiling();
+}
+
+/* Start. */
+
+/* A library before this one may pass calls on, as a profiler does, or keep them. Only a call can
+ * tell. If it keeps them, its free would not know a pointer from another of these hooks. */
+static bool calls_arrive(void) {
+    if (os_in_same_library(malloc, calls_arrive))
+        return true;
+    state = PROBING;
+    free(malloc(LARGE_MIN_BYTES));
+    if (atomic_exchange(&state, PASSING) == PROBE_ARRIVED)
+        return true;
+    const char *first = os_image_at(malloc).path;
+    LOG(LOG_WARN, "lookup", NOT_GOVERNING "%s has a malloc of its own%s",
+        first[0] ? first : "the program", first[0] ? ". Put it after vramgov in LD_PRELOAD" : "");
+    return false;
+}
+
+static void begin_serving(void) {
+    if (!glibc_learn_form()) {
+        LOG(LOG_WARN, "lookup", NOT_GOVERNING "the form of glibc's chunks could not be learnt");
+        return;
+    }
+    header_prepare();
+    state = SERVING;
+}
+
+static void start(void) {
+    __typeof__(&vramgov_adopt_host_v2) adopt =
+        os_symbol(os_loaded_library(NULL), "vramgov_adopt_host_v2");
+    const struct host_core *core = adopt ? adopt(&HOST_BACKEND) : NULL;
+    if (!core || pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
+        return;
+    next_allocator_examine();
+    /* Any other allocator would crash on one of vramgov's pointers, and a plug-in that is loaded
+     * later can pass it one through that allocator's own functions. */
+    bool is_on_glibc = glibc_serves(next_allocator()->malloc, next_allocator()->free);
+    activity_prepare(core, is_on_glibc && config()->mode == MODE_ENFORCE);
+    if (!calls_arrive())
+        return;
+    if (config()->mode == MODE_OBSERVE) {
+        heap_dry_run_prepare();
+        state = OBSERVING;
+    } else if (is_on_glibc) {
+        begin_serving();
+    } else {
+        other_allocator = basename(os_image_at(next_allocator()->malloc).path);
+        state = TRIMMING;
+    }
+    host_check_limits(); /* and so sets the first ceiling */
+}
+
+/* Everything that needs the loader happens here. Inside malloc, its lock could deadlock with one
+ * that the caller holds, such as Python's. */
+__attribute__((constructor)) static void on_load(void) {
+    int saved_errno = errno;
+    if (config()->mode != MODE_OFF)
+        start();
+    errno = saved_errno;
+}

@@ -1,0 +1,134 @@
+/* What the files of this folder call in one another. */
+#pragma once
+
+#include <objc/runtime.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/ranges.h"
+#include "base/uuid.h"
+#include "shim/core/backend.h"
+
+/* The few parts of Apple's API that the back end uses, without Objective-C or the SDK. */
+
+id MTLCreateSystemDefaultDevice(void);
+id MTLCopyAllDevices(void);
+id MTLCopyAllDevicesWithObserver(id *observer, void *handler);
+
+/* What @autoreleasepool compiles to. */
+void *objc_autoreleasePoolPush(void);
+void objc_autoreleasePoolPop(void *pool);
+
+int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
+
+/* Every method here takes up to four integers or pointers, and returns one or nothing. These all
+ * travel in registers, where a spare one does no harm, so one type serves for all. */
+typedef uintptr_t method_fn(id self, SEL selector, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+
+static inline uintptr_t send_with(id object, const char *name, uintptr_t argument) {
+    SEL selector = sel_registerName(name);
+    void *method = class_getMethodImplementation(object_getClass(object), selector);
+    return ((method_fn *)method)(object, selector, argument, 0, 0, 0);
+}
+
+static inline uintptr_t send_to(id object, const char *name) {
+    return send_with(object, name, 0);
+}
+
+/* ---- patch.c ---- */
+
+struct call {
+    id self;
+    SEL selector;
+    uintptr_t arguments[4];
+    const void *caller;
+    method_fn *original;
+};
+
+/* Otherwise a hook runs only while vramgov governs, and only for the outermost call on its thread.
+ * That is how each byte counts once when a method calls another, its superclass or a wrapped
+ * object. */
+enum hook_flag {
+    HOOK_ALWAYS = 1 << 0,
+    HOOK_IF_PRESENT = 1 << 1, /* older systems lack the method */
+};
+
+struct hook {
+    const char *selector; /* NULL ends a list */
+    uintptr_t (*run)(const struct call *call);
+    unsigned flags;
+};
+
+/* False, with one warning, if the class lacks a method that it should have. */
+bool patch_class_of(id object, const struct hook *hooks);
+
+uintptr_t patch_call_original(const struct call *call);
+
+/* Sends a message that no ordinary hook sees. */
+uintptr_t patch_send_unhooked(id object, const char *name);
+
+/* ---- devices.c ---- */
+
+struct metal_device {
+    id object;
+    int account;
+    uint64_t working_set_bytes; /* what it first reported, cut to the limit */
+    struct ranges viewed;       /* belongs to views.c */
+};
+
+/* Enters a device that is new. NULL if there are too many. */
+struct metal_device *metal_device_of(id object);
+
+uint64_t metal_smallest_working_set(void);
+
+/* ---- views.c ---- */
+
+struct view;
+
+/* Sets the bytes that no other view covers, for the caller to reserve. NULL without host memory. */
+struct view *views_begin(struct metal_device *device, struct range range, uint64_t *new_bytes);
+
+/* Charges the view; with a nil buffer it ends at once. An ending view refunds what only it covered.
+ */
+void views_finish(struct view *view, id buffer);
+void views_end(id buffer);
+
+/* ---- ggml.c ---- */
+
+/* It is copying a tensor to or from the host, and aborts if it gets no buffer. */
+bool ggml_is_copying(const void *caller);
+
+/* It is about to subtract the allocated size from the working set, in unsigned arithmetic. */
+bool ggml_is_measuring(const void *caller);
+
+/* ---- buffers.c ---- */
+
+uintptr_t buffers_new_buffer(const struct call *call);
+uintptr_t buffers_new_buffer_with_bytes(const struct call *call);
+uintptr_t buffers_new_view(const struct call *call);
+uintptr_t buffers_new_heap(const struct call *call);
+uintptr_t buffers_working_set(const struct call *call);
+uintptr_t buffers_allocated_size(const struct call *call);
+
+/* ---- residency.c ---- */
+
+uintptr_t residency_new_set(const struct call *call);
+
+/* For the worker. */
+enum resident residency_survey(bool renew);
+
+/* ---- hooks.c ---- */
+
+/* The code at `caller` is being given this device. The first one starts vramgov. */
+void metal_adopt_device(id device, const void *caller);
+
+/* As in struct backend. It asks Metal past the hooks, and so adopts no device. */
+int metal_list_devices(struct uuid *uuids);
+
+/* ---- backend.c ---- */
+
+extern const struct backend METAL_BACKEND;
+
+/* Whether the code belongs to one of Apple's own frameworks or drivers. */
+bool metal_is_system_code(const void *code);

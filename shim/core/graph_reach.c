@@ -1,0 +1,156 @@
+#include "shim/core/graph_reach.h"
+
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+#include "base/ranges.h"
+#include "base/table.h"
+#include "base/units.h"
+#include "shim/core/blocks.h"
+#include "shim/runtime/latch.h"
+
+struct graph {
+    struct table_entry entry; /* the key is the handle */
+    struct interval recorded;
+};
+
+/* Only of buffers that were allocated while there was a graph. The others are older than any. */
+struct birth {
+    struct table_entry entry; /* the key is the address */
+    uint64_t stamp;
+    bool is_from_capture;
+};
+
+static struct latch latch;
+static struct table graphs, births;
+static unsigned open_captures;
+static uint64_t last_began, last_recorded;
+/* Of the graphs that could not be entered for want of host memory, and so are never forgotten. */
+static struct interval unentered;
+
+static _Thread_local const void *ended_stream;
+static atomic_bool is_tracking;
+static _Atomic uint64_t generation;
+
+static bool has_graphs(void) {
+    return open_captures > 0 || graphs.count > 0 || !interval_is_empty(unentered);
+}
+
+static void unlock(void) {
+    atomic_store_explicit(&is_tracking, has_graphs() || births.count > 0, memory_order_relaxed);
+    latch_drop(&latch);
+}
+
+static void enter(const void *handle, struct interval recorded) {
+    struct graph *graph = table_find(&graphs, (uintptr_t)handle);
+    if (graph && recorded.first > graph->recorded.first)
+        generation++;
+    if (graph || (graph = table_add(&graphs, (uintptr_t)handle, sizeof *graph)))
+        *graph = (struct graph){graph->entry, recorded};
+    else
+        unentered = interval_hull(unentered, recorded);
+    last_began = max_u64(last_began, recorded.first);
+    last_recorded = max_u64(last_recorded, recorded.last);
+}
+
+uint64_t graph_reach_begin_capture(void) {
+    latch_take(&latch);
+    open_captures++;
+    uint64_t began = last_began = blocks_stamp();
+    unlock();
+    return began;
+}
+
+void graph_reach_end_capture(uint64_t began, const void *graph, const void *stream) {
+    latch_take(&latch);
+    open_captures--;
+    ended_stream = graph ? stream : NULL;
+    if (graph)
+        enter(graph, (struct interval){began, blocks_stamp()});
+    else
+        generation++;
+    unlock();
+}
+
+void graph_reach_note_change(const void *graph, const void *source) {
+    latch_take(&latch);
+    uint64_t now = blocks_stamp();
+    ended_stream = NULL;
+    const struct graph *known = table_find(&graphs, (uintptr_t)(source ? source : graph));
+    enter(graph, (struct interval){known ? known->recorded.first : now, now});
+    unlock();
+}
+
+/* Programs destroy a captured graph as soon as they have instantiated it. That changes no answer.
+ */
+void graph_reach_forget(const void *handle, uint64_t stamp) {
+    latch_take(&latch);
+    struct graph *graph = table_find(&graphs, (uintptr_t)handle);
+    if (graph && graph->recorded.last < stamp) {
+        bool is_outlived = false;
+        struct interval recorded = graph->recorded;
+        table_remove(&graphs, graph);
+        TABLE_FOR_EACH(&graphs, const struct graph, other) {
+            is_outlived |=
+                other->recorded.first <= recorded.first && other->recorded.last >= recorded.last;
+        }
+        generation += !is_outlived;
+    }
+    unlock();
+}
+
+/* Without host memory the buffer passes for an old one, which is the safe mistake. */
+bool graph_reach_note_allocation(uint64_t address) {
+    if (LIKELY(!is_tracking))
+        return false;
+    latch_take(&latch);
+    ended_stream = NULL;
+    bool is_from_capture = open_captures > 0;
+    struct birth *birth = table_find(&births, address);
+    if (birth || (has_graphs() && (birth = table_add(&births, address, sizeof *birth))))
+        *birth = (struct birth){birth->entry, blocks_shared_stamp(), is_from_capture};
+    unlock();
+    return is_from_capture;
+}
+
+static bool covers(struct interval time) {
+    if (interval_is_empty(time))
+        return false;
+    if (open_captures > 0 || time.first > last_recorded)
+        return open_captures > 0;
+    TABLE_FOR_EACH(&graphs, const struct graph, graph) {
+        if (interval_overlaps(graph->recorded, time))
+            return true;
+    }
+    return interval_overlaps(unentered, time);
+}
+
+struct freed_buffer graph_reach_note_free(uint64_t address) {
+    struct freed_buffer buffer = {.ended_stream = ended_stream};
+    if (LIKELY(!is_tracking))
+        return buffer;
+    latch_take(&latch);
+    struct birth *birth = table_find(&births, address);
+    struct interval life = {birth ? birth->stamp : 0, blocks_shared_stamp()};
+    if (covers(life))
+        buffer.reachable = life;
+    if (birth && birth->is_from_capture) {
+        buffer.is_private = covers((struct interval){life.first, life.first});
+        buffer.is_lent = last_began > life.first;
+    }
+    if (birth)
+        table_remove(&births, birth);
+    unlock();
+    return buffer;
+}
+
+bool graph_reach_covers(struct interval time) {
+    latch_take(&latch);
+    bool is_covered = covers(time);
+    unlock();
+    return is_covered;
+}
+
+uint64_t graph_reach_generation(void) {
+    return generation;
+}

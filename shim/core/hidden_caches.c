@@ -1,0 +1,120 @@
+#include "shim/core/hidden_caches.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
+
+struct advice {
+    const char *library; /* part of a path */
+    const char *cache, *remedy;
+    unsigned reached_by; /* enum adapter_flag */
+    /* With this in its environment, the framework keeps nothing out of reach. */
+    const char *variable, *value;
+    const char *other_library; /* where it is packaged in two ways */
+};
+
+static const struct advice ON_CUDA[] = {
+    {"libonnxruntime_providers_cuda", "ONNX Runtime's arena",
+     "use its provider option arena_extend_strategy=kSameAsRequested and its run option "
+     "memory.enable_memory_arena_shrinkage=gpu:0"},
+    {"xla_cuda_plugin", "JAX's pool",
+     "set XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async and XLA_PYTHON_CLIENT_PREALLOCATE=false",
+     .variable = "XLA_PYTHON_CLIENT_ALLOCATOR", .value = "cuda_async"},
+    {"libggml-cuda", "llama.cpp's buffers and scratch pool",
+     "size them with --ctx-size and --ubatch-size; llama-server frees them with "
+     "--sleep-idle-seconds"},
+    {"/numba/cuda/cext/", "numba's deferred frees", "set NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT=0",
+     ADAPTER_RETRY, "NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT", "0"},
+    {"/cupy/cuda/memory.", "CuPy's pool",
+     "set CUPY_GPU_MEMORY_LIMIT, or add retry to VRAMGOV_ADAPTERS", ADAPTER_RETRY},
+    {"libnvinfer", "TensorRT's workspace",
+     "build the engine with set_memory_pool_limit(MemoryPoolType.WORKSPACE, size)"},
+    {"libpaddle", "PaddlePaddle's pool", "have the program call paddle.device.cuda.empty_cache()"},
+    {"libtensorflow_framework", "TensorFlow's pool",
+     "set TF_FORCE_GPU_ALLOW_GROWTH=true, so that it takes only what it needs"},
+};
+
+/* Whether an arena is in use cannot be seen from outside, so its library is taken for it. */
+static const struct advice ON_HOST[] = {
+    {"onnxruntime_pybind11_state", "ONNX Runtime's CPU arena",
+     "set its session option enable_cpu_mem_arena to false, if that is not done yet",
+     .other_library = "libonnxruntime.so"},
+    {"libtensorflow_framework", "TensorFlow's oneDNN arena", "set TF_ENABLE_ONEDNN_OPTS=0",
+     .variable = "TF_ENABLE_ONEDNN_OPTS", .value = "0"},
+};
+
+static const char *_Atomic hidden_on_device, *_Atomic hidden_on_host;
+
+static bool keeps_nothing(const struct advice *advice) {
+    const char *value = advice->variable ? getenv(advice->variable) : NULL;
+    return value && strcmp(value, advice->value) == 0;
+}
+
+static bool operator_expects_trims(void) {
+    const struct settings *settings = config();
+    return settings_have_explicit_ceiling(settings) ||
+           (settings_was_given(settings, "VRAMGOV_IDLE_TRIM") && settings->idle_trim_ns != NEVER);
+}
+
+static bool is_loaded(const struct advice *advice) {
+    return os_has_library_like(advice->library) ||
+           (advice->other_library && os_has_library_like(advice->other_library));
+}
+
+static void consider(const struct advice *advice, atomic_bool *is_seen,
+                     const char *_Atomic *hidden) {
+    if (!is_loaded(advice) || atomic_exchange(is_seen, true) || keeps_nothing(advice))
+        return;
+    *hidden = advice->cache;
+    enum log_level level = operator_expects_trims() ? LOG_WARN : LOG_INFO;
+    if (!(config()->adapters & advice->reached_by))
+        LOG(level, "adapter",
+            "the cache ceiling and the idle trim cannot reach %s, whose size is unknown: %s",
+            advice->cache, advice->remedy);
+}
+
+/* The operator has chosen this, so it gets no advice. */
+static bool lacks_adapter(enum adapter_flag adapter, const char *library) {
+    return !(config()->adapters & adapter) && os_has_library_like(library);
+}
+
+void hidden_caches_give(void) {
+    static atomic_bool is_seen[COUNT_OF(ON_CUDA)];
+    if (lacks_adapter(ADAPTER_PYTORCH, "libc10_cuda"))
+        hidden_on_device = "PyTorch's cache";
+    if (lacks_adapter(ADAPTER_MLX, "libmlx"))
+        hidden_on_device = "MLX's cache";
+    for (size_t i = 0; i < COUNT_OF(ON_CUDA); i++)
+        consider(&ON_CUDA[i], &is_seen[i], &hidden_on_device);
+}
+
+void hidden_caches_give_for_host(void) {
+    static atomic_bool is_seen[COUNT_OF(ON_HOST)];
+    static uint64_t seen_generation;
+    uint64_t generation = os_library_generation();
+    if (generation == seen_generation)
+        return;
+    seen_generation = generation;
+    if (lacks_adapter(ADAPTER_MLX, "libmlx"))
+        hidden_on_host = "MLX's cache";
+    for (size_t i = 0; i < COUNT_OF(ON_HOST); i++)
+        consider(&ON_HOST[i], &is_seen[i], &hidden_on_host);
+}
+
+void hidden_caches_note_hidden_cache(const char *name) {
+    hidden_on_device = name;
+}
+
+const char *hidden_caches_hidden_cache(void) {
+    return hidden_on_device;
+}
+
+const char *hidden_caches_hidden_host_cache(void) {
+    return hidden_on_host;
+}

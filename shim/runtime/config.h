@@ -1,0 +1,33 @@
+/* This process's settings: read from the environment when the library is loaded, and changed since
+ * only by `vramgov set`. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "config/settings.h"
+
+/* For config() alone. Another library's constructor can reach a hook before vramgov's own has run,
+ * so whoever asks first loads the settings. */
+extern __attribute__((visibility("hidden"))) const struct settings *_Atomic config_current;
+__attribute__((cold)) const struct settings *config_load(void);
+
+/* Do not keep the pointer. Two calls may give different settings. */
+static inline const struct settings *config(void) {
+    const struct settings *current = atomic_load_explicit(&config_current, memory_order_acquire);
+    return current ? current : config_load();
+}
+
+const struct settings *config_at_start(void);
+
+/* For the worker. `changed` differs from the current settings in `setting` alone. */
+void config_replace(const struct settings *changed, const struct setting *setting);
+
+/* VRAMGOV_NAME, or else the program's. */
+const char *config_name(void);
+
+bool config_has_errors(void);
+/* Whether a limit is unreadable or misspelt. */
+bool config_has_bad_limit(void);
+
+/* Complaints wait for this call, so that a shell that merely inherits the preload stays silent. */
+void config_report(settings_complaint_fn *report);

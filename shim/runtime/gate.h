@@ -1,0 +1,36 @@
+/* Keeps vramgov's own driver calls apart from the moments when they would do harm.
+ *
+ * Whatever vramgov does that the program did not ask for (a wait, an eviction, a trim) happens
+ * between gate_enter and gate_leave. A hook closes the gate before it forwards a call that makes
+ * such work unsafe. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum gate_closure {
+    GATE_BRIEFLY,      /* for one call, as when a context is destroyed: others wait */
+    GATE_INDEFINITELY, /* as for a stream capture or exit: others go without */
+    GATE_CLOSURE_KINDS,
+};
+
+/* False if the gate is closed. A thread that is inside may enter again. */
+bool gate_enter(void);
+void gate_leave(void);
+
+/* Also while it is closed indefinitely, for what a capture permits. */
+bool gate_enter_beside_captures(void);
+
+/* Whether what this thread is doing is at vramgov's own request. */
+bool gate_is_inside(void);
+
+/* For those inside, who should then start nothing long. */
+bool gate_is_closing(void);
+
+/* Closures nest. Waits for those inside to leave; false if they did not in time, which can mean
+ * that they wait for GPU work that only this thread can unblock. */
+bool gate_close(enum gate_closure closure, uint64_t timeout_ns);
+void gate_open(enum gate_closure closure);
+
+/* After a fork: the threads that were inside do not exist in the child. */
+void gate_forget_in_child(void);

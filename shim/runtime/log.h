@@ -1,0 +1,67 @@
+/* One line, one write: from a stack buffer to stderr or the log file, at a limited rate. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "config/settings.h"
+#include "shim/runtime/config.h"
+
+/* `event` is a stable word for programs that read the JSON form. The arguments are evaluated only
+ * if the line is wanted. */
+#define LOG(level, event, ...) (log_wants(level) ? log_write(level, event, __VA_ARGS__) : (void)0)
+
+/* The first time that this place in the code is reached. */
+#define LOG_ONCE(level, event, ...)                                                                \
+    do {                                                                                           \
+        static atomic_flag said = ATOMIC_FLAG_INIT;                                                \
+        if (!atomic_flag_test_and_set(&said))                                                      \
+            LOG(level, event, __VA_ARGS__);                                                        \
+    } while (0)
+
+__attribute__((cold)) bool log_is_on(void);
+
+/* Hooks ask at every call, so an unwanted level costs only two loads. */
+static inline bool log_wants(enum log_level level) {
+    return level <= config()->log_level && log_is_on();
+}
+
+/* Writes whatever VRAMGOV_LOG says; prefer the macros. */
+__attribute__((cold, format(printf, 3, 4))) void log_write(enum log_level level, const char *event,
+                                                           const char *format, ...);
+
+/* Says why the process ends: whatever VRAMGOV_LOG says, and to stderr as well as to a log file. */
+void log_fatal(enum log_level level, const char *event, const char *message);
+
+/* 0 if VRAMGOV_LOG_FILE can be written or is not set, or else an errno value. */
+int log_try_file(void);
+
+/* For a forked child, where the log's lock may be held by a thread that no longer exists. */
+void log_silence(void);
+void log_unlock_in_child(void);
+
+/* How a log line looks, as text or as JSON. */
+
+enum {
+    LOG_MESSAGE_CAPACITY = 512,
+    /* Holds a message and a name in which every byte is escaped, and is atomic on a pipe. */
+    LOG_LINE_CAPACITY = 4096,
+};
+
+struct log_line {
+    char text[LOG_LINE_CAPACITY];
+    size_t length;
+};
+
+/* Whatever bytes the message holds, the result is one line of valid UTF-8. */
+void log_line_format(struct log_line *line, enum log_level level, const char *event,
+                     const char *message);
+
+/* Where log lines go. Neither function raises a signal, and neither waits long for a reader. Both
+ * return 0 or an errno value, which is EAGAIN if the line was dropped for that reason. They may
+ * change errno. */
+
+int log_output_to_stderr(const char *text, size_t length);
+int log_output_to_file(const char *path, const char *text, size_t length);
+
+void log_output_unlock_in_child(void);

@@ -1,0 +1,104 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "os/os.h"
+#include "shim/runtime/log.h"
+
+#define TURN_TIMEOUT_NS SECOND
+
+enum {
+    READER_TIMEOUT_MS = 50,
+};
+
+/* Threads take turns. Or else two could see room for one line in a pipe, and the second would
+ * block; and one could take another's plug for an open stream. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+/* Until the next line gets through, none waits: 50 ms a line would bring the program to a crawl. */
+static atomic_bool is_stalled;
+
+/* stderr. */
+
+static struct stat first_stderr;
+static bool had_stderr;
+
+static void note_stderr(void) {
+    int saved_errno = errno;
+    had_stderr = fstat(STDERR_FILENO, &first_stderr) == 0;
+    errno = saved_errno;
+}
+
+/* Another library's constructor can cause a line before this one has run. */
+__attribute__((constructor)) static void note_stderr_once(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, note_stderr);
+}
+
+/* Once stderr is closed, its number goes to the next file or socket that the program opens, and a
+ * log line would spoil that. A stream that was put there on purpose is one that children inherit.
+ */
+static bool is_still_stderr(void) {
+    struct stat now;
+    note_stderr_once();
+    return had_stderr && fstat(STDERR_FILENO, &now) == 0 &&
+           ((now.st_dev == first_stderr.st_dev && now.st_ino == first_stderr.st_ino) ||
+            !(fcntl(STDERR_FILENO, F_GETFD) & FD_CLOEXEC));
+}
+
+static int write_to_stderr(const char *text, size_t length) {
+    if (!is_still_stderr())
+        return EBADF;
+    struct pollfd stream = {STDERR_FILENO, POLLOUT};
+    if (poll(&stream, 1, is_stalled ? 0 : READER_TIMEOUT_MS) != 1)
+        return EAGAIN;
+    /* Darwin would send the SIGPIPE of a broken pipe to another thread, where it is not blocked. */
+    return stream.revents & (POLLERR | POLLHUP) ? EPIPE : os_write(STDERR_FILENO, text, length);
+}
+
+int log_output_to_stderr(const char *text, size_t length) {
+    bool has_turn = os_lock_within(&turn, is_stalled ? 0 : TURN_TIMEOUT_NS);
+    int error = has_turn ? write_to_stderr(text, length) : EAGAIN;
+    is_stalled = error == EAGAIN;
+    if (has_turn)
+        pthread_mutex_unlock(&turn);
+    return error;
+}
+
+/* The file. */
+
+/* Not under the number of a closed standard stream, or what the program writes there would arrive.
+ * Gives the negative of an errno value if it fails. */
+static int open_file(const char *path) {
+    int plugs[STDERR_FILENO + 1];
+    for (int stream = 0; stream <= STDERR_FILENO; stream++)
+        plugs[stream] = fcntl(stream, F_GETFD) < 0 ? open("/", O_RDONLY | O_CLOEXEC) : -1;
+    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0644);
+    int result = file < 0 ? -errno : file;
+    for (int stream = 0; stream <= STDERR_FILENO; stream++)
+        if (plugs[stream] >= 0)
+            close(plugs[stream]);
+    return result;
+}
+
+/* Opened for each line: a daemon that closes all descriptors would hand a kept one to another
+ * file, and log rotation needs no signal this way. */
+int log_output_to_file(const char *path, const char *text, size_t length) {
+    if (!os_lock_within(&turn, TURN_TIMEOUT_NS))
+        return EAGAIN;
+    int file = open_file(path);
+    pthread_mutex_unlock(&turn);
+    if (file < 0)
+        return -file;
+    int error = os_write(file, text, length);
+    close(file);
+    return error;
+}
+
+void log_output_unlock_in_child(void) {
+    pthread_mutex_init(&turn, NULL);
+}

@@ -1,0 +1,125 @@
+/* VRAMGOV_KEEP_FREE: an idle process gives memory back when a neighbour asks, or the card runs
+ * short. For the worker. */
+#include <stdint.h>
+
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "shim/core/accounts.h"
+#include "shim/core/backend.h"
+#include "shim/core/governor.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/stats.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+#include "state/message.h"
+#include "state/peer_request.h"
+#include "state/report.h"
+
+/* Nobody is known to be waiting, so the mark takes a longer pause than a neighbour does. */
+#define IDLE_FOR_MARK_NS SECOND
+/* A program that is not governed sends no word. */
+#define POLL_INTERVAL_NS (500 * MILLISECOND)
+
+/* Of the present idle time. */
+static struct watch { bool has_given, has_nothing_left, has_asked_elders; } watches[MAX_DEVICES];
+
+bool yield_is_on(void) {
+    return governor_is_active() && lifecycle_backend()->yield && config()->mode == MODE_ENFORCE &&
+           settings_yield(config());
+}
+
+static uint64_t held_bytes(int device) {
+    return accounts_held_bytes(device);
+}
+
+static uint64_t mark_bytes(int device) {
+    return units_share_of(config()->keep_free, accounts_read(device).capacity_bytes);
+}
+
+/* UNKNOWN if the card cannot be measured now. */
+static uint64_t lacking_bytes(int device, uint64_t free_bytes) {
+    if (!governor_enter())
+        return UNKNOWN;
+    struct card card;
+    bool is_measured = lifecycle_backend()->measure_card(device, &card);
+    gate_leave();
+    return is_measured ? sub_sat(min_u64(free_bytes, card.total_bytes), card.free_bytes) : UNKNOWN;
+}
+
+static enum message_type give(int device, uint64_t bytes, const char *why) {
+    if (bytes == UNKNOWN || !governor_enter())
+        return MESSAGE_BUSY;
+    uint64_t before = held_bytes(device);
+    bool has_tried = lifecycle_backend()->yield(device, bytes, why);
+    uint64_t given_bytes = sub_sat(before, held_bytes(device));
+    gate_leave();
+    if (given_bytes == 0)
+        return has_tried ? MESSAGE_FAILED : MESSAGE_BUSY;
+    stats.yielded_bytes += given_bytes;
+    LOG(watches[device].has_given ? LOG_DEBUG : LOG_INFO, "neighbour",
+        "%s: giving memory back on device %d, starting with %s", why, device,
+        units_size(given_bytes).text);
+    watches[device].has_given = true;
+    return MESSAGE_GAVE;
+}
+
+enum message_type yield_to_neighbour(const struct message *request) {
+    struct peer_request_terms terms;
+    int device = yield_is_on() && peer_request_parse_terms(request->text, &terms)
+                     ? accounts_find(&terms.card)
+                     : ANY_DEVICE;
+    if (device == ANY_DEVICE || held_bytes(device) == 0)
+        return MESSAGE_FAILED;
+    if (neighbours_hold_up_program() || !peer_request_is_granted(terms, worker_idle_ns()))
+        return MESSAGE_BUSY;
+    registration_answer(request, MESSAGE_HEARD, "");
+    uint64_t bytes = lacking_bytes(device, terms.free_bytes);
+    if (bytes == 0)
+        return MESSAGE_DONE;
+    neighbours_withdraw_peer_request();
+    return give(device, bytes, "a neighbour asks");
+}
+
+/* Returns how soon to look again. Whoever has been idle for longer goes first. */
+static uint64_t keep_mark(int device, struct watch *watch) {
+    if (!accounts_is_open(device) || watch->has_nothing_left || held_bytes(device) == 0 ||
+        mark_bytes(device) == 0)
+        return NEVER;
+    if (neighbours_are_being_asked())
+        return POLL_INTERVAL_NS;
+    uint64_t bytes = lacking_bytes(device, mark_bytes(device));
+    /* If the elders had enough, they go first again. */
+    if (bytes == 0 || bytes == UNKNOWN ||
+        (watch->has_asked_elders && neighbours_have_met_peer_request())) {
+        watch->has_asked_elders = false;
+        return POLL_INTERVAL_NS;
+    }
+    if (!watch->has_asked_elders) {
+        watch->has_asked_elders = true;
+        neighbours_begin_peer_request(device, mark_bytes(device), PEER_REQUEST_FOR_MARK);
+        return 0;
+    }
+    enum message_type outcome = give(device, bytes, "under VRAMGOV_KEEP_FREE");
+    watch->has_nothing_left = outcome == MESSAGE_FAILED;
+    return outcome == MESSAGE_BUSY ? POLL_INTERVAL_NS : 0;
+}
+
+uint64_t yield_tick(struct changes changes) {
+    if (!yield_is_on())
+        return NEVER;
+    for (int device = 0; (changes.worked || changes.settings_have_changed) && device < MAX_DEVICES;
+         device++)
+        watches[device] = (struct watch){0};
+    uint64_t wait_ns = sub_sat(IDLE_FOR_MARK_NS, worker_idle_ns());
+    if (wait_ns > 0)
+        return os_now_ns() + wait_ns;
+    wait_ns = NEVER;
+    for (int device = 0; device < MAX_DEVICES; device++)
+        wait_ns = min_u64(wait_ns, keep_mark(device, &watches[device]));
+    return add_sat(os_now_ns(), wait_ns);
+}

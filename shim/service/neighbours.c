@@ -1,0 +1,267 @@
+/* Asks governed neighbours to give memory back, until a device's card has `free_bytes` free. The
+ * device's account must be open. state/peer_request.h bounds every wait. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "base/uuid.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "shim/core/accounts.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+#include "state/folder.h"
+#include "state/mailbox.h"
+#include "state/message.h"
+#include "state/peer_request.h"
+#include "state/report.h"
+#include "state/roster.h"
+
+#define STEP_NS (5 * MILLISECOND)
+
+struct neighbour {
+    struct id id;
+    uint64_t worked_at_ms;
+    uint64_t fingerprint; /* of its latest report */
+    bool was_silent, owes_answer;
+};
+
+/* It can last seconds, so it holds no descriptor but its mailbox, which is checked at each use. */
+struct exchange {
+    int device;
+    uint64_t free_bytes, began_ns;
+    bool is_for_worker;
+    struct mailbox mailbox;
+    struct neighbour *neighbours;
+    size_t count;
+    struct peer_request peer_request;
+    uint64_t serial;
+    bool is_waiting;
+};
+
+static atomic_uint waiting_threads;
+static _Atomic uint64_t hasty_until_ns[MAX_DEVICES];
+static struct exchange *workers_exchange;
+static bool is_workers_peer_request_met;
+
+bool neighbours_may_be_asked(void) {
+    return state_dir_is_wanted() && config()->mode == MODE_ENFORCE &&
+           lifecycle_phase() != PHASE_STOPPED;
+}
+
+/* One that is stopped would cost each allocation a wait, so it goes last until it writes another
+ * report. It does that on finding the request. */
+
+static _Atomic uint64_t silent_fingerprints[32];
+
+static uint64_t fingerprint_of(struct id id, const struct report *report) {
+    return strtoull(id.digits, NULL, 16) ^ report->written_at_ms;
+}
+
+static bool is_known_as_silent(uint64_t fingerprint) {
+    for (size_t i = 0; i < COUNT_OF(silent_fingerprints); i++)
+        if (silent_fingerprints[i] == fingerprint)
+            return true;
+    return false;
+}
+
+static void remember_the_silent(const struct neighbour *neighbours, size_t count) {
+    static atomic_uint next;
+    for (size_t i = 0; i < count; i++)
+        if (neighbours[i].owes_answer && !neighbours[i].was_silent)
+            silent_fingerprints[next++ % COUNT_OF(silent_fingerprints)] = neighbours[i].fingerprint;
+}
+
+/* Whom to ask. */
+
+/* One that lists no card yet may have taken this one since. */
+static bool may_yield(const struct report *report, const struct uuid *card) {
+    bool has_card = report->device_count == 0;
+    for (size_t i = 0; i < report->device_count; i++)
+        has_card |= strcmp(report->devices[i].uuid, card->digits) == 0;
+    return report->yields == 1 && has_card;
+}
+
+static struct neighbour neighbour_from(struct id id, const struct report *report) {
+    uint64_t fingerprint = fingerprint_of(id, report);
+    return (struct neighbour){id, report->worked_at_ms, fingerprint,
+                              is_known_as_silent(fingerprint)};
+}
+
+static int by_turn(const void *a, const void *b) {
+    const struct neighbour *first = a, *second = b;
+    if (first->was_silent != second->was_silent)
+        return first->was_silent ? 1 : -1;
+    return (first->worked_at_ms > second->worked_at_ms) -
+           (first->worked_at_ms < second->worked_at_ms);
+}
+
+static void find_neighbours(int folder, void *argument) {
+    struct exchange *exchange = argument;
+    struct uuid card = accounts_read(exchange->device).uuid;
+    struct roster roster = roster_list(folder, registration_id());
+    struct report *report = roster.count > 0 ? malloc(sizeof *report) : NULL;
+    exchange->neighbours = report ? calloc(roster.count, sizeof *exchange->neighbours) : NULL;
+    size_t count = 0;
+    for (size_t i = 0; exchange->neighbours && i < roster.count; i++) {
+        struct id id = roster.members[i].id;
+        /* This process may have joined while the folder was being listed. */
+        if (!id_equals(id, registration_id()) && roster_read(folder, id, report) == REPORT_READ &&
+            may_yield(report, &card))
+            exchange->neighbours[count++] = neighbour_from(id, report);
+    }
+    if (count > 1)
+        qsort(exchange->neighbours, count, sizeof *exchange->neighbours, by_turn);
+    free(report);
+    free(roster.members);
+    exchange->count = count;
+}
+
+/* One appeal. */
+
+static void remove_mailbox(int folder, void *argument) {
+    const struct exchange *exchange = argument;
+    folder_remove_files(folder, exchange->mailbox.id);
+}
+
+static void discard(struct exchange *exchange) {
+    if (exchange->mailbox.descriptor >= 0)
+        state_dir_visit(remove_mailbox, exchange);
+    mailbox_close(-1, &exchange->mailbox);
+    free(exchange->neighbours);
+    free(exchange);
+}
+
+/* NULL if there is nobody to ask. */
+static struct exchange *begin(int device, uint64_t free_bytes, enum peer_request_kind kind) {
+    struct exchange *exchange = neighbours_may_be_asked() ? malloc(sizeof *exchange) : NULL;
+    if (!exchange)
+        return NULL;
+    *exchange = (struct exchange){device, free_bytes, os_now_ns(), worker_is_this_thread(),
+                                  .mailbox.descriptor = -1};
+    state_dir_visit(find_neighbours, exchange);
+    if (exchange->count == 0 || state_dir_open_mailbox(&exchange->mailbox) != 0) {
+        discard(exchange);
+        return NULL;
+    }
+    exchange->peer_request =
+        peer_request_start(kind, exchange->count, os_now_ns(), hasty_until_ns[device]);
+    return exchange;
+}
+
+static void ask_next(int folder, struct exchange *exchange) {
+    struct message request = {exchange->mailbox.id, ++exchange->serial, MESSAGE_YIELD};
+    struct peer_request_terms terms = {accounts_read(exchange->device).uuid, exchange->free_bytes,
+                                       exchange->is_for_worker ? worker_idle_ns() : 0};
+    peer_request_format_terms(terms, request.text, sizeof request.text);
+    struct neighbour *neighbour = &exchange->neighbours[exchange->peer_request.turn];
+    neighbour->owes_answer = mailbox_send(folder, neighbour->id, &request) == 0;
+    if (!neighbour->owes_answer)
+        peer_request_note_answer(&exchange->peer_request, os_now_ns(), MESSAGE_FAILED);
+}
+
+static void take_answers(struct exchange *exchange) {
+    struct peer_request *peer_request = &exchange->peer_request;
+    for (struct message answer; mailbox_take(&exchange->mailbox, &answer);) {
+        if (!peer_request->is_waiting || answer.serial != exchange->serial)
+            continue;
+        exchange->neighbours[peer_request->turn].owes_answer = answer.word == MESSAGE_HEARD;
+        peer_request_note_answer(peer_request, os_now_ns(), answer.word);
+    }
+}
+
+static void take_step(int folder, void *argument) {
+    struct exchange *exchange = argument;
+    struct peer_request *peer_request = &exchange->peer_request;
+    if (peer_request->is_waiting &&
+        !mailbox_presence(folder, exchange->neighbours[peer_request->turn].id).is_alive)
+        peer_request_note_answer(peer_request, os_now_ns(), MESSAGE_FAILED);
+    enum peer_request_action action;
+    while ((action = peer_request_decide(peer_request, os_now_ns())) == PEER_REQUEST_ASK)
+        ask_next(folder, exchange);
+    exchange->is_waiting = action == PEER_REQUEST_WAIT;
+}
+
+/* False once it is over, or the folder has gone. */
+static bool advance(struct exchange *exchange) {
+    take_answers(exchange);
+    exchange->is_waiting = false;
+    state_dir_visit(take_step, exchange);
+    return exchange->is_waiting;
+}
+
+static enum help conclude(struct exchange *exchange) {
+    struct peer_request peer_request = exchange->peer_request;
+    uint64_t until_ns = peer_request_hasty_until_ns(&peer_request, os_now_ns());
+    bool has_waited_in_vain = until_ns > 0;
+    if (has_waited_in_vain)
+        hasty_until_ns[exchange->device] = until_ns;
+    remember_the_silent(exchange->neighbours, peer_request.count);
+    LOG(has_waited_in_vain && !exchange->is_for_worker ? LOG_INFO : LOG_DEBUG, "neighbour",
+        "asked neighbours to leave %s free on device %d: after %s, %s",
+        units_size(exchange->free_bytes).text, exchange->device,
+        units_duration(os_now_ns() - exchange->began_ns).text,
+        peer_request.is_met        ? "they have"
+        : peer_request.any_is_busy ? "one is still at work or does not answer"
+                                   : "they have no more to give");
+    discard(exchange);
+    return peer_request.is_met || peer_request.has_gained ? HELP_GIVEN : HELP_NOT_GIVEN;
+}
+
+/* The program's threads. */
+
+enum help neighbours_ask(int device, uint64_t free_bytes) {
+    struct os_thread_state saved = os_save_thread_state();
+    waiting_threads++;
+    struct exchange *exchange =
+        worker_is_this_thread() ? NULL : begin(device, free_bytes, PEER_REQUEST_FOR_ALLOCATION);
+    while (exchange && advance(exchange))
+        mailbox_await(&exchange->mailbox, os_now_ns() + STEP_NS);
+    enum help help = exchange ? conclude(exchange) : HELP_NOT_SOUGHT;
+    worker_note_work(); /* or the process would seem to have been idle all this time */
+    waiting_threads--;
+    os_restore_thread_state(saved);
+    return help;
+}
+
+bool neighbours_hold_up_program(void) {
+    return waiting_threads > 0;
+}
+
+/* The worker. */
+
+void neighbours_begin_peer_request(int device, uint64_t free_bytes, enum peer_request_kind kind) {
+    is_workers_peer_request_met = false;
+    if (!workers_exchange)
+        workers_exchange = begin(device, free_bytes, kind);
+}
+
+bool neighbours_have_met_peer_request(void) {
+    return is_workers_peer_request_met;
+}
+
+bool neighbours_are_being_asked(void) {
+    return workers_exchange != NULL;
+}
+
+void neighbours_withdraw_peer_request(void) {
+    if (workers_exchange)
+        discard(workers_exchange);
+    workers_exchange = NULL;
+}
+
+uint64_t neighbours_tick(void) {
+    if (!workers_exchange)
+        return NEVER;
+    if (!advance(workers_exchange)) {
+        is_workers_peer_request_met = workers_exchange->peer_request.is_met;
+        conclude(workers_exchange);
+        workers_exchange = NULL;
+    }
+    return os_now_ns() + STEP_NS;
+}

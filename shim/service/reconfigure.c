@@ -1,0 +1,148 @@
+/* `vramgov set`: changes a setting of the running process. For the worker. */
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "config/limit_list.h"
+#include "config/settings.h"
+#include "policy/budget.h"
+#include "shim/core/accounts.h"
+#include "shim/core/governor.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/limit.h"
+#include "shim/core/usage.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+#include "state/message.h"
+#include "state/report.h"
+
+#define SAY(...) text_append(sentence, MESSAGE_TEXT_CAPACITY, __VA_ARGS__)
+#define IS_SETTING(setting, field) ((setting)->offset == offsetof(struct settings, field))
+
+/* The last complaint of the setting that is being changed. */
+static const struct setting *subject;
+static char complaint[SETTINGS_COMPLAINT_CAPACITY];
+
+static void note_complaint(enum log_level level, const char *message) {
+    (void)level;
+    if (!settings_is_about(subject, message))
+        return;
+    complaint[0] = '\0';
+    text_append(complaint, sizeof complaint, "%s", message);
+}
+
+/* Nothing is taken from the program. It is refused until it holds less. */
+static void hold_limits(char *sentence) {
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        if (!accounts_is_limited(device) || accounts_shortfall(device, 0) == 0)
+            continue;
+        worker_reclaim(device, accounts_shortfall(device, 0), "at the limit");
+        if (accounts_shortfall(device, 0) > 0)
+            SAY("; device %d is %s over it for now", device,
+                units_size(accounts_shortfall(device, 0)).text);
+    }
+}
+
+static void tell_of_excess(char *sentence) {
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        struct account account = accounts_read(device);
+        uint64_t bytes = sub_sat(account.budget.held.total_bytes, account.resident_limit_bytes);
+        if (bytes > 0 && config()->mode == MODE_ENFORCE)
+            SAY("; device %d is %s over it, and spills what is movable", device,
+                units_size(bytes).text);
+    }
+}
+
+/* Small blocks that were cached with no limit are not kept under one. */
+static void hold_gpu_to(const struct setting *setting, char *sentence) {
+    if (IS_SETTING(setting, limits) || (IS_SETTING(setting, reuse) && !config()->reuse))
+        governor_empty_own_cache("a setting has changed");
+    if (IS_SETTING(setting, limits))
+        hold_limits(sentence);
+    if (IS_SETTING(setting, resident_limits))
+        tell_of_excess(sentence);
+    if (IS_SETTING(setting, cache_limit_bytes))
+        worker_hold_ceiling();
+}
+
+/* Behind a closed gate the caches are left to the timers. */
+static void take_effect(const struct setting *setting, char *sentence) {
+    worker_note_settings();
+    if (governor_is_active())
+        accounts_apply_limits();
+    if (governor_is_active() && !gate_enter())
+        return;
+    uint64_t before = usage_released_bytes();
+    if (gate_is_inside())
+        hold_gpu_to(setting, sentence);
+    host_memory_hold_ceiling();
+    uint64_t released_bytes = usage_released_bytes() - before;
+    if (gate_is_inside())
+        gate_leave();
+    if (released_bytes > 0 && (IS_SETTING(setting, cache_limit_bytes) ||
+                               IS_SETTING(setting, limits) || IS_SETTING(setting, reuse)))
+        SAY("; released %s", units_size(released_bytes).text);
+}
+
+static void tell_where_spill_is_off(char *sentence) {
+    for (int index = 0; index < MAX_DEVICES; index++) {
+        struct device_report device = {""};
+        if (accounts_held_bytes(index) > 0)
+            lifecycle_backend()->describe(index, &device);
+        if (device.spill_note[0] != '\0')
+            SAY("; spill was off for device %d, so its live blocks stay where they are", index);
+    }
+}
+
+static bool is_for_spill(const struct setting *setting, const struct settings *changed) {
+    return (IS_SETTING(setting, resident_limits) &&
+            limit_list_limits_any(&changed->resident_limits)) ||
+           (IS_SETTING(setting, idle_spill_ns) && changed->idle_spill_ns != NEVER) ||
+           (IS_SETTING(setting, keep_free) && settings_yield(changed));
+}
+
+static void change(const struct settings *changed, const struct setting *setting, char *sentence) {
+    char old_value[128] = "", new_value[128] = "";
+    settings_show(config(), setting, old_value, sizeof old_value);
+    settings_show(changed, setting, new_value, sizeof new_value);
+    SAY("%s is now %s (was %s)", setting->variable, new_value, old_value[0] ? old_value : "unset");
+    if (is_for_spill(setting, changed))
+        tell_where_spill_is_off(sentence);
+    if (IS_SETTING(setting, reuse) && changed->reuse && governor_why_reuse_stopped())
+        SAY("; GPU blocks are still not reused, because %s", governor_why_reuse_stopped());
+    config_replace(changed, setting);
+    take_effect(setting, sentence);
+    settings_check(changed, lifecycle_features(), note_complaint);
+    limit_check_use(note_complaint);
+    int error = IS_SETTING(setting, log_file) ? log_try_file() : 0;
+    if (error != 0)
+        SAY("; it cannot be written (%s), so the log goes to stderr", strerror(error));
+    if (complaint[0] != '\0')
+        SAY("; %s", complaint);
+    LOG(LOG_INFO, "control", "%s", sentence);
+}
+
+enum message_type reconfigure(const char *assignment, char sentence[MESSAGE_TEXT_CAPACITY]) {
+    struct span value = {assignment, strlen(assignment)}, name = text_cut(&value, '=');
+    struct settings changed = *config();
+    complaint[0] = '\0';
+    if (!(subject = settings_named(name))) {
+        SAY("its release of vramgov has no setting %.*s", (int)name.length, name.start);
+        return MESSAGE_FAILED;
+    }
+    if (!settings_assign(&changed, subject, value.start, note_complaint)) {
+        SAY("%s", complaint);
+        return MESSAGE_FAILED;
+    }
+    const char *why =
+        settings_why_fixed(config_at_start(), &changed, subject, lifecycle_features());
+    if (why) {
+        SAY("%s cannot be set in this process: %s", subject->variable, why);
+        return MESSAGE_FAILED;
+    }
+    change(&changed, subject, sentence);
+    return MESSAGE_DONE;
+}

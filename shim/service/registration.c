@@ -1,0 +1,360 @@
+/* This process's way into the state folder. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/log.h"
+#include "shim/service/service.h"
+#include "state/folder.h"
+#include "state/mailbox.h"
+#include "state/message.h"
+#include "state/report.h"
+#include "state/roster.h"
+
+/* Scripts choose low numbers, and a program that has closed every descriptor reuses those first. */
+static const int HIGH_DESCRIPTORS[] = {1000, 200};
+
+/* A relative path is fixed at the start. The default is not, since a server may change its user. */
+static char fixed_path[PATH_MAX];
+static atomic_bool is_given_up;
+
+__attribute__((constructor)) static void locate_on_load(void) {
+    int saved_errno = errno;
+    if (state_dir_is_wanted() && strcmp(config()->state_dir, "auto") != 0)
+        folder_locate(config()->state_dir, fixed_path);
+    errno = saved_errno;
+}
+
+bool state_dir_is_wanted(void) {
+    return config()->state_dir[0] != '\0' && config()->mode != MODE_OFF && !is_given_up;
+}
+
+void state_dir_give_up(void) {
+    is_given_up = true;
+}
+
+void state_dir_locate(char path[PATH_MAX]) {
+    folder_locate(fixed_path[0] ? fixed_path : config()->state_dir, path);
+}
+
+struct folder state_dir_open(void) {
+    char path[PATH_MAX];
+    state_dir_locate(path);
+    return folder_open(path);
+}
+
+/* This fails, but has Linux grow its table, which takes milliseconds once there are threads. */
+void state_dir_prepare(void) {
+    dup2(-1, HIGH_DESCRIPTORS[0]);
+}
+
+int state_dir_open_mailbox(struct mailbox *mailbox) {
+    struct folder folder = state_dir_open();
+    int error = mailbox_open(folder.descriptor, mailbox), higher = -1;
+    folder_close(&folder);
+    for (size_t i = 0; error == 0 && higher < 0 && i < COUNT_OF(HIGH_DESCRIPTORS); i++)
+        higher = fcntl(mailbox->descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS[i]);
+    if (higher >= 0) {
+        mailbox_close(-1, mailbox);
+        mailbox->descriptor = higher;
+    }
+    return error;
+}
+
+struct visit {
+    void (*chore)(int folder, void *);
+    void *argument;
+    struct folder folder;
+};
+
+static void carry_out(void *argument) {
+    struct visit *visit = argument;
+    visit->folder = state_dir_open();
+    if (visit->folder.descriptor >= 0)
+        visit->chore(visit->folder.descriptor, visit->argument);
+    folder_close(&visit->folder);
+}
+
+struct folder state_dir_visit(void (*chore)(int folder, void *), void *argument) {
+    struct visit visit = {chore, argument};
+    os_call_with_own_descriptors(carry_out, &visit);
+    return visit.folder;
+}
+
+/* This process's mailbox and report in the state folder, across fork and exit. Whatever goes wrong
+ * here, governing goes on. */
+
+#define TIMEOUT_NS SECOND
+#define INTRODUCTION_NS (250 * MILLISECOND)
+
+/* The worker's. Other threads count themselves as users, and touch it only if it is then joined. */
+static struct mailbox mailbox = {.descriptor = -1};
+static atomic_bool is_joined;
+static atomic_uint users, reports_to_await = 1;
+static bool has_lost_sender;
+
+/* A child must know the descriptor to close it, or its parent would seem to live as long as it
+ * does. So a fork and a join each raise a count and then read the other's. */
+static atomic_uint forks, joins;
+
+/* Held while files are made, so that none is made after exit has removed them. */
+static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool has_exited;
+static _Atomic pid_t owner;
+
+static void await_none(const atomic_uint *count, uint64_t timeout_ns) {
+    uint64_t deadline_ns = *count > 0 ? os_now_ns() + timeout_ns : 0;
+    while (*count > 0 && os_now_ns() < deadline_ns)
+        os_sleep(20 * MICROSECOND);
+}
+
+/* The program's threads. */
+
+void registration_introduce(void (*start_worker)(void)) {
+    struct os_thread_state saved = os_save_thread_state();
+    state_dir_prepare();
+    start_worker();
+    await_none(&reports_to_await, INTRODUCTION_NS);
+    os_restore_thread_state(saved);
+}
+
+struct id registration_id(void) {
+    users++;
+    struct id id = is_joined ? mailbox.id : (struct id){""};
+    users--;
+    return id;
+}
+
+/* The program has closed the descriptor, but the worker's wait keeps the FIFO open. */
+static void nudge_by_name(void) {
+    struct folder folder = state_dir_open();
+    mailbox_send(folder.descriptor, mailbox.id,
+                 &(struct message){mailbox.id, .word = MESSAGE_DONE});
+    folder_close(&folder);
+}
+
+void registration_nudge(void) {
+    struct os_thread_state saved = os_save_thread_state();
+    users++;
+    if (is_joined && !mailbox_nudge(&mailbox))
+        nudge_by_name();
+    users--;
+    os_restore_thread_state(saved);
+}
+
+/* Joining and leaving. */
+
+bool registration_is_joined(void) {
+    return is_joined;
+}
+
+bool registration_is_in_doubt(void) {
+    return is_joined && (has_lost_sender || !mailbox_is_held(&mailbox));
+}
+
+static void remove_files(int folder, void *unused) {
+    (void)unused;
+    folder_remove_files(folder, mailbox.id);
+}
+
+void registration_leave(void) {
+    if (!atomic_exchange(&is_joined, false))
+        return;
+    await_none(&users, TIMEOUT_NS);
+    state_dir_visit(remove_files, NULL);
+    mailbox_close(-1, &mailbox);
+}
+
+/* EAGAIN during a fork. */
+static int join(void) {
+    registration_leave();
+    joins++;
+    int error = forks > 0 ? EAGAIN : state_dir_open_mailbox(&mailbox);
+    is_joined = error == 0;
+    joins--;
+    return error;
+}
+
+/* Publishing. */
+
+struct delivery {
+    const struct report *report;
+    bool has_mailbox;
+    int error; /* ESTALE if the process has to join */
+};
+
+static void deliver(int folder, void *argument) {
+    struct delivery *delivery = argument;
+    delivery->error = delivery->has_mailbox && mailbox_is_listed(folder, &mailbox)
+                          ? roster_write(folder, mailbox.id, delivery->report)
+                          : ESTALE;
+}
+
+static struct folder write_files(struct delivery *delivery) {
+    delivery->has_mailbox = is_joined && mailbox_is_held(&mailbox);
+    if (delivery->has_mailbox)
+        mailbox_sign(&mailbox);
+    return state_dir_visit(deliver, delivery);
+}
+
+/* Where the command is never run, nobody else would. */
+static void sweep(int folder, void *unused) {
+    (void)unused;
+    free(roster_list(folder, mailbox.id).members);
+}
+
+static enum publication fail(const char *why) {
+    char path[PATH_MAX];
+    state_dir_locate(path);
+    LOG_ONCE(LOG_WARN, "state",
+             "cannot use the state folder %.200s: %s. Governing goes on, but the vramgov command "
+             "and neighbours cannot reach this process. See VRAMGOV_STATE_DIR",
+             path, why);
+    return PUBLICATION_FAILED;
+}
+
+/* Such a program could close a file that vramgov has open, and lose the next that it opens. */
+static bool must_withdraw(void) {
+    return !os_has_own_descriptors() &&
+           (folder_has_lost_descriptor() || (is_joined && !mailbox_is_held(&mailbox)));
+}
+
+static enum publication withdraw(void) {
+    registration_leave();
+    state_dir_give_up();
+    LOG_ONCE(LOG_WARN, "state",
+             "the program closes descriptors that are not its own, and this system cannot keep "
+             "vramgov's apart, so it has left the state folder. Governing goes on, but the vramgov "
+             "command and neighbours cannot reach this process");
+    return PUBLICATION_FAILED;
+}
+
+static enum publication publish(const struct report *report, bool *is_new) {
+    if (must_withdraw() || !state_dir_is_wanted())
+        return withdraw();
+    struct delivery delivery = {report};
+    struct folder folder = write_files(&delivery);
+    if ((*is_new = delivery.error == ESTALE && (delivery.error = join()) == 0))
+        folder = write_files(&delivery);
+    if (folder.problem[0] != '\0') {
+        registration_leave(); /* or its last report would stand for ever */
+        return fail(folder.problem);
+    }
+    if (delivery.error == EAGAIN)
+        return PUBLICATION_PUT_OFF;
+    return delivery.error == 0 ? PUBLICATION_MADE : fail(strerror(delivery.error));
+}
+
+enum publication registration_publish(const struct report *report) {
+    bool is_new = has_lost_sender = false;
+    owner = getpid();
+    pthread_mutex_lock(&files_lock);
+    enum publication outcome = has_exited ? PUBLICATION_FAILED : publish(report, &is_new);
+    pthread_mutex_unlock(&files_lock);
+    if (outcome != PUBLICATION_PUT_OFF)
+        reports_to_await = 0;
+    if (is_new)
+        state_dir_visit(sweep, NULL);
+    return outcome;
+}
+
+/* Requests. */
+
+bool registration_await(uint64_t deadline_ns) {
+    bool has_mailbox = is_joined && mailbox_is_held(&mailbox);
+    if (has_mailbox)
+        mailbox_sleep(&mailbox, deadline_ns);
+    return has_mailbox;
+}
+
+static void find_sender(int folder, void *request) {
+    has_lost_sender = !mailbox_presence(folder, ((struct message *)request)->from).is_alive;
+}
+
+bool registration_take_request(struct message *request) {
+    if (!is_joined || !mailbox_take(&mailbox, request) || message_is_answer(request) ||
+        id_equals(request->from, mailbox.id))
+        return false;
+    has_lost_sender = true;
+    state_dir_visit(find_sender, request);
+    return !has_lost_sender;
+}
+
+struct reply {
+    struct id to;
+    struct message message;
+};
+
+static void send_reply(int folder, void *argument) {
+    const struct reply *reply = argument;
+    mailbox_send(folder, reply->to, &reply->message);
+}
+
+void registration_answer(const struct message *request, enum message_type word, const char *text) {
+    struct reply reply = {request->from, {mailbox.id, request->serial, word}};
+    text_append(reply.message.text, sizeof reply.message.text, "%s", text);
+    state_dir_visit(send_reply, &reply);
+}
+
+/* Fork and exit. */
+
+static void before_fork(void) {
+    struct os_thread_state saved = os_save_thread_state();
+    forks++;
+    await_none(&joins, TIMEOUT_NS);
+    os_restore_thread_state(saved);
+}
+
+static void after_fork_in_parent(void) {
+    forks--;
+}
+
+static void after_fork_in_child(void) {
+    struct os_thread_state saved = os_save_thread_state();
+    forks = joins = users = 0;
+    reports_to_await = 1;
+    owner = 0;
+    is_joined = false;
+    pthread_mutex_init(&files_lock, NULL);
+    if (mailbox.descriptor >= 0)
+        mailbox_close(-1, &mailbox);
+    os_restore_thread_state(saved);
+}
+
+__attribute__((constructor)) static void on_load(void) {
+    if (state_dir_is_wanted())
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+/* The descriptor stays open, since the worker may be waiting on it. */
+static void leave_at_exit(void) {
+    struct os_thread_state saved = os_save_thread_state();
+    if (os_lock_within(&files_lock, TIMEOUT_NS)) {
+        struct folder folder = is_joined ? state_dir_open() : (struct folder){-1};
+        if (folder.descriptor >= 0)
+            remove_files(folder.descriptor, NULL);
+        folder_close(&folder);
+        pthread_mutex_unlock(&files_lock);
+    }
+    os_restore_thread_state(saved);
+}
+
+/* Most processes never publish, and are spared the page faults of leaving. A publisher sets the
+ * owner and then reads the flag, so either it sees the exit or is seen here. */
+__attribute__((destructor)) static void on_unload(void) {
+    if (owner != 0 && owner != getpid())
+        return;
+    has_exited = true;
+    if (owner != 0)
+        leave_at_exit();
+}

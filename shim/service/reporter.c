@@ -1,0 +1,216 @@
+/* Keeps this process's report in the state folder up to date. For the worker. */
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "base/version.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/budget.h"
+#include "shim/core/accounts.h"
+#include "shim/core/adapters.h"
+#include "shim/core/backend.h"
+#include "shim/core/governor.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/limit.h"
+#include "shim/core/stats.h"
+#include "shim/core/usage.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
+#include "shim/service/service.h"
+#include "state/report.h"
+#include "state/roster.h"
+
+#define INTERVAL_NS (250 * MILLISECOND)
+#define AFTER_FORK_NS MILLISECOND
+
+/* What others hold of a card changes without this process's doing. */
+#define LOOK_INTERVAL_MS 5000
+
+#define SET_TEXT(field, text) ((field)[0] = '\0', text_append(field, sizeof(field), "%s", text))
+
+/* What takes driver calls to learn. */
+static struct measurement {
+    uint64_t pools_bytes;
+    uint64_t looked_at_ms, held_at_look_bytes, outside_bytes, processes_at_look;
+} measurements[MAX_DEVICES];
+
+static struct report report;
+static bool is_unmeasured, is_unpublished;
+static uint64_t joined_at_ms = UNKNOWN, worked_at_ms, next_ns;
+
+static uint64_t date_ms(void) {
+    return os_date_ns() / MILLISECOND;
+}
+
+/* Measuring. */
+
+static void count_processes(int folder, void *count) {
+    *(uint64_t *)count = roster_count(folder, registration_id()) + 1;
+}
+
+static void look_at_card(int device, struct measurement *last) {
+    uint64_t held_bytes = accounts_held_bytes(device);
+    bool is_due = held_bytes != last->held_at_look_bytes ||
+                  worked_at_ms >= last->looked_at_ms + LOOK_INTERVAL_MS;
+    struct card card;
+    if (!is_due || !lifecycle_backend()->measure_card ||
+        !lifecycle_backend()->measure_card(device, &card))
+        return;
+    *last = (struct measurement){last->pools_bytes, date_ms(), held_bytes,
+                                 sub_sat(card.total_bytes, card.free_bytes + held_bytes)};
+    state_dir_visit(count_processes, &last->processes_at_look);
+}
+
+/* Behind a closed gate the last measurements stand. Its opening counts as work. */
+static void measure(void) {
+    if (!governor_enter())
+        return;
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        if (!accounts_is_open(device))
+            continue;
+        measurements[device].pools_bytes = usage_in_pools(device);
+        look_at_card(device, &measurements[device]);
+    }
+    gate_leave();
+}
+
+/* Describing. */
+
+static void describe_history(int index, struct device_report *device) {
+    const struct measurement *last = &measurements[index];
+    device->refusals = stats.refusals_at_limit[index];
+    if (device->refusals > 0) {
+        device->refused_bytes = min_u64(stats.last_refused_bytes[index], UNKNOWN - 1);
+        device->refused_at_ms = stats.last_refused_date_ns[index] / MILLISECOND;
+    }
+    if (last->looked_at_ms > 0) {
+        device->looked_at_ms = last->looked_at_ms;
+        device->outside_bytes = last->outside_bytes;
+        device->processes_at_look = last->processes_at_look;
+    }
+}
+
+static void describe_device(int index) {
+    struct account account = accounts_read(index);
+    struct usage usage = usage_with_pools(index, measurements[index].pools_bytes);
+    struct device_report *device = report_add_device(&report, "");
+    text_append(device->name, sizeof device->name, "%d", index);
+    SET_TEXT(device->uuid, account.uuid.digits);
+    SET_TEXT(device->spill, "off");
+    device->live_bytes = usage.live_bytes;
+    device->cached_bytes = usage.cached_bytes;
+    device->has_hidden_cache = usage_hidden_cache() != NULL;
+    device->spilled_bytes = 0;
+    device->peak_bytes = account.budget.peak.total_bytes;
+    device->capacity_bytes = account.capacity_bytes;
+    device->limit_bytes = account.limit_bytes;
+    device->resident_limit_bytes = account.resident_limit_bytes;
+    describe_history(index, device);
+    if (lifecycle_backend()->describe)
+        lifecycle_backend()->describe(index, device);
+}
+
+static void describe_gpu(const struct backend *backend) {
+    const char *hidden = usage_hidden_cache();
+    SET_TEXT(report.backend, backend->name);
+    SET_TEXT(report.hidden_cache, hidden ? hidden : "");
+    report.adapter[0] = '\0';
+    adapters_describe(report.adapter, sizeof report.adapter);
+    report.is_asleep =
+        backend->features & FEATURE_SPILL && backend->spill.wakefulness() >= FALLING_ASLEEP;
+    report.yields = yield_is_on();
+    report.spill_bytes = stats.spilled_bytes;
+    report.restore_bytes = stats.restored_bytes;
+    report.yielded_bytes = stats.yielded_bytes;
+    for (int index = 0; index < MAX_DEVICES; index++)
+        if (accounts_is_open(index))
+            describe_device(index);
+}
+
+/* Of a framework on the CPU only the cache is known. To the host library that cache looks live. */
+static void describe_host(void) {
+    struct host_usage usage;
+    bool is_governed = host_memory_measure(&usage) && config()->mode == MODE_ENFORCE;
+    bool has_framework = governor_is_active() && lifecycle_backend()->provisional;
+    if (!is_governed && !has_framework && governor_is_active())
+        return;
+    uint64_t framework_bytes = has_framework ? FRAMEWORK_CACHES.cached_bytes(ANY_DEVICE) : 0;
+    struct device_report *device = report_add_device(&report, "host");
+    SET_TEXT(device->spill, "off");
+    device->live_bytes = is_governed ? sub_sat(usage.live_bytes, framework_bytes) : UNKNOWN;
+    device->cached_bytes =
+        is_governed || has_framework ? usage.cached_bytes + framework_bytes : UNKNOWN;
+    const char *hidden = usage_hidden_host_cache();
+    device->has_hidden_cache = hidden != NULL;
+    if (hidden && report.hidden_cache[0] == '\0')
+        SET_TEXT(report.hidden_cache, hidden);
+    device->peak_bytes = is_governed ? usage.peak_bytes : UNKNOWN;
+    device->spilled_bytes = device->refusals = 0;
+}
+
+static void add_warning(enum log_level level, const char *message) {
+    (void)level;
+    if (report.warning_count == MAX_WARNINGS)
+        return;
+    SET_TEXT(report.warnings[report.warning_count], message);
+    report.warning_count++;
+}
+
+static void describe(void) {
+    report_clear(&report);
+    SET_TEXT(report.version, VRAMGOV_VERSION);
+    SET_TEXT(report.name, config_name());
+    SET_TEXT(report.backend, "host");
+    SET_TEXT(report.adapter, "none");
+    SET_TEXT(report.mode, MODE_NAMES[config()->mode]);
+    settings_describe(config(), lifecycle_features(), report.settings, sizeof report.settings);
+    config_report(add_warning);
+    settings_check(config(), lifecycle_features(), add_warning);
+    limit_check_use(add_warning);
+    report.pid = (uint64_t)getpid();
+    report.written_at_ms = date_ms();
+    report.joined_at_ms = joined_at_ms;
+    report.worked_at_ms = worked_at_ms;
+    report.cache_limit_bytes = config()->cache_limit_bytes;
+    report.is_asleep = report.yields = 0;
+    report.released_bytes = usage_sees_releases() ? usage_released_bytes() : UNKNOWN;
+    report.spill_bytes = report.restore_bytes = report.yielded_bytes = 0;
+    if (governor_is_active())
+        describe_gpu(lifecycle_backend());
+    describe_host();
+}
+
+/* Publishing. */
+
+void reporter_note_change(bool has_worked) {
+    is_unmeasured = is_unpublished = state_dir_is_wanted();
+    if (is_unpublished && !registration_is_joined() && report.pid != (uint64_t)getpid()) {
+        next_ns = 0; /* both were the parent's */
+        joined_at_ms = UNKNOWN;
+    }
+    if (has_worked)
+        worked_at_ms = date_ms();
+}
+
+bool reporter_refresh(void) {
+    if (is_unmeasured || worker_idle_ns() == 0)
+        measure();
+    describe();
+    enum publication outcome = registration_publish(&report);
+    if (outcome == PUBLICATION_MADE && joined_at_ms == UNKNOWN)
+        joined_at_ms = date_ms();
+    is_unmeasured = false;
+    is_unpublished = outcome == PUBLICATION_PUT_OFF;
+    next_ns = os_now_ns() + (is_unpublished ? AFTER_FORK_NS : INTERVAL_NS);
+    return outcome == PUBLICATION_MADE;
+}
+
+uint64_t reporter_tick(void) {
+    is_unpublished |= registration_is_in_doubt();
+    if (is_unpublished && os_now_ns() >= next_ns)
+        reporter_refresh();
+    return is_unpublished ? next_ns : NEVER;
+}

@@ -1,0 +1,195 @@
+/* What the files of this folder call in one another. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "os/os.h"
+#include "shim/core/backend.h"
+#include "state/folder.h"
+#include "state/mailbox.h"
+#include "state/message.h"
+#include "state/peer_request.h"
+#include "state/report.h"
+
+/* ---- registration.c ---- */
+
+bool state_dir_is_wanted(void);
+/* From then on it is not. */
+void state_dir_give_up(void);
+void state_dir_locate(char path[PATH_MAX]);
+struct folder state_dir_open(void);
+
+/* Before the first thread is started, to make the next quick. */
+void state_dir_prepare(void);
+/* At a high descriptor. Returns 0 or an errno value. */
+int state_dir_open_mailbox(struct mailbox *mailbox);
+
+/* For work beside a program that may close every descriptor at any moment. Calls
+ * `chore` with the open folder, as os_call_with_own_descriptors does, so it cannot use one that the
+ * process holds. Returns the folder, closed, for its problem. */
+struct folder state_dir_visit(void (*chore)(int folder, void *), void *argument);
+
+/* On any thread. */
+
+/* Calls `start_worker` and waits a bounded time for the first report. So the command sees the
+ * process once its first call has returned, and a program of one thread cannot close descriptors
+ * while the mailbox is being opened. */
+void registration_introduce(void (*start_worker)(void));
+
+struct id registration_id(void); /* empty unless joined */
+/* Ends registration_await. Takes no lock and allocates nothing. */
+void registration_nudge(void);
+
+/* For the worker. */
+
+enum publication {
+    PUBLICATION_MADE,
+    PUBLICATION_PUT_OFF, /* for a moment, by a fork */
+    PUBLICATION_FAILED,
+};
+
+/* Joins the folder first, if this process is not or is no longer there. */
+enum publication registration_publish(const struct report *report);
+bool registration_is_joined(void);
+/* The program may have closed the mailbox or changed its user. To publish settles that. */
+bool registration_is_in_doubt(void);
+void registration_leave(void);
+
+/* False, at once, if there is no mailbox to wait on. */
+bool registration_await(uint64_t deadline_ns);
+
+/* Passes over a request whose sender has given up. */
+bool registration_take_request(struct message *request);
+void registration_answer(const struct message *request, enum message_type word, const char *text);
+
+/* ---- reporter.c ---- */
+
+/* The figures may have changed. */
+void reporter_note_change(bool has_worked);
+
+/* Publishes if that is due, and returns when to call again, or NEVER. */
+uint64_t reporter_tick(void);
+
+/* Publishes now. It makes no driver call unless the figures may have changed. */
+bool reporter_refresh(void);
+
+/* ---- commands.c ---- */
+
+enum message_type commands_trim(char sentence[MESSAGE_TEXT_CAPACITY]);
+enum message_type commands_sleep(char sentence[MESSAGE_TEXT_CAPACITY]);
+enum message_type commands_wake(char sentence[MESSAGE_TEXT_CAPACITY]);
+enum message_type commands_progress(const char *of, char sentence[MESSAGE_TEXT_CAPACITY]);
+
+/* Serves one, if one has come. */
+void control_serve(void);
+
+/* ---- reconfigure.c ---- */
+
+/* Takes VARIABLE=VALUE. Returns the answer, and says what has happened in `sentence`. */
+enum message_type reconfigure(const char *assignment, char sentence[MESSAGE_TEXT_CAPACITY]);
+
+/* ---- neighbours.c ---- */
+
+/* They may be even before vramgov governs, since the card may have no room for a context. */
+bool neighbours_may_be_asked(void);
+
+enum help {
+    HELP_NOT_SOUGHT, /* there is nobody to ask */
+    HELP_NOT_GIVEN,  /* but one may have freed memory, or ended, during the wait */
+    HELP_GIVEN,
+};
+
+/* For a thread of the program, which waits. */
+enum help neighbours_ask(int device, uint64_t free_bytes);
+bool neighbours_hold_up_program(void);
+
+/* The rest is for the worker, which must not wait, since it has others to answer. It makes one plea
+ * at a time. */
+
+void neighbours_begin_peer_request(int device, uint64_t free_bytes, enum peer_request_kind kind);
+bool neighbours_are_being_asked(void);
+bool neighbours_have_met_peer_request(void);
+void neighbours_withdraw_peer_request(void);
+
+/* Returns when to call again, or NEVER. */
+uint64_t neighbours_tick(void);
+
+/* ---- keep_free.c ---- */
+
+bool yield_is_on(void);
+
+/* Gives one batch at most, and returns the answer. */
+enum message_type yield_to_neighbour(const struct message *request);
+
+/* Watches the mark. Returns when to call again, or NEVER. */
+uint64_t yield_tick(struct changes changes);
+
+/* ---- heartbeat.c ---- */
+
+bool keep_alive_is_wanted(void);
+
+/* For the worker. Does what is due, and returns when to call again, or NEVER. */
+uint64_t keep_alive_tick(struct changes changes);
+
+/* ---- host_memory.c ---- */
+
+struct host_usage {
+    uint64_t live_bytes, cached_bytes, peak_bytes;
+    uint64_t released_bytes; /* so far */
+    bool is_known;           /* false where the next allocator serves everything */
+};
+
+/* Two builds of vramgov may meet here, so a change needs a new version in the name below. */
+struct host_backend {
+    /* For the worker. The first evicts down to this much, and keeps no more from then on. */
+    void (*hold)(uint64_t max_cached_bytes);
+    /* Empties the cache and trims the next allocator. False if that cannot be done just now. */
+    bool (*trim)(const char *why);
+    /* The same, except that the next allocator is trimmed later, once it is not in use. */
+    bool (*trim_when_idle)(void);
+    uint64_t (*tick)(void); /* returns when to call again */
+    struct host_usage (*measure)(void);
+    /* At exit, once the program has worked. */
+    void (*conclude)(void);
+};
+
+struct host_core {
+    /* Restarts the idle timer. The first call starts governing. It may start the worker. */
+    void (*note_work)(void);
+    /* Whether the idle timer is running. */
+    bool (*will_trim)(void);
+    /* Whether this is a thread of vramgov's that runs no code of a driver or a framework. */
+    bool (*is_own_thread)(void);
+    /* Ends the worker until there is new work. False if there is none, or a GPU needs it. */
+    bool (*dismiss_worker)(void);
+};
+
+/* Exported, so that the first vramgov in a process governs all of it. NULL if that one has a host
+ * back end already. A Mac has no host library, and its dylib exports nothing. */
+#ifndef __APPLE__
+OS_EXPORT
+#endif
+const struct host_core *vramgov_adopt_host_v2(const struct host_backend *backend);
+
+/* The rest does nothing without a host back end. */
+
+bool host_memory_is_adopted(void);
+
+/* The rest is for the worker. */
+
+/* Returns when to call again. */
+uint64_t host_memory_tick(bool *has_worked);
+void host_memory_trim_soon(void);
+
+/* These act at once. */
+void host_memory_hold_ceiling(void);
+void host_memory_trim(const char *why);
+
+/* False, with nothing measured, unless the program has worked on blocks that vramgov serves. */
+bool host_memory_measure(struct host_usage *usage);
+
+/* Whether the main thread has ended. The process then ends with its last thread, whichever that is.
+ */
+bool host_memory_is_headless(void);

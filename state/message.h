@@ -1,0 +1,61 @@
+/* What passes between mailboxes, as one line each. docs/architecture.md has the format. */
+#pragma once
+
+#include "base/text.h"
+
+enum {
+    /* The most that every system writes to a FIFO in one piece. */
+    MESSAGE_LINE_CAPACITY = 512,
+    MESSAGE_TEXT_CAPACITY = 448,
+    ID_LENGTH = 16,
+};
+
+/* Names a mailbox. Unlike a pid it is never reused, and means the same in every namespace. */
+struct id {
+    char digits[ID_LENGTH + 1];
+};
+
+enum message_type {
+    /* Requests. The text of `set` is VARIABLE=VALUE, and that of `yield` is in
+     * state/peer_request.h. */
+    MESSAGE_REPORT,
+    MESSAGE_SET,
+    MESSAGE_TRIM,
+    MESSAGE_SLEEP,
+    MESSAGE_WAKE,
+    MESSAGE_PROGRESS, /* of a sleep or a wake; its text says which */
+    MESSAGE_YIELD,
+
+    /* Answers. Their text is for people. */
+    MESSAGE_DONE,
+    MESSAGE_FAILED,
+    MESSAGE_PENDING, /* ask for the progress in a moment */
+    MESSAGE_HEARD,   /* it may take long, and another answer follows */
+    MESSAGE_GAVE,    /* some memory; ask again for more */
+    MESSAGE_BUSY,
+
+    /* Requests that can only be refused. */
+    MESSAGE_UNREADABLE, /* too long, or with a bad escape */
+    MESSAGE_UNKNOWN,    /* a later release's */
+};
+
+struct message {
+    struct id from;
+    uint64_t serial; /* an answer has its request's */
+    enum message_type word;
+    char text[MESSAGE_TEXT_CAPACITY];
+};
+
+static inline bool message_is_answer(const struct message *message) {
+    return message->word >= MESSAGE_DONE && message->word <= MESSAGE_BUSY;
+}
+
+const char *message_spelling(enum message_type word);
+
+bool id_parse(struct span span, struct id *id);
+bool id_equals(struct id a, struct id b);
+
+/* False if the text had to be cut. */
+bool message_format(const struct message *message, char line[MESSAGE_LINE_CAPACITY]);
+/* Takes a line without its end. Of one that is too long, only the start matters. */
+bool message_parse(struct span line, struct message *message);

@@ -1,0 +1,39 @@
+#include "policy/host_reuse.h"
+
+#include "tests/unit/unit.h"
+
+TEST(sizes_up_to_twice_the_largest_freed_are_allowed) {
+    struct reuse_history history = {0};
+    assert_int_equal(reuse_judge(&history, MIB), REUSE_UNTRIED);
+    assert_true(reuse_note_free(&history, 2 * MIB));
+    assert_false(reuse_note_free(&history, MIB));
+    assert_int_equal(reuse_judge(&history, 4 * MIB), REUSE_ALLOWED);
+    assert_int_equal(reuse_judge(&history, 5 * MIB), REUSE_UNTRIED);
+}
+
+TEST(a_giant_size_needs_a_dense_block_of_its_own_magnitude) {
+    struct reuse_history history = {0};
+    reuse_note_free(&history, 31 * MIB);
+    reuse_note_giant_free(&history, GIB, true);
+    assert_int_equal(reuse_judge(&history, 32 * MIB), REUSE_UNTRIED);
+    reuse_note_giant_free(&history, 60 * MIB, true);
+    assert_int_equal(reuse_judge(&history, 32 * MIB), REUSE_ALLOWED);
+}
+
+TEST(after_a_sparse_block_it_takes_eight_dense_ones_however_many_came_before) {
+    struct reuse_history history = {0};
+    for (int i = 0; i < 300; i++)
+        reuse_note_giant_free(&history, GIB, true);
+    assert_int_equal(reuse_judge(&history, GIB), REUSE_ALLOWED);
+    reuse_note_giant_free(&history, GIB, false);
+    assert_int_equal(reuse_judge(&history, GIB), REUSE_SPARSE);
+    for (int i = 0; i < 8; i++) {
+        assert_int_not_equal(reuse_judge(&history, GIB), REUSE_ALLOWED);
+        reuse_note_giant_free(&history, GIB, true);
+    }
+    assert_int_equal(reuse_judge(&history, GIB), REUSE_ALLOWED);
+}
+
+MAIN(cmocka_unit_test(sizes_up_to_twice_the_largest_freed_are_allowed),
+     cmocka_unit_test(a_giant_size_needs_a_dense_block_of_its_own_magnitude),
+     cmocka_unit_test(after_a_sparse_block_it_takes_eight_dense_ones_however_many_came_before))
