@@ -47,11 +47,14 @@ COMMON_FLAGS = -std=c11 -D_GNU_SOURCE -pthread -I. -isystem $(DEPS)/uthash $(WAR
 
 # What the library and the command share, and what the library has on every platform.
 SHARED_SOURCES := $(wildcard base/*.c config/*.c policy/*.c state/*.c) os/posix.c
-CORE_SOURCES := $(SHARED_SOURCES) os/posix_loader.c \
-                $(wildcard os/lock.c os/fork.c shim/runtime/*.c shim/core/*.c)
-PORTABLE_SOURCES := $(CORE_SOURCES) $(wildcard shim/init.c shim/service/*.c) \
-                    $(addprefix shim/adapters/,retry.c visit.c mlx/abi.c mlx/adapter.c)
-METAL_SOURCES := $(PORTABLE_SOURCES) $(wildcard shim/backends/metal/*.c) shim/adapters/pytorch_mps.c
+CORE_SOURCES := $(SHARED_SOURCES) os/posix_loader.c os/lock.c os/fork.c \
+                $(wildcard shim/runtime/*.c shim/core/*.c)
+PORTABLE_SOURCES := $(CORE_SOURCES) shim/init.c $(wildcard shim/service/*.c)
+
+# An adapter's file is in every build, unless its path says that it is for one.
+adapters_without = $(shell find shim/adapters -name '*.c' | grep -Ev '$(1)' | sort)
+METAL_SOURCES := $(PORTABLE_SOURCES) $(wildcard shim/backends/metal/*.c) \
+                 $(call adapters_without,cuda|linux)
 PRODUCT_FOLDERS := base os policy config state shim cli
 HEADERS := $(shell find $(PRODUCT_FOLDERS) -name '*.h' -o -name '*.def')
 

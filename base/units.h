@@ -1,6 +1,7 @@
 /* Sizes, durations and switches as people write them. Nothing here depends on the locale. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -43,6 +44,12 @@ static inline uint64_t mul_sat(uint64_t a, uint64_t b) {
 
 static inline uint64_t round_up(uint64_t size, uint64_t step) {
     return add_sat(size, (step - size % step) % step);
+}
+
+static inline void raise_to(_Atomic uint64_t *peak, uint64_t value) {
+    uint64_t seen = *peak;
+    while (seen < value && !atomic_compare_exchange_weak(peak, &seen, value))
+        continue;
 }
 
 /* A size, or a part of some whole that is known only later. */

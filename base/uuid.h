@@ -4,6 +4,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* A device is known by its index in this process. */
+enum {
+    MAX_DEVICES = 64,
+    ANY_DEVICE = -1,
+};
+
 /* Lower-case hexadecimal digits alone. A user may give only the first few. */
 struct uuid {
     char digits[33];

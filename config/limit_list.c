@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/uuid.h"
-#include "policy/budget.h"
 
 static bool parse_share(struct span span, struct share *share) {
     char text[64] = "";

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/uuid.h"
+#include "config/adapters.h"
 #include "config/limit_list.h"
 #include "config/types.h"
 #include "config/typos.h"
@@ -20,7 +21,7 @@ const struct setting SETTINGS[] = {
     {PREFIX "REUSE", "on", &SETTING_SWITCH, FIELD(reuse),
      "Keep freed blocks for reuse, under the ceiling", ANNOUNCED, FEATURE_REUSE},
     {PREFIX "ADAPTERS", "auto", &SETTING_ADAPTERS, FIELD(adapters),
-     "auto, off, or a list of pytorch, mlx and retry", ANNOUNCED | FIXED},
+     "auto, off, or a list from:" ADAPTER_TABLE(ADAPTER_NAME_IN_TEXT), ANNOUNCED | FIXED},
     {PREFIX "LIMIT", "off", &SETTING_LIMITS, FIELD(limits),
      "Hard limit for each device: 8G, 50% or 0=8G,1=50%", ANNOUNCED | FAILS_CLOSED, FEATURE_LIMIT},
     {PREFIX "KEEP_ALIVE", "off", &SETTING_LIFETIME, FIELD(keep_alive_ns),

@@ -31,14 +31,6 @@ enum mode {
     MODE_OFF,
 };
 
-enum adapter_flag {
-    ADAPTER_PYTORCH = 1 << 0,
-    ADAPTER_MLX = 1 << 1,
-    ADAPTER_RETRY = 1 << 2,
-    /* `retry` is a promise about the program, which only the operator can make. */
-    ADAPTERS_AUTO = ADAPTER_PYTORCH | ADAPTER_MLX,
-};
-
 /* What only some back ends can do. */
 enum feature {
     FEATURE_REUSE = 1 << 0,

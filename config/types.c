@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "config/adapters.h"
 #include "config/limit_list.h"
 #include "config/settings.h"
 
@@ -11,7 +12,7 @@ const char *const LOG_LEVEL_NAMES[] = {"off", "error", "warn", "info", "debug", 
 static const char *const LOG_FORMAT_NAMES[] = {"text", "json", NULL};
 const char *const MODE_NAMES[] = {"enforce", "observe", "off", NULL};
 /* In the order of the bits of enum adapter_flag. */
-static const char *const ADAPTER_NAMES[] = {"pytorch", "mlx", "retry", NULL};
+const char *const ADAPTER_NAMES[] = {ADAPTER_TABLE(ADAPTER_NAME) NULL};
 
 static bool find_word(const char *const *words, const char *span, size_t length, unsigned *index) {
     for (unsigned i = 0; words[i]; i++) {
@@ -275,7 +276,7 @@ static void show_adapters(const void *field, char *buffer, size_t capacity) {
 const struct setting_type SETTING_ADAPTERS = {
     .placeholder = "LIST",
     .parse = parse_adapters,
-    .accepted = "auto, off, or a comma-separated list of pytorch, mlx and retry",
+    .accepted = "auto, off, or a comma-separated list from:" ADAPTER_TABLE(ADAPTER_NAME_IN_TEXT),
     .show = show_adapters,
 };
 

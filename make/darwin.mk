@@ -32,9 +32,8 @@ $(TESTS)/cmocka.o: $(call need,cmocka-source)
 	$(Q)$(CC) -w -I $(CMOCKA)/include -DHAVE_SIGNAL_H -DHAVE_STRINGS_H -DHAVE_INTTYPES_H \
 	    -c $(CMOCKA)/src/cmocka.c -o $@
 
-$(TESTS)/shadow_test: shim/adapters/pytorch/shadow.c
-$(TESTS)/latch_test: shim/runtime/latch.c shim/runtime/lanes.c
-$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(SHARED_SOURCES) $(HEADERS) \
+$(TESTS)/shadow_test: shim/adapters/pytorch_cuda/shadow.c
+$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(CORE_SOURCES) os/darwin.c $(HEADERS) \
                  $(TESTS)/cmocka.o | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) -isystem $(CMOCKA)/include $(filter %.c %.o,$^) \

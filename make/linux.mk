@@ -10,9 +10,8 @@ objects = $(1:%=$(BUILD)/obj/%.o)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 LIBRARY := $(BUILD)/libvramgov.so
-LIBRARY_OBJECTS := $(call objects,$(PORTABLE_SOURCES) \
-                     $(wildcard os/linux*.c shim/dlsym*.[cS] shim/adapters/mlx/linux_*.c \
-                                shim/adapters/pytorch/*.c shim/backends/cuda/*.c \
+LIBRARY_OBJECTS := $(call objects,$(PORTABLE_SOURCES) $(call adapters_without,metal) \
+                     $(wildcard os/linux*.c shim/dlsym*.[cS] shim/backends/cuda/*.c \
                                 shim/backends/cuda/*/*.[cS]))
 $(call objects,shim/backends/cuda/spill/probe_kernel.S): shim/backends/cuda/spill/probe.ptx
 

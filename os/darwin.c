@@ -4,7 +4,6 @@
 #include <mach-o/dyld.h>
 #include <mach-o/getsect.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -12,9 +11,9 @@
 #include "base/units.h"
 #include "os/os.h"
 
-/* Darwin has no public futex on all the releases that run Metal. All bells share these. */
-static pthread_mutex_t bell_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t bell_rang = PTHREAD_COND_INITIALIZER;
+/* Darwin has no public futex on all the releases that run Metal. All words share these. */
+static pthread_mutex_t futex_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t futex_woken = PTHREAD_COND_INITIALIZER;
 
 void os_name_this_thread(const char *name) {
     os_is_own_thread = true;
@@ -29,29 +28,26 @@ void os_call_with_own_descriptors(void (*function)(void *), void *argument) {
     function(argument);
 }
 
-bool os_bell_ring(struct os_bell *bell) {
-    if (atomic_exchange(&bell->is_set, 1) != 0)
-        return false;
+void os_futex_wake(_Atomic uint32_t *word, int thread_count) {
+    (void)word, (void)thread_count;
     int saved_errno = errno;
-    pthread_mutex_lock(&bell_lock);
-    pthread_cond_broadcast(&bell_rang);
-    pthread_mutex_unlock(&bell_lock);
+    pthread_mutex_lock(&futex_lock);
+    pthread_cond_broadcast(&futex_woken);
+    pthread_mutex_unlock(&futex_lock);
     errno = saved_errno;
-    return true;
 }
 
-void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns) {
-    int saved_errno = errno;
-    uint64_t now_ns = os_now_ns();
-    uint64_t wait_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
+void os_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline_ns) {
+    struct os_thread_state saved = os_save_thread_state();
+    uint64_t wait_ns = sub_sat(deadline_ns, os_now_ns());
     struct timespec wait = {(time_t)(wait_ns / SECOND), (long)(wait_ns % SECOND)};
-    pthread_mutex_lock(&bell_lock);
-    if (!bell->is_set && deadline_ns == NEVER)
-        pthread_cond_wait(&bell_rang, &bell_lock);
-    else if (!bell->is_set && wait_ns > 0)
-        pthread_cond_timedwait_relative_np(&bell_rang, &bell_lock, &wait);
-    pthread_mutex_unlock(&bell_lock);
-    errno = saved_errno;
+    pthread_mutex_lock(&futex_lock);
+    if (*word == expected && deadline_ns == NEVER)
+        pthread_cond_wait(&futex_woken, &futex_lock);
+    else if (*word == expected && wait_ns > 0)
+        pthread_cond_timedwait_relative_np(&futex_woken, &futex_lock, &wait);
+    pthread_mutex_unlock(&futex_lock);
+    os_restore_thread_state(saved);
 }
 
 /* A dylib cannot link to `environ` itself. */

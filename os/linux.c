@@ -18,17 +18,16 @@ void os_name_this_thread(const char *name) {
     pthread_setname_np(pthread_self(), name);
 }
 
-bool os_bell_ring(struct os_bell *bell) {
-    if (atomic_exchange(&bell->is_set, 1) != 0)
-        return false;
-    syscall(SYS_futex, &bell->is_set, FUTEX_WAKE_PRIVATE, 1);
-    return true;
+void os_futex_wake(_Atomic uint32_t *word, int thread_count) {
+    int saved_errno = errno;
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, thread_count);
+    errno = saved_errno;
 }
 
-void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns) {
+void os_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline_ns) {
     int saved_errno = errno;
     struct timespec deadline = {(time_t)(deadline_ns / SECOND), (long)(deadline_ns % SECOND)};
-    syscall(SYS_futex, &bell->is_set, FUTEX_WAIT_BITSET_PRIVATE, 0,
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
             deadline_ns == NEVER ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
     errno = saved_errno;
 }

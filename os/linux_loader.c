@@ -1,11 +1,13 @@
+/* Linux's dynamic loader: symbols, libraries and their imports. */
 #include <dlfcn.h>
 #include <link.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/units.h"
+#include "os/fork.h"
 #include "os/linux.h"
+#include "os/lock.h"
 #include "os/os.h"
 
 /* Both waits are bounded: a walker may hold a lock that another fork handler needs. */
@@ -13,22 +15,15 @@
 
 /* Each side raises its own count and then reads the other's, so one always sees the other. */
 static atomic_uint walks, forks;
-
-static bool has_no_walks(void) {
-    return walks == 0;
-}
-
-static bool has_no_forks(void) {
-    return forks == 0;
-}
+static struct condition changed;
 
 static void before_fork(void) {
     forks++;
-    os_await(has_no_walks, TIMEOUT_NS);
+    condition_await_zero(&changed, &walks, TIMEOUT_NS);
 }
 
 static void after_fork_in_parent(void) {
-    forks--;
+    condition_count_down(&changed, &forks);
 }
 
 static void after_fork_in_child(void) {
@@ -36,15 +31,17 @@ static void after_fork_in_child(void) {
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) {
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    static const struct fork_handlers HANDLERS = {before_fork, after_fork_in_parent,
+                                                  after_fork_in_child};
+    fork_register(FORK_LOADER, &HANDLERS);
 }
 
 static void give_way_to_forks(void) {
     uint64_t deadline_ns = os_now_ns() + TIMEOUT_NS;
-    for (bool patient = true; patient && forks > 0; walks++) {
-        walks--;
+    for (bool may_wait = true; may_wait && forks > 0; walks++) {
+        condition_count_down(&changed, &walks);
         uint64_t left_ns = sub_sat(deadline_ns, os_now_ns());
-        patient = left_ns > 0 && os_await(has_no_forks, left_ns);
+        may_wait = left_ns > 0 && condition_await_zero(&changed, &forks, left_ns);
     }
 }
 
@@ -57,7 +54,7 @@ static int os_walk_libraries(int (*visit)(struct dl_phdr_info *, size_t, void *)
     if (forks > 0)
         give_way_to_forks();
     int result = dl_iterate_phdr(visit, argument);
-    walks--;
+    condition_count_down(&changed, &walks);
     return result;
 }
 
@@ -93,7 +90,8 @@ const char *os_dlsym_hidden_by(void) {
     /* Not RTLD_DEFAULT, which -Bsymbolic starts at this library. */
     void *first = os_symbol(os_loaded_library(NULL), "dlsym");
     /* An executable's stub for dlsym has no size. */
-    if (first == (void *)dlsym || first == (void *)os_dlsym() || os_export_at(first).size == 0)
+    if (os_in_same_library(first, (void *)os_dlsym) || first == (void *)os_dlsym() ||
+        os_export_at(first).size == 0)
         return NULL;
     struct os_image image = os_image_at(first);
     return os_image_mentions(image, "VRAMGOV_") ? NULL : image.path; /* another copy governs */

@@ -3,7 +3,6 @@
  * The posix files are shared; the others are named after their platform. */
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -16,10 +15,6 @@ uint64_t os_now_ns(void);
 uint64_t os_rough_now_ns(void); /* the same as of the last timer tick, and cheaper */
 uint64_t os_date_ns(void);      /* since 1970 */
 void os_sleep(uint64_t ns);
-/* Polls, which suits waits that are rare. False if patience runs out first. */
-bool os_await(bool (*is_so)(void), uint64_t timeout_ns);
-bool os_lock_within(pthread_mutex_t *mutex, uint64_t timeout_ns);
-
 /* Between these two, on a thread of the program, system calls neither change its errno nor are
  * points at which it can be cancelled. */
 struct os_thread_state {
@@ -43,15 +38,10 @@ void os_call_with_own_descriptors(void (*function)(void *), void *argument);
 /* False once such a call has found that the system cannot. */
 bool os_has_own_descriptors(void);
 
-/* Wakes one sleeper. A ring that comes before the wait is not lost. A zeroed bell is ready. */
-struct os_bell {
-    _Atomic uint32_t is_set;
-};
-
-/* False if it had tier already. It stays so until its owner clears `tier`. */
-bool os_bell_ring(struct os_bell *bell);
-/* The deadline is on the clock of os_now_ns; UINT64_MAX waits for ever. May return early. */
-void os_bell_wait(struct os_bell *bell, uint64_t deadline_ns);
+/* For lock.h. The first sleeps while `word` holds `expected`, until a wake or the deadline, which
+ * is on the clock of os_now_ns. It may return early. */
+void os_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline_ns);
+void os_futex_wake(_Atomic uint32_t *word, int thread_count);
 
 /* The process and its output. */
 

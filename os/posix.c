@@ -38,27 +38,6 @@ void os_sleep(uint64_t ns) {
     errno = saved_errno;
 }
 
-bool os_await(bool (*is_so)(void), uint64_t timeout_ns) {
-    if (is_so())
-        return true;
-    for (uint64_t deadline_ns = add_sat(os_now_ns(), timeout_ns); os_now_ns() < deadline_ns;) {
-        os_sleep(100 * MICROSECOND);
-        if (is_so())
-            return true;
-    }
-    return false;
-}
-
-bool os_lock_within(pthread_mutex_t *mutex, uint64_t timeout_ns) {
-    uint64_t deadline_ns = add_sat(os_now_ns(), timeout_ns);
-    while (pthread_mutex_trylock(mutex) != 0) {
-        if (os_now_ns() >= deadline_ns)
-            return false;
-        os_sleep(100 * MICROSECOND);
-    }
-    return true;
-}
-
 struct os_thread_state os_save_thread_state(void) {
     struct os_thread_state saved = {errno};
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);

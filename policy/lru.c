@@ -39,7 +39,7 @@ static void link_at(struct block **link, struct block *block) {
 
 /* A framework hands over thousands of blocks in no order, so they are sorted once, afterwards. */
 bool lru_insert(struct lru *lru, struct block *block) {
-    struct bin *bin = bin_for(lru, block->owner, block->footprint);
+    struct bin *bin = bin_for(lru, block->facts.owner, block->facts.footprint);
     if (!bin)
         return false;
     link_at(&block->next_alike, bin->blocks);
@@ -67,8 +67,8 @@ struct block *lru_oldest(struct lru *lru) {
 }
 
 static bool fits(const struct block *block, struct fit wanted) {
-    return block->owner == wanted.owner && block->footprint == wanted.footprint &&
-           block->size >= wanted.size && block->terms <= RULE_HANDED_OVER;
+    return block->facts.owner == wanted.owner && block->facts.footprint == wanted.footprint &&
+           block->facts.size >= wanted.size && block->facts.rule <= RULE_HANDED_OVER;
 }
 
 struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns) {

@@ -7,12 +7,27 @@
 #include "base/ranges.h"
 #include "base/table.h"
 #include "base/units.h"
-#include "policy/budget.h"
+
+/* How memory was allocated. */
+enum use {
+    USE_PLAIN,
+    USE_MOVABLE, /* plain to the program, but vramgov can spill it */
+    USE_PITCHED,
+    USE_MANAGED,
+    USE_POOLS,
+    USE_VIRTUAL,
+    USE_ARRAYS,
+    USE_GRAPHS,
+    USE_LEAVING, /* freed in stream order, and not yet known to be gone */
+    USE_HOST,    /* by malloc; never charged to a quota */
+    USE_COUNT,
+};
 
 enum block_state {
     BLOCK_LIVE,
     BLOCK_SETTLING, /* freed, and waiting for queued work before it is cached */
     BLOCK_CACHED,
+    BLOCK_EVICTING, /* out of the table, and on its way to the driver */
     BLOCK_RETAINED, /* a framework has let go of it, but a live graph may still use it */
 };
 
@@ -34,18 +49,14 @@ struct block_facts {
     int device;
     enum use use;
     enum block_state state;
-    enum reuse_rule terms; /* while cached */
-    bool exported;         /* known outside the process by its identity, so never reused */
+    enum reuse_rule rule; /* while cached */
+    bool exported;        /* known outside the process by its identity, so never reused */
 };
 
-/* The same in few bytes, with its places in the cache. */
+/* A block in the block table. */
 struct block {
     struct table_entry entry; /* the key is the address */
-    void *owner;
-    uint64_t size, footprint, requested;
-    uint8_t device, use, state, terms;
-    bool exported;
-
+    struct block_facts facts;
     uint64_t last_use;           /* a stamp that only grows */
     struct block *older, *newer; /* among the cached blocks, or among the retained ones */
     union {
@@ -55,14 +66,6 @@ struct block {
         struct interval in_use; /* while retained: when its tensors lived */
     };
 };
-
-static inline struct block_facts block_facts_of(const struct block *block) {
-    if (!block)
-        return (struct block_facts){0};
-    return (struct block_facts){block->owner,     block->entry.key, block->size, block->footprint,
-                                block->requested, block->device,    block->use,  block->state,
-                                block->terms,     block->exported};
-}
 
 /* Whether blocks of one size are worth caching. Told the time; never reads a clock.
  *

@@ -18,15 +18,35 @@ enum urgency {
  * what makes a tier that gives more or less than asked harmless. */
 
 enum tier {
+    /* The caches of GPU memory, which can be measured. */
     TIER_OWN_CACHE,
     TIER_POOLS,
     TIER_FRAMEWORK,
+    /* The rest is tried afterwards, in this order, until one has helped. */
+    TIER_HOST_CACHE,
+    TIER_NEIGHBOURS,
+    TIER_SPILL,
     TIER_COUNT,
 };
 
+/* Sets of tiers. */
+enum {
+    FROM_OWN_CACHE = 1 << TIER_OWN_CACHE,
+    FROM_POOLS = 1 << TIER_POOLS,
+    FROM_FRAMEWORK = 1 << TIER_FRAMEWORK,
+    FROM_HOST_CACHE = 1 << TIER_HOST_CACHE,
+    FROM_NEIGHBOURS = 1 << TIER_NEIGHBOURS,
+    FROM_SPILL = 1 << TIER_SPILL,
+    FROM_GPU_CACHES = FROM_OWN_CACHE | FROM_POOLS | FROM_FRAMEWORK,
+};
+
+enum {
+    GPU_CACHE_COUNT = TIER_FRAMEWORK + 1
+};
+
 struct reclaim_order {
-    uint64_t keep_bytes; /* stop once all rungs together hold no more than this */
-    enum tier deepest;   /* how far this caller may safely go */
+    uint64_t keep_bytes; /* stop once the GPU caches together hold no more than this */
+    unsigned tiers;      /* that may be asked */
     unsigned position;   /* starts at 0 */
 };
 
@@ -35,8 +55,8 @@ struct reclaim_step {
     uint64_t bytes; /* UNLIMITED asks for everything */
 };
 
-uint64_t tiers_total(const uint64_t cached_bytes[TIER_COUNT]);
+uint64_t tiers_total(const uint64_t cached_bytes[GPU_CACHE_COUNT]);
 
-/* False when there is enough, or nothing is left to try. */
-bool reclaim_order_next(struct reclaim_order *order, const uint64_t cached_bytes[TIER_COUNT],
+/* The next GPU cache to ask. False when there is enough, or nothing is left to try. */
+bool reclaim_order_next(struct reclaim_order *order, const uint64_t cached_bytes[GPU_CACHE_COUNT],
                         struct reclaim_step *step);

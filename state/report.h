@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/text.h"
+#include "base/uuid.h"
 #include "config/settings.h"
-#include "policy/budget.h"
 
 /* A figure that cannot be had. For a limit it means off, and for an age never. */
 #define UNKNOWN UINT64_MAX

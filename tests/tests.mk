@@ -24,7 +24,7 @@ $(TESTS)/lib%.so: $(PROGRAMS)/%.c | $(call need,cuda)
 $(TESTS)/libplugin.so: $(PROGRAMS)/plugin.c $(PROGRAM_HEADERS) | $(TESTS)/libdependency.so
 	$(call link_program,$(SHARED) $(KEEP_DEPENDENCY))
 
-$(TESTS)/libc10_cuda.so: $(PROGRAMS)/unknown_pytorch.c shim/adapters/pytorch/abi.h
+$(TESTS)/libc10_cuda.so: $(PROGRAMS)/unknown_pytorch.c shim/adapters/pytorch_cuda/abi.h
 	$(call link_program,$(SHARED) -O0)
 
 # Only its name matters.
@@ -37,9 +37,9 @@ $(TESTS)/cudart_shared: $(PROGRAMS)/cudart.c $(PROGRAM_HEADERS) | $(call need,cu
 $(TESTS)/cudart_static: $(PROGRAMS)/cudart.c $(PROGRAM_HEADERS) | $(call need,cuda)
 	$(call link_program,$(DEPS)/cuda/lib/libcudart_static.a -lrt)
 
-$(TESTS)/shadow_test: $(call objects,shim/adapters/pytorch/shadow.c)
-$(TESTS)/latch_test: $(call objects,shim/runtime/latch.c shim/runtime/lanes.c)
-$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(call objects,$(SHARED_SOURCES)) \
+$(TESTS)/shadow_test: $(call objects,shim/adapters/pytorch_cuda/shadow.c)
+$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h \
+                 $(call objects,$(CORE_SOURCES) $(wildcard os/linux*.c)) \
                  | $(call need,cmocka)
 	$(call link_program,-isystem $(DEPS)/cmocka $(DEPS)/cmocka/libcmocka.so.0)
 

@@ -1,16 +1,14 @@
 /* For programs that answer out-of-memory by emptying their cache and trying again: tinygrad, CuPy
  * and numba do. Their cache is out of sight, so a refusal is the only way to reach it. */
-#include <pthread.h>
-
 #include "base/units.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "policy/retry_refusal.h"
 #include "shim/core/adapters.h"
 #include "shim/core/blocks.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct retry_policy retry_policy;
 
 /* Each thread gets its own retry: another thread's allocation must not use it up. */
@@ -23,9 +21,9 @@ static enum detection detect(void) {
 static bool refuses(uint64_t size) {
     is_retrying = was_refused;
     struct retry_request request = {blocks_live_bytes(), size, is_retrying};
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_RETRY_ADAPTER);
     was_refused = retry_policy_refuses(&retry_policy, request, config()->cache_limit_bytes);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_RETRY_ADAPTER);
     if (was_refused)
         LOG(LOG_DEBUG, "refuse", "refusing %s once, so that the program trims the %s it holds",
             units_size(size).text, units_size(request.held_bytes).text);
@@ -43,8 +41,7 @@ static enum free_reason explain_free(uint64_t address, struct handed_over *segme
 }
 
 const struct adapter RETRY_ADAPTER = {
-    .name = "retry",
-    .flag = ADAPTER_RETRY,
+
     .detect = detect,
     .note_refusal = note_refusal,
     .refuses = refuses,

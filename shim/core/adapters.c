@@ -5,59 +5,53 @@
 #include "base/compiler.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "config/adapters.h"
 #include "config/settings.h"
-#include "shim/core/backend.h"
+#include "shim/core/reclaim.h"
+#include "shim/core/registry.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
-
-/* Those that know their framework come before those that guess. */
-static const struct adapter *const ADAPTERS[] = {
-#ifdef VRAMGOV_METAL
-    &PYTORCH_MPS_ADAPTER,
-#else
-    &PYTORCH_ADAPTER,
-#endif
-    &MLX_ADAPTER,
-    &RETRY_ADAPTER,
-};
 
 /* Sets of enum adapter_flag. */
 static _Atomic unsigned attached, examined, declined;
 
-#define FOR_EACH_IN(set, adapter)                                                                  \
-    for (unsigned flags = (set), i = 0; UNLIKELY(flags) && i < COUNT_OF(ADAPTERS); i++)            \
-        if (((adapter) = ADAPTERS[i])->flag & flags)
-#define FOR_EACH_ATTACHED(adapter) FOR_EACH_IN(attached, adapter)
-
-static bool begin_examining(const struct adapter *adapter) {
-    return !(atomic_fetch_or(&examined, adapter->flag) & adapter->flag);
+/* The first adapter of a set that is not empty. */
+static const struct adapter *first_of(unsigned set) {
+    return registry->adapters[__builtin_ctz(set)];
 }
 
-static void conclude(const struct adapter *adapter, enum detection found) {
+/* Over the attached adapters that have this member. */
+#define FOR_EACH_WITH(member, adapter)                                                             \
+    for (unsigned rest = attached; UNLIKELY(rest); rest &= rest - 1)                               \
+        for (const struct adapter *adapter = first_of(rest); adapter && adapter->member;           \
+             adapter = NULL)
+
+/* With no client, each adapter looks among the loaded libraries. */
+static void examine(int index, const struct client *client) {
+    const struct adapter *adapter = registry->adapters[index];
+    unsigned flag = 1U << index;
+    if (!(config()->adapters & flag) || (client ? !adapter->recognise : !adapter->detect) ||
+        atomic_fetch_or(&examined, flag) & flag)
+        return;
+    enum detection found = client ? adapter->recognise(*client) : adapter->detect();
     if (found == FRAMEWORK_ABSENT)
-        atomic_fetch_and(&examined, ~(unsigned)adapter->flag);
+        examined &= ~flag;
     if (found == FRAMEWORK_DECLINED)
-        atomic_fetch_or(&declined, adapter->flag);
+        declined |= flag;
     if (found == FRAMEWORK_ATTACHED) {
-        atomic_fetch_or(&attached, adapter->flag);
-        LOG(LOG_DEBUG, "adapter", "the %s adapter is attached", adapter->name);
+        attached |= flag;
+        LOG(LOG_DEBUG, "adapter", "the %s adapter is attached", ADAPTER_NAMES[index]);
     }
 }
 
 void adapters_detect(void) {
-    const struct adapter *adapter;
-    FOR_EACH_IN(config()->adapters, adapter) {
-        if (adapter->detect && begin_examining(adapter))
-            conclude(adapter, adapter->detect());
-    }
+    for (int index = 0; index < ADAPTER_COUNT; index++)
+        examine(index, NULL);
 }
 
 void adapters_recognise(struct client client) {
-    const struct adapter *adapter;
-    FOR_EACH_IN(config()->adapters, adapter) {
-        if (adapter->recognise && begin_examining(adapter))
-            conclude(adapter, adapter->recognise(client));
-    }
+    for (int index = 0; index < ADAPTER_COUNT; index++)
+        examine(index, &client);
 }
 
 bool adapters_any_attached(void) {
@@ -69,143 +63,107 @@ bool adapters_know_program(void) {
 }
 
 bool adapters_miss_cache(void) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (!adapter->cache.cached_bytes)
+    for (unsigned rest = attached; rest; rest &= rest - 1)
+        if (!first_of(rest)->cached_bytes)
             return true;
-    }
     return declined != 0;
 }
 
 void adapters_describe(char *buffer, size_t capacity) {
-    const struct adapter *adapter;
-    int count = 0;
-    FOR_EACH_ATTACHED(adapter) {
-        text_append(buffer, capacity, "%s%s", count++ ? "," : "", adapter->name);
-    }
-    if (count == 0)
+    unsigned all = attached;
+    for (unsigned rest = all; rest; rest &= rest - 1)
+        text_append(buffer, capacity, "%s%s", rest == all ? "" : ",",
+                    ADAPTER_NAMES[__builtin_ctz(rest)]);
+    if (all == 0)
         text_append(buffer, capacity, "none");
 }
 
 static uint64_t cached_bytes(int device) {
-    const struct adapter *adapter;
     uint64_t total = 0;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->cache.cached_bytes)
-            total += adapter->cache.cached_bytes(device);
+    FOR_EACH_WITH(cached_bytes, adapter) {
+        total += adapter->cached_bytes(device);
     }
     return total;
 }
 
-static void release(int device, uint64_t bytes) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (!adapter->cache.release)
-            continue;
-        uint64_t before = adapter->cache.cached_bytes(device);
-        adapter->cache.release(device, bytes);
-        uint64_t after = adapter->cache.cached_bytes(device);
-        uint64_t released = bytes != UNLIMITED && after < before ? before - after : 0;
-        if (released >= bytes)
-            return;
-        bytes -= released;
+static bool release(const struct reclaim *request, uint64_t bytes) {
+    FOR_EACH_WITH(release, adapter) {
+        uint64_t before = adapter->cached_bytes(request->device);
+        adapter->release(request->device, bytes);
+        if (bytes != UNLIMITED)
+            bytes = sub_sat(bytes, sub_sat(before, adapter->cached_bytes(request->device)));
+        if (bytes == 0)
+            return true;
     }
+    return true;
 }
 
-const struct foreign_cache FRAMEWORK_CACHES = {cached_bytes, release};
+const struct reclaimer FRAMEWORK_RECLAIMER = {
+    .name = "the framework",
+    .callers = IN_SAFE_HOOKS | IN_WORKER,
+    .release = release,
+    .cached_bytes = cached_bytes,
+    .is_in_use = adapters_any_attached,
+};
 
 uint64_t adapters_unused_bytes(int device) {
-    const struct adapter *adapter;
     uint64_t total = 0;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->unused_bytes)
-            total += adapter->unused_bytes(device);
-        else if (adapter->cache.cached_bytes)
-            total += adapter->cache.cached_bytes(device);
+    FOR_EACH_WITH(cached_bytes, adapter) {
+        total += (adapter->unused_bytes ? adapter->unused_bytes : adapter->cached_bytes)(device);
     }
     return total;
 }
 
-bool adapters_is_asking(void) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->is_asking && adapter->is_asking())
-            return true;
+enum framework_call adapters_current_call(void) {
+    enum framework_call call = FRAMEWORK_NOT_INVOLVED;
+    FOR_EACH_WITH(current_call, adapter) {
+        call = call == FRAMEWORK_NOT_INVOLVED ? adapter->current_call() : call;
     }
-    return false;
-}
-
-bool adapters_can_release_while_asking(void) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->can_release_while_asking && adapter->can_release_while_asking())
-            return true;
-    }
-    return false;
+    return call;
 }
 
 bool adapters_note_refusal(void) {
-    const struct adapter *adapter;
     bool will_retry = false;
-    FOR_EACH_ATTACHED(adapter) {
-        will_retry |= adapter->note_refusal && adapter->note_refusal();
+    FOR_EACH_WITH(note_refusal, adapter) {
+        will_retry |= adapter->note_refusal();
     }
     return will_retry;
 }
 
 bool adapters_refuse(uint64_t size) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->refuses && adapter->refuses(size))
-            return true;
-    }
-    return false;
-}
-
-bool adapters_forbid_growth(void) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->forbids_growth && adapter->forbids_growth())
+    FOR_EACH_WITH(refuses, adapter) {
+        if (adapter->refuses(size))
             return true;
     }
     return false;
 }
 
 bool adapters_need_view(const void *caller) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->needs_its_views && adapter->needs_its_views(caller))
+    FOR_EACH_WITH(needs_its_views, adapter) {
+        if (adapter->needs_its_views(caller))
             return true;
     }
     return false;
 }
 
 enum free_reason adapters_explain_free(uint64_t address, struct handed_over *segment) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        enum free_reason reason =
-            adapter->explain_free ? adapter->explain_free(address, segment) : FREE_BY_PROGRAM;
-        if (reason != FREE_BY_PROGRAM)
-            return reason;
+    enum free_reason reason = FREE_BY_PROGRAM;
+    FOR_EACH_WITH(explain_free, adapter) {
+        reason = reason == FREE_BY_PROGRAM ? adapter->explain_free(address, segment) : reason;
     }
-    return FREE_BY_PROGRAM;
+    return reason;
 }
 
 void adapters_at_call(struct gpu_call call) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->at_call)
-            adapter->at_call(call);
+    FOR_EACH_WITH(at_call, adapter) {
+        adapter->at_call(call);
     }
 }
 
 bool adapters_wire(uint64_t bytes) {
-    const struct adapter *adapter;
-    FOR_EACH_ATTACHED(adapter) {
-        if (adapter->wire) {
-            adapter->wire(bytes);
-            return true;
-        }
+    FOR_EACH_WITH(wire, adapter) {
+        adapter->wire(bytes);
+        return true;
     }
     return false;
 }

@@ -1,12 +1,11 @@
 /* What the core needs from a framework's adapter, and the calls that reach all attached ones.
  *
- * To add an adapter: fill in a struct adapter, list it in adapters.c, and give it a flag and a
- * name in policy/. */
+ * config/adapters.h says how to add one. */
 #pragma once
 
 #include "base/ranges.h"
-#include "config/settings.h"
-#include "shim/core/backend.h"
+#include "config/adapters.h"
+#include "shim/core/reclaim.h"
 
 enum detection {
     FRAMEWORK_ABSENT, /* ask again when more libraries have been loaded */
@@ -40,9 +39,17 @@ struct gpu_call {
     uint64_t shortfall_bytes; /* it will be refused unless this much is released */
 };
 
+/* What the framework has to do with the allocation that this thread is making. */
+enum framework_call {
+    FRAMEWORK_NOT_INVOLVED,
+    /* The adapter has called it. The allocation must fail, and not as out-of-memory, which the
+     * framework would answer by emptying its cache. */
+    FRAMEWORK_CALLED_BY_VRAMGOV,
+    FRAMEWORK_ASKING,
+    FRAMEWORK_ASKING_AND_CAN_RELEASE, /* from inside this call, if that is a plain allocation */
+};
+
 struct adapter {
-    const char *name;
-    enum adapter_flag flag;
 
     /* One of these: look among the loaded libraries, or at one client's. The client may be in the
      * middle of starting up, so it must not be called. */
@@ -50,20 +57,18 @@ struct adapter {
     enum detection (*recognise)(struct client client);
 
     /* The rest is optional. */
-    struct foreign_cache cache;
+    /* What can be released on a device or on ANY_DEVICE, and a best effort to release this much of
+     * it. The second is called on the worker, or where the adapter has asked from CALLER_SAFE_HOOK.
+     */
+    uint64_t (*cached_bytes)(int device);
+    void (*release)(int device, uint64_t bytes);
     /* All that holds no tensor, where that is more than can be released. */
     uint64_t (*unused_bytes)(int device);
-    /* Whether the allocation that this thread is making comes from the framework. */
-    bool (*is_asking)(void);
-    /* Whether it can release its cache from inside the plain allocation that it is asking for. */
-    bool (*can_release_while_asking)(void);
+    enum framework_call (*current_call)(void);
     /* The limit refuses this thread. True if the program will empty its cache and ask again. */
     bool (*note_refusal)(void);
     /* Whether to answer an allocation with out-of-memory. */
     bool (*refuses)(uint64_t size);
-    /* Whether this thread's allocation comes of the adapter's own call into the framework. It must
-     * fail, and not as out-of-memory, which the framework would answer by emptying its cache. */
-    bool (*forbids_growth)(void);
     /* Whether the code at `caller` would use a refused no-copy buffer without checking it. */
     bool (*needs_its_views)(const void *caller);
     /* Fills in `segment` with FREE_HANDED_OVER and FREE_TO_MAKE_ROOM. */
@@ -74,7 +79,8 @@ struct adapter {
     void (*wire)(uint64_t bytes);
 };
 
-extern const struct adapter PYTORCH_ADAPTER, PYTORCH_MPS_ADAPTER, MLX_ADAPTER, RETRY_ADAPTER;
+#define ADAPTER_DECLARATION(id, name, is_automatic) extern const struct adapter id##_ADAPTER;
+ADAPTER_TABLE(ADAPTER_DECLARATION)
 
 void adapters_detect(void);
 void adapters_recognise(struct client client);
@@ -91,14 +97,18 @@ bool adapters_miss_cache(void);
 void adapters_describe(char *buffer, size_t capacity);
 
 /* The attached adapters' caches as one. */
-extern const struct foreign_cache FRAMEWORK_CACHES;
+extern const struct reclaimer FRAMEWORK_RECLAIMER;
 
 uint64_t adapters_unused_bytes(int device);
-bool adapters_is_asking(void);
-bool adapters_can_release_while_asking(void);
+enum framework_call adapters_current_call(void);
+
+static inline bool adapters_is_asking(void) {
+    return adapters_current_call() >= FRAMEWORK_ASKING;
+}
+
 bool adapters_note_refusal(void);
 bool adapters_refuse(uint64_t size);
-bool adapters_forbid_growth(void);
+
 bool adapters_need_view(const void *caller);
 enum free_reason adapters_explain_free(uint64_t address, struct handed_over *segment);
 void adapters_at_call(struct gpu_call call);

@@ -1,21 +1,17 @@
-/* What the core needs from a back end. A back end's hooks call shim/core/governor.h in return.
+/* What the core needs from a back end. In return, its hooks call alloc.h, own_cache.h and
+ * governor.h.
  *
  * The core holds no lock that a hook could want when it calls these. Except for residency, spill
  * and measurements, it calls them only from inside the gate. */
 #pragma once
 
 #include "base/uuid.h"
-#include "policy/budget.h"
+#include "config/settings.h"
 #include "policy/lru.h"
 #include "policy/reclaim_order.h"
+#include "shim/core/quota.h"
+#include "shim/runtime/process.h"
 #include "state/report.h"
-
-/* Cached memory that someone else holds, and a way to get it back. Both take ANY_DEVICE too. */
-struct foreign_cache {
-    uint64_t (*cached_bytes)(int device);
-    /* Best effort; may release more. UNLIMITED asks for everything. */
-    void (*release)(int device, uint64_t bytes);
-};
 
 enum resident {
     RESIDENT_NOTHING,
@@ -35,6 +31,7 @@ struct residency {
 struct changes {
     bool worked;    /* the program made a GPU call */
     bool submitted; /* and sent work with it */
+    bool grew;      /* a cache has grown, and may be over the ceiling */
     bool is_told_to_sleep, settings_have_changed;
 };
 
@@ -45,18 +42,22 @@ enum wakefulness {
     ASLEEP,
 };
 
-/* The last tier of the ladder. Each does nothing while spill is off, and enters the gate itself. */
+/* For the worker, unless it says otherwise. Each does nothing while spill is off. */
 struct spill {
-    /* Goes down the whole ladder until `bytes` more fit under both limits. False if they cannot. */
-    bool (*make_room)(int device, uint64_t bytes);
-    /* The card itself has run out: of `bytes`, or with `is_guess` perhaps of that much more than it
-     * has. ANY_DEVICE is the calling thread's. False if nothing came of it. */
-    bool (*relieve)(int device, uint64_t bytes, bool is_guess);
-    /* For the worker. Does a bounded part of what is due, and returns when to call again. */
+    /* Does a bounded part of what is due, and returns when to call again. */
     uint64_t (*tick)(struct changes changes);
     enum wakefulness (*wakefulness)(void);
-    /* After the gate has been closed: returns once no memory is on its way. */
+    /* Gives up this much for a neighbour: from the caches, and then one batch of spill. False if
+     * that cannot be done now. */
+    bool (*yield)(int device, uint64_t bytes, const char *why);
+    /* Fills in what the device has spilled, and whether it can. Makes no driver call. */
+    void (*describe)(int device, struct device_report *report);
+    /* On any thread, after it has closed the gate: returns once no memory is being moved. */
     void (*await_move)(uint64_t timeout_ns);
+};
+
+enum {
+    HOST_FEATURES = FEATURE_REUSE
 };
 
 struct backend {
@@ -72,6 +73,9 @@ struct backend {
 
     /* The rest is optional. */
 
+    /* Called once, when the back end starts to govern. */
+    void (*start)(void);
+
     /* Blocks that are smaller than this share pages of this size, a power of two. */
     uint64_t shared_page_bytes;
 
@@ -84,7 +88,6 @@ struct backend {
     bool (*quiesce)(enum urgency urgency);
     void (*resume)(void);
 
-    struct foreign_cache pools;
     /* Lets the next trim take what the pools keep for the sake of graphs. False, with nothing
      * changed, if that is less than this. */
     bool (*disregard_graphs)(int device, uint64_t bytes);
@@ -93,10 +96,8 @@ struct backend {
     /* The most that the device's pools can hold beyond their use, even when trimmed. */
     uint64_t (*pool_overhead_bytes)(int device);
 
-    /* For the report. The first names a cache that no adapter reaches, or gives NULL. The second
-     * fills in what the device has spilled, and whether it can; it makes no driver call. */
+    /* Names a cache that no adapter reaches, or gives NULL. */
     const char *(*hidden_cache)(void);
-    void (*describe)(int device, struct device_report *report);
     /* The real card, whatever the limit. False if it cannot be measured now. */
     bool (*measure_card)(int device, struct card *card);
 
@@ -131,8 +132,29 @@ struct backend {
 
     /* With FEATURE_SPILL. */
 
-    struct spill spill;
-    /* For the worker. Goes down the ladder for this much, as far as one batch of spill. False if
-     * that cannot be done now. */
-    bool (*yield)(int device, uint64_t bytes, const char *why);
+    const struct spill *spill;
 };
+
+/* The back end that governs this process, or NULL until one has started. */
+extern const struct backend *_Atomic backend;
+
+/* Around whatever may wait for the GPU, as in struct backend. */
+static inline bool backend_quiesce(enum urgency urgency) {
+    return !backend->quiesce || backend->quiesce(urgency);
+}
+
+static inline void backend_resume(void) {
+    if (backend->resume)
+        backend->resume();
+}
+
+static inline void backend_recount(int device) {
+    if (process_is_governed() && backend->recount)
+        backend->recount(device);
+}
+
+/* For whoever has closed the gate. A trim may be left behind, but half a move may not. */
+static inline void backend_await_move(uint64_t timeout_ns) {
+    if (backend && backend->spill)
+        backend->spill->await_move(timeout_ns);
+}

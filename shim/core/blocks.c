@@ -1,366 +1,376 @@
 #include "shim/core/blocks.h"
 
-#include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
+#include <utlist.h>
 
 #include "base/compiler.h"
 #include "base/ranges.h"
 #include "base/table.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
-#include "policy/budget.h"
-#include "policy/ledger.h"
 #include "policy/lru.h"
-#include "policy/reclaim_order.h"
-#include "shim/core/accounts.h"
 #include "shim/core/backend.h"
-#include "shim/core/charges.h"
-#include "shim/core/lifecycle.h"
+#include "shim/core/device.h"
+#include "shim/core/events.h"
+#include "shim/core/quota.h"
 #include "shim/core/stats.h"
-#include "shim/runtime/latch.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
-/* An eviction goes on for this long before it gives way to a program that has work to submit. */
-#define SLICE_NS (5 * MILLISECOND)
-
-enum {
-    /* How many of a framework's segments one request evicts in order of age. */
-    MAX_SEGMENTS_PER_REQUEST = 8
+struct page {
+    struct table_entry entry;
+    unsigned block_count;
+    enum use use;    /* of its first block */
+    bool may_linger; /* the free of one of its blocks was queued, and may still be */
 };
 
-/* Never held across a driver call. */
-static struct latch ledger_latch;
-static struct ledger ledger;
-
-/* Held from taking a block out of the ledger until the driver has it back. A thread that ran out
- * of memory, or is about to begin a capture, thereby waits for an eviction that is under way. */
-static pthread_mutex_t eviction_lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint64_t address_being_evicted;
-static atomic_uint threads_awaiting_eviction;
-
-/* Copies of the ledger's totals that can be read without the lock. */
-static _Atomic uint64_t live_bytes, cached_bytes;
+/* Guarded by LOCK_BLOCKS. The atomic ones can be read without it. */
+static struct table blocks, shared_pages;
+static struct lru cache;
+static struct block *retained;
+static _Atomic uint64_t live_bytes, cached_bytes, address_being_evicted;
 static atomic_bool any_retained;
-/* Read without the lock too: a signal handler may call exit on the thread that holds it. */
-static _Atomic uint64_t entry_count, reuse_count;
-
-static void lock(void) {
-    latch_take(&ledger_latch);
-}
-
-static void leave_totals_and_unlock(void) {
-    latch_drop(&ledger_latch);
-}
-
-static void unlock(void) {
-    atomic_store_explicit(&live_bytes, ledger.live_bytes, memory_order_relaxed);
-    atomic_store_explicit(&cached_bytes, ledger.cached_bytes, memory_order_relaxed);
-    atomic_store_explicit(&any_retained, ledger.retained != NULL, memory_order_relaxed);
-    latch_drop(&ledger_latch);
-}
 
 uint64_t blocks_live_bytes(void) {
     return live_bytes;
 }
 
 uint64_t blocks_cached_bytes(int device) {
-    if (device == ANY_DEVICE)
-        return cached_bytes;
-    lock();
-    uint64_t bytes = ledger.cached_bytes_on[device];
-    unlock();
-    return bytes;
-}
-
-static _Atomic uint64_t last_stamp;
-
-uint64_t blocks_stamp(void) {
-    return atomic_fetch_add(&last_stamp, 2) + 2;
-}
-
-uint64_t blocks_shared_stamp(void) {
-    return last_stamp + 1;
-}
-
-/* With the lock, so it needs no atomic step. */
-static void count_up(_Atomic uint64_t *count, uint64_t more) {
-    atomic_store_explicit(count, *count + more, memory_order_relaxed);
-}
-
-uint64_t blocks_entry_count(void) {
-    return entry_count;
-}
-
-uint64_t blocks_reuse_count(void) {
-    return reuse_count;
-}
-
-static void write_off(struct block *block) {
-    if (block) {
-        charges_refund(block_facts_of(block));
-        ledger_remove(&ledger, block);
-    }
-}
-
-static struct block *add(struct block_facts facts) {
-    write_off(ledger_find(&ledger, facts.address)); /* it left by an unhooked route */
-    struct block *block = ledger_add(&ledger, facts);
-    if (!block)
-        charges_refund(facts);
-    return block;
-}
-
-static bool enter(struct block_facts facts, bool is_new) {
-    lock();
-    count_up(&entry_count, is_new);
-    bool added = add(facts);
-    unlock();
-    if (!added)
-        LOG_ONCE(LOG_WARN, "fault",
-                 "out of host memory: a block could not be entered in the books");
-    return added;
-}
-
-bool blocks_add(struct block_facts facts) {
-    return enter(facts, true);
-}
-
-void blocks_put_back(struct block_facts facts) {
-    enter(facts, false);
-}
-
-struct block_facts blocks_look_up(uint64_t address) {
-    lock();
-    struct block_facts facts = block_facts_of(ledger_find(&ledger, address));
-    unlock();
-    return facts;
-}
-
-size_t blocks_list(enum use use, struct block_facts *blocks, size_t capacity) {
-    size_t count = 0;
-    lock();
-    TABLE_FOR_EACH(&ledger.blocks, const struct block, block) {
-        if (block->use == use && count++ < capacity)
-            blocks[count - 1] = block_facts_of(block);
-    }
-    unlock();
-    return count;
-}
-
-bool blocks_is_cached(uint64_t address) {
-    lock();
-    const struct block *block = ledger_find(&ledger, address);
-    bool is_cached =
-        block ? block->state == BLOCK_CACHED : address && address == address_being_evicted;
-    unlock();
-    return is_cached;
-}
-
-void blocks_mark_exported(uint64_t address) {
-    lock();
-    struct block *block = ledger_find(&ledger, address);
-    if (block)
-        block->exported = true;
-    unlock();
-}
-
-void blocks_forget(uint64_t address) {
-    lock();
-    struct block *block = ledger_find(&ledger, address);
-    if (block)
-        ledger_remove(&ledger, block);
-    unlock();
-}
-
-void blocks_write_off_owner(const void *owner) {
-    lock();
-    TABLE_FOR_EACH(&ledger.blocks, const struct block, block) {
-        if (block->owner == owner)
-            charges_write_off(block_facts_of(block));
-    }
-    ledger_forget_owner(&ledger, owner);
-    unlock();
-}
-
-/* Takes the lock. Returns the record if the block is live, and otherwise only gives the facts. */
-static struct block *find_for_free(uint64_t address, struct block_facts *facts) {
-    lock();
-    if (UNLIKELY(address == address_being_evicted) && address != 0) {
-        unlock();
-        blocks_await_evictions(); /* a second free must come second */
-        lock();
-    }
-    struct block *block = ledger_find(&ledger, address);
-    *facts = block_facts_of(block);
-    return block && block->state == BLOCK_LIVE ? block : NULL;
-}
-
-void blocks_begin_free(uint64_t address, struct block_facts *facts) {
-    struct block *block = find_for_free(address, facts);
-    if (LIKELY(block))
-        block->state = BLOCK_SETTLING;
-    leave_totals_and_unlock();
-}
-
-void blocks_free_at_once(uint64_t address, struct block_facts *facts) {
-    struct block *block = find_for_free(address, facts);
-    if (LIKELY(block))
-        ledger_remove(&ledger, block);
-    unlock();
-}
-
-bool blocks_finish_free(uint64_t address, uint64_t last_use, enum reuse_rule terms) {
-    lock();
-    struct block *block = ledger_find(&ledger, address);
-    bool cached =
-        block && block->state == BLOCK_SETTLING && ledger_cache(&ledger, block, last_use, terms);
-    unlock();
-    return cached;
-}
-
-uint32_t blocks_note_demand(const struct block_facts *block) {
-    uint64_t now_ns = os_rough_now_ns();
-    lock();
-    uint32_t places = lru_note_free(&ledger.cache, block, now_ns);
-    leave_totals_and_unlock();
-    return places;
-}
-
-struct block_facts blocks_reuse(struct fit wanted) {
-    uint64_t now_ns = os_rough_now_ns();
-    lock();
-    struct block_facts facts = block_facts_of(ledger_reuse(&ledger, wanted, now_ns));
-    count_up(&reuse_count, facts.size > 0);
-    unlock();
-    return facts;
-}
-
-/* Blocks that a graph may use. */
-
-void blocks_retain(uint64_t address, struct interval in_use) {
-    lock();
-    struct block *block = ledger_find(&ledger, address);
-    if (block && block->state == BLOCK_SETTLING)
-        ledger_retain(&ledger, block, in_use);
-    unlock();
-}
-
-void blocks_release_retained(bool (*is_needed)(struct interval in_use)) {
-    lock();
-    ledger_release_retained(&ledger, is_needed);
-    unlock();
-}
-
-bool blocks_any_retained(void) {
-    return any_retained;
-}
-
-/* Eviction. */
-
-static void lock_evictions(void) {
-    threads_awaiting_eviction++;
-    pthread_mutex_lock(&eviction_lock);
-    threads_awaiting_eviction--;
-}
-
-/* One that the driver will not take is first in line at the next eviction. */
-static bool release(struct block_facts victim, bool is_in_stream) {
-    LOG(LOG_TRACE, "evict", "evicting %s at %#" PRIx64, units_size(victim.size).text,
-        victim.address);
-    const struct backend *backend = lifecycle_backend();
-    uint64_t mark = accounts_mark_refunds();
-    if ((is_in_stream ? backend->release_in_stream : backend->release)(victim)) {
-        charges_refund(victim);
-        stats_note_release(victim.terms == RULE_FREED ? TIER_OWN_CACHE : TIER_FRAMEWORK,
-                           accounts_take_refunds(mark));
-        stats_note_trim(TIER_OWN_CACHE);
-        return true;
-    }
-    lock();
-    struct block *block = add(victim);
-    if (block)
-        ledger_cache(&ledger, block, 0, max_u64(victim.terms, RULE_EVICT_ONLY));
-    unlock();
-    return false;
-}
-
-/* Entered with both locks, and drops the ledger's. Returns the bytes that were released. */
-static uint64_t evict_and_unlock(struct block *block, bool is_in_stream) {
-    struct block_facts victim = block_facts_of(block);
-    if (block)
-        ledger_remove(&ledger, block);
-    address_being_evicted = victim.address;
-    unlock();
-    bool is_released = victim.size > 0 && release(victim, is_in_stream);
-    address_being_evicted = 0;
-    return is_released ? victim.footprint : 0;
-}
-
-/* A request does not pay for thousands of small segments, which its framework could not have used
- * for it either. After a few, it takes one segment that is enough, if there is one. */
-static struct block *choose_victim(struct eviction eviction) {
-    struct block *victim = ledger_oldest(&ledger, eviction.device, 0);
-    if (victim && victim->terms != RULE_FREED && eviction.urgency == URGENCY_IN_REQUEST &&
-        eviction.count >= MAX_SEGMENTS_PER_REQUEST)
-        return ledger_oldest(&ledger, eviction.device, eviction.bytes);
-    while (victim && eviction.is_in_stream &&
-           (victim->terms == RULE_UNSETTLED ||
-            (eviction.device != ANY_DEVICE && victim->device != eviction.device)))
-        victim = victim->newer;
-    return victim;
-}
-
-static bool must_give_way(const struct eviction *eviction, uint64_t start_ns) {
-    if (eviction->urgency == URGENCY_BACKGROUND && threads_awaiting_eviction > 0)
-        return true;
-    return !eviction->is_in_stream && lifecycle_backend()->holds_up_program() &&
-           os_now_ns() >= start_ns + SLICE_NS;
-}
-
-enum eviction_outcome blocks_evict(struct eviction *eviction) {
-    lock_evictions();
-    uint64_t start_ns = os_now_ns(), bytes = 1;
-    /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
-    eviction->bytes = min_u64(eviction->bytes, blocks_cached_bytes(eviction->device));
-    while (eviction->bytes > 0 && bytes > 0) {
-        lock();
-        bytes = evict_and_unlock(choose_victim(*eviction), eviction->is_in_stream);
-        eviction->bytes = sub_sat(eviction->bytes, bytes);
-        eviction->count++;
-        if (must_give_way(eviction, start_ns))
-            break;
-    }
-    pthread_mutex_unlock(&eviction_lock);
-    if (eviction->bytes == 0 || blocks_cached_bytes(eviction->device) == 0)
-        return EVICTION_DONE;
-    return bytes > 0 ? EVICTION_INTERRUPTED : EVICTION_STUCK;
-}
-
-bool blocks_evict_at(uint64_t address) {
-    lock_evictions();
-    lock();
-    struct block *block = ledger_find(&ledger, address);
-    bool is_there = block && block->state == BLOCK_CACHED;
-    bool is_gone = evict_and_unlock(is_there ? block : NULL, false) > 0 || !is_there;
-    pthread_mutex_unlock(&eviction_lock);
-    return is_gone;
+    return device == ANY_DEVICE ? cached_bytes : devices[device].own_cache_bytes;
 }
 
 bool blocks_hold_cache(void) {
     return cached_bytes > 0 || address_being_evicted != 0;
 }
 
-bool blocks_await_evictions(void) {
-    lock_evictions();
-    bool is_empty = cached_bytes == 0;
-    pthread_mutex_unlock(&eviction_lock);
-    return is_empty;
+bool blocks_any_retained(void) {
+    return any_retained;
 }
 
-void blocks_unlock_in_child(void) {
-    latch_drop(&ledger_latch);
-    pthread_mutex_init(&eviction_lock, NULL);
-    threads_awaiting_eviction = 0;
+/* Managed memory moves in smaller pieces than pages. */
+bool blocks_shares_page(struct block_facts block) {
+    return block.footprint < backend->shared_page_bytes && block.use != USE_MANAGED;
+}
+
+/* Charging. These run with the lock. */
+
+/* Includes the device, which an address can change before its old page has been refunded. */
+static uint64_t page_key(struct block_facts block) {
+    return (block.address & ~(backend->shared_page_bytes - 1)) + (uint64_t)block.device;
+}
+
+static bool charge(struct block_facts block) {
+    if (block.use == USE_MOVABLE)
+        return true;
+    if (!blocks_shares_page(block)) {
+        quota_charge(device_quota(block.device), block.use, block.footprint);
+        return true;
+    }
+    struct page *page = table_find(&shared_pages, page_key(block));
+    if (!page && (page = table_add(&shared_pages, page_key(block), sizeof *page))) {
+        *page = (struct page){page->entry, .use = block.use};
+        quota_charge(device_quota(block.device), block.use, backend->shared_page_bytes);
+    }
+    if (page)
+        page->block_count++;
+    return page != NULL;
+}
+
+enum ending {
+    FREED,
+    FREE_QUEUED,
+    DIED, /* with its context, and so with its page */
+};
+
+static void refund_bytes(int device, enum use use, uint64_t bytes, bool is_later) {
+    (is_later ? quota_refund_later : quota_refund)(device_quota(device), use, bytes);
+}
+
+static void refund(struct block_facts block, enum ending ending) {
+    if (block.use == USE_MOVABLE)
+        return;
+    if (!blocks_shares_page(block)) {
+        refund_bytes(block.device, block.use, block.footprint, ending == FREE_QUEUED);
+        return;
+    }
+    struct page *page = table_find(&shared_pages, page_key(block));
+    if (page)
+        page->may_linger |= ending == FREE_QUEUED;
+    if (page && --page->block_count == 0) {
+        refund_bytes(block.device, page->use, backend->shared_page_bytes,
+                     page->may_linger && ending != DIED);
+        table_remove(&shared_pages, page);
+    }
+}
+
+/* States. These run with the lock too. */
+
+/* One store, so that a reader without the lock sees no total in between. */
+static void add_to(_Atomic uint64_t *total, uint64_t change) {
+    atomic_store_explicit(total, *total + change, memory_order_relaxed);
+}
+
+static void count_as_cached(const struct block *block, bool is_cached) {
+    uint64_t change = is_cached ? block->facts.footprint : -block->facts.footprint;
+    add_to(&live_bytes, -change);
+    add_to(&cached_bytes, change);
+    add_to(&devices[block->facts.device].own_cache_bytes, change);
+}
+
+static void make_live(struct block *block) {
+    if (block->facts.state == BLOCK_CACHED) {
+        lru_remove(&cache, block);
+        count_as_cached(block, false);
+    } else if (block->facts.state == BLOCK_RETAINED) {
+        /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of utlist's tail */
+        DL_DELETE2(retained, block, older, newer);
+        any_retained = retained != NULL;
+    }
+    block->facts.state = BLOCK_LIVE;
+}
+
+static bool make_cached(struct block *block, uint64_t last_use, enum reuse_rule rule) {
+    block->last_use = rule >= RULE_EVICT_ONLY ? 0 : last_use;
+    block->facts.rule = rule;
+    if (!lru_insert(&cache, block))
+        return false;
+    block->facts.state = BLOCK_CACHED;
+    count_as_cached(block, true);
+    return true;
+}
+
+static void make_retained(struct block *block, struct interval in_use) {
+    block->facts.state = BLOCK_RETAINED;
+    block->in_use = in_use;
+    DL_APPEND2(retained, block, older, newer);
+    any_retained = true;
+}
+
+static void forget(struct block *block) {
+    make_live(block);
+    add_to(&live_bytes, -block->facts.footprint);
+    table_remove(&blocks, block);
+}
+
+/* Enters a block that is charged already. Without host memory it is refunded, and stays unknown. */
+static struct block *enter(struct block_facts facts) {
+    struct block *block = table_find(&blocks, facts.address);
+    if (UNLIKELY(block)) { /* it was freed by a route that is not hooked */
+        refund(block->facts, FREED);
+        forget(block);
+    }
+    if (!(block = table_add(&blocks, facts.address, sizeof *block))) {
+        refund(facts, FREED);
+        LOG_ONCE(LOG_WARN, "fault", "out of host memory: a block could not be recorded");
+        return NULL;
+    }
+    block->facts = facts;
+    block->facts.state = BLOCK_LIVE;
+    block->facts.rule = RULE_FREED;
+    add_to(&live_bytes, facts.footprint);
+    return block;
+}
+
+static struct block_facts facts_at(uint64_t address, const struct block *block) {
+    bool is_evicting = address != 0 && address == address_being_evicted;
+    return block ? block->facts
+                 : (struct block_facts){.state = is_evicting ? BLOCK_EVICTING : BLOCK_LIVE};
+}
+
+/* Entering and looking up. */
+
+bool blocks_add(struct block_facts block) {
+    if (!process_is_governed())
+        return true;
+    block.requested = block.size;
+    event_emit((struct event){EVENT_ALLOCATE, block.device, block.use, block.address, block.size});
+    lock_take(LOCK_BLOCKS);
+    add_to(&stats.driver_blocks, 1);
+    bool is_entered = charge(block) && enter(block);
+    lock_release(LOCK_BLOCKS);
+    return is_entered;
+}
+
+struct block_facts blocks_look_up(uint64_t address) {
+    lock_take(LOCK_BLOCKS);
+    struct block_facts facts = facts_at(address, table_find(&blocks, address));
+    lock_release(LOCK_BLOCKS);
+    return facts;
+}
+
+size_t blocks_list(enum use use, struct block_facts *list, size_t capacity) {
+    size_t count = 0;
+    lock_take(LOCK_BLOCKS);
+    TABLE_FOR_EACH(&blocks, const struct block, block) {
+        if (block->facts.use == use && count++ < capacity)
+            list[count - 1] = block->facts;
+    }
+    lock_release(LOCK_BLOCKS);
+    return count;
+}
+
+void blocks_mark_exported(uint64_t address) {
+    lock_take(LOCK_BLOCKS);
+    struct block *block = table_find(&blocks, address);
+    if (block)
+        block->facts.exported = true;
+    lock_release(LOCK_BLOCKS);
+}
+
+/* Freeing. */
+
+struct block_facts blocks_begin_free(uint64_t address, bool may_keep) {
+    lock_take(LOCK_BLOCKS);
+    struct block *block = table_find(&blocks, address);
+    struct block_facts facts = facts_at(address, block);
+    if (block && facts.state == BLOCK_LIVE && may_keep)
+        block->facts.state = BLOCK_SETTLING;
+    else if (block && facts.state == BLOCK_LIVE)
+        forget(block);
+    lock_release(LOCK_BLOCKS);
+    return facts;
+}
+
+uint32_t blocks_note_demand(const struct block_facts *block) {
+    uint64_t now_ns = os_rough_now_ns();
+    lock_take(LOCK_BLOCKS);
+    uint32_t places = lru_note_free(&cache, block, now_ns);
+    lock_release(LOCK_BLOCKS);
+    return places;
+}
+
+bool blocks_cache(uint64_t address, uint64_t last_use, enum reuse_rule rule) {
+    lock_take(LOCK_BLOCKS);
+    struct block *block = table_find(&blocks, address);
+    bool is_cached =
+        block && block->facts.state == BLOCK_SETTLING && make_cached(block, last_use, rule);
+    lock_release(LOCK_BLOCKS);
+    return is_cached;
+}
+
+void blocks_retain(uint64_t address, struct interval in_use) {
+    lock_take(LOCK_BLOCKS);
+    struct block *block = table_find(&blocks, address);
+    if (block && block->facts.state == BLOCK_SETTLING)
+        make_retained(block, in_use);
+    lock_release(LOCK_BLOCKS);
+}
+
+void blocks_forget(uint64_t address) {
+    lock_take(LOCK_BLOCKS);
+    struct block *block = table_find(&blocks, address);
+    if (block)
+        forget(block);
+    lock_release(LOCK_BLOCKS);
+}
+
+void blocks_refund(struct block_facts block) {
+    lock_take(LOCK_BLOCKS);
+    refund(block, FREED);
+    lock_release(LOCK_BLOCKS);
+}
+
+void blocks_refund_later(struct block_facts block) {
+    lock_take(LOCK_BLOCKS);
+    refund(block, FREE_QUEUED);
+    lock_release(LOCK_BLOCKS);
+}
+
+void blocks_put_back(struct block_facts block) {
+    lock_take(LOCK_BLOCKS);
+    if (block.size > 0)
+        enter(block);
+    lock_release(LOCK_BLOCKS);
+}
+
+void blocks_write_off_owner(const void *owner) {
+    lock_take(LOCK_BLOCKS);
+    TABLE_FOR_EACH(&blocks, struct block, block) {
+        struct block_facts facts = block->facts;
+        if (facts.owner != owner)
+            continue;
+        if (facts.state == BLOCK_LIVE)
+            event_emit(
+                (struct event){EVENT_FREE, facts.device, facts.use, facts.address, facts.size});
+        refund(facts, DIED);
+        forget(block);
+    }
+    lru_drop_empty_bins(&cache);
+    lock_release(LOCK_BLOCKS);
+}
+
+/* The cache. */
+
+struct block_facts blocks_reuse(struct fit wanted) {
+    uint64_t now_ns = os_rough_now_ns();
+    lock_take(LOCK_BLOCKS);
+    struct block *block = lru_request(&cache, wanted, now_ns);
+    if (block) {
+        make_live(block);
+        block->facts.requested = wanted.size;
+        add_to(&stats.reused_blocks, 1);
+    }
+    struct block_facts facts = facts_at(0, block);
+    lock_release(LOCK_BLOCKS);
+    return facts;
+}
+
+/* They are cached as unsettled, since a destroyed graph's last launch may still be queued. */
+void blocks_release_retained(bool (*is_needed)(struct interval in_use)) {
+    struct block *block, *next;
+    lock_take(LOCK_BLOCKS);
+    const struct block *last = retained ? retained->older : NULL;
+    DL_FOREACH_SAFE2(retained, block, next, newer) {
+        struct interval in_use = block->in_use;
+        if (!is_needed || !is_needed(in_use)) {
+            make_live(block);
+            if (!make_cached(block, 0, RULE_UNSETTLED))
+                make_retained(block, in_use);
+        }
+        if (block == last)
+            break;
+    }
+    lock_release(LOCK_BLOCKS);
+}
+
+static struct block *oldest_matching(struct victim wanted, uint64_t min_bytes) {
+    struct block *block = lru_oldest(&cache);
+    while (block && (block->facts.footprint < min_bytes ||
+                     (wanted.device != ANY_DEVICE && block->facts.device != wanted.device) ||
+                     (wanted.must_be_settled && block->facts.rule == RULE_UNSETTLED)))
+        block = block->newer;
+    return block;
+}
+
+static struct block *find_victim(struct victim wanted) {
+    struct block *block =
+        wanted.address ? table_find(&blocks, wanted.address) : oldest_matching(wanted, 0);
+    if (block && block->facts.rule != RULE_FREED && wanted.min_segment_bytes > 0)
+        return oldest_matching(wanted, wanted.min_segment_bytes);
+    return block && block->facts.state == BLOCK_CACHED ? block : NULL;
+}
+
+struct block_facts blocks_begin_eviction(struct victim wanted) {
+    lock_take(LOCK_BLOCKS);
+    struct block *block = find_victim(wanted);
+    struct block_facts facts = facts_at(0, block);
+    address_being_evicted = facts.address;
+    if (block)
+        forget(block);
+    lock_release(LOCK_BLOCKS);
+    return facts;
+}
+
+void blocks_end_eviction(struct block_facts facts, bool has_gone) {
+    lock_take(LOCK_BLOCKS);
+    struct block *block = has_gone ? NULL : enter(facts);
+    if (has_gone)
+        refund(facts, FREED);
+    if (block)
+        make_cached(block, 0, max_u64(facts.rule, RULE_EVICT_ONLY));
+    address_being_evicted = 0;
+    lock_release(LOCK_BLOCKS);
 }

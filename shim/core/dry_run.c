@@ -1,43 +1,31 @@
 #include "shim/core/dry_run.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdio.h>
 
 #include "base/text.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
-#include "policy/budget.h"
-#include "policy/reclaim_order.h"
-#include "shim/core/accounts.h"
-#include "shim/core/lifecycle.h"
+#include "policy/suggested_limit.h"
+#include "shim/core/backend.h"
+#include "shim/core/device.h"
 #include "shim/core/usage.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
 
-static struct {
-    _Atomic uint64_t live_peak_bytes, pool_overhead_bytes, requests_over_limit;
-} devices[MAX_DEVICES];
-
 static _Atomic uint64_t cached_peak_bytes, idle_peak_bytes, idle_spells;
-
-static void raise_to(_Atomic uint64_t *peak, uint64_t bytes) {
-    uint64_t seen = *peak;
-    while (seen < bytes && !atomic_compare_exchange_weak(peak, &seen, bytes))
-        continue;
-}
 
 /* Only live memory is held against the limit, since the ladder would have released the rest. */
 void dry_run_sample(int device, bool is_request) {
-    uint64_t live_bytes = usage_of(device).live_bytes, cached_bytes[TIER_COUNT];
-    raise_to(&devices[device].live_peak_bytes, live_bytes);
-    if (lifecycle_backend()->pool_overhead_bytes)
-        raise_to(&devices[device].pool_overhead_bytes,
-                 lifecycle_backend()->pool_overhead_bytes(device));
-    if (is_request && live_bytes > accounts_read(device).limit_bytes)
-        devices[device].requests_over_limit++;
-    usage_by_tier(ANY_DEVICE, cached_bytes);
-    dry_run_note_cached(tiers_total(cached_bytes));
+    uint64_t live_bytes = usage_of(device).live_bytes;
+    raise_to(&devices[device].dry_run.live_peak_bytes, live_bytes);
+    if (backend->pool_overhead_bytes)
+        raise_to(&devices[device].dry_run.pool_overhead_bytes,
+                 backend->pool_overhead_bytes(device));
+    if (is_request && live_bytes > devices[device].configured_limit_bytes)
+        devices[device].dry_run.requests_over_limit++;
+    dry_run_note_cached(usage_reclaimable_bytes(ANY_DEVICE));
 }
 
 void dry_run_note_cached(uint64_t bytes) {
@@ -45,8 +33,8 @@ void dry_run_note_cached(uint64_t bytes) {
 }
 
 static uint64_t suggestion_for(int device) {
-    return budget_suggested_limit(devices[device].live_peak_bytes,
-                                  devices[device].pool_overhead_bytes);
+    return suggested_limit(devices[device].dry_run.live_peak_bytes,
+                           devices[device].dry_run.pool_overhead_bytes);
 }
 
 /* Names the devices only if that is needed. Empty if none was used. */
@@ -85,25 +73,27 @@ static void report_trims(const char *when) {
 }
 
 static void report_device(int device, const char *when) {
-    uint64_t limit_bytes = accounts_read(device).limit_bytes;
-    uint64_t resident_bytes = accounts_read(device).resident_limit_bytes;
+    uint64_t limit_bytes = devices[device].configured_limit_bytes;
+    uint64_t resident_bytes = devices[device].quota.soft_limit_bytes;
     char effects[192] = "";
     if (resident_bytes != UNLIMITED)
-        text_append(effects, sizeof effects, ". A resident limit of %s would have spilled %s",
-                    units_size(resident_bytes).text,
-                    units_size(sub_sat(devices[device].live_peak_bytes, resident_bytes)).text);
+        text_append(
+            effects, sizeof effects, ". A resident limit of %s would have spilled %s",
+            units_size(resident_bytes).text,
+            units_size(sub_sat(devices[device].dry_run.live_peak_bytes, resident_bytes)).text);
     if (limit_bytes != UNLIMITED)
         text_append(effects, sizeof effects,
                     ". A limit of %s would have refused about %" PRIu64 " of the allocations",
-                    units_size(limit_bytes).text, (uint64_t)devices[device].requests_over_limit);
+                    units_size(limit_bytes).text,
+                    (uint64_t)devices[device].dry_run.requests_over_limit);
     LOG(LOG_INFO, "observe", "device %d: the live peak%s was %s%s", device, when,
-        units_size(devices[device].live_peak_bytes).text, effects);
+        units_size(devices[device].dry_run.live_peak_bytes).text, effects);
 }
 
 static void report(const char *when) {
     report_trims(when);
     for (int device = 0; device < MAX_DEVICES; device++)
-        if (devices[device].live_peak_bytes > 0)
+        if (devices[device].dry_run.live_peak_bytes > 0)
             report_device(device, when);
     suggest(when);
 }
@@ -113,7 +103,7 @@ void dry_run_note_idle(uint64_t cached_bytes) {
     static uint64_t reported;
     idle_spells += cached_bytes > 0;
     raise_to(&idle_peak_bytes, cached_bytes);
-    uint64_t figures = budget_suggested_limit(cached_peak_bytes, 0);
+    uint64_t figures = suggested_limit(cached_peak_bytes, 0);
     for (int device = 0; device < MAX_DEVICES; device++)
         figures += suggestion_for(device);
     if (figures > reported)

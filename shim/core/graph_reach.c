@@ -6,8 +6,8 @@
 #include "base/ranges.h"
 #include "base/table.h"
 #include "base/units.h"
-#include "shim/core/blocks.h"
-#include "shim/runtime/latch.h"
+#include "os/lock.h"
+#include "shim/runtime/process.h"
 
 struct graph {
     struct table_entry entry; /* the key is the handle */
@@ -21,7 +21,7 @@ struct birth {
     bool is_from_capture;
 };
 
-static struct latch latch;
+/* Guarded by LOCK_GRAPH_REACH. */
 static struct table graphs, births;
 static unsigned open_captures;
 static uint64_t last_began, last_recorded;
@@ -33,12 +33,13 @@ static atomic_bool is_tracking;
 static _Atomic uint64_t generation;
 
 static bool has_graphs(void) {
-    return open_captures > 0 || graphs.count > 0 || !interval_is_empty(unentered);
+    return open_captures > 0 || table_count(&graphs) > 0 || !interval_is_empty(unentered);
 }
 
 static void unlock(void) {
-    atomic_store_explicit(&is_tracking, has_graphs() || births.count > 0, memory_order_relaxed);
-    latch_drop(&latch);
+    atomic_store_explicit(&is_tracking, has_graphs() || table_count(&births) > 0,
+                          memory_order_relaxed);
+    lock_release(LOCK_GRAPH_REACH);
 }
 
 static void enter(const void *handle, struct interval recorded) {
@@ -54,27 +55,27 @@ static void enter(const void *handle, struct interval recorded) {
 }
 
 uint64_t graph_reach_begin_capture(void) {
-    latch_take(&latch);
+    lock_take(LOCK_GRAPH_REACH);
     open_captures++;
-    uint64_t began = last_began = blocks_stamp();
+    uint64_t began = last_began = stamp_next();
     unlock();
     return began;
 }
 
 void graph_reach_end_capture(uint64_t began, const void *graph, const void *stream) {
-    latch_take(&latch);
+    lock_take(LOCK_GRAPH_REACH);
     open_captures--;
     ended_stream = graph ? stream : NULL;
     if (graph)
-        enter(graph, (struct interval){began, blocks_stamp()});
+        enter(graph, (struct interval){began, stamp_next()});
     else
         generation++;
     unlock();
 }
 
 void graph_reach_note_change(const void *graph, const void *source) {
-    latch_take(&latch);
-    uint64_t now = blocks_stamp();
+    lock_take(LOCK_GRAPH_REACH);
+    uint64_t now = stamp_next();
     ended_stream = NULL;
     const struct graph *known = table_find(&graphs, (uintptr_t)(source ? source : graph));
     enter(graph, (struct interval){known ? known->recorded.first : now, now});
@@ -84,7 +85,7 @@ void graph_reach_note_change(const void *graph, const void *source) {
 /* Programs destroy a captured graph as soon as they have instantiated it. That changes no answer.
  */
 void graph_reach_forget(const void *handle, uint64_t stamp) {
-    latch_take(&latch);
+    lock_take(LOCK_GRAPH_REACH);
     struct graph *graph = table_find(&graphs, (uintptr_t)handle);
     if (graph && graph->recorded.last < stamp) {
         bool is_outlived = false;
@@ -103,12 +104,12 @@ void graph_reach_forget(const void *handle, uint64_t stamp) {
 bool graph_reach_note_allocation(uint64_t address) {
     if (LIKELY(!is_tracking))
         return false;
-    latch_take(&latch);
+    lock_take(LOCK_GRAPH_REACH);
     ended_stream = NULL;
     bool is_from_capture = open_captures > 0;
     struct birth *birth = table_find(&births, address);
     if (birth || (has_graphs() && (birth = table_add(&births, address, sizeof *birth))))
-        *birth = (struct birth){birth->entry, blocks_shared_stamp(), is_from_capture};
+        *birth = (struct birth){birth->entry, stamp_current(), is_from_capture};
     unlock();
     return is_from_capture;
 }
@@ -129,9 +130,9 @@ struct freed_buffer graph_reach_note_free(uint64_t address) {
     struct freed_buffer buffer = {.ended_stream = ended_stream};
     if (LIKELY(!is_tracking))
         return buffer;
-    latch_take(&latch);
+    lock_take(LOCK_GRAPH_REACH);
     struct birth *birth = table_find(&births, address);
-    struct interval life = {birth ? birth->stamp : 0, blocks_shared_stamp()};
+    struct interval life = {birth ? birth->stamp : 0, stamp_current()};
     if (covers(life))
         buffer.reachable = life;
     if (birth && birth->is_from_capture) {
@@ -145,7 +146,7 @@ struct freed_buffer graph_reach_note_free(uint64_t address) {
 }
 
 bool graph_reach_covers(struct interval time) {
-    latch_take(&latch);
+    lock_take(LOCK_GRAPH_REACH);
     bool is_covered = covers(time);
     unlock();
     return is_covered;

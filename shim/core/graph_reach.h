@@ -4,7 +4,7 @@
  * buffer goes on working for as long as its framework keeps the memory cached. So every buffer that
  * was live while a graph was being recorded counts as reachable, until that graph is destroyed.
  *
- * Times are the stamps of books.h. The lock here is taken last, and held across no call. */
+ * Times are the stamps of runtime/process.h. */
 #pragma once
 
 #include "base/ranges.h"

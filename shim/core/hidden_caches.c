@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "config/adapters.h"
 #include "config/settings.h"
 #include "os/os.h"
 #include "shim/runtime/config.h"
@@ -84,7 +85,7 @@ static bool lacks_adapter(enum adapter_flag adapter, const char *library) {
     return !(config()->adapters & adapter) && os_has_library_like(library);
 }
 
-void hidden_caches_give(void) {
+void hidden_caches_look(void) {
     static atomic_bool is_seen[COUNT_OF(ON_CUDA)];
     if (lacks_adapter(ADAPTER_PYTORCH, "libc10_cuda"))
         hidden_on_device = "PyTorch's cache";
@@ -94,7 +95,7 @@ void hidden_caches_give(void) {
         consider(&ON_CUDA[i], &is_seen[i], &hidden_on_device);
 }
 
-void hidden_caches_give_for_host(void) {
+void hidden_caches_look_on_host(void) {
     static atomic_bool is_seen[COUNT_OF(ON_HOST)];
     static uint64_t seen_generation;
     uint64_t generation = os_library_generation();
@@ -107,14 +108,14 @@ void hidden_caches_give_for_host(void) {
         consider(&ON_HOST[i], &is_seen[i], &hidden_on_host);
 }
 
-void hidden_caches_note_hidden_cache(const char *name) {
+void hidden_caches_note(const char *name) {
     hidden_on_device = name;
 }
 
-const char *hidden_caches_hidden_cache(void) {
+const char *hidden_caches_on_gpu(void) {
     return hidden_on_device;
 }
 
-const char *hidden_caches_hidden_host_cache(void) {
+const char *hidden_caches_on_host(void) {
     return hidden_on_host;
 }

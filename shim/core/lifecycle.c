@@ -5,37 +5,32 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/compiler.h"
 #include "base/units.h"
 #include "base/uuid.h"
 #include "config/settings.h"
-#include "policy/budget.h"
-#include "shim/core/accounts.h"
+#include "os/fork.h"
+#include "os/lock.h"
 #include "shim/core/backend.h"
-#include "shim/core/blocks.h"
+#include "shim/core/registry.h"
 #include "shim/core/stats.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
-#include "shim/service/service.h"
+#include "shim/runtime/process.h"
 
 #define EXIT_TIMEOUT_NS SECOND
 #define EXIT_TIMEOUT_WITH_MOVE_NS (10 * SECOND)
+#define FRAMEWORK_TIMEOUT_NS (10 * SECOND)
 
 enum {
-    STATUS_BAD_SETTING = 2,
-    HOST_FEATURES = FEATURE_REUSE,
+    STATUS_BAD_SETTING = 2
 };
 
-static _Atomic enum phase phase;
-static atomic_bool is_forked_child, limits_have_passed;
-static const struct backend *_Atomic started_by;
+static atomic_bool limits_have_passed;
 static pthread_once_t start_once = PTHREAD_ONCE_INIT;
 
-static void report(enum log_level level, const char *message) {
-    LOG(level, "setting", "%s", message);
-}
+/* Bad settings. */
 
 static void ignore(enum log_level level, const char *message) {
     (void)level, (void)message;
@@ -45,10 +40,11 @@ static void report_fatal(enum log_level level, const char *message) {
     log_fatal(level, "setting", message);
 }
 
-/* Threads that come later wait here, so none of them takes memory. */
+/* Threads that come later wait here for the end, so none of them takes memory. */
 static void begin_to_end(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    static atomic_uint is_ending;
+    if (atomic_exchange(&is_ending, 1))
+        condition_await_zero(&(struct condition){0}, &is_ending, NEVER);
     config_report(report_fatal);
 }
 
@@ -58,7 +54,7 @@ static _Noreturn void end(const char *why) {
     _exit(STATUS_BAD_SETTING);
 }
 
-__attribute__((constructor)) static void on_load(void) {
+void lifecycle_check_strict(void) {
     if (config()->mode == MODE_OFF || !config()->strict || !config_has_errors())
         return;
     begin_to_end();
@@ -66,112 +62,133 @@ __attribute__((constructor)) static void on_load(void) {
 }
 
 bool lifecycle_limits_need_checking(void) {
-    return !limits_have_passed && lifecycle_phase() != PHASE_STOPPED &&
+    return !limits_have_passed && process_phase() != PHASE_STOPPED &&
            (config_has_bad_limit() || settings_name_devices(config_at_start()));
 }
 
-void lifecycle_check_limits(const struct backend *backend) {
-    if (backend->provisional || !lifecycle_limits_need_checking())
+void lifecycle_check_limits(const struct backend *candidate) {
+    if (candidate->provisional || !lifecycle_limits_need_checking())
         return;
-    struct uuid devices[MAX_DEVICES] = {{""}};
-    int count = backend->list_devices(devices);
-    if (config_has_bad_limit() || !settings_check_devices(config(), devices, count, ignore)) {
+    struct uuid uuids[MAX_DEVICES] = {{""}};
+    int count = candidate->list_devices(uuids);
+    if (config_has_bad_limit() || !settings_check_devices(config(), uuids, count, ignore)) {
         begin_to_end();
-        settings_check_devices(config(), devices, count, report_fatal);
+        settings_check_devices(config(), uuids, count, report_fatal);
         end("the process ends at its first use of a GPU, since it would run without that limit");
     }
     if (count > 0 && !atomic_exchange(&limits_have_passed, true))
-        settings_check_devices(config(), devices, count, report);
+        settings_check_devices(config(), uuids, count, log_complaint);
 }
 
-/* With no GPU in use the books are empty, so all that the child has to undo is the parent's other
- * threads: their locks, and their places in the gate. It then starts at its own first use. */
+/* Fork and exit. */
+
+/* With no GPU in use there are no blocks, so the child only has to forget its parent's other
+ * threads. It then starts at its own first use. */
 static void start_afresh(void) {
     static const pthread_once_t NOT_YET = PTHREAD_ONCE_INIT;
-    accounts_unlock_in_child();
-    blocks_unlock_in_child();
     gate_forget_in_child();
-    log_unlock_in_child();
     worker_forget_in_child();
     stats = (struct stats){0};
     start_once = NOT_YET;
-    started_by = NULL;
-    phase = PHASE_WAITING;
+    backend = NULL;
+    process.phase = PHASE_WAITING;
 }
 
-/* A child cannot use its parent's GPU state. With every hook passing through, it never touches the
- * books or a lock that another thread held at the fork. */
+/* A child cannot use its parent's GPU state. With every hook passing through, it never touches a
+ * table that another thread was changing at the fork. */
 static void after_fork_in_child(void) {
-    if (phase == PHASE_GOVERNING && lifecycle_backend()->provisional) {
+    if (process_is_governed() && backend->provisional) {
         start_afresh();
-    } else if (started_by) {
-        phase = PHASE_STOPPED;
-        is_forked_child = true;
-        log_silence();
+    } else if (backend) {
+        process.phase = PHASE_STOPPED;
+        process.is_forked_child = true;
     }
+}
+
+/* Cached blocks are left alone: the driver may already be shutting down, and frees them anyway. */
+static void stop(void) {
+    if (atomic_exchange(&process.phase, PHASE_STOPPED) != PHASE_GOVERNING)
+        return;
+    gate_close(GATE_INDEFINITELY, EXIT_TIMEOUT_NS);
+    backend_await_move(EXIT_TIMEOUT_WITH_MOVE_NS);
+    registry->services.stop();
 }
 
 /* A child inherits them. */
 static bool install_handlers(void) {
+    static const struct fork_handlers HANDLERS = {.child = after_fork_in_child};
     static bool are_installed;
-    are_installed = are_installed || (pthread_atfork(NULL, NULL, after_fork_in_child) == 0 &&
-                                      atexit(lifecycle_stop) == 0);
+    are_installed = are_installed || (fork_register(FORK_PROCESS, &HANDLERS) && atexit(stop) == 0);
     return are_installed;
 }
+
+static _Thread_local bool worker_is_kept_out;
+
+static void keep_worker_out(void) {
+    worker_is_kept_out =
+        process_is_governed() && lock_take_within(LOCK_FRAMEWORK, FRAMEWORK_TIMEOUT_NS);
+}
+
+static void let_worker_in(void) {
+    if (worker_is_kept_out)
+        framework_leave();
+}
+
+static void stop_before_framework(void) {
+    keep_worker_out();
+    stop();
+}
+
+/* Exit handlers run newest first. */
+bool lifecycle_guard_framework(void) {
+    static const struct fork_handlers HANDLERS = {keep_worker_out, let_worker_in};
+    return fork_register(FORK_FRAMEWORK, &HANDLERS) && atexit(stop_before_framework) == 0;
+}
+
+/* Start. */
 
 static void announce(const char *memory, unsigned features) {
     char settings[LOG_MESSAGE_CAPACITY] = "";
     settings_describe(config(), features, settings, sizeof settings);
     LOG(LOG_INFO, "start", "%s %s memory: %s",
-        config()->mode == MODE_OBSERVE ? "only observing" : "governing", memory, settings);
+        config_observes_only() ? "only observing" : "governing", memory, settings);
+}
+
+static void begin_backend(void) {
+    announce(backend->name, backend->features);
+    if (backend->start)
+        backend->start();
 }
 
 static void report_bad_settings(void) {
     static atomic_flag said = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&said))
-        config_report(report);
+        config_report(log_complaint);
 }
 
 static void start(void) {
-    const struct backend *backend = lifecycle_backend();
     report_bad_settings();
-    settings_check(config(), lifecycle_features(), report);
-    announce(backend->name, backend->features);
+    settings_check(config(), registry_features(), log_complaint);
+    begin_backend();
     if (!install_handlers()) {
         LOG(LOG_ERROR, "start", "no memory for fork and exit handlers; passing all calls through");
-        phase = PHASE_STOPPED;
+        process.phase = PHASE_STOPPED;
         return;
     }
-    phase = PHASE_GOVERNING;
-    if (state_dir_is_wanted())
-        registration_introduce(worker_start);
+    process.phase = PHASE_GOVERNING;
+    registry->services.start();
 }
 
-enum phase lifecycle_phase(void) {
-    enum phase current = phase;
-    return current == PHASE_WAITING && config()->mode == MODE_OFF ? PHASE_STOPPED : current;
-}
-
-bool lifecycle_is_governing(void) {
-    return LIKELY(phase == PHASE_GOVERNING);
-}
-
-COLD static void offer(const struct backend *backend) {
-    lifecycle_check_limits(backend);
-    if (lifecycle_phase() == PHASE_WAITING) {
-        const struct backend *none = NULL;
-        atomic_compare_exchange_strong(&started_by, &none, backend);
+void lifecycle_start(const struct backend *candidate) {
+    lifecycle_check_limits(candidate);
+    if (process_phase() == PHASE_WAITING) {
+        atomic_compare_exchange_strong(&backend, &(const struct backend *){NULL}, candidate);
         pthread_once(&start_once, start);
     }
-    const struct backend *current = started_by;
-    if (phase == PHASE_GOVERNING && current->provisional && !backend->provisional &&
-        atomic_compare_exchange_strong(&started_by, &current, backend))
-        announce(backend->name, backend->features);
-}
-
-void lifecycle_start(const struct backend *backend) {
-    if (UNLIKELY(phase == PHASE_WAITING || started_by != backend))
-        offer(backend);
+    const struct backend *current = backend;
+    if (process_is_governed() && current->provisional && !candidate->provisional &&
+        atomic_compare_exchange_strong(&backend, &current, candidate))
+        begin_backend();
 }
 
 void lifecycle_announce_host(void) {
@@ -181,34 +198,6 @@ void lifecycle_announce_host(void) {
 
 void lifecycle_check_without_gpu(void) {
     static atomic_flag said = ATOMIC_FLAG_INIT;
-    if (phase == PHASE_WAITING && !atomic_flag_test_and_set(&said))
-        settings_check(config(), HOST_FEATURES, report);
-}
-
-const struct backend *lifecycle_backend(void) {
-    return started_by;
-}
-
-unsigned lifecycle_features(void) {
-    const struct backend *backend = is_forked_child ? NULL : started_by;
-    return (backend ? backend->features : 0) | (host_memory_is_adopted() ? HOST_FEATURES : 0);
-}
-
-bool lifecycle_is_forked_child(void) {
-    return is_forked_child;
-}
-
-void lifecycle_await_move(uint64_t timeout_ns) {
-    const struct backend *backend = started_by;
-    if (backend && backend->features & FEATURE_SPILL)
-        backend->spill.await_move(timeout_ns);
-}
-
-/* Cached blocks are left alone: the driver may already be shutting down, and frees them anyway. */
-void lifecycle_stop(void) {
-    if (atomic_exchange(&phase, PHASE_STOPPED) != PHASE_GOVERNING)
-        return;
-    gate_close(GATE_INDEFINITELY, EXIT_TIMEOUT_NS);
-    lifecycle_await_move(EXIT_TIMEOUT_WITH_MOVE_NS);
-    stats_log_summary();
+    if (process.phase == PHASE_WAITING && !atomic_flag_test_and_set(&said))
+        settings_check(config(), HOST_FEATURES, log_complaint);
 }

@@ -1,190 +1,152 @@
 #include "shim/core/reclaim.h"
 
-#include "base/compiler.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
-#include "policy/budget.h"
 #include "policy/reclaim_order.h"
-#include "shim/core/accounts.h"
 #include "shim/core/adapters.h"
+#include "shim/core/backend.h"
 #include "shim/core/blocks.h"
 #include "shim/core/dry_run.h"
-#include "shim/core/lifecycle.h"
+#include "shim/core/eviction.h"
+#include "shim/core/quota.h"
+#include "shim/core/registry.h"
 #include "shim/core/stats.h"
 #include "shim/core/usage.h"
+#include "shim/core/worker.h"
 #include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
-static const char *const TIER_NAMES[TIER_COUNT] = {"own cache", "pools", "the framework"};
-
-struct walk {
-    int device;
-    enum urgency urgency;
-    const char *why;
-    bool skips_own_cache;
-    uint64_t cached_bytes[TIER_COUNT];
+/* One pass over the GPU caches. */
+struct pass {
+    struct reclaim request;
+    uint64_t keep_bytes;
+    uint64_t cached_bytes[GPU_CACHE_COUNT];
 };
 
-static void measure(struct walk *walk) {
-    usage_by_tier(walk->device, walk->cached_bytes);
-    if (walk->skips_own_cache && config()->mode != MODE_OBSERVE)
-        walk->cached_bytes[TIER_OWN_CACHE] = 0;
+/* Those of the request's tiers that exist and accept this caller. */
+static unsigned callable_tiers(const struct reclaim *request, enum caller caller) {
+    unsigned tiers = 0;
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+        if (registry->reclaimers[tier] && registry->reclaimers[tier]->callers & 1U << caller)
+            tiers |= 1U << tier;
+    return tiers & request->tiers;
 }
 
-static bool quiesce(enum urgency urgency) {
-    return !lifecycle_backend()->quiesce || lifecycle_backend()->quiesce(urgency);
+/* A request that spares the own cache must not take its share from the other caches. */
+static void measure(struct pass *pass) {
+    usage_by_tier(pass->request.device, pass->cached_bytes);
+    if (!(pass->request.tiers & FROM_OWN_CACHE))
+        pass->cached_bytes[TIER_OWN_CACHE] = 0;
 }
 
-static void resume(void) {
-    if (lifecycle_backend()->resume)
-        lifecycle_backend()->resume();
-}
-
-/* The GPU is quiesced anew after each slice. An allocation must not fail for what vramgov itself
- * holds, however busy the GPU is. */
-static bool evict(struct eviction eviction, enum urgency backoff) {
-    while (quiesce(backoff)) {
-        enum eviction_outcome outcome = blocks_evict(&eviction);
-        resume();
-        if (outcome != EVICTION_INTERRUPTED || eviction.urgency == URGENCY_BACKGROUND)
-            return outcome == EVICTION_DONE;
-    }
-    eviction.is_in_stream = true;
-    return eviction.urgency == URGENCY_NEEDED && blocks_evict(&eviction) == EVICTION_DONE;
-}
-
-static bool trim(const struct walk *walk, struct reclaim_step step) {
-    bool is_framework = step.tier == TIER_FRAMEWORK;
-    if (!quiesce(walk->urgency))
+static bool release_while_quiesced(const struct reclaim *request, struct reclaim_step step) {
+    if (!backend_quiesce(request->urgency))
         return false;
-    uint64_t mark = accounts_mark_refunds();
-    (is_framework ? FRAMEWORK_CACHES : lifecycle_backend()->pools)
-        .release(walk->device, step.bytes);
-    stats_note_release(step.tier, accounts_take_refunds(mark));
-    resume();
-    return true;
-}
-
-/* Saves quiescing the GPU for nothing. */
-static bool may_hold_something(const struct walk *walk, enum tier tier) {
-    if (tier == TIER_OWN_CACHE)
-        return walk->cached_bytes[tier] > 0;
-    return tier == TIER_FRAMEWORK ? adapters_any_attached() : accounts_have_seen_driver_caches();
+    uint64_t mark = quota_mark_refunds();
+    bool is_done = registry->reclaimers[step.tier]->release(request, step.bytes);
+    stats.released_bytes[step.tier] += quota_take_refunds(mark);
+    backend_resume();
+    return is_done;
 }
 
 /* Carries out one step and measures again. False if it was put off. */
-static bool take(struct walk *walk, struct reclaim_step step) {
-    if (!may_hold_something(walk, step.tier))
+static bool take_step(struct pass *pass, struct reclaim_step step) {
+    const struct reclaimer *reclaimer = registry->reclaimers[step.tier];
+    uint64_t before = pass->cached_bytes[step.tier];
+    if (reclaimer->is_in_use ? !reclaimer->is_in_use() : before == 0)
         return true;
-    uint64_t before = walk->cached_bytes[step.tier];
-    bool is_done = step.tier == TIER_OWN_CACHE
-                       ? evict((struct eviction){walk->device, step.bytes, walk->urgency},
-                               min_u64(walk->urgency, URGENCY_ORDERED))
-                       : trim(walk, step);
-    measure(walk);
-    uint64_t taken = sub_sat(before, walk->cached_bytes[step.tier]);
+    bool is_done = reclaimer->is_in_use ? release_while_quiesced(&pass->request, step)
+                                        : reclaimer->release(&pass->request, step.bytes);
+    measure(pass);
+    uint64_t taken = sub_sat(before, pass->cached_bytes[step.tier]);
     if (taken > 0) {
-        stats_note_trim(step.tier);
-        LOG(LOG_DEBUG, "trim", "%s: took %s from %s; %s still cached", walk->why,
-            units_size(taken).text, TIER_NAMES[step.tier],
-            units_size(tiers_total(walk->cached_bytes)).text);
+        if (step.tier == TIER_FRAMEWORK)
+            stats.has_trimmed_framework = true;
+        stats.trims++;
+        LOG(LOG_DEBUG, "trim", "%s: took %s from %s; %s still cached", pass->request.why,
+            units_size(taken).text, reclaimer->name,
+            units_size(tiers_total(pass->cached_bytes)).text);
     }
     if (!is_done)
         LOG(LOG_DEBUG, "trim", "%s: trimming %s is put off, so as not to hold up the program",
-            walk->why, TIER_NAMES[step.tier]);
+            pass->request.why, reclaimer->name);
     return is_done;
 }
 
-static bool descend(struct walk *walk, struct reclaim_order order) {
-    if (config()->mode == MODE_OBSERVE) {
-        dry_run_note_cached(tiers_total(walk->cached_bytes));
+/* Inside the gate. */
+static bool take_steps(struct pass *pass) {
+    const struct reclaim *request = &pass->request;
+    measure(pass);
+    uint64_t total_bytes = tiers_total(pass->cached_bytes);
+    pass->keep_bytes = request->bytes == DOWN_TO_CEILING ? config()->cache_limit_bytes
+                                                         : sub_sat(total_bytes, request->bytes);
+    if (config_observes_only()) {
+        dry_run_note_cached(total_bytes);
         return true;
     }
+    struct reclaim_order order = {pass->keep_bytes, callable_tiers(request, request->caller)};
+    struct reclaim_step step;
     bool is_done = true;
-    for (struct reclaim_step step; (is_done || walk->urgency == URGENCY_NEEDED) &&
-                                   reclaim_order_next(&order, walk->cached_bytes, &step);)
-        is_done &= take(walk, step);
+    while ((is_done || request->urgency == URGENCY_NEEDED) &&
+           reclaim_order_next(&order, pass->cached_bytes, &step))
+        is_done &= take_step(pass, step);
     return is_done;
 }
 
-static bool walk_to(struct walk *walk, uint64_t keep_bytes, enum tier deepest) {
-    measure(walk);
-    return descend(walk, (struct reclaim_order){keep_bytes, deepest});
-}
-
-static uint64_t bytes_over_ceiling(void) {
-    uint64_t cached_bytes[TIER_COUNT];
-    usage_by_tier(ANY_DEVICE, cached_bytes);
-    return sub_sat(tiers_total(cached_bytes), config()->cache_limit_bytes);
-}
-
-bool reclaim_is_over_ceiling(void) {
-    return bytes_over_ceiling() > 0;
-}
-
-bool reclaim_to_ceiling(enum urgency urgency) {
-    struct walk walk = {ANY_DEVICE, urgency, "over the ceiling"};
-    return walk_to(&walk, config()->cache_limit_bytes, TIER_FRAMEWORK);
-}
-
-/* Behind a kernel that never ends, an empty cache is no reason to keep waking up. */
-bool reclaim_when_idle(void) {
-    struct walk walk = {ANY_DEVICE, URGENCY_BACKGROUND, "idle"};
-    bool is_done = walk_to(&walk, 0, TIER_FRAMEWORK);
-    if (config()->mode == MODE_OBSERVE)
-        dry_run_note_idle(tiers_total(walk.cached_bytes));
-    return is_done || tiers_total(walk.cached_bytes) == 0;
-}
-
-NOINLINE void reclaim_others_to_ceiling(enum tier deepest) {
-    struct walk walk = {ANY_DEVICE, URGENCY_IN_REQUEST, "over the ceiling",
-                        .skips_own_cache = true};
-    walk_to(&walk, config()->cache_limit_bytes, deepest);
-}
-
-static bool evict_in_request(int device, uint64_t bytes, const char *why) {
-    struct walk walk = {device, URGENCY_IN_REQUEST, why};
-    measure(&walk);
-    return take(&walk, (struct reclaim_step){TIER_OWN_CACHE, bytes});
-}
-
-void reclaim_for_request(uint64_t bytes) {
-    bool has_other_caches = adapters_any_attached() || accounts_have_seen_driver_caches();
-    if (!has_other_caches && LIKELY(blocks_cached_bytes(ANY_DEVICE) <= config()->cache_limit_bytes))
-        return;
-    bytes = min_u64(bytes, bytes_over_ceiling());
-    if (bytes > 0)
-        evict_in_request(ANY_DEVICE, bytes, "over the ceiling");
-}
-
-/* Evicting a block that shares a page may release nothing, so this goes by what is held. */
-void reclaim_own_cache_to(int device, uint64_t max_held_bytes) {
-    blocks_await_evictions();
-    for (;;) {
-        uint64_t bytes = sub_sat(accounts_held_bytes(device), max_held_bytes);
-        if (bytes == 0 || blocks_cached_bytes(device) == 0 ||
-            !evict_in_request(device, bytes, "at the peak"))
-            return;
-    }
-}
-
-void reclaim_own_cache_before_capture(void) {
-    if (blocks_cached_bytes(ANY_DEVICE) > 0)
-        evict((struct eviction){ANY_DEVICE, UNLIMITED, URGENCY_ORDERED}, URGENCY_IN_REQUEST);
-}
-
-bool reclaim_block(uint64_t address) {
-    if (!quiesce(URGENCY_IN_REQUEST))
+/* A framework that is itself asking for memory holds the lock that the worker would need. It
+ * empties its cache on seeing the refusal. */
+static bool delegate_rest(const struct pass *pass) {
+    const struct reclaim *request = &pass->request;
+    unsigned tiers =
+        callable_tiers(request, CALLER_WORKER) & ~callable_tiers(request, request->caller);
+    uint64_t left_bytes = 0;
+    for (enum tier tier = 0; tier < (int)GPU_CACHE_COUNT; tier++)
+        left_bytes += tiers & 1U << tier ? pass->cached_bytes[tier] : 0;
+    uint64_t wanted_bytes = sub_sat(tiers_total(pass->cached_bytes), pass->keep_bytes);
+    if (left_bytes == 0 || wanted_bytes == 0 || request->urgency < URGENCY_ORDERED ||
+        config_observes_only())
+        return true;
+    if (request->device == ANY_DEVICE || gate_is_closing() || adapters_is_asking())
         return false;
-    bool is_gone = blocks_evict_at(address);
-    resume();
-    return is_gone;
+    worker_delegate(request->device, request->bytes == UNLIMITED ? UNLIMITED : wanted_bytes);
+    return true;
 }
 
-bool reclaim_bytes(int device, uint64_t bytes, enum tier deepest, enum urgency urgency,
-                   const char *why) {
-    struct walk walk = {device, urgency, why};
-    measure(&walk);
-    return descend(&walk,
-                   (struct reclaim_order){sub_sat(tiers_total(walk.cached_bytes), bytes), deepest});
+/* Only an allocation that would otherwise fail is worth freeing memory beside a capture. */
+static bool enter_gate(struct reclaim *request) {
+    if (request->urgency == URGENCY_NEEDED)
+        eviction_await();
+    if (gate_enter())
+        return true;
+    request->caller = CALLER_IN_CAPTURE;
+    return request->urgency == URGENCY_NEEDED && blocks_hold_cache() &&
+           gate_enter_beside_captures();
+}
+
+static bool reclaim_gpu_caches(struct reclaim request) {
+    struct pass pass = {request};
+    if (!enter_gate(&pass.request))
+        return false;
+    if (request.caller == CALLER_WORKER)
+        worker_bind();
+    bool is_done = take_steps(&pass);
+    if (request.caller == CALLER_WORKER)
+        worker_unbind();
+    gate_leave();
+    return delegate_rest(&pass) && is_done;
+}
+
+bool reclaim(struct reclaim request) {
+    bool is_done =
+        !(request.tiers & FROM_GPU_CACHES) || !process_is_governed() || reclaim_gpu_caches(request);
+    if (!(request.tiers & ~FROM_GPU_CACHES))
+        return is_done;
+    unsigned tiers = callable_tiers(&request, request.caller);
+    for (enum tier tier = (int)GPU_CACHE_COUNT; tier < TIER_COUNT; tier++)
+        if (tiers & 1U << tier && registry->reclaimers[tier]->release(&request, request.bytes))
+            return is_done;
+    return false;
 }

@@ -1,35 +1,68 @@
-/* Walks the ladder: measures the caches, and asks each for what the policy says.
- *
- * Call these inside the gate. Each step first quiesces the GPU, since a free may wait for queued
- * work; if that fails the rest is put off. When vramgov only observes, they release nothing. */
+/* The one way to get memory back, whoever asks. reclaim() asks the registered reclaimers in the
+ * order of policy/reclaim_order.h, and only from where each says that it is safe. */
 #pragma once
 
+#include "base/units.h"
 #include "policy/reclaim_order.h"
 
-bool reclaim_is_over_ceiling(void);
+/* Where a request comes from. */
+enum caller {
+    CALLER_HOOK,       /* a thread of the program, which may hold any lock of its framework */
+    CALLER_SAFE_HOOK,  /* the same, at a point where the adapter can call its framework */
+    CALLER_IN_CAPTURE, /* a hook while any stream captures; only reclaim() sets this */
+    CALLER_WORKER,
+};
 
-/* For the worker. False if some of it was put off. */
-bool reclaim_to_ceiling(enum urgency urgency);
-bool reclaim_when_idle(void);
+/* Sets of those. */
+enum {
+    IN_HOOKS = 1 << CALLER_HOOK | 1 << CALLER_SAFE_HOOK,
+    IN_SAFE_HOOKS = 1 << CALLER_SAFE_HOOK,
+    IN_CAPTURES = 1 << CALLER_IN_CAPTURE,
+    IN_WORKER = 1 << CALLER_WORKER,
+};
 
-/* For a hook: holds the driver's pools, and with TIER_FRAMEWORK the framework, to the ceiling. What
- * that leaves in the own cache goes to the worker, or makes way for an allocation. */
-void reclaim_others_to_ceiling(enum tier deepest);
+/* In place of a size: as much as the caches are over the ceiling. */
+#define DOWN_TO_CEILING (UNLIMITED - 1)
 
-/* For a hook, when this much is about to be allocated or has just been cached. Evicts no more than
- * that from the own cache, and only as far as the caches are over the ceiling. */
-void reclaim_for_request(uint64_t bytes);
+struct reclaim {
+    int device;     /* or ANY_DEVICE */
+    uint64_t bytes; /* or UNLIMITED, or DOWN_TO_CEILING */
+    unsigned tiers; /* a set of FROM_ flags */
+    enum caller caller;
+    enum urgency urgency;
+    const char *why; /* for the log */
+    /* Set if the card itself has run out, rather than a limit. `bytes` is then 0 if the failed
+     * call does not say what it takes. */
+    struct reclaim_attempts *out_of_memory;
+};
 
-/* For a hook: evicts until the device holds no more than this, or its own cache is empty. */
-void reclaim_own_cache_to(int device, uint64_t max_held_bytes);
+/* What has been tried for one failed call. It starts zeroed. */
+struct reclaim_attempts {
+    unsigned neighbour_requests, spill_guesses;
+};
 
-/* For a hook: all of it, since little can be evicted until the capture ends. */
-void reclaim_own_cache_before_capture(void);
+struct reclaimer {
+    const char *name;
+    unsigned callers; /* a set of IN_ flags */
 
-/* For a hook: false if the block is still cached. */
-bool reclaim_block(uint64_t address);
+    /* Best effort, and may release more. False if that was put off, or for a tier after the GPU
+     * caches, if it did not help. */
+    bool (*release)(const struct reclaim *request, uint64_t bytes);
 
-/* Releases this much from a device or from ANY_DEVICE, or all that there is. `why` is logged.
- * False if some of it was put off. */
-bool reclaim_bytes(int device, uint64_t bytes, enum tier deepest, enum urgency urgency,
-                   const char *why);
+    /* The rest is for the GPU caches, whose `release` is called inside the gate. */
+    uint64_t (*cached_bytes)(int device); /* or ANY_DEVICE */
+    /* If given, `release` may wait for the GPU. It is then called only while this is true, and
+     * with the GPU quiesced. */
+    bool (*is_in_use)(void);
+};
+
+/* False if something was put off, or if tiers after the GPU caches were named and none helped.
+ *
+ * A cache that this caller may not touch is left to the worker. From URGENCY_ORDERED on, the caller
+ * waits a bounded time for that. When vramgov only observes, no GPU cache is touched. */
+bool reclaim(struct reclaim request);
+
+/* What the worker does for the operator, a neighbour or a waiting hook. */
+static inline bool reclaim_on_worker(int device, uint64_t bytes, unsigned tiers, const char *why) {
+    return reclaim((struct reclaim){device, bytes, tiers, CALLER_WORKER, URGENCY_ORDERED, why});
+}

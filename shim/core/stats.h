@@ -1,30 +1,22 @@
-/* Counts of what vramgov has done, for its report and the summary at exit. */
+/* Counts of what vramgov has done in this process. Those of one device are in struct device. */
 #pragma once
 
-#include <stdatomic.h>
-#include <stdint.h>
-
-#include "policy/budget.h"
 #include "policy/reclaim_order.h"
 
 struct stats {
-    _Atomic uint64_t refusals; /* that the program answers by trying again */
-    _Atomic uint64_t refusals_at_limit[MAX_DEVICES];
-    _Atomic uint64_t last_refused_bytes[MAX_DEVICES], last_refused_date_ns[MAX_DEVICES];
-    _Atomic uint64_t released_bytes[TIER_COUNT]; /* to the driver, by who had cached them */
-    atomic_bool has_trimmed_framework;
+    _Atomic uint64_t driver_blocks, reused_blocks;
+    _Atomic uint64_t retried_refusals; /* that the program answers by emptying its cache */
+    _Atomic uint64_t released_bytes[GPU_CACHE_COUNT]; /* to the driver, by who had cached them */
+    /* Grows whenever a cache has shrunk. A thread that ran out of memory before that may retry. */
+    _Atomic uint64_t trims;
+    _Atomic bool has_trimmed_framework;
     _Atomic uint64_t yielded_bytes;
     _Atomic uint64_t spilled_bytes, restored_bytes, born_spilled_bytes, moves, moves_put_off;
 };
 
 extern struct stats stats;
 
-void stats_note_release(enum tier tier, uint64_t bytes);
-uint64_t stats_released_bytes(void);
-
-/* A cache has shrunk, whether or not the driver has the memory yet. Whoever was refused before the
- * count changed may try again. */
-void stats_note_trim(enum tier tier);
-uint64_t stats_trim_count(void);
-
-void stats_log_summary(void);
+/* Whether the program may now be asking the driver for memory that it would have had cached. */
+static inline bool stats_has_drained_framework(void) {
+    return stats.has_trimmed_framework || stats.retried_refusals > 0;
+}

@@ -1,13 +1,17 @@
-/* Measures how much is live and how much is cached. `device` may be ANY_DEVICE where it says so. */
+/* Measures how much GPU memory is live and how much is cached. */
 #pragma once
 
-#include "base/units.h"
 #include "policy/reclaim_order.h"
 
-/* What each tier of the ladder could release, on a device or on ANY_DEVICE. */
-void usage_by_tier(int device, uint64_t cached_bytes[TIER_COUNT]);
+/* What the GPU caches could release, on a device or on ANY_DEVICE: one, each, and all. */
+uint64_t usage_in_tier(enum tier tier, int device);
+void usage_by_tier(int device, uint64_t cached_bytes[GPU_CACHE_COUNT]);
+uint64_t usage_reclaimable_bytes(int device);
 
-/* The two add up to what the device's account holds. Here the gaps between a framework's tensors
+/* By how much they are over the ceiling. */
+uint64_t usage_over_ceiling(void);
+
+/* The two add up to what the device's quota holds. Here the gaps between a framework's tensors
  * count as cached, although no trim can release them. */
 struct usage {
     uint64_t live_bytes, cached_bytes;
@@ -15,18 +19,8 @@ struct usage {
 
 struct usage usage_of(int device);
 
-/* The same in two steps, of which only the first makes driver calls. */
-uint64_t usage_in_pools(int device);
+/* The same without driver calls, given the result of usage_in_tier for the pools. */
 struct usage usage_with_pools(int device, uint64_t pools_bytes);
 
-/* The rest is safe in every phase. The first takes in host memory. */
-uint64_t usage_of_all_caches(void);
-/* What has gone back to the driver or the kernel so far, from every kind of memory. */
-uint64_t usage_released_bytes(void);
-/* False for MLX on the CPU without the host library: it frees to malloc, which may keep that. */
-bool usage_sees_releases(void);
-struct units_text usage_show_released(uint64_t bytes); /* a size, or "an unknown amount" */
-/* These name a cache that is out of sight, and so counts as live: on the back end's devices, and in
- * host memory. NULL if none is known. */
+/* Names a cache that is out of sight, and so counts as live, or gives NULL. Safe in every phase. */
 const char *usage_hidden_cache(void);
-const char *usage_hidden_host_cache(void);

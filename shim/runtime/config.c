@@ -4,13 +4,14 @@
 #include <stdio.h>
 
 #include "base/units.h"
+#include "config/limit_list.h"
 #include "config/settings.h"
 #include "os/os.h"
 
 const struct settings *_Atomic config_current;
 
 static struct settings at_start;
-static bool has_errors;
+static bool has_errors, wants_spill;
 
 struct complaints {
     size_t count;
@@ -46,6 +47,7 @@ static void load(void) {
         if (latest.level != LOG_OFF)
             add_latest(is_bad_limit ? &of_bad_limits : &of_the_rest);
     }
+    wants_spill = at_start.mode == MODE_ENFORCE && settings_ask_for_spill(&at_start);
     config_current = &at_start;
 }
 
@@ -58,6 +60,15 @@ const struct settings *config_load(void) {
 const struct settings *config_at_start(void) {
     config();
     return &at_start;
+}
+
+bool config_enforces_limit(void) {
+    return config()->mode == MODE_ENFORCE && limit_list_limits_any(&config()->limits);
+}
+
+bool config_wants_spill(void) {
+    config();
+    return wants_spill;
 }
 
 static void withdraw(struct complaints *complaints, const struct setting *setting) {

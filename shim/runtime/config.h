@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/compiler.h"
 #include "config/settings.h"
 
 /* For config() alone. Another library's constructor can reach a hook before vramgov's own has run,
@@ -18,6 +19,16 @@ static inline const struct settings *config(void) {
 }
 
 const struct settings *config_at_start(void);
+
+static inline bool config_observes_only(void) {
+    return UNLIKELY(config()->mode == MODE_OBSERVE);
+}
+
+/* Whether any device has a limit, and vramgov is to hold it. */
+bool config_enforces_limit(void);
+
+/* Whether the settings asked for spill at the start. The answer never changes. */
+bool config_wants_spill(void);
 
 /* For the worker. `changed` differs from the current settings in `setting` alone. */
 void config_replace(const struct settings *changed, const struct setting *setting);

@@ -4,77 +4,77 @@
 
 #include "base/compiler.h"
 #include "base/units.h"
+#include "os/lock.h"
 #include "os/os.h"
-#include "shim/runtime/lanes.h"
+#include "shim/runtime/process.h"
 
 #define BRIEF_CLOSURE_TIMEOUT_NS (2 * SECOND)
 
-static struct lanes inside;
-static _Thread_local struct lane_user this_thread;
-static atomic_uint closures[GATE_CLOSURE_KINDS];
+/* Whoever enters or closes the gate raises one count and then reads the other, so one of the two
+ * always sees the other. */
+static atomic_uint threads_inside, closures[GATE_CLOSURE_KINDS];
+static _Thread_local unsigned depth;
+
+struct condition gate_changed;
 
 bool gate_is_closing(void) {
     return closures[GATE_BRIEFLY] > 0 || closures[GATE_INDEFINITELY] > 0;
 }
 
-static bool try_to_step_inside(void) {
-    lanes_enter(&inside, &this_thread);
-    if (LIKELY(!gate_is_closing()))
-        return true;
-    lanes_leave(&inside, &this_thread);
-    return false;
-}
-
-static bool has_no_brief_closure(void) {
-    return closures[GATE_BRIEFLY] == 0;
-}
-
-COLD static bool step_inside_after_closure(void) {
-    while (closures[GATE_INDEFINITELY] == 0 &&
-           os_await(has_no_brief_closure, BRIEF_CLOSURE_TIMEOUT_NS))
-        if (try_to_step_inside())
-            return true;
-    return false;
+static bool await_brief_closure(void) {
+    return closures[GATE_INDEFINITELY] == 0 &&
+           condition_await_zero(&gate_changed, &closures[GATE_BRIEFLY], BRIEF_CLOSURE_TIMEOUT_NS);
 }
 
 bool gate_enter(void) {
-    if (LIKELY(this_thread.depth == 0) && !try_to_step_inside() && !step_inside_after_closure())
-        return false;
-    this_thread.depth++;
+    while (depth == 0) {
+        threads_inside++;
+        if (LIKELY(!gate_is_closing()))
+            break;
+        condition_count_down(&gate_changed, &threads_inside);
+        if (!await_brief_closure())
+            return false;
+    }
+    depth++;
     return true;
 }
 
+bool gate_enter_if_governed(void) {
+    return process_is_governed() && gate_enter();
+}
+
 bool gate_enter_beside_captures(void) {
-    if (this_thread.depth++ == 0)
-        lanes_enter(&inside, &this_thread);
-    if (has_no_brief_closure())
+    if (depth++ == 0)
+        threads_inside++;
+    if (closures[GATE_BRIEFLY] == 0)
         return true;
     gate_leave();
     return false;
 }
 
 void gate_leave(void) {
-    if (LIKELY(--this_thread.depth == 0))
-        lanes_leave(&inside, &this_thread);
+    if (--depth == 0)
+        condition_count_down(&gate_changed, &threads_inside);
 }
 
 bool gate_is_inside(void) {
-    return this_thread.depth > 0;
-}
-
-static bool has_no_other_inside(void) {
-    return lanes_count(&inside) <= gate_is_inside();
+    return depth > 0;
 }
 
 bool gate_close(enum gate_closure closure, uint64_t timeout_ns) {
     closures[closure]++;
-    return os_await(has_no_other_inside, timeout_ns);
+    condition_signal(&gate_changed);
+    struct wait wait = {&gate_changed, add_sat(os_now_ns(), timeout_ns)};
+    while (threads_inside > gate_is_inside())
+        if (!wait_for_signal(&wait))
+            return false;
+    return true;
 }
 
 void gate_open(enum gate_closure closure) {
-    closures[closure]--;
+    condition_count_down(&gate_changed, &closures[closure]);
 }
 
 void gate_forget_in_child(void) {
-    inside = (struct lanes){0};
+    threads_inside = 0;
 }

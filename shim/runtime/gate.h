@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "os/lock.h"
+
 enum gate_closure {
     GATE_BRIEFLY,      /* for one call, as when a context is destroyed: others wait */
     GATE_INDEFINITELY, /* as for a stream capture or exit: others go without */
@@ -17,6 +19,9 @@ enum gate_closure {
 /* False if the gate is closed. A thread that is inside may enter again. */
 bool gate_enter(void);
 void gate_leave(void);
+
+/* Also false if vramgov is not governing. */
+bool gate_enter_if_governed(void);
 
 /* Also while it is closed indefinitely, for what a capture permits. */
 bool gate_enter_beside_captures(void);
@@ -31,6 +36,9 @@ bool gate_is_closing(void);
  * that they wait for GPU work that only this thread can unblock. */
 bool gate_close(enum gate_closure closure, uint64_t timeout_ns);
 void gate_open(enum gate_closure closure);
+
+/* Signalled whenever the gate is closed, opened or left. */
+extern struct condition gate_changed;
 
 /* After a fork: the threads that were inside do not exist in the child. */
 void gate_forget_in_child(void);

@@ -13,8 +13,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "shim/runtime/config.h"
+#include "shim/runtime/process.h"
 
 #define APPEND(line, ...) text_append((line)->text, sizeof(line)->text, __VA_ARGS__)
 
@@ -64,10 +66,8 @@ enum {
     DETAIL_LINES_PER_SECOND = 1000,
 };
 
-static pthread_mutex_t rate_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct rate news_rate, detail_rate;
 static atomic_uint unread_count; /* of lines dropped since stderr last took one */
-static bool silenced;
 
 /* Fixed at the first line, so that a later chdir does not move the log. */
 static char directory[PATH_MAX];
@@ -146,16 +146,16 @@ static void tell_of_losses(enum log_level level, unsigned over_rate_count) {
 
 static bool within_rate(enum log_level level, unsigned *dropped) {
     bool is_detail = level > LOG_INFO;
-    pthread_mutex_lock(&rate_lock);
+    lock_take(LOCK_LOG_RATE);
     bool admitted =
         rate_admits(is_detail ? &detail_rate : &news_rate, os_now_ns(),
                     is_detail ? DETAIL_LINES_PER_SECOND : NEWS_LINES_PER_SECOND, dropped);
-    pthread_mutex_unlock(&rate_lock);
+    lock_release(LOCK_LOG_RATE);
     return admitted;
 }
 
 bool log_is_on(void) {
-    return !silenced && config()->mode != MODE_OFF;
+    return !process.is_forked_child && config()->mode != MODE_OFF;
 }
 
 void log_write(enum log_level level, const char *event, const char *format, ...) {
@@ -186,11 +186,6 @@ void log_fatal(enum log_level level, const char *event, const char *message) {
     os_restore_thread_state(saved);
 }
 
-void log_silence(void) {
-    silenced = true;
-}
-
-void log_unlock_in_child(void) {
-    pthread_mutex_init(&rate_lock, NULL);
-    log_output_unlock_in_child();
+void log_complaint(enum log_level level, const char *message) {
+    LOG(level, "setting", "%s", message);
 }

@@ -33,12 +33,11 @@ __attribute__((cold, format(printf, 3, 4))) void log_write(enum log_level level,
 /* Says why the process ends: whatever VRAMGOV_LOG says, and to stderr as well as to a log file. */
 void log_fatal(enum log_level level, const char *event, const char *message);
 
+/* A settings_complaint_fn that logs. */
+void log_complaint(enum log_level level, const char *message);
+
 /* 0 if VRAMGOV_LOG_FILE can be written or is not set, or else an errno value. */
 int log_try_file(void);
-
-/* For a forked child, where the log's lock may be held by a thread that no longer exists. */
-void log_silence(void);
-void log_unlock_in_child(void);
 
 /* How a log line looks, as text or as JSON. */
 
@@ -63,5 +62,3 @@ void log_line_format(struct log_line *line, enum log_level level, const char *ev
 
 int log_output_to_stderr(const char *text, size_t length);
 int log_output_to_file(const char *path, const char *text, size_t length);
-
-void log_output_unlock_in_child(void);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "shim/runtime/log.h"
 
@@ -16,9 +17,6 @@ enum {
     READER_TIMEOUT_MS = 50,
 };
 
-/* Threads take turns. Or else two could see room for one line in a pipe, and the second would
- * block; and one could take another's plug for an open stream. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 /* Until the next line gets through, none waits: 50 ms a line would bring the program to a crawl. */
 static atomic_bool is_stalled;
 
@@ -60,12 +58,14 @@ static int write_to_stderr(const char *text, size_t length) {
     return stream.revents & (POLLERR | POLLHUP) ? EPIPE : os_write(STDERR_FILENO, text, length);
 }
 
+/* Without the lock, two threads could see room for one line in a pipe, and the second would block.
+ * One could also take a placeholder of open_file for an open stream. */
 int log_output_to_stderr(const char *text, size_t length) {
-    bool has_turn = os_lock_within(&turn, is_stalled ? 0 : TURN_TIMEOUT_NS);
+    bool has_turn = lock_take_within(LOCK_LOG_OUTPUT, is_stalled ? 0 : TURN_TIMEOUT_NS);
     int error = has_turn ? write_to_stderr(text, length) : EAGAIN;
     is_stalled = error == EAGAIN;
     if (has_turn)
-        pthread_mutex_unlock(&turn);
+        lock_release(LOCK_LOG_OUTPUT);
     return error;
 }
 
@@ -88,17 +88,13 @@ static int open_file(const char *path) {
 /* Opened for each line: a daemon that closes all descriptors would hand a kept one to another
  * file, and log rotation needs no signal this way. */
 int log_output_to_file(const char *path, const char *text, size_t length) {
-    if (!os_lock_within(&turn, TURN_TIMEOUT_NS))
+    if (!lock_take_within(LOCK_LOG_OUTPUT, TURN_TIMEOUT_NS))
         return EAGAIN;
     int file = open_file(path);
-    pthread_mutex_unlock(&turn);
+    lock_release(LOCK_LOG_OUTPUT);
     if (file < 0)
         return -file;
     int error = os_write(file, text, length);
     close(file);
     return error;
-}
-
-void log_output_unlock_in_child(void) {
-    pthread_mutex_init(&turn, NULL);
 }

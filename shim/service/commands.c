@@ -4,19 +4,22 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "base/version.h"
 #include "config/settings.h"
-#include "policy/budget.h"
-#include "shim/core/accounts.h"
+#include "policy/reclaim_order.h"
 #include "shim/core/backend.h"
+#include "shim/core/device.h"
 #include "shim/core/governor.h"
-#include "shim/core/lifecycle.h"
+#include "shim/core/quota.h"
+#include "shim/core/reclaim.h"
 #include "shim/core/stats.h"
 #include "shim/core/usage.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 #include "state/message.h"
 #include "state/report.h"
@@ -30,17 +33,17 @@ static struct {
 } latest = {MESSAGE_WAKE};
 
 static bool can_spill(void) {
-    return governor_is_active() && lifecycle_backend()->features & FEATURE_SPILL;
+    return process_is_governed() && backend->spill;
 }
 
 static uint64_t spilled_bytes(void) {
-    return accounts_held_bytes(ACCOUNT_SPILLED);
+    return quota_held_bytes(&spilled_quota);
 }
 
 static uint64_t resident_bytes(void) {
     uint64_t bytes = 0;
     for (int device = 0; device < MAX_DEVICES; device++)
-        bytes += accounts_held_bytes(device);
+        bytes += device_held_bytes(device);
     return bytes;
 }
 
@@ -55,17 +58,15 @@ static bool may_act(const char *order, char *sentence) {
 
 /* Gives what was released, and what is left. */
 static bool empty_caches(uint64_t *released_bytes, uint64_t *kept_bytes, char *sentence) {
-    bool has_gpu = governor_is_active();
+    bool has_gpu = process_is_governed();
     if (has_gpu && !gate_enter()) {
         SAY("nothing was done, because a stream is capturing. Try again");
         return false;
     }
-    uint64_t before = usage_released_bytes();
-    if (has_gpu)
-        worker_reclaim(ANY_DEVICE, UNLIMITED, "on request");
-    host_memory_trim("on request");
-    *kept_bytes = usage_of_all_caches();
-    *released_bytes = usage_released_bytes() - before;
+    uint64_t before = totals_released_bytes();
+    reclaim_on_worker(ANY_DEVICE, UNLIMITED, FROM_GPU_CACHES | FROM_HOST_CACHE, "on request");
+    *kept_bytes = totals_cached_bytes();
+    *released_bytes = totals_released_bytes() - before;
     if (has_gpu)
         gate_leave();
     return true;
@@ -75,7 +76,7 @@ enum message_type commands_trim(char sentence[MESSAGE_TEXT_CAPACITY]) {
     uint64_t released_bytes, kept_bytes;
     if (!may_act("trim", sentence) || !empty_caches(&released_bytes, &kept_bytes, sentence))
         return MESSAGE_FAILED;
-    SAY("released %s", usage_show_released(released_bytes).text);
+    SAY("released %s", totals_show_released(released_bytes).text);
     if (kept_bytes > 0)
         SAY("; %s is still cached, and cannot be released now", units_size(kept_bytes).text);
     if (usage_hidden_cache())
@@ -98,7 +99,7 @@ enum message_type commands_wake(char sentence[MESSAGE_TEXT_CAPACITY]) {
     latest.word = MESSAGE_WAKE;
     latest.restored_bytes = stats.restored_bytes;
     latest.spilled_bytes = spilled_bytes();
-    if (governor_is_active())
+    if (process_is_governed())
         worker_order_waking();
     return MESSAGE_PENDING;
 }
@@ -107,10 +108,10 @@ enum message_type commands_wake(char sentence[MESSAGE_TEXT_CAPACITY]) {
 static const char *why_nothing_spills(struct device_report *device) {
     const char *why = NULL;
     for (int index = 0; index < MAX_DEVICES; index++) {
-        if (accounts_held_bytes(index) == 0)
+        if (device_held_bytes(index) == 0)
             continue;
         *device = (struct device_report){""};
-        lifecycle_backend()->describe(index, device);
+        backend->spill->describe(index, device);
         if (device->spill_note[0] == '\0')
             return NULL;
         why = device->spill_note;
@@ -119,9 +120,9 @@ static const char *why_nothing_spills(struct device_report *device) {
 }
 
 static enum message_type conclude_sleep(enum wakefulness state, char *sentence) {
-    SAY("released %s", usage_show_released(latest.released_bytes).text);
+    SAY("released %s", totals_show_released(latest.released_bytes).text);
     if (!can_spill()) {
-        SAY("%s", governor_is_active() && keep_alive_is_wanted()
+        SAY("%s", process_is_governed() && governor_wants_keep_alive()
                       ? ", and stopped the heartbeat until the next work"
                       : "");
         return MESSAGE_DONE;
@@ -143,8 +144,8 @@ static enum message_type conclude_sleep(enum wakefulness state, char *sentence) 
 
 static enum message_type conclude_waking(char *sentence) {
     if (!can_spill()) {
-        SAY(governor_is_active() && keep_alive_is_wanted() ? "restarted the heartbeat"
-                                                           : "there is nothing to restore");
+        SAY(process_is_governed() && governor_wants_keep_alive() ? "restarted the heartbeat"
+                                                                 : "there is nothing to restore");
         return MESSAGE_DONE;
     }
     SAY("restored %s", units_size(stats.restored_bytes - latest.restored_bytes).text);
@@ -165,7 +166,7 @@ enum message_type commands_progress(const char *of, char sentence[MESSAGE_TEXT_C
         SAY("a later %s has overtaken it", message_spelling(latest.word));
         return MESSAGE_FAILED;
     }
-    enum wakefulness state = can_spill() ? lifecycle_backend()->spill.wakefulness() : AWAKE;
+    enum wakefulness state = can_spill() ? backend->spill->wakefulness() : AWAKE;
     if (is_under_way(state))
         return MESSAGE_PENDING;
     return latest.word == MESSAGE_SLEEP ? conclude_sleep(state, sentence)
@@ -188,7 +189,7 @@ static enum message_type carry_out(const struct message *request,
     case MESSAGE_PROGRESS:
         return commands_progress(request->text, sentence);
     case MESSAGE_YIELD:
-        return yield_to_neighbour(request);
+        return keep_free_answer(request);
     case MESSAGE_UNREADABLE:
         text_append(sentence, MESSAGE_TEXT_CAPACITY,
                     "the request is too long or has a bad escape: a line has at most %d bytes, "
@@ -202,7 +203,7 @@ static enum message_type carry_out(const struct message *request,
     }
 }
 
-void control_serve(void) {
+void commands_serve(void) {
     struct message request;
     char sentence[MESSAGE_TEXT_CAPACITY] = "";
     if (!registration_take_request(&request))

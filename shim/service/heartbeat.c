@@ -7,19 +7,15 @@
 #include "policy/heartbeat.h"
 #include "shim/core/adapters.h"
 #include "shim/core/backend.h"
-#include "shim/core/lifecycle.h"
+#include "shim/core/governor.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 
 static bool wire_is_on(void) {
-    return lifecycle_backend()->features & FEATURE_WIRE && config()->wire.bytes != UNLIMITED;
-}
-
-bool keep_alive_is_wanted(void) {
-    return lifecycle_backend()->features & FEATURE_HEARTBEAT && config()->mode == MODE_ENFORCE &&
-           (config_at_start()->keep_alive_ns > 0 || config()->keep_alive_ns > 0 || wire_is_on());
+    return backend->features & FEATURE_WIRE && config()->wire.bytes != UNLIMITED;
 }
 
 /* Checked at every look, since a program may wire for one request and then stop, as mlx-lm's
@@ -63,7 +59,7 @@ static enum beat renew(const struct residency *residency, bool is_past_start_up)
     return found == RESIDENT_CHANGING ? BEAT_BLOCKED : BEAT_MADE;
 }
 
-static void tick_residency(const struct backend *backend, struct heartbeat *heartbeat) {
+static void tick_residency(struct heartbeat *heartbeat) {
     /* llama.cpp submits once as it opens the device, and may map its weights seconds later. So
      * start-up lasts until a submission that follows the first beat. */
     static uint64_t first_beat_ns = NEVER;
@@ -80,7 +76,7 @@ static void tick_residency(const struct backend *backend, struct heartbeat *hear
 }
 
 /* A beat that falls behind a closed gate is skipped. */
-static void tick_beat(const struct backend *backend, struct heartbeat *heartbeat) {
+static void tick_beat(struct heartbeat *heartbeat) {
     if (os_now_ns() < heartbeat->next_ns)
         return;
     if (gate_enter()) {
@@ -93,7 +89,7 @@ static void tick_beat(const struct backend *backend, struct heartbeat *heartbeat
 uint64_t keep_alive_tick(struct changes changes) {
     static struct heartbeat heartbeat;
     static bool has_begun; /* memory that is wired before any GPU work can stay so after its free */
-    if (!has_begun && !(changes.submitted && keep_alive_is_wanted()))
+    if (!has_begun && !(changes.submitted && governor_wants_keep_alive()))
         return NEVER;
     if (!has_begun)
         heartbeat = heartbeat_start(config()->keep_alive_ns, config()->heartbeat_ns);
@@ -104,9 +100,9 @@ uint64_t keep_alive_tick(struct changes changes) {
     if (changes.is_told_to_sleep)
         heartbeat_stop(&heartbeat);
 
-    if (lifecycle_phase() != PHASE_GOVERNING)
+    if (process_phase() != PHASE_GOVERNING)
         return NEVER;
-    const struct backend *backend = lifecycle_backend();
-    (backend->beat ? tick_beat : tick_residency)(backend, &heartbeat);
+
+    (backend->beat ? tick_beat : tick_residency)(&heartbeat);
     return heartbeat.next_ns;
 }

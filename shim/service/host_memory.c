@@ -5,17 +5,17 @@
 #include <stdint.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
+#include "os/fork.h"
 #include "os/os.h"
-#include "policy/budget.h"
-#include "policy/reclaim_order.h"
 #include "policy/trim_timers.h"
-#include "shim/core/governor.h"
 #include "shim/core/lifecycle.h"
+#include "shim/core/reclaim.h"
 #include "shim/core/usage.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
-#include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 
 #define RETRY_NS (10 * MILLISECOND)
@@ -33,35 +33,31 @@ static void summon_worker(void) {
         work.is_raised = false; /* so that the next work tries again */
 }
 
-static void note_work(void) {
+void host_memory_note_work(void) {
     if (work.is_raised || has_ended)
         return;
     bool must_summon = work_flag_raise(&work);
     bool is_first = !atomic_exchange(&has_started, true);
-    if (is_first)
+    if (is_first) {
         lifecycle_announce_host();
+        trace_follow_settings();
+    }
     if (is_first && state_dir_is_wanted())
         registration_introduce(summon_worker);
     else if (must_summon)
         summon_worker();
 }
 
-static bool will_trim(void) {
+bool host_memory_will_trim(void) {
     return work.is_raised || timer_is_running;
 }
 
-static bool is_own_thread(void) {
-    return os_is_own_thread && !governor_is_active();
-}
-
-static bool dismiss_worker(void) {
+bool host_memory_dismiss_worker(void) {
     if (!worker_dismiss())
         return false;
     work.is_watched = work.is_raised = timer_is_running = false;
     return true;
 }
-
-static const struct host_core CORE = {note_work, will_trim, is_own_thread, dismiss_worker};
 
 static pthread_key_t main_thread_mark;
 
@@ -81,21 +77,19 @@ static void start_afresh(void) {
 
 static void start_afresh_in_child(void) {
     worker_forget_in_child();
-    log_unlock_in_child();
+
     start_afresh();
 }
 
-const struct host_core *vramgov_adopt_host_v2(const struct host_backend *backend) {
-    if (host || pthread_key_create(&main_thread_mark, note_end_of_main_thread) != 0 ||
-        pthread_atfork(NULL, NULL, start_afresh_in_child) != 0)
-        return NULL;
+bool host_memory_attach(const struct host_backend *attached) {
+    static const struct fork_handlers HANDLERS = {.child = start_afresh_in_child};
+    if (pthread_key_create(&main_thread_mark, note_end_of_main_thread) != 0 ||
+        !fork_register(FORK_HOST_TIMERS, &HANDLERS))
+        return false;
     start_afresh();
-    host = backend;
-    return &CORE;
-}
-
-bool host_memory_is_adopted(void) {
-    return host != NULL;
+    host = attached;
+    process.has_host_backend = true;
+    return true;
 }
 
 void host_memory_trim_soon(void) {
@@ -103,24 +97,26 @@ void host_memory_trim_soon(void) {
 }
 
 /* Host blocks are the cheapest to get again, so they have what the other caches leave. */
-void host_memory_hold_ceiling(void) {
-    if (!host)
-        return;
-    uint64_t cached_bytes[TIER_COUNT] = {0};
-    if (governor_is_active()) {
+static void hold_ceiling(void) {
+    uint64_t on_gpu_bytes = 0;
+    if (process_is_governed()) {
         if (!gate_enter())
             return;
-        usage_by_tier(ANY_DEVICE, cached_bytes);
+        on_gpu_bytes = usage_reclaimable_bytes(ANY_DEVICE);
         gate_leave();
     }
-    host->hold(config()->reuse ? sub_sat(config()->cache_limit_bytes, tiers_total(cached_bytes))
-                               : 0);
+    host->hold(config()->reuse ? sub_sat(config()->cache_limit_bytes, on_gpu_bytes) : 0);
 }
 
-void host_memory_trim(const char *why) {
-    if (has_started && !host->trim(why))
+static bool release(const struct reclaim *request, uint64_t bytes) {
+    if (host && bytes == DOWN_TO_CEILING)
+        hold_ceiling();
+    else if (has_started && !host->trim(request->why))
         trim_is_due = true;
+    return true;
 }
+
+const struct reclaimer HOST_CACHE_RECLAIMER = {"the host cache", IN_WORKER, release};
 
 bool host_memory_measure(struct host_usage *usage) {
     *usage = has_started ? host->measure() : (struct host_usage){0};
@@ -138,7 +134,7 @@ uint64_t host_memory_tick(bool *has_worked) {
     *has_worked = seen.worked;
     if (seen.worked)
         timer_is_running = true;
-    host_memory_hold_ceiling();
+    hold_ceiling();
     timers_adjust(&timers, config()->idle_trim_ns);
     struct timers_decision decision = timers_decide(&timers, seen);
     if (decision.action == TIMERS_EMPTY_CACHES) {

@@ -3,18 +3,18 @@
 #include <stdint.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
 #include "os/os.h"
-#include "policy/budget.h"
-#include "shim/core/accounts.h"
 #include "shim/core/backend.h"
-#include "shim/core/governor.h"
-#include "shim/core/lifecycle.h"
+#include "shim/core/device.h"
+#include "shim/core/quota.h"
 #include "shim/core/stats.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 #include "state/message.h"
 #include "state/peer_request.h"
@@ -25,55 +25,48 @@
 /* A program that is not governed sends no word. */
 #define POLL_INTERVAL_NS (500 * MILLISECOND)
 
-/* Of the present idle time. */
-static struct watch { bool has_given, has_nothing_left, has_asked_elders; } watches[MAX_DEVICES];
-
-bool yield_is_on(void) {
-    return governor_is_active() && lifecycle_backend()->yield && config()->mode == MODE_ENFORCE &&
+bool keep_free_is_on(void) {
+    return process_is_governed() && backend->spill && config()->mode == MODE_ENFORCE &&
            settings_yield(config());
 }
 
-static uint64_t held_bytes(int device) {
-    return accounts_held_bytes(device);
-}
-
 static uint64_t mark_bytes(int device) {
-    return units_share_of(config()->keep_free, accounts_read(device).capacity_bytes);
+    return units_share_of(config()->keep_free, devices[device].capacity_bytes);
 }
 
 /* UNKNOWN if the card cannot be measured now. */
 static uint64_t lacking_bytes(int device, uint64_t free_bytes) {
-    if (!governor_enter())
+    if (!gate_enter_if_governed())
         return UNKNOWN;
     struct card card;
-    bool is_measured = lifecycle_backend()->measure_card(device, &card);
+    bool is_measured = backend->measure_card(device, &card);
     gate_leave();
     return is_measured ? sub_sat(min_u64(free_bytes, card.total_bytes), card.free_bytes) : UNKNOWN;
 }
 
 static enum message_type give(int device, uint64_t bytes, const char *why) {
-    if (bytes == UNKNOWN || !governor_enter())
+    if (bytes == UNKNOWN || !gate_enter_if_governed())
         return MESSAGE_BUSY;
-    uint64_t before = held_bytes(device);
-    bool has_tried = lifecycle_backend()->yield(device, bytes, why);
-    uint64_t given_bytes = sub_sat(before, held_bytes(device));
+    uint64_t before = device_held_bytes(device);
+    bool has_tried = backend->spill->yield(device, bytes, why);
+    uint64_t given_bytes = sub_sat(before, device_held_bytes(device));
     gate_leave();
     if (given_bytes == 0)
         return has_tried ? MESSAGE_FAILED : MESSAGE_BUSY;
     stats.yielded_bytes += given_bytes;
-    LOG(watches[device].has_given ? LOG_DEBUG : LOG_INFO, "neighbour",
+    LOG(devices[device].keep_free.has_given ? LOG_DEBUG : LOG_INFO, "neighbour",
         "%s: giving memory back on device %d, starting with %s", why, device,
         units_size(given_bytes).text);
-    watches[device].has_given = true;
+    devices[device].keep_free.has_given = true;
     return MESSAGE_GAVE;
 }
 
-enum message_type yield_to_neighbour(const struct message *request) {
+enum message_type keep_free_answer(const struct message *request) {
     struct peer_request_terms terms;
-    int device = yield_is_on() && peer_request_parse_terms(request->text, &terms)
-                     ? accounts_find(&terms.card)
+    int device = keep_free_is_on() && peer_request_parse_terms(request->text, &terms)
+                     ? device_find(&terms.card)
                      : ANY_DEVICE;
-    if (device == ANY_DEVICE || held_bytes(device) == 0)
+    if (device == ANY_DEVICE || device_held_bytes(device) == 0)
         return MESSAGE_FAILED;
     if (neighbours_hold_up_program() || !peer_request_is_granted(terms, worker_idle_ns()))
         return MESSAGE_BUSY;
@@ -86,8 +79,8 @@ enum message_type yield_to_neighbour(const struct message *request) {
 }
 
 /* Returns how soon to look again. Whoever has been idle for longer goes first. */
-static uint64_t keep_mark(int device, struct watch *watch) {
-    if (!accounts_is_open(device) || watch->has_nothing_left || held_bytes(device) == 0 ||
+static uint64_t keep_mark(int device, struct keep_free_progress *progress) {
+    if (!device_is_open(device) || progress->has_nothing_left || device_held_bytes(device) == 0 ||
         mark_bytes(device) == 0)
         return NEVER;
     if (neighbours_are_being_asked())
@@ -95,31 +88,31 @@ static uint64_t keep_mark(int device, struct watch *watch) {
     uint64_t bytes = lacking_bytes(device, mark_bytes(device));
     /* If the elders had enough, they go first again. */
     if (bytes == 0 || bytes == UNKNOWN ||
-        (watch->has_asked_elders && neighbours_have_met_peer_request())) {
-        watch->has_asked_elders = false;
+        (progress->has_asked_elders && neighbours_have_met_peer_request())) {
+        progress->has_asked_elders = false;
         return POLL_INTERVAL_NS;
     }
-    if (!watch->has_asked_elders) {
-        watch->has_asked_elders = true;
+    if (!progress->has_asked_elders) {
+        progress->has_asked_elders = true;
         neighbours_begin_peer_request(device, mark_bytes(device), PEER_REQUEST_FOR_MARK);
         return 0;
     }
     enum message_type outcome = give(device, bytes, "under VRAMGOV_KEEP_FREE");
-    watch->has_nothing_left = outcome == MESSAGE_FAILED;
+    progress->has_nothing_left = outcome == MESSAGE_FAILED;
     return outcome == MESSAGE_BUSY ? POLL_INTERVAL_NS : 0;
 }
 
-uint64_t yield_tick(struct changes changes) {
-    if (!yield_is_on())
+uint64_t keep_free_tick(struct changes changes) {
+    if (!keep_free_is_on())
         return NEVER;
     for (int device = 0; (changes.worked || changes.settings_have_changed) && device < MAX_DEVICES;
          device++)
-        watches[device] = (struct watch){0};
+        devices[device].keep_free = (struct keep_free_progress){0};
     uint64_t wait_ns = sub_sat(IDLE_FOR_MARK_NS, worker_idle_ns());
     if (wait_ns > 0)
         return os_now_ns() + wait_ns;
     wait_ns = NEVER;
     for (int device = 0; device < MAX_DEVICES; device++)
-        wait_ns = min_u64(wait_ns, keep_mark(device, &watches[device]));
+        wait_ns = min_u64(wait_ns, keep_mark(device, &devices[device].keep_free));
     return add_sat(os_now_ns(), wait_ns);
 }

@@ -8,12 +8,17 @@
 #include "base/uuid.h"
 #include "config/settings.h"
 #include "os/os.h"
-#include "policy/budget.h"
-#include "shim/core/accounts.h"
-#include "shim/core/lifecycle.h"
+#include "policy/lru.h"
+#include "policy/reclaim_order.h"
+#include "shim/core/adapters.h"
+#include "shim/core/device.h"
+#include "shim/core/quota.h"
+#include "shim/core/reclaim.h"
+#include "shim/core/usage.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 #include "state/folder.h"
 #include "state/mailbox.h"
@@ -23,6 +28,11 @@
 #include "state/roster.h"
 
 #define STEP_NS (5 * MILLISECOND)
+#define FIRST_MARGIN_BYTES (8 * MIB)
+
+enum {
+    MAX_REQUESTS_PER_CALL = 8
+};
 
 struct neighbour {
     struct id id;
@@ -45,13 +55,13 @@ struct exchange {
 };
 
 static atomic_uint waiting_threads;
-static _Atomic uint64_t hasty_until_ns[MAX_DEVICES];
+
 static struct exchange *workers_exchange;
 static bool is_workers_peer_request_met;
 
 bool neighbours_may_be_asked(void) {
     return state_dir_is_wanted() && config()->mode == MODE_ENFORCE &&
-           lifecycle_phase() != PHASE_STOPPED;
+           process_phase() != PHASE_STOPPED;
 }
 
 /* One that is stopped would cost each allocation a wait, so it goes last until it writes another
@@ -103,7 +113,7 @@ static int by_turn(const void *a, const void *b) {
 
 static void find_neighbours(int folder, void *argument) {
     struct exchange *exchange = argument;
-    struct uuid card = accounts_read(exchange->device).uuid;
+    struct uuid card = devices[exchange->device].uuid;
     struct roster roster = roster_list(folder, registration_id());
     struct report *report = roster.count > 0 ? malloc(sizeof *report) : NULL;
     exchange->neighbours = report ? calloc(roster.count, sizeof *exchange->neighbours) : NULL;
@@ -150,13 +160,13 @@ static struct exchange *begin(int device, uint64_t free_bytes, enum peer_request
         return NULL;
     }
     exchange->peer_request =
-        peer_request_start(kind, exchange->count, os_now_ns(), hasty_until_ns[device]);
+        peer_request_start(kind, exchange->count, os_now_ns(), devices[device].hasty_until_ns);
     return exchange;
 }
 
 static void ask_next(int folder, struct exchange *exchange) {
     struct message request = {exchange->mailbox.id, ++exchange->serial, MESSAGE_YIELD};
-    struct peer_request_terms terms = {accounts_read(exchange->device).uuid, exchange->free_bytes,
+    struct peer_request_terms terms = {devices[exchange->device].uuid, exchange->free_bytes,
                                        exchange->is_for_worker ? worker_idle_ns() : 0};
     peer_request_format_terms(terms, request.text, sizeof request.text);
     struct neighbour *neighbour = &exchange->neighbours[exchange->peer_request.turn];
@@ -200,7 +210,7 @@ static enum help conclude(struct exchange *exchange) {
     uint64_t until_ns = peer_request_hasty_until_ns(&peer_request, os_now_ns());
     bool has_waited_in_vain = until_ns > 0;
     if (has_waited_in_vain)
-        hasty_until_ns[exchange->device] = until_ns;
+        devices[exchange->device].hasty_until_ns = until_ns;
     remember_the_silent(exchange->neighbours, peer_request.count);
     LOG(has_waited_in_vain && !exchange->is_for_worker ? LOG_INFO : LOG_DEBUG, "neighbour",
         "asked neighbours to leave %s free on device %d: after %s, %s",
@@ -228,6 +238,30 @@ enum help neighbours_ask(int device, uint64_t free_bytes) {
     os_restore_thread_state(saved);
     return help;
 }
+
+/* Programs find the size of the card by asking for too much. And a framework that is refused
+ * empties its own cache first. */
+static bool is_worth_asking(int device, uint64_t bytes) {
+    struct bytes_by_use held = quota_read(device_quota(device)).held;
+    uint64_t unmovable_bytes = held.total_bytes - held.bytes[USE_MOVABLE];
+    return add_sat(bytes, unmovable_bytes) <= devices[device].capacity_bytes &&
+           !(adapters_is_asking() && usage_in_tier(TIER_FRAMEWORK, device) > bytes);
+}
+
+/* The driver may refuse although it reports room, and some calls do not say what they take. So each
+ * request asks for more than the last. */
+static bool release(const struct reclaim *request, uint64_t bytes) {
+    unsigned *count = &request->out_of_memory->neighbour_requests;
+    if (*count >= MAX_REQUESTS_PER_CALL || !neighbours_may_be_asked() ||
+        !is_worth_asking(request->device, bytes))
+        return false;
+    uint64_t margin_bytes = *count == 0 && bytes > 0 ? 0 : FIRST_MARGIN_BYTES << *count;
+    enum help help = neighbours_ask(request->device, bytes + margin_bytes);
+    *count = help == HELP_GIVEN ? *count + 1 : MAX_REQUESTS_PER_CALL;
+    return help != HELP_NOT_SOUGHT;
+}
+
+const struct reclaimer NEIGHBOUR_RECLAIMER = {"neighbours", IN_HOOKS, release};
 
 bool neighbours_hold_up_program(void) {
     return waiting_threads > 0;

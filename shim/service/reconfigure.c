@@ -3,18 +3,20 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/limit_list.h"
 #include "config/settings.h"
-#include "policy/budget.h"
-#include "shim/core/accounts.h"
-#include "shim/core/governor.h"
-#include "shim/core/lifecycle.h"
-#include "shim/core/limit.h"
-#include "shim/core/usage.h"
+#include "policy/reclaim_order.h"
+#include "shim/core/backend.h"
+#include "shim/core/device.h"
+#include "shim/core/own_cache.h"
+#include "shim/core/reclaim.h"
+#include "shim/core/registry.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 #include "state/message.h"
 #include "state/report.h"
@@ -36,20 +38,20 @@ static void note_complaint(enum log_level level, const char *message) {
 
 /* Nothing is taken from the program. It is refused until it holds less. */
 static void hold_limits(char *sentence) {
-    for (int device = 0; device < MAX_DEVICES; device++) {
-        if (!accounts_is_limited(device) || accounts_shortfall(device, 0) == 0)
+    FOR_EACH_OPEN_DEVICE(device) {
+        if (device_shortfall(device, 0) == 0)
             continue;
-        worker_reclaim(device, accounts_shortfall(device, 0), "at the limit");
-        if (accounts_shortfall(device, 0) > 0)
+        reclaim_on_worker(device, device_shortfall(device, 0), FROM_GPU_CACHES, "at the limit");
+        if (device_shortfall(device, 0) > 0)
             SAY("; device %d is %s over it for now", device,
-                units_size(accounts_shortfall(device, 0)).text);
+                units_size(device_shortfall(device, 0)).text);
     }
 }
 
 static void tell_of_excess(char *sentence) {
-    for (int device = 0; device < MAX_DEVICES; device++) {
-        struct account account = accounts_read(device);
-        uint64_t bytes = sub_sat(account.budget.held.total_bytes, account.resident_limit_bytes);
+    FOR_EACH_OPEN_DEVICE(device) {
+
+        uint64_t bytes = sub_sat(device_held_bytes(device), devices[device].quota.soft_limit_bytes);
         if (bytes > 0 && config()->mode == MODE_ENFORCE)
             SAY("; device %d is %s over it, and spills what is movable", device,
                 units_size(bytes).text);
@@ -59,27 +61,28 @@ static void tell_of_excess(char *sentence) {
 /* Small blocks that were cached with no limit are not kept under one. */
 static void hold_gpu_to(const struct setting *setting, char *sentence) {
     if (IS_SETTING(setting, limits) || (IS_SETTING(setting, reuse) && !config()->reuse))
-        governor_empty_own_cache("a setting has changed");
+        own_cache_empty("a setting has changed");
     if (IS_SETTING(setting, limits))
         hold_limits(sentence);
     if (IS_SETTING(setting, resident_limits))
         tell_of_excess(sentence);
-    if (IS_SETTING(setting, cache_limit_bytes))
-        worker_hold_ceiling();
 }
 
 /* Behind a closed gate the caches are left to the timers. */
 static void take_effect(const struct setting *setting, char *sentence) {
     worker_note_settings();
-    if (governor_is_active())
-        accounts_apply_limits();
-    if (governor_is_active() && !gate_enter())
+    trace_follow_settings();
+    if (process_is_governed())
+        device_apply_limits();
+    if (process_is_governed() && !gate_enter())
         return;
-    uint64_t before = usage_released_bytes();
+    uint64_t before = totals_released_bytes();
     if (gate_is_inside())
         hold_gpu_to(setting, sentence);
-    host_memory_hold_ceiling();
-    uint64_t released_bytes = usage_released_bytes() - before;
+    unsigned tiers =
+        FROM_HOST_CACHE | (IS_SETTING(setting, cache_limit_bytes) ? FROM_GPU_CACHES : 0);
+    reclaim_on_worker(ANY_DEVICE, DOWN_TO_CEILING, tiers, "over the ceiling");
+    uint64_t released_bytes = totals_released_bytes() - before;
     if (gate_is_inside())
         gate_leave();
     if (released_bytes > 0 && (IS_SETTING(setting, cache_limit_bytes) ||
@@ -90,8 +93,8 @@ static void take_effect(const struct setting *setting, char *sentence) {
 static void tell_where_spill_is_off(char *sentence) {
     for (int index = 0; index < MAX_DEVICES; index++) {
         struct device_report device = {""};
-        if (accounts_held_bytes(index) > 0)
-            lifecycle_backend()->describe(index, &device);
+        if (device_held_bytes(index) > 0 && backend->spill)
+            backend->spill->describe(index, &device);
         if (device.spill_note[0] != '\0')
             SAY("; spill was off for device %d, so its live blocks stay where they are", index);
     }
@@ -111,12 +114,12 @@ static void change(const struct settings *changed, const struct setting *setting
     SAY("%s is now %s (was %s)", setting->variable, new_value, old_value[0] ? old_value : "unset");
     if (is_for_spill(setting, changed))
         tell_where_spill_is_off(sentence);
-    if (IS_SETTING(setting, reuse) && changed->reuse && governor_why_reuse_stopped())
-        SAY("; GPU blocks are still not reused, because %s", governor_why_reuse_stopped());
+    if (IS_SETTING(setting, reuse) && changed->reuse && own_cache_why_stopped())
+        SAY("; GPU blocks are still not reused, because %s", own_cache_why_stopped());
     config_replace(changed, setting);
     take_effect(setting, sentence);
-    settings_check(changed, lifecycle_features(), note_complaint);
-    limit_check_use(note_complaint);
+    settings_check(changed, registry_features(), note_complaint);
+    device_check_named_limits(note_complaint);
     int error = IS_SETTING(setting, log_file) ? log_try_file() : 0;
     if (error != 0)
         SAY("; it cannot be written (%s), so the log goes to stderr", strerror(error));
@@ -137,8 +140,7 @@ enum message_type reconfigure(const char *assignment, char sentence[MESSAGE_TEXT
         SAY("%s", complaint);
         return MESSAGE_FAILED;
     }
-    const char *why =
-        settings_why_fixed(config_at_start(), &changed, subject, lifecycle_features());
+    const char *why = settings_why_fixed(config_at_start(), &changed, subject, registry_features());
     if (why) {
         SAY("%s cannot be set in this process: %s", subject->variable, why);
         return MESSAGE_FAILED;

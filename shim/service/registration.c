@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +10,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "config/settings.h"
+#include "os/fork.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
@@ -107,16 +108,12 @@ static bool has_lost_sender;
  * does. So a fork and a join each raise a count and then read the other's. */
 static atomic_uint forks, joins;
 
-/* Held while files are made, so that none is made after exit has removed them. */
-static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Signalled when any of those counts falls. */
+static struct condition changed;
+
+/* Files are made only under LOCK_STATE_FILES, so that none is made after exit has removed them. */
 static atomic_bool has_exited;
 static _Atomic pid_t owner;
-
-static void await_none(const atomic_uint *count, uint64_t timeout_ns) {
-    uint64_t deadline_ns = *count > 0 ? os_now_ns() + timeout_ns : 0;
-    while (*count > 0 && os_now_ns() < deadline_ns)
-        os_sleep(20 * MICROSECOND);
-}
 
 /* The program's threads. */
 
@@ -124,14 +121,14 @@ void registration_introduce(void (*start_worker)(void)) {
     struct os_thread_state saved = os_save_thread_state();
     state_dir_prepare();
     start_worker();
-    await_none(&reports_to_await, INTRODUCTION_NS);
+    condition_await_zero(&changed, &reports_to_await, INTRODUCTION_NS);
     os_restore_thread_state(saved);
 }
 
 struct id registration_id(void) {
     users++;
     struct id id = is_joined ? mailbox.id : (struct id){""};
-    users--;
+    condition_count_down(&changed, &users);
     return id;
 }
 
@@ -148,7 +145,7 @@ void registration_nudge(void) {
     users++;
     if (is_joined && !mailbox_nudge(&mailbox))
         nudge_by_name();
-    users--;
+    condition_count_down(&changed, &users);
     os_restore_thread_state(saved);
 }
 
@@ -170,7 +167,7 @@ static void remove_files(int folder, void *unused) {
 void registration_leave(void) {
     if (!atomic_exchange(&is_joined, false))
         return;
-    await_none(&users, TIMEOUT_NS);
+    condition_await_zero(&changed, &users, TIMEOUT_NS);
     state_dir_visit(remove_files, NULL);
     mailbox_close(-1, &mailbox);
 }
@@ -181,7 +178,7 @@ static int join(void) {
     joins++;
     int error = forks > 0 ? EAGAIN : state_dir_open_mailbox(&mailbox);
     is_joined = error == 0;
-    joins--;
+    condition_count_down(&changed, &joins);
     return error;
 }
 
@@ -258,11 +255,11 @@ static enum publication publish(const struct report *report, bool *is_new) {
 enum publication registration_publish(const struct report *report) {
     bool is_new = has_lost_sender = false;
     owner = getpid();
-    pthread_mutex_lock(&files_lock);
+    lock_take(LOCK_STATE_FILES);
     enum publication outcome = has_exited ? PUBLICATION_FAILED : publish(report, &is_new);
-    pthread_mutex_unlock(&files_lock);
-    if (outcome != PUBLICATION_PUT_OFF)
-        reports_to_await = 0;
+    lock_release(LOCK_STATE_FILES);
+    if (outcome != PUBLICATION_PUT_OFF && reports_to_await > 0)
+        condition_count_down(&changed, &reports_to_await);
     if (is_new)
         state_dir_visit(sweep, NULL);
     return outcome;
@@ -309,10 +306,8 @@ void registration_answer(const struct message *request, enum message_type word, 
 /* Fork and exit. */
 
 static void before_fork(void) {
-    struct os_thread_state saved = os_save_thread_state();
     forks++;
-    await_none(&joins, TIMEOUT_NS);
-    os_restore_thread_state(saved);
+    condition_await_zero(&changed, &joins, TIMEOUT_NS);
 }
 
 static void after_fork_in_parent(void) {
@@ -320,31 +315,31 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
-    struct os_thread_state saved = os_save_thread_state();
     forks = joins = users = 0;
     reports_to_await = 1;
     owner = 0;
     is_joined = false;
-    pthread_mutex_init(&files_lock, NULL);
+
     if (mailbox.descriptor >= 0)
         mailbox_close(-1, &mailbox);
-    os_restore_thread_state(saved);
 }
 
 __attribute__((constructor)) static void on_load(void) {
+    static const struct fork_handlers HANDLERS = {before_fork, after_fork_in_parent,
+                                                  after_fork_in_child};
     if (state_dir_is_wanted())
-        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+        fork_register(FORK_REGISTRATION, &HANDLERS);
 }
 
 /* The descriptor stays open, since the worker may be waiting on it. */
 static void leave_at_exit(void) {
     struct os_thread_state saved = os_save_thread_state();
-    if (os_lock_within(&files_lock, TIMEOUT_NS)) {
+    if (lock_take_within(LOCK_STATE_FILES, TIMEOUT_NS)) {
         struct folder folder = is_joined ? state_dir_open() : (struct folder){-1};
         if (folder.descriptor >= 0)
             remove_files(folder.descriptor, NULL);
         folder_close(&folder);
-        pthread_mutex_unlock(&files_lock);
+        lock_release(LOCK_STATE_FILES);
     }
     os_restore_thread_state(saved);
 }

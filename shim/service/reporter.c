@@ -4,21 +4,23 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "base/version.h"
 #include "config/settings.h"
 #include "os/os.h"
-#include "policy/budget.h"
-#include "shim/core/accounts.h"
+#include "policy/reclaim_order.h"
 #include "shim/core/adapters.h"
 #include "shim/core/backend.h"
-#include "shim/core/governor.h"
-#include "shim/core/lifecycle.h"
-#include "shim/core/limit.h"
+#include "shim/core/device.h"
+#include "shim/core/hidden_caches.h"
+#include "shim/core/quota.h"
+#include "shim/core/registry.h"
 #include "shim/core/stats.h"
 #include "shim/core/usage.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 #include "state/report.h"
 #include "state/roster.h"
@@ -30,12 +32,6 @@
 #define LOOK_INTERVAL_MS 5000
 
 #define SET_TEXT(field, text) ((field)[0] = '\0', text_append(field, sizeof(field), "%s", text))
-
-/* What takes driver calls to learn. */
-static struct measurement {
-    uint64_t pools_bytes;
-    uint64_t looked_at_ms, held_at_look_bytes, outside_bytes, processes_at_look;
-} measurements[MAX_DEVICES];
 
 static struct report report;
 static bool is_unmeasured, is_unpublished;
@@ -52,12 +48,11 @@ static void count_processes(int folder, void *count) {
 }
 
 static void look_at_card(int device, struct measurement *last) {
-    uint64_t held_bytes = accounts_held_bytes(device);
+    uint64_t held_bytes = device_held_bytes(device);
     bool is_due = held_bytes != last->held_at_look_bytes ||
                   worked_at_ms >= last->looked_at_ms + LOOK_INTERVAL_MS;
     struct card card;
-    if (!is_due || !lifecycle_backend()->measure_card ||
-        !lifecycle_backend()->measure_card(device, &card))
+    if (!is_due || !backend->measure_card || !backend->measure_card(device, &card))
         return;
     *last = (struct measurement){last->pools_bytes, date_ms(), held_bytes,
                                  sub_sat(card.total_bytes, card.free_bytes + held_bytes)};
@@ -66,13 +61,11 @@ static void look_at_card(int device, struct measurement *last) {
 
 /* Behind a closed gate the last measurements stand. Its opening counts as work. */
 static void measure(void) {
-    if (!governor_enter())
+    if (!gate_enter_if_governed())
         return;
-    for (int device = 0; device < MAX_DEVICES; device++) {
-        if (!accounts_is_open(device))
-            continue;
-        measurements[device].pools_bytes = usage_in_pools(device);
-        look_at_card(device, &measurements[device]);
+    FOR_EACH_OPEN_DEVICE(device) {
+        devices[device].measurement.pools_bytes = usage_in_tier(TIER_POOLS, device);
+        look_at_card(device, &devices[device].measurement);
     }
     gate_leave();
 }
@@ -80,11 +73,11 @@ static void measure(void) {
 /* Describing. */
 
 static void describe_history(int index, struct device_report *device) {
-    const struct measurement *last = &measurements[index];
-    device->refusals = stats.refusals_at_limit[index];
+    const struct measurement *last = &devices[index].measurement;
+    device->refusals = devices[index].refusals.count;
     if (device->refusals > 0) {
-        device->refused_bytes = min_u64(stats.last_refused_bytes[index], UNKNOWN - 1);
-        device->refused_at_ms = stats.last_refused_date_ns[index] / MILLISECOND;
+        device->refused_bytes = min_u64(devices[index].refusals.last_bytes, UNKNOWN - 1);
+        device->refused_at_ms = devices[index].refusals.last_date_ns / MILLISECOND;
     }
     if (last->looked_at_ms > 0) {
         device->looked_at_ms = last->looked_at_ms;
@@ -94,56 +87,56 @@ static void describe_history(int index, struct device_report *device) {
 }
 
 static void describe_device(int index) {
-    struct account account = accounts_read(index);
-    struct usage usage = usage_with_pools(index, measurements[index].pools_bytes);
+    struct quota quota = quota_read(device_quota(index));
+    struct usage usage = usage_with_pools(index, devices[index].measurement.pools_bytes);
     struct device_report *device = report_add_device(&report, "");
     text_append(device->name, sizeof device->name, "%d", index);
-    SET_TEXT(device->uuid, account.uuid.digits);
+    SET_TEXT(device->uuid, devices[index].uuid.digits);
     SET_TEXT(device->spill, "off");
     device->live_bytes = usage.live_bytes;
     device->cached_bytes = usage.cached_bytes;
     device->has_hidden_cache = usage_hidden_cache() != NULL;
     device->spilled_bytes = 0;
-    device->peak_bytes = account.budget.peak.total_bytes;
-    device->capacity_bytes = account.capacity_bytes;
-    device->limit_bytes = account.limit_bytes;
-    device->resident_limit_bytes = account.resident_limit_bytes;
+    device->peak_bytes = quota.peak.total_bytes;
+    device->capacity_bytes = devices[index].capacity_bytes;
+    device->limit_bytes = devices[index].configured_limit_bytes;
+    device->resident_limit_bytes = quota.soft_limit_bytes;
     describe_history(index, device);
-    if (lifecycle_backend()->describe)
-        lifecycle_backend()->describe(index, device);
+    if (backend->spill)
+        backend->spill->describe(index, device);
 }
 
-static void describe_gpu(const struct backend *backend) {
+static void describe_gpu(void) {
     const char *hidden = usage_hidden_cache();
     SET_TEXT(report.backend, backend->name);
     SET_TEXT(report.hidden_cache, hidden ? hidden : "");
     report.adapter[0] = '\0';
     adapters_describe(report.adapter, sizeof report.adapter);
-    report.is_asleep =
-        backend->features & FEATURE_SPILL && backend->spill.wakefulness() >= FALLING_ASLEEP;
-    report.yields = yield_is_on();
+    report.is_asleep = backend->spill && backend->spill->wakefulness() >= FALLING_ASLEEP;
+    report.yields = keep_free_is_on();
     report.spill_bytes = stats.spilled_bytes;
     report.restore_bytes = stats.restored_bytes;
     report.yielded_bytes = stats.yielded_bytes;
-    for (int index = 0; index < MAX_DEVICES; index++)
-        if (accounts_is_open(index))
-            describe_device(index);
+    FOR_EACH_OPEN_DEVICE(index) {
+        describe_device(index);
+    }
 }
 
 /* Of a framework on the CPU only the cache is known. To the host library that cache looks live. */
 static void describe_host(void) {
     struct host_usage usage;
     bool is_governed = host_memory_measure(&usage) && config()->mode == MODE_ENFORCE;
-    bool has_framework = governor_is_active() && lifecycle_backend()->provisional;
-    if (!is_governed && !has_framework && governor_is_active())
+    bool has_framework = process_is_governed() && backend->provisional;
+    if (!is_governed && !has_framework && process_is_governed())
         return;
-    uint64_t framework_bytes = has_framework ? FRAMEWORK_CACHES.cached_bytes(ANY_DEVICE) : 0;
+    uint64_t framework_bytes = has_framework ? usage_in_tier(TIER_FRAMEWORK, ANY_DEVICE) : 0;
     struct device_report *device = report_add_device(&report, "host");
     SET_TEXT(device->spill, "off");
     device->live_bytes = is_governed ? sub_sat(usage.live_bytes, framework_bytes) : UNKNOWN;
     device->cached_bytes =
         is_governed || has_framework ? usage.cached_bytes + framework_bytes : UNKNOWN;
-    const char *hidden = usage_hidden_host_cache();
+    const char *hidden = has_framework ? usage_hidden_cache() : NULL;
+    hidden = hidden ? hidden : hidden_caches_on_host();
     device->has_hidden_cache = hidden != NULL;
     if (hidden && report.hidden_cache[0] == '\0')
         SET_TEXT(report.hidden_cache, hidden);
@@ -166,20 +159,20 @@ static void describe(void) {
     SET_TEXT(report.backend, "host");
     SET_TEXT(report.adapter, "none");
     SET_TEXT(report.mode, MODE_NAMES[config()->mode]);
-    settings_describe(config(), lifecycle_features(), report.settings, sizeof report.settings);
+    settings_describe(config(), registry_features(), report.settings, sizeof report.settings);
     config_report(add_warning);
-    settings_check(config(), lifecycle_features(), add_warning);
-    limit_check_use(add_warning);
+    settings_check(config(), registry_features(), add_warning);
+    device_check_named_limits(add_warning);
     report.pid = (uint64_t)getpid();
     report.written_at_ms = date_ms();
     report.joined_at_ms = joined_at_ms;
     report.worked_at_ms = worked_at_ms;
     report.cache_limit_bytes = config()->cache_limit_bytes;
     report.is_asleep = report.yields = 0;
-    report.released_bytes = usage_sees_releases() ? usage_released_bytes() : UNKNOWN;
+    report.released_bytes = totals_see_releases() ? totals_released_bytes() : UNKNOWN;
     report.spill_bytes = report.restore_bytes = report.yielded_bytes = 0;
-    if (governor_is_active())
-        describe_gpu(lifecycle_backend());
+    if (process_is_governed())
+        describe_gpu();
     describe_host();
 }
 

@@ -5,8 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "os/os.h"
+#include "base/units.h"
 #include "shim/core/backend.h"
+#include "shim/core/reclaim.h"
 #include "state/folder.h"
 #include "state/mailbox.h"
 #include "state/message.h"
@@ -83,7 +84,7 @@ enum message_type commands_wake(char sentence[MESSAGE_TEXT_CAPACITY]);
 enum message_type commands_progress(const char *of, char sentence[MESSAGE_TEXT_CAPACITY]);
 
 /* Serves one, if one has come. */
-void control_serve(void);
+void commands_serve(void);
 
 /* ---- reconfigure.c ---- */
 
@@ -91,6 +92,9 @@ void control_serve(void);
 enum message_type reconfigure(const char *assignment, char sentence[MESSAGE_TEXT_CAPACITY]);
 
 /* ---- neighbours.c ---- */
+
+/* When the card itself has run out. */
+extern const struct reclaimer NEIGHBOUR_RECLAIMER;
 
 /* They may be even before vramgov governs, since the card may have no room for a context. */
 bool neighbours_may_be_asked(void);
@@ -118,17 +122,15 @@ uint64_t neighbours_tick(void);
 
 /* ---- keep_free.c ---- */
 
-bool yield_is_on(void);
+bool keep_free_is_on(void);
 
 /* Gives one batch at most, and returns the answer. */
-enum message_type yield_to_neighbour(const struct message *request);
+enum message_type keep_free_answer(const struct message *request);
 
 /* Watches the mark. Returns when to call again, or NEVER. */
-uint64_t yield_tick(struct changes changes);
+uint64_t keep_free_tick(struct changes changes);
 
 /* ---- heartbeat.c ---- */
-
-bool keep_alive_is_wanted(void);
 
 /* For the worker. Does what is due, and returns when to call again, or NEVER. */
 uint64_t keep_alive_tick(struct changes changes);
@@ -141,7 +143,6 @@ struct host_usage {
     bool is_known;           /* false where the next allocator serves everything */
 };
 
-/* Two builds of vramgov may meet here, so a change needs a new version in the name below. */
 struct host_backend {
     /* For the worker. The first evicts down to this much, and keeps no more from then on. */
     void (*hold)(uint64_t max_cached_bytes);
@@ -155,27 +156,19 @@ struct host_backend {
     void (*conclude)(void);
 };
 
-struct host_core {
-    /* Restarts the idle timer. The first call starts governing. It may start the worker. */
-    void (*note_work)(void);
-    /* Whether the idle timer is running. */
-    bool (*will_trim)(void);
-    /* Whether this is a thread of vramgov's that runs no code of a driver or a framework. */
-    bool (*is_own_thread)(void);
-    /* Ends the worker until there is new work. False if there is none, or a GPU needs it. */
-    bool (*dismiss_worker)(void);
-};
+/* For the host back end. The first is called once, at load, and is false if there is no memory. */
+bool host_memory_attach(const struct host_backend *attached);
 
-/* Exported, so that the first vramgov in a process governs all of it. NULL if that one has a host
- * back end already. A Mac has no host library, and its dylib exports nothing. */
-#ifndef __APPLE__
-OS_EXPORT
-#endif
-const struct host_core *vramgov_adopt_host_v2(const struct host_backend *backend);
+/* Restarts the idle timer. The first call starts governing. It may start the worker. */
+void host_memory_note_work(void);
+bool host_memory_will_trim(void);
 
-/* The rest does nothing without a host back end. */
+/* Ends the worker until there is new work. False if there is none, or a GPU needs it. */
+bool host_memory_dismiss_worker(void);
 
-bool host_memory_is_adopted(void);
+/* Without a host back end, this and the rest do nothing. It empties the cache, or holds it to what
+ * the GPU caches leave of the ceiling. */
+extern const struct reclaimer HOST_CACHE_RECLAIMER;
 
 /* The rest is for the worker. */
 
@@ -183,13 +176,35 @@ bool host_memory_is_adopted(void);
 uint64_t host_memory_tick(bool *has_worked);
 void host_memory_trim_soon(void);
 
-/* These act at once. */
-void host_memory_hold_ceiling(void);
-void host_memory_trim(const char *why);
-
 /* False, with nothing measured, unless the program has worked on blocks that vramgov serves. */
 bool host_memory_measure(struct host_usage *usage);
 
 /* Whether the main thread has ended. The process then ends with its last thread, whichever that is.
  */
 bool host_memory_is_headless(void);
+
+/* ---- totals.c ---- */
+
+uint64_t totals_cached_bytes(void);
+
+/* What has gone back to the driver or the kernel so far. */
+uint64_t totals_released_bytes(void);
+
+/* False for MLX on the CPU without the host library: it frees to malloc, which may keep that. */
+bool totals_see_releases(void);
+struct units_text totals_show_released(uint64_t bytes); /* a size, or "an unknown amount" */
+
+/* ---- trace.c ---- */
+
+/* At the start, and after the log level has changed. */
+void trace_follow_settings(void);
+
+/* ---- summary.c ---- */
+
+void summary_log(void);
+
+/* ---- loop.c ---- */
+
+/* As in struct services. */
+void loop_start_services(void);
+void *loop_run(void *unused);

@@ -32,7 +32,7 @@ def test_the_tree_keeps_to_its_layers():
         ("shim/a.c", "os/linux.h"),
         ("shim/metal/a.c", "shim/backends/cuda/driver/api.h"),
         ("shim/cuda/spill/a.c", "shim/adapters/visit.h"),
-        ("shim/adapters/mlx/a.c", "shim/adapters/pytorch/abi.h"),
+        ("shim/adapters/mlx/a.c", "shim/adapters/pytorch_cuda/abi.h"),
         ("shim/cuda/a.def", "tests/sim/cudasim.h"),
         ("tests/sim/driver/a.c", "base/units.h"),
         ("tests/sim/a.c", "tests/preload/programs/check.h"),

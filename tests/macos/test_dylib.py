@@ -190,10 +190,10 @@ def test_pytorch_asks_for_its_device_from_the_library_that_reads_the_watermarks(
     assert "_MTLCopyAllDevices" in imports(pytorch, METAL)
     strings = bytes(pytorch.get_section("__cstring").content)
     for name in "LOW", "HIGH":
-        assert defined(name, "shim/adapters/pytorch_mps.c").encode() in strings
+        assert defined(name, "shim/adapters/pytorch_metal.c").encode() in strings
 
 
 def test_ggml_exports_the_functions_that_the_limit_spares():
-    names = set(re.findall(r'"(ggml_\w+)"', text_of(ROOT, "shim/backends/metal/ggml.c")))
+    names = set(re.findall(r'"(ggml_\w+)"', text_of(ROOT, "shim/backends/metal/callers.c")))
     assert len(names) == 5
     assert names - {each.name[1:] for each in slice_of(GGML).exported_symbols} == set()

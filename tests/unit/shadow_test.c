@@ -1,4 +1,4 @@
-#include "shim/adapters/pytorch/shadow.h"
+#include "shim/adapters/pytorch_cuda/shadow.h"
 
 #include "tests/unit/unit.h"
 

@@ -27,7 +27,7 @@ FEDORA_CFLAGS = -O2 -flto=auto -ffat-lto-objects -fexceptions -g -pipe -Wall \
 FEDORA_LDFLAGS := -Wl,-z,relro,--as-needed,-z,pack-relative-relocs,-z,now,-Bsymbolic-functions
 
 # -fno-lto: --wrap does not reach into what is optimised at link time.
-SANITIZED := -g -fno-lto
+SANITIZED := -g -fno-lto -DVRAMGOV_CHECK_LOCKS
 CLANG_ASAN = $(shell clang -print-file-name=libclang_rt.asan-$(MACHINE).so)
 GCC_TSAN = $(realpath $(shell gcc -print-file-name=libtsan.so))
 

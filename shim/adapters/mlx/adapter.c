@@ -5,19 +5,22 @@
  * That limit stands above the ceiling, and is lowered for a moment to trim. MLX is called only
  * from the worker, and where MLX itself is about to allocate, submit or evaluate. Anywhere else it
  * may hold its lock or be starting up. */
-#include <pthread.h>
 #include <stdint.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "policy/mlx_cache_limit.h"
 #include "policy/reclaim_order.h"
 #include "shim/adapters/mlx/mlx.h"
-#include "shim/adapters/visit.h"
 #include "shim/core/adapters.h"
+#include "shim/core/backend.h"
 #include "shim/core/governor.h"
-#include "shim/core/limit.h"
+#include "shim/core/hidden_caches.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/reclaim.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
@@ -30,8 +33,7 @@ static _Atomic enum {
     ABANDONED,
 } state;
 
-/* Held across calls into MLX, so never taken where MLX holds its own. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guarded by LOCK_MLX, which is held across calls into MLX, and so never taken under MLX's own. */
 static struct cache_limit cache_limit = {UNLIMITED, UNLIMITED};
 
 static _Thread_local bool is_visiting;
@@ -84,14 +86,14 @@ static void wire_unless_program_does(void *argument) {
 /* Calling MLX. */
 
 static void visit(void (*task)(void *), uint64_t bytes) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MLX);
     is_visiting = true;
     if (state != ABANDONED && !os_call_catching(mlx.library, task, &bytes)) {
         state = ABANDONED;
         LOG(LOG_WARN, "adapter", "MLX threw an exception, so its cache is left alone from now on");
     }
     is_visiting = false;
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MLX);
 }
 
 static void visit_from_worker(void (*task)(void *), uint64_t bytes) {
@@ -101,16 +103,12 @@ static void visit_from_worker(void (*task)(void *), uint64_t bytes) {
     }
 }
 
-static void unlock_in_child(void) {
-    pthread_mutex_init(&lock, NULL);
-}
-
 static void take_charge(void *unused) {
     if (config()->mode == MODE_ENFORCE)
         relax(unused);
     else
         mlx.get_cache_memory(); /* constructs the allocator, here where that is safe */
-    if (state == UNTOUCHED && framework_guard() && pthread_atfork(NULL, NULL, unlock_in_child) == 0)
+    if (state == UNTOUCHED && lifecycle_guard_framework())
         state = GOVERNED;
     if (state == GOVERNED)
         worker_start(); /* a forked child needs its own */
@@ -147,9 +145,10 @@ static void at_call(struct gpu_call call) {
         return;
     safe_call = &call;
     if (call.shortfall_bytes > 0)
-        governor_make_room(call.shortfall_bytes);
+        reclaim((struct reclaim){ANY_DEVICE, call.shortfall_bytes, FROM_GPU_CACHES,
+                                 CALLER_SAFE_HOOK, URGENCY_NEEDED, "at the limit"});
     else
-        governor_hold_ceiling(TIER_FRAMEWORK);
+        governor_hold_ceiling(CALLER_SAFE_HOOK);
     safe_call = NULL;
 }
 
@@ -162,7 +161,7 @@ static enum detection recognise(struct client client) {
     enum mlx_finding finding = mlx_abi_examine(client.code, &mlx);
     if (finding == MLX_ABSENT)
         return FRAMEWORK_ABSENT;
-    bool is_limited = limit_is_enforced() && client.working_set_bytes > 0;
+    bool is_limited = config_enforces_limit() && client.working_set_bytes > 0;
     if (is_limited)
         LOG(LOG_INFO, "adapter",
             "MLX sees a working set of %s. It trims its cache at 95%% of that, and set_wired_limit "
@@ -177,13 +176,16 @@ static enum detection recognise(struct client client) {
 }
 
 const struct adapter MLX_ADAPTER = {
-    .name = "mlx",
-    .flag = ADAPTER_MLX,
+
     .recognise = recognise,
-    .cache = {cached_bytes, release},
+    .cached_bytes = cached_bytes,
+    .release = release,
     .at_call = at_call,
     .wire = wire,
 };
+
+const struct backend MLX_ON_CPU_BACKEND = {
+    .name = "MLX", .provisional = true, .hidden_cache = hidden_caches_on_gpu};
 
 bool mlx_is_visiting(void) {
     return is_visiting;
@@ -192,8 +194,8 @@ bool mlx_is_visiting(void) {
 uint64_t mlx_program_limit(const void *code, uint64_t limit_bytes) {
     if (state != GOVERNED || !os_image_holds(mlx.image, code))
         return limit_bytes;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MLX);
     uint64_t program_bytes = cache_limit_as_programs(&cache_limit, limit_bytes);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MLX);
     return program_bytes;
 }

@@ -4,16 +4,19 @@
 #include <stdlib.h>
 
 #include "base/compiler.h"
+#include "config/adapters.h"
 #include "config/settings.h"
 #include "os/linux.h"
 #include "os/os.h"
 #include "shim/adapters/mlx/mlx.h"
 #include "shim/core/adapters.h"
-#include "shim/core/backend.h"
 #include "shim/core/governor.h"
 #include "shim/core/hidden_caches.h"
+#include "shim/core/registry.h"
+#include "shim/init.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 /* Lists of these only grow, so they are read without a lock. */
 struct mlx_binding {
@@ -99,14 +102,11 @@ OS_EXPORT limit_fn set_cache_limit_hook __asm__(SET_CACHE_LIMIT);
 OS_EXPORT allocator_fn allocator_hook __asm__(ALLOCATOR);
 OS_EXPORT streams_fn get_streams_hook __asm__(GET_STREAMS);
 
-static const struct backend WITHOUT_GPU = {
-    .name = "MLX", .provisional = true, .hidden_cache = hidden_caches_hidden_cache};
-
 /* The adapter governs the copy that evaluates first. */
 static void stand_down_for_other_copies(void) {
     if (!mlx_binding_has_two_copies())
         return;
-    hidden_caches_note_hidden_cache("the cache of a second copy of MLX");
+    hidden_caches_note("the cache of a second copy of MLX");
     LOG_ONCE(LOG_WARN, "adapter",
              "this process has more than one copy of MLX. The cache of the first to be used is "
              "governed, and the others are left alone");
@@ -116,7 +116,8 @@ static void note_call(const void *function, bool allocates) {
     static atomic_flag is_introduced = ATOMIC_FLAG_INIT;
     if (!(config()->adapters & ADAPTER_MLX))
         return;
-    governor_note_work(&WITHOUT_GPU);
+    init_registry();
+    governor_note_work(BACKEND_MLX_ON_CPU);
     if (!atomic_flag_test_and_set(&is_introduced))
         governor_note_client((struct client){function});
     stand_down_for_other_copies();
@@ -149,7 +150,7 @@ size_t set_cache_limit_hook(size_t bytes) {
     if (!real)
         return 0;
     size_t replaced = mlx_program_limit(real, real(bytes));
-    if (governor_is_active())
+    if (process_is_governed())
         note_call(real, false);
     return replaced;
 }
@@ -159,8 +160,8 @@ size_t set_cache_limit_hook(size_t bytes) {
 void *allocator_hook(void) {
     static struct mlx_binding *_Atomic known;
     allocator_fn *real = mlx_binding_find(&known, ALLOCATOR, __builtin_return_address(0));
-    if (governor_is_active())
-        governor_note_work(&WITHOUT_GPU);
+    if (process_is_governed())
+        governor_note_work(BACKEND_MLX_ON_CPU);
     return real ? real() : NULL;
 }
 

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "os/os.h"
+#include "shim/core/backend.h"
 
 /* ---- abi.c ---- */
 
@@ -37,6 +38,9 @@ enum mlx_finding mlx_abi_examine(const void *code, struct mlx *mlx);
 bool mlx_abi_provoke_trim(const struct mlx *mlx);
 
 /* ---- adapter.c ---- */
+
+/* Stands in until the program uses a GPU, if it ever does. */
+extern const struct backend MLX_ON_CPU_BACKEND;
 
 /* Whether this thread is inside MLX at vramgov's request. */
 bool mlx_is_visiting(void);

@@ -6,7 +6,8 @@
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/core/accounts.h"
+#include "shim/core/device.h"
+#include "shim/core/quota.h"
 #include "shim/runtime/gate.h"
 
 /* A generous guess at the tile that an array is padded to. */
@@ -30,7 +31,7 @@ struct request {
     unsigned levels;
 };
 
-static CUresult call(const struct request *request) {
+static CUresult call_driver(const struct request *request) {
     const CUDA_ARRAY3D_DESCRIPTOR *shape = &request->shape;
     if (request->kind == MIPMAPPED)
         return ((PFN_cuMipmappedArrayCreate_v5000)request->real)(request->out, shape,
@@ -98,13 +99,14 @@ static uint64_t cost_of(const struct request *request, CUdevice device) {
                                           : measure(&deferred, device);
         gate_leave();
     }
-    return backend_footprint(size > 0 ? size : estimate(&request->shape, request->levels));
+    return cuda_footprint(size > 0 ? size : estimate(&request->shape, request->levels));
 }
 
 static CUresult enter(const struct request *request, struct device_context place, uint64_t bytes) {
     void *array = *(void **)request->out;
-    if (handles_add(HANDLE_ARRAY, (uintptr_t)array, place.device, bytes, place.context) ||
-        !accounts_is_limited(place.device))
+    if (handles_add(HANDLE_ARRAY, (uintptr_t)array, device_quota(place.device), bytes,
+                    place.context) ||
+        !quota_is_limited(device_quota(place.device)))
         return CUDA_SUCCESS;
     if (request->kind == MIPMAPPED)
         DRIVER_CALL(cuMipmappedArrayDestroy, array);
@@ -115,16 +117,15 @@ static CUresult enter(const struct request *request, struct device_context place
 
 static CUresult create(struct request request) {
     struct device_context place;
-    CUresult result = devices_of_thread(&place);
+    CUresult result = cuda_device_of_thread(&place);
     if (result != CUDA_SUCCESS)
-        return WITHOUT_BOOKS(result, call(&request));
-    uint64_t bytes = cost_of(&request, place.device);
-    if (!backend_admit(place.device, bytes))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    CALL_WITH_RELIEF_FOR(place.device, bytes, result, call(&request));
-    if (result == CUDA_SUCCESS)
-        result = enter(&request, place, bytes);
-    return backend_conclude(result, place.device, bytes);
+        return UNLESS_LIMITED(result, call_driver(&request));
+    struct call call = call_allocates(device_quota(place.device), cost_of(&request, place.device));
+    while (call_attempt(&call))
+        call.result = call_driver(&request);
+    if (call.result == CUDA_SUCCESS)
+        call.result = enter(&request, place, call.alloc.bytes);
+    return call_commit(&call, place.context);
 }
 
 CUresult arrays_create_2d(PFN_cuArrayCreate_v3020 real, CUarray *out,

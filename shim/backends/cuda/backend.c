@@ -4,71 +4,17 @@
 #include "base/compiler.h"
 #include "base/units.h"
 #include "config/settings.h"
-#include "os/os.h"
-#include "policy/budget.h"
 #include "policy/lru.h"
-#include "policy/spill_placement.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/backends/cuda/recency/recency.h"
-#include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/backend.h"
-#include "shim/core/governor.h"
 #include "shim/core/hidden_caches.h"
-#include "shim/core/limit.h"
-#include "shim/core/relief.h"
+#include "shim/core/quota.h"
+#include "shim/core/reclaim.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
-#include "shim/service/service.h"
-
-/* Small blocks share pages, and larger ones take whole pages. */
-uint64_t backend_footprint(uint64_t size) {
-    return round_up(size, size > MIB ? DEVICE_PAGE : 512);
-}
-
-bool backend_reserve(int account, uint64_t bytes) {
-    governor_note_work(&CUDA_BACKEND);
-    return limit_admit(account, bytes);
-}
-
-bool backend_admit(int account, uint64_t bytes) {
-    governor_make_way(account, bytes);
-    return backend_reserve(account, bytes);
-}
-
-CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes) {
-    accounts_unreserve(account, reserved_bytes);
-    if (result == CUDA_SUCCESS)
-        backend_note_growth(account);
-    return result;
-}
-
-void backend_note_growth(int account) {
-    backend_note_growth_in(contexts_current_owner(), account);
-}
-
-void backend_note_growth_in(CUcontext owner, int account) {
-    contexts_note_use(owner);
-    governor_note_growth(account);
-    card_look_once(account);
-}
-
-bool backend_seek_relief(struct relief *relief) {
-    int *account = &relief->need.account;
-    if (neighbours_may_be_asked() &&
-        (*account != ANY_DEVICE || DRIVER_CALL(cuCtxGetDevice, account) == CUDA_SUCCESS))
-        devices_open(*account);
-    return relief_seek(relief);
-}
-
-/* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
-static bool is_fit_to_keep(const struct block_facts *block) {
-    if (block->use != USE_MOVABLE)
-        return block->use == USE_PLAIN && !capability_is_on(block->device);
-    return !access_is_spilled(block->address) && movable_around(block->address).hold == HOLD_NONE;
-}
 
 static bool is_as_recorded(const struct block_facts *block) {
     if (block->use == USE_MOVABLE)
@@ -80,7 +26,7 @@ static bool is_as_recorded(const struct block_facts *block) {
     return DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, block->address) ==
                CUDA_SUCCESS &&
            context == block->owner && real_size >= block->size &&
-           real_size <= backend_footprint(block->size);
+           real_size <= cuda_footprint(block->size);
 }
 
 HOT static bool settle(const struct block_facts *block) {
@@ -114,7 +60,7 @@ static CUresult free_in_stream(CUdeviceptr address) {
 
 static CUresult free_at_driver(struct block_facts block, CUresult (*free_plain)(CUdeviceptr)) {
     if (block.use == USE_MOVABLE)
-        return free_cached_movable(block.address);
+        return spill_free_cached(block.address);
     RETURN_IF_FAILED(contexts_push(block.owner));
     CUresult result = free_plain(block.address);
     contexts_pop();
@@ -145,32 +91,38 @@ static bool bind_thread(void) {
     return context && contexts_push(context) == CUDA_SUCCESS;
 }
 
-bool backend_has_rdma(void) {
-    return os_loaded_library("libibverbs.so.1") || os_loaded_library("libgdrapi.so.2");
-}
-
 /* The kernel drops such a registration when the block is really freed, and tells nobody of it. */
 static const char *reuse_hazard(void) {
-    return backend_has_rdma()
+    return driver_has_rdma_library()
                ? "an RDMA library is loaded, and may register them with a network card"
                : NULL;
 }
 
 static uint64_t cached_in_driver(int device) {
     return pools_cached_bytes(device) + graph_memory_cached_bytes(device) +
-           (accounts_have_seen_driver_caches() ? in_flight_leaving_bytes(device) : 0);
+           (quota_has_seen_driver_caches() ? queued_frees_bytes(device) : 0);
 }
 
 /* The driver may hold on to freed memory until the host has seen the free complete. */
-static void release_from_driver(int device, uint64_t bytes) {
+static bool release_from_driver(const struct reclaim *request, uint64_t bytes) {
+    int device = request->device;
     uint64_t before = cached_in_driver(device);
-    in_flight_await();
+    queued_frees_await();
     if (bytes != UNLIMITED)
         bytes = sub_sat(bytes, sub_sat(before, cached_in_driver(device)));
     bytes = pools_trim(device, bytes);
     if (bytes > 0)
         graph_memory_trim(device, bytes);
+    return true;
 }
+
+const struct reclaimer POOL_RECLAIMER = {
+    .name = "pools",
+    .callers = IN_HOOKS | IN_WORKER,
+    .release = release_from_driver,
+    .cached_bytes = cached_in_driver,
+    .is_in_use = quota_has_seen_driver_caches,
+};
 
 static bool disregard_graphs(int device, uint64_t bytes) {
     return pools_disregard_graphs(device, bytes) || graph_memory_disregard_graphs(device, bytes);
@@ -185,9 +137,10 @@ const struct backend CUDA_BACKEND = {
     .name = "CUDA",
     .features = FEATURE_REUSE | FEATURE_LIMIT | FEATURE_HEARTBEAT | FEATURE_SPILL,
     .notes_lookups = true,
-    .list_devices = devices_list,
+    .list_devices = cuda_list_devices,
     .shared_page_bytes = DEVICE_PAGE,
-    .is_fit_to_keep = is_fit_to_keep,
+    .start = spill_start,
+    .is_fit_to_keep = spill_allows_caching,
     .quiesce = quiesce_begin,
     .resume = quiesce_end,
     .is_quiet = quiesce_still_holds,
@@ -199,15 +152,14 @@ const struct backend CUDA_BACKEND = {
     .bind_thread = bind_thread,
     .unbind_thread = contexts_pop,
     .reuse_hazard = reuse_hazard,
-    .pools = {cached_in_driver, release_from_driver},
+
     .disregard_graphs = disregard_graphs,
     .recount = recount,
     .pool_overhead_bytes = pools_overhead_bytes,
-    .hidden_cache = hidden_caches_hidden_cache,
-    .describe = capability_report,
-    .measure_card = card_measure,
-    .note_libraries = hidden_caches_give,
+    .hidden_cache = hidden_caches_on_gpu,
+
+    .measure_card = cuda_measure_card,
+    .note_libraries = hidden_caches_look,
     .beat = heartbeat_beat,
-    .spill = {room_make_for_native, room_relieve, tick_spill, tick_wakefulness, moves_await},
-    .yield = tick_yield,
+    .spill = &CUDA_SPILL,
 };

@@ -1,36 +1,35 @@
 /* How much memory a graph's allocation nodes can take when it is launched. */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <utlist.h>
 
 #include "base/ranges.h"
 #include "base/units.h"
-#include "policy/budget.h"
+#include "base/uuid.h"
+#include "os/lock.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
 #include "shim/backends/cuda/recency/recency.h"
-#include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/blocks.h"
-#include "shim/core/governor.h"
 #include "shim/core/graph_reach.h"
+#include "shim/core/own_cache.h"
+#include "shim/core/quota.h"
+#include "shim/runtime/process.h"
 
 static CUresult visit_allocation(struct graph_needs *needs, CUgraphNode node) {
     CUDA_MEM_ALLOC_NODE_PARAMS allocation = {0};
-    int device = ANY_DEVICE;
+    struct quota *quota = NULL;
     RETURN_IF_FAILED(DRIVER_CALL(cuGraphMemAllocNodeGetParams, node, &allocation));
-    RETURN_IF_FAILED(devices_of_location(allocation.poolProps.location, &device));
-    if (!devices_in_range(device))
+    RETURN_IF_FAILED(cuda_quota_of_location(allocation.poolProps.location, &quota));
+    if (!quota || quota->device == ANY_DEVICE)
         return CUDA_SUCCESS;
-    struct range range = {allocation.dptr,
-                          allocation.dptr + backend_footprint(allocation.bytesize)};
+    struct range range = {allocation.dptr, allocation.dptr + cuda_footprint(allocation.bytesize)};
     /* Allocations whose lives do not overlap are given the same addresses, and the same memory. */
     uint64_t new_bytes = 0;
     if (!ranges_add(&needs->results, range, &new_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     needs->any = true;
-    needs->bytes[device] += new_bytes;
+    needs->bytes[quota->device] += new_bytes;
     return CUDA_SUCCESS;
 }
 
@@ -93,8 +92,7 @@ struct graph_record {
     struct graph_record *next;
 };
 
-/* Never held across a driver call. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guarded by LOCK_BACKEND_RECORDS. */
 static struct graph_record *records;
 static atomic_bool any_filed;
 
@@ -104,7 +102,8 @@ static struct graph_record *find(CUgraphExec executable) {
     return record;
 }
 
-static void discard(struct graph_record *record) {
+static void discard(void *subject) {
+    struct graph_record *record = subject;
     if (record)
         graph_needs_end(&record->needs);
     free(record);
@@ -113,16 +112,17 @@ static void discard(struct graph_record *record) {
 static void forget(CUgraphExec executable, uint64_t filed_before) {
     if (!any_filed)
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     struct graph_record *record = find(executable);
     if (record && record->stamp < filed_before) {
         LL_DELETE(records, record);
         discard(record);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
-CUresult graphs_survey(CUgraph graph, struct graph_record **record) {
+/* Sets NULL if the graph allocates nothing. An error is for the program, in place of its call. */
+static CUresult survey(CUgraph graph, struct graph_record **record) {
     struct graph_needs needs;
     *record = NULL;
     if (!graph)
@@ -134,28 +134,34 @@ CUresult graphs_survey(CUgraph graph, struct graph_record **record) {
         **record = (struct graph_record){.needs = needs};
     else
         graph_needs_end(&needs);
-    return WITHOUT_BOOKS(result, CUDA_SUCCESS);
+    return UNLESS_LIMITED(result, CUDA_SUCCESS);
 }
 
-CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record,
-                     const CUgraphExec *executable) {
-    if (result == CUDA_SUCCESS) {
-        forget(*executable, NEVER);
-        graph_uses_learn(*executable, graph);
-        graph_reach_note_change(*executable, graph);
-        governor_note_graph_end();
-    }
-    if (result != CUDA_SUCCESS || !record) {
-        discard(record);
-        return result;
-    }
-    record->executable = *executable;
-    record->stamp = blocks_stamp();
-    pthread_mutex_lock(&lock);
+struct call graphs_begin_instantiation(CUgraph graph) {
+    struct graph_record *record;
+    CUresult result = survey(graph, &record);
+    if (result != CUDA_SUCCESS)
+        return call_answered(result);
+    struct call call = call_takes_memory(NULL, 0);
+    call.subject = record;
+    call.on_failure = discard;
+    return call;
+}
+
+void graphs_note_instantiation(const struct call *call, CUgraph graph, CUgraphExec executable) {
+    forget(executable, NEVER);
+    graph_uses_learn(executable, graph);
+    graph_reach_note_change(executable, graph);
+    own_cache_note_graph_end();
+    struct graph_record *record = call->subject;
+    if (!record)
+        return;
+    record->executable = executable;
+    record->stamp = stamp_next();
+    lock_take(LOCK_BACKEND_RECORDS);
     LL_PREPEND(records, record);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
     any_filed = true;
-    return CUDA_SUCCESS;
 }
 
 void graphs_note_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {
@@ -170,10 +176,10 @@ CUresult graphs_clone(PFN_cuGraphClone_v10000 real, CUgraph *out, CUgraph graph)
 }
 
 CUresult graphs_destroy_source(PFN_cuGraphDestroy_v10000 real, CUgraph graph) {
-    uint64_t stamp = blocks_stamp();
+    uint64_t stamp = stamp_next();
     RETURN_IF_FAILED(real(graph));
     graph_reach_forget(graph, stamp);
-    governor_note_graph_end();
+    own_cache_note_graph_end();
     return CUDA_SUCCESS;
 }
 
@@ -186,7 +192,7 @@ struct instantiation {
 static CUresult instantiate(const struct graph_use *use) {
     const struct instantiation *with = use->subject;
     PFN_cuGraphInstantiateWithParams_v12000 real = use->real;
-    return AS_WORK(real(with->out, with->graph, with->options));
+    return THROUGH_SUBMIT_GATE(real(with->out, with->graph, with->options));
 }
 
 CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
@@ -197,21 +203,25 @@ CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000
     /* What the program reads if the call is refused before it reaches the driver. */
     options->hErrNode_out = NULL;
     options->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
-    struct graph_record *record;
-    RETURN_IF_FAILED(graphs_survey(graph, &record));
-    CUresult result;
+    struct call call = graphs_begin_instantiation(graph);
+    struct graph_record *record = call.subject;
     if (record && options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) {
-        result = graph_memory_use(&(struct graph_use){instantiate, real,
-                                                      &(struct instantiation){out, graph, options},
-                                                      options->hUploadStream, &record->needs});
+        call.result = graph_memory_use(
+            &(struct graph_use){instantiate, real, &(struct instantiation){out, graph, options},
+                                options->hUploadStream, &record->needs});
+        if (call.result != CUDA_SUCCESS)
+            discard(record);
     } else {
-        CALL_WITH_RELIEF(result, AS_WORK(real(out, graph, options)));
+        while (call_attempt(&call))
+            call.result = THROUGH_SUBMIT_GATE(real(out, graph, options));
     }
-    return graphs_file(result, graph, record, out);
+    if (call.result == CUDA_SUCCESS)
+        graphs_note_instantiation(&call, graph, *out);
+    return call.result;
 }
 
 static CUresult launch(const struct graph_use *use) {
-    return AS_WORK(((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream));
+    return THROUGH_SUBMIT_GATE(((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream));
 }
 
 /* With the lock. */
@@ -224,39 +234,40 @@ static void lose_result(CUdeviceptr address) {
 
 /* The copy's lists must not be read, since the lock is gone. */
 static bool prepare(CUgraphExec executable, bool runs, struct graph_record *copy) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     const struct graph_record *record = find(executable);
     if (record)
         *copy = *record;
     for (size_t i = 0; record && runs && i < record->needs.foreign_frees.count; i++)
         lose_result(record->needs.foreign_frees.sorted[i].start);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
     return record != NULL;
 }
 
 static void note_launch(CUgraphExec executable, struct launch_key launch_key) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     struct graph_record *record = find(executable);
     if (record) {
         record->last_launch = launch_key;
         record->held_bytes = record->needs.result_bytes;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream,
                        bool runs) {
-    CUresult result;
     struct graph_record record;
     if (!any_filed || !prepare(executable, runs, &record)) {
-        CALL_WITH_RELIEF(result, AS_WORK(real(executable, stream)));
-        return result;
+        struct call call = call_of(CALL_SUBMITS_WORK, NULL, 0);
+        while (call_attempt(&call))
+            call.result = real(executable, stream);
+        return call.result;
     }
     struct graph_use use = {launch, real,          executable,
                             stream, &record.needs, graph_memory_launch_key(record.stamp, stream)};
     if (graph_memory_is_same(record.last_launch, use.launch_key))
         use.held_bytes = record.held_bytes;
-    result = graph_memory_use(&use);
+    CUresult result = graph_memory_use(&use);
     if (runs && result == CUDA_SUCCESS)
         note_launch(executable, use.launch_key);
     return result;
@@ -264,9 +275,7 @@ static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CU
 
 CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream) {
     RETURN_IF_FAILED(submit(real, executable, stream, true));
-    struct uses uses;
-    if (uses_begin(&uses))
-        graph_uses_replay(&uses, executable);
+    graph_uses_replay(uses_begin(), executable);
     return CUDA_SUCCESS;
 }
 
@@ -277,17 +286,17 @@ CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CU
 void graphs_note_free(CUdeviceptr address) {
     if (!any_filed)
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     lose_result(address);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable) {
-    uint64_t stamp = blocks_stamp();
+    uint64_t stamp = stamp_next();
     graph_uses_forget(executable);
     RETURN_IF_FAILED(real(executable));
     forget(executable, stamp);
     graph_reach_forget(executable, stamp);
-    governor_note_graph_end();
+    own_cache_note_graph_end();
     return CUDA_SUCCESS;
 }

@@ -4,15 +4,15 @@
 #include <stdlib.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
 #include "os/os.h"
-#include "policy/budget.h"
 #include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
 #include "shim/backends/cuda/recency/recency.h"
-#include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/blocks.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
@@ -34,7 +34,7 @@ static bool is_sent_elsewhere(struct block_facts block, CUmem_range_attribute at
 static void prefetch_in_context(struct block_facts block, uint64_t *taken_bytes) {
     size_t free_bytes = 0, total_bytes = 0;
     CUstream stream = NULL;
-    if (devices_attribute(block.device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) <= 0 ||
+    if (cuda_device_attribute(block.device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) <= 0 ||
         is_sent_elsewhere(block, CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION) ||
         is_sent_elsewhere(block, CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION) ||
         DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total_bytes) != CUDA_SUCCESS ||
@@ -65,10 +65,10 @@ static size_t prefetch_managed(void) {
 
 void heartbeat_beat(void) {
     static bool has_found_any;
-    if (tick_is_asleep())
+    if (spill_is_asleep())
         return;
-    tick_note_beat();
-    has_found_any |= prefetch_managed() > 0 || capability_is_wanted();
+    spill_note_beat();
+    has_found_any |= prefetch_managed() > 0 || config_wants_spill();
     if (!has_found_any)
         LOG_ONCE(LOG_WARN, "residency",
                  "the heartbeat has nothing to keep resident so far: CUDA never pages out ordinary "

@@ -1,160 +1,168 @@
-/* Declares the exported driver functions.
- *
- * The exported driver functions, one for each row of symbols.def.
- *
- * A row's body is one of the macros below or in hooks_work.h. It is given the real function and the
- * arguments, and may use the row's parameters by name, and `per_thread`. */
+/* The exported driver functions, one for each row of symbols.def, and the small steps that rows
+ * take before and after the driver's call. */
 #include "shim/backends/cuda/hooks.h"
 
-#include <stdint.h>
+#include <stdbool.h>
 
 #include "base/compiler.h"
-#include "policy/budget.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
-#include "shim/backends/cuda/hooks_work.h"
 #include "shim/backends/cuda/recency/recency.h"
-#include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
-#include "shim/core/blocks.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/governor.h"
-#include "shim/core/lifecycle.h"
+#include "shim/core/own_cache.h"
+#include "shim/core/quota.h"
+#include "shim/init.h"
 #include "shim/runtime/gate.h"
+#include "shim/runtime/process.h"
 
-/* The hook is a function of its own, which takes the real one first. */
-#define VIA(function) return function
-#define ON_STREAM(function)                                                                        \
-    stream = captures_explicit_handle(stream, per_thread);                                         \
-    return function
+/* Submitting work. */
 
-#define TAKE_AND_THEN(account, on_success, real, ...)                                              \
-    CUresult result;                                                                               \
-    CALL_WITH_RELIEF_FOR(account, 0, result, real(__VA_ARGS__));                                   \
-    if (result == CUDA_SUCCESS)                                                                    \
-        on_success;                                                                                \
-    return result
-
-#define WORK_AND_THEN(...) TAKE_AND_THEN(ANY_DEVICE, __VA_ARGS__)
-#define WORK(...) WORK_AND_THEN((void)0, __VA_ARGS__)
-#define RETAIN_CONTEXT(...)                                                                        \
-    devices_check_limits(device);                                                                  \
-    TAKE_AND_THEN(devices_or_any(device), (void)0, contexts_retain, __VA_ARGS__)
-#define CREATE_CONTEXT(real, ...)                                                                  \
-    CUresult result;                                                                               \
-    devices_check_limits(device);                                                                  \
-    CALL_WITH_RELIEF_FOR(devices_or_any(device), 0, result, CONTEXT_BIRTH(real(__VA_ARGS__)));     \
-    if (result == CUDA_SUCCESS)                                                                    \
-        contexts_note_created(*out);                                                               \
-    return result
-#define CREATE_STREAM(...) WORK_AND_THEN(streams_note_creation(*out, flags), __VA_ARGS__)
-#define SHARE_MEMORY(...)                                                                          \
-    WORK_AND_THEN((governor_stop_reuse("one context can reach another's memory"),                  \
-                   result = spill_after_peer_access(peer)),                                        \
-                  __VA_ARGS__)
-
-#define PIN(...) TAKE_AND_THEN(ACCOUNT_PINNED, handles_note_pinned(*out, size), __VA_ARGS__)
-#define PIN_IN_PLACE(...)                                                                          \
-    TAKE_AND_THEN(ACCOUNT_PINNED, handles_note_pinned(address, size), __VA_ARGS__)
-#define OPEN_IPC(...) TAKE_AND_THEN(ACCOUNT_IMPORTED, handles_note_ipc(*out), __VA_ARGS__)
-#define IMPORT(...)                                                                                \
-    TAKE_AND_THEN(ACCOUNT_IMPORTED, handles_note_external(*out, source->size), __VA_ARGS__)
-#define END_HOLDING(kind, real, handle)                                                            \
-    uint64_t stamp = blocks_stamp();                                                               \
-    RETURN_IF_FAILED(real(handle));                                                                \
-    handles_remove(kind, (uintptr_t)(handle), stamp);                                              \
-    return CUDA_SUCCESS
-#define UNPIN(...) END_HOLDING(HANDLE_PINNED, __VA_ARGS__)
-#define CLOSE_IPC(...) END_HOLDING(HANDLE_IPC, __VA_ARGS__)
-#define END_IMPORT(...) END_HOLDING(HANDLE_EXTERNAL, __VA_ARGS__)
-#define DESTROY_ARRAY(...) END_HOLDING(HANDLE_ARRAY, __VA_ARGS__)
-
-#define POOL_OF_DEVICE(real, ...) return pools_learn_of_device(real(__VA_ARGS__), out, device)
-#define POOL_OF_PLACE(real, ...) return pools_learn(real(__VA_ARGS__), out, location, type)
-
-#define FROM_GRAPH(made, real, ...)                                                                \
-    struct graph_record *record;                                                                   \
-    RETURN_IF_FAILED(graphs_survey(graph, &record));                                               \
-    CUresult result;                                                                               \
-    CALL_WITH_RELIEF(result, real(__VA_ARGS__));                                                   \
-    return graphs_file(result, graph, record, made)
-#define INSTANTIATE_GRAPH(...) FROM_GRAPH(out, __VA_ARGS__)
-#define UPDATE_GRAPH(...) FROM_GRAPH(&executable, __VA_ARGS__)
-
-#define SET_NODE(parameters, ...)                                                                  \
-    WORK_AND_THEN(graphs_note_node(executable, node, parameters), __VA_ARGS__)
-#define SET_KERNEL_V1(...)                                                                         \
-    SET_NODE(graph_uses_kernel(with->func, NULL, with->kernelParams, with->extra), __VA_ARGS__)
-#define SET_KERNEL_V2(...)                                                                         \
-    SET_NODE(graph_uses_kernel(with->func, with->kern, with->kernelParams, with->extra),           \
-             __VA_ARGS__)
-#define SET_COPY(...) SET_NODE(graph_uses_copy(with), __VA_ARGS__)
-#define SET_FILL(...) SET_NODE(graph_uses_fill(with->dst), __VA_ARGS__)
-#define SET_CHILD(...) SET_NODE(graph_uses_child(with), __VA_ARGS__)
-#define SET_ANY_NODE(...) SET_NODE(*with, __VA_ARGS__)
-
-#define UNLOAD(real, ...)                                                                          \
-    layouts_forget_all();                                                                          \
-    return real(__VA_ARGS__)
-
-#define DESCRIBE(real, ...)                                                                        \
-    spill_before_descriptor((CUdeviceptr)address);                                                 \
-    return real(__VA_ARGS__)
-#define CREATE_TEXTURE(real, ...)                                                                  \
-    spill_before_texture(resource);                                                                \
-    return real(__VA_ARGS__)
-
-#define EXPORT(real, ...)                                                                          \
-    pointers_before_export(address);                                                               \
-    return real(__VA_ARGS__)
-
-#define BEGIN_CAPTURE(real, ...)                                                                   \
-    governor_suspend(GATE_INDEFINITELY);                                                           \
-    CUresult result = real(__VA_ARGS__);                                                           \
-    captures_after_begin(stream, per_thread, result);                                              \
-    return result
-#define END_CAPTURE_INTO(graph, real, ...)                                                         \
-    CUresult result = real(__VA_ARGS__);                                                           \
-    captures_after_end(stream, per_thread, result, graph);                                         \
-    return result
-#define END_CAPTURE(...) END_CAPTURE_INTO(out, __VA_ARGS__)
-#define END_CAPTURE_TO_CIG(...) END_CAPTURE_INTO(NULL, __VA_ARGS__)
-
-/* Late destructors free, copy and ask about blocks that the driver does not know as ordinary. */
-COLD static bool passes_through(enum fallback if_unknown) {
-    bool concerns_blocks = if_unknown == GIVE_UP_BLOCKS || if_unknown == GIVE_UP_MOVING;
-    return lifecycle_phase() == PHASE_STOPPED &&
-           !(concerns_blocks && movable_any() && !lifecycle_is_forked_child());
+static struct call submits(void) {
+    return call_of(CALL_SUBMITS_WORK, NULL, 0);
 }
 
-#define RUN(body, ...) body(__VA_ARGS__)
+static struct call uses_address(CUdeviceptr address) {
+    pointers_before_use(address);
+    return submits();
+}
 
-/* Unless uses are wanted, a launch that finds memory needs nothing but to pass the work gate and
- * count as work. That is tried first, in a function so small that it adds a few nanoseconds. */
-#define TRY_PLAIN_LAUNCH(symbol, arguments)                                                        \
-    if (governor_is_active() && !uses_are_wanted() && LIKELY(driver()->symbol)) {                  \
-        submit_gate_enter();                                                                       \
-        CUresult result = driver_once_found()->symbol arguments;                                   \
-        submit_gate_leave();                                                                       \
-        if (LIKELY(result == CUDA_SUCCESS))                                                        \
-            governor_note_work(&CUDA_BACKEND);                                                     \
-        if (LIKELY(result != CUDA_ERROR_OUT_OF_MEMORY))                                            \
-            return result;                                                                         \
+static struct call copies_between(CUdeviceptr to, CUdeviceptr from) {
+    pointers_before_use(from);
+    return uses_address(to);
+}
+
+static struct call copies_to_peer(CUdeviceptr to, CUdeviceptr from) {
+    spill_note_peer_copy(to);
+    spill_note_peer_copy(from);
+    return copies_between(to, from);
+}
+
+static struct call copies_shape_to_peer(const CUDA_MEMCPY3D_PEER *copy) {
+    if (copy) {
+        spill_note_peer_copy(copy->dstDevice);
+        spill_note_peer_copy(copy->srcDevice);
     }
+    return submits();
+}
+
+/* These two turn a copy between devices into its peer form where spill needs that. */
+
+static struct call copies_now(CUdeviceptr to, CUdeviceptr from, size_t size, bool per_thread) {
+    struct peer_copy sides;
+    if (!spill_find_peer_copy(to, from, NULL, &sides))
+        return copies_between(to, from);
+    return call_answered(
+        (per_thread ? cuMemcpyPeer_ptds : cuMemcpyPeer)(to, sides.to, from, sides.from, size));
+}
+
+static struct call copies_in_stream(CUdeviceptr to, CUdeviceptr from, size_t size,
+                                    CUstream stream) {
+    struct peer_copy sides;
+    if (!spill_find_peer_copy(to, from, stream, &sides))
+        return copies_between(to, from);
+    return call_answered(cuMemcpyPeerAsync(to, sides.to, from, sides.from, size, stream));
+}
+
+/* Captures. */
+
+static void resume_governor(void *unused) {
+    (void)unused;
+    governor_resume(GATE_INDEFINITELY);
+}
+
+static struct call begins_capture(void) {
+    governor_suspend(GATE_INDEFINITELY);
+    return (struct call){.on_failure = resume_governor};
+}
+
+/* The next capture may begin before the worker has a turn to sweep. */
+static void note_end_of_capture(CUstream stream, const CUgraph *graph) {
+    captures_note_end(stream, graph ? *graph : NULL);
+    spill_sweep();
+}
+
+static void note_failed_end_of_capture(void *stream) {
+    captures_note_failed_end(stream);
+    spill_sweep();
+}
+
+static struct call ends_capture(CUstream stream) {
+    return (struct call){.on_failure = note_failed_end_of_capture, .subject = stream};
+}
+
+/* Sharing and describing memory. */
+
+static struct call exports(CUdeviceptr address) {
+    pointers_before_export(address);
+    return (struct call){0};
+}
+
+static struct call describes(void *address) {
+    spill_before_descriptor((CUdeviceptr)address);
+    return (struct call){0};
+}
+
+static struct call creates_texture(const CUDA_RESOURCE_DESC *resource) {
+    spill_before_texture(resource);
+    return (struct call){0};
+}
+
+static void note_peer_access(struct call *call, CUcontext peer) {
+    own_cache_stop("one context can reach another's memory");
+    call->result = spill_after_peer_access(peer);
+}
+
+/* A movable block answers as ordinary memory does. Otherwise NCCL would export its pages. */
+static CUresult retain_handle(PFN_cuMemRetainAllocationHandle_v11000 real,
+                              CUmemGenericAllocationHandle *out, void *address) {
+    return spill_base_of((CUdeviceptr)address) ? CUDA_ERROR_INVALID_VALUE
+                                               : virtual_retain(real, out, address);
+}
+
+/* The rest. */
+
+static CUresult get_memory_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes,
+                                size_t *total_bytes) {
+    spill_sweep_without_waiting();
+    return card_get_info(real, free_bytes, total_bytes);
+}
+
+static struct call frees_handle(void) {
+    return (struct call){.stamp = stamp_next()};
+}
+
+static struct call unloads_code(void) {
+    layouts_forget_all();
+    return (struct call){0};
+}
+
+/* For a hook of a process that vramgov does not govern, or not yet. Late destructors free, copy and
+ * ask about movable blocks, which the driver does not know as ordinary ones. */
+COLD static bool passes_through(enum fallback if_unknown) {
+    init_registry();
+    bool concerns_blocks = if_unknown == GIVE_UP_BLOCKS || if_unknown == GIVE_UP_MOVING;
+    return process_phase() == PHASE_STOPPED &&
+           !(concerns_blocks && spill_has_blocks() && !process.is_forked_child);
+}
+
+#define BEFORE(before, after) before
+#define AFTER(before, after) after
 
 #define HOOK(symbol, type, name, since, is_per_thread, if_unknown, body, parameters, arguments)    \
-    NOINLINE static CUresult hook_##symbol parameters {                                            \
+    CUresult symbol parameters {                                                                   \
+        _Static_assert(_Generic(&symbol, type : 1, default : 0), #symbol " is not a " #type);      \
         __attribute__((unused)) const bool per_thread = is_per_thread;                             \
         type real = driver()->symbol;                                                              \
         if (UNLIKELY(!real))                                                                       \
             return driver_missing();                                                               \
-        if (!governor_is_active() && passes_through(GIVE_UP_##if_unknown))                         \
+        if (!process_is_governed() && passes_through(GIVE_UP_##if_unknown))                        \
             return real arguments;                                                                 \
-        RUN(body, real, UNPACK arguments);                                                         \
-    }                                                                                              \
-    HOT CUresult symbol parameters {                                                               \
-        _Static_assert(_Generic(&symbol, type : 1, default : 0), #symbol " is not a " #type);      \
-        if (__builtin_strcmp(#body, "LAUNCH") == 0)                                                \
-            TRY_PLAIN_LAUNCH(symbol, arguments)                                                    \
-        return hook_##symbol arguments;                                                            \
+        struct call call = BEFORE body;                                                            \
+        while (call_attempt(&call))                                                                \
+            call.result = real arguments;                                                          \
+        if (call.result == CUDA_SUCCESS)                                                           \
+            AFTER body;                                                                            \
+        return call.result;                                                                        \
     }
 #include "shim/backends/cuda/symbols.def"

@@ -4,65 +4,37 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/compiler.h"
 #include "base/ranges.h"
-#include "base/units.h"
+#include "base/uuid.h"
 #include "os/os.h"
-#include "policy/budget.h"
-#include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
 #include "shim/core/backend.h"
-#include "shim/core/governor.h"
 #include "shim/core/graph_reach.h"
-#include "shim/core/relief.h"
-#include "shim/core/stats.h"
+#include "shim/core/quota.h"
+#include "shim/core/reclaim.h"
 
 /* ---- backend.c ---- */
 
 extern const struct backend CUDA_BACKEND;
 
-/* Pools and graph memory grow and shrink in pieces of this size. */
-#define POOL_STEP (32 * MIB)
+/* The driver's pools, its graph memory, and frees that are still queued. */
+extern const struct reclaimer POOL_RECLAIMER;
 
-/* Device memory comes in pages of this size. */
-#define DEVICE_PAGE (2 * MIB)
+/* ---- lifetimes.c ---- */
 
-/* What an allocation of this size takes up. */
-uint64_t backend_footprint(uint64_t size);
+/* Around a call that creates a context. */
+struct call lifetimes_begin_creation(CUdevice device);
+void lifetimes_note_creation(CUcontext context);
 
-/* Starts vramgov if need be, and reserves the bytes. False if the limit refuses them. The second
- * has the own cache make way first. */
-bool backend_reserve(int account, uint64_t bytes);
-bool backend_admit(int account, uint64_t bytes);
-
-/* Ends the reservation, once what the allocation did cost has been charged. */
-CUresult backend_conclude(CUresult result, int account, uint64_t reserved_bytes);
-
-void backend_note_growth(int account);
-void backend_note_growth_in(CUcontext owner, int account); /* if the current one is known */
-
-/* Such a library can give a network card the pages of a block, with no CUDA call. */
-bool backend_has_rdma(void);
-
-/* relief_seek, once the device is known. */
-COLD bool backend_seek_relief(struct relief *relief);
-
-/* Makes a driver call that has no effect when it runs out of memory, and repeats it for as long as
- * vramgov can give memory back. A success counts as work. The second form says what the call takes.
- */
-#define CALL_WITH_RELIEF(result, call) CALL_WITH_RELIEF_FOR(ANY_DEVICE, 0, result, call)
-#define CALL_WITH_RELIEF_FOR(account, bytes, result, call)                                         \
-    do {                                                                                           \
-        uint64_t trim_count = stats_trim_count();                                                  \
-        if (UNLIKELY(((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)) {                           \
-            struct relief relief = {{account, bytes}, trim_count};                                 \
-            while (backend_seek_relief(&relief) &&                                                 \
-                   ((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY)                                \
-                continue;                                                                          \
-            relief_end(relief);                                                                    \
-        }                                                                                          \
-        if (LIKELY((result) == CUDA_SUCCESS))                                                      \
-            governor_note_work(&CUDA_BACKEND);                                                     \
-    } while (0)
+CUresult lifetimes_retain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *out, CUdevice device);
+CUresult lifetimes_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context);
+CUresult lifetimes_detach(PFN_cuCtxDetach_v2000 real, CUcontext context);
+CUresult lifetimes_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device);
+CUresult lifetimes_reset(PFN_cuDevicePrimaryCtxReset_v11000 real, CUdevice device);
+CUresult lifetimes_create_green(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *out,
+                                CUdevResourceDesc resources, CUdevice device, unsigned flags);
+CUresult lifetimes_destroy_green(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx green);
+CUresult lifetimes_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream);
 
 /* ---- heartbeat.c ---- */
 
@@ -98,11 +70,14 @@ CUresult pointers_get_attribute(PFN_cuPointerGetAttribute_v4000 real, void *out,
 CUresult pointers_get_attributes(PFN_cuPointerGetAttributes_v7000 real, unsigned count,
                                  CUpointer_attribute *attributes, void **out, CUdeviceptr address);
 
+CUresult pointers_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
+                                 CUdeviceptr address);
+
 /* ---- pools.c ---- */
 
 struct pool {
     CUmemoryPool handle; /* NULL once destroyed */
-    int account;         /* ANY_DEVICE until its first use, if it is tied to no place */
+    struct quota *quota; /* NULL until its first use, if it is tied to no place */
     bool can_be_destroyed;
     bool has_overgrown;      /* it has once grown by more than was expected */
     uint64_t reserved_bytes; /* as charged */
@@ -157,22 +132,22 @@ void pools_before_wait(void);
 void pools_after_wait(void);
 
 /* Before the call that queues the work. */
-void in_flight_note(CUcontext context);
-void in_flight_forget(CUcontext context);
+void queued_frees_note(CUcontext context);
+void queued_frees_forget(CUcontext context);
 
 /* What is still charged for such frees, on a device or on ANY_DEVICE. */
-uint64_t in_flight_leaving_bytes(int device);
+uint64_t queued_frees_bytes(int device);
 
 /* Lets the driver know that the host has seen those frees complete, and settles the accounts. Call
  * it only while the GPU is quiesced, when it does not wait. */
-void in_flight_await(void);
+void queued_frees_await(void);
 
 /* ---- pool_alloc.c ---- */
 
-CUresult pooled_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
-                         CUstream stream);
-CUresult pooled_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out,
-                              size_t size, CUmemoryPool pool, CUstream stream);
+CUresult pools_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
+                        CUstream stream);
+CUresult pools_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out, size_t size,
+                             CUmemoryPool pool, CUstream stream);
 
 /* ---- virtual.c ---- */
 
@@ -192,6 +167,8 @@ CUresult virtual_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t s
 /* A handle that has been mapped into an array stays charged until that array is destroyed. */
 CUresult virtual_map_arrays(PFN_cuMemMapArrayAsync_v11010 real, CUarrayMapInfo *changes,
                             unsigned count, CUstream stream);
+
+/* With LOCK_BACKEND_RECORDS. */
 void virtual_forget_array(uint64_t array);
 
 /* ---- arrays.c ---- */
@@ -214,7 +191,7 @@ enum handle_kind {
 };
 
 /* Charges the bytes. False, with nothing charged, if there is no host memory. */
-bool handles_add(enum handle_kind kind, uint64_t handle, int account, uint64_t bytes,
+bool handles_add(enum handle_kind kind, uint64_t handle, struct quota *quota, uint64_t bytes,
                  CUcontext context);
 
 /* Only what was added before `stamp`: the driver may have issued the handle again since. */
@@ -240,15 +217,9 @@ struct graph_needs {
 CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs);
 void graph_needs_end(struct graph_needs *needs);
 
-struct graph_record;
-
-/* Before a graph is instantiated or used in an update. Sets NULL if it allocates nothing. An error
- * is for the program, in place of the call. */
-CUresult graphs_survey(CUgraph graph, struct graph_record **record);
-
-/* After that call, whose result is passed on. */
-CUresult graphs_file(CUresult result, CUgraph graph, struct graph_record *record,
-                     const CUgraphExec *executable);
+/* Around a call that instantiates `graph`, or updates an executable graph from it. */
+struct call graphs_begin_instantiation(CUgraph graph);
+void graphs_note_instantiation(const struct call *call, CUgraph graph, CUgraphExec executable);
 
 CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000 real,
                                          CUgraphExec *out, CUgraph graph,
@@ -267,12 +238,6 @@ CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executab
 void graphs_note_free(CUdeviceptr address);
 
 /* ---- graph_memory.c ---- */
-
-/* A graph in a stream. Neither number is ever reused, unlike their handles. */
-struct launch_key {
-    uint64_t graph; /* 0 for none */
-    unsigned long long stream_id;
-};
 
 /* Gives none if the driver is too old to say. */
 struct launch_key graph_memory_launch_key(uint64_t graph, CUstream stream);
@@ -314,12 +279,6 @@ struct card card_view(int device, struct card real);
 CUresult card_get_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes, size_t *total_bytes);
 CUresult card_get_total(PFN_cuDeviceTotalMem_v3020 real, size_t *bytes, CUdevice device);
 
-/* Notes how much of the card is in use outside the books, for the summary at exit. */
-void card_look_once(int account);
-
-/* As in struct backend. */
-bool card_measure(int device, struct card *card);
-
 /* ---- lookup.c ---- */
 
 /* A variant that is not hooked works, but what it does goes unseen. */
@@ -336,11 +295,8 @@ struct interception {
     void *real; /* NULL while no library has it */
 };
 
-bool lookup_is_hooked(const char *symbol);
-
-/* For the exported dlsym: the function that should answer. It may run before any constructor,
- * and for a name that is not the driver's it neither allocates nor logs. */
-os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller);
+/* A route of shim/dlsym.c. */
+os_dlsym_fn *cuda_route_dlsym(void *handle, const char *name, const void *caller);
 
 CUresult lookup_v1(PFN_cuGetProcAddress_v11030 real, const char *name, void **out, int version,
                    cuuint64_t flags);

@@ -10,14 +10,13 @@
 #include "os/os.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/governor.h"
-#include "shim/core/lifecycle.h"
-#include "shim/core/limit.h"
+#include "shim/core/own_cache.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
-#include "shim/runtime/libraries.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 /* symbols.def has every variant of its functions up to this release. */
 enum {
@@ -55,18 +54,18 @@ static void *real_function(const struct row *row) {
 
 static void note_unknown_variant(const struct row *row) {
     static atomic_flag noted[COUNT_OF(ROWS)];
-    if (lifecycle_phase() == PHASE_STOPPED || atomic_flag_test_and_set(&noted[row - ROWS]))
+    if (process_phase() == PHASE_STOPPED || atomic_flag_test_and_set(&noted[row - ROWS]))
         return;
     LOG(LOG_WARN, "lookup",
         "this driver has a newer %s than vramgov knows. It is passed through, so coverage is "
         "incomplete%s%s",
         row->name, row->if_unknown == GIVE_UP_TRIMMING ? ", and no cache will be trimmed" : "",
-        limit_is_enforced() ? ". VRAMGOV_LIMIT does not see what it allocates or frees" : "");
+        config_enforces_limit() ? ". VRAMGOV_LIMIT does not see what it allocates or frees" : "");
     const char *why = "the driver has a function that vramgov does not know";
     if (row->if_unknown == GIVE_UP_REUSE || row->if_unknown == GIVE_UP_BLOCKS)
-        governor_stop_reuse(why);
+        own_cache_stop(why);
     if (row->if_unknown == GIVE_UP_BLOCKS || row->if_unknown == GIVE_UP_TRIMMING)
-        hazards_stop_spill(why);
+        spill_stop(why);
     if (row->if_unknown == GIVE_UP_TRIMMING)
         governor_suspend(GATE_INDEFINITELY);
 }
@@ -79,10 +78,6 @@ static const struct row *row_of_symbol(const char *symbol) {
             return row;
     }
     return NULL;
-}
-
-bool lookup_is_hooked(const char *symbol) {
-    return row_of_symbol(symbol) != NULL;
 }
 
 /* The row for "cuMemFree" if `symbol` is "cuMemFree_v" and a number. */
@@ -128,7 +123,7 @@ static void *look_up_unhooked(void *handle, const char *symbol) {
     bool is_the_drivers = found && os_in_same_library(found, driver()->cuCtxGetCurrent);
     if (is_the_drivers && row)
         note_unknown_variant(row);
-    void *guarded = is_the_drivers ? hazards_guard(symbol, found) : found;
+    void *guarded = is_the_drivers ? spill_guard(symbol, found) : found;
     found = os_dlsym()(handle, symbol);
     return is_the_drivers ? guarded : found;
 }
@@ -144,10 +139,9 @@ static bool must_hide(void *handle, const char *name, struct interception known,
                   : !os_shadowed_symbol(name, caller);
 }
 
-os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
-    libraries_suspect_change(); /* this is how new code is nearly always reached */
-    if (!name || (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0))
-        return os_dlsym();
+os_dlsym_fn *cuda_route_dlsym(void *handle, const char *name, const void *caller) {
+    if (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0)
+        return NULL;
     struct interception known = interception_of(name);
     bool is_global =
         handle == RTLD_DEFAULT || handle == RTLD_NEXT; /* it finds the exports unaided */
@@ -156,11 +150,11 @@ os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
     if (known.hook)
         return look_up_hooked;
     if (name[0] != 'c' || name[2] < 'A' || name[2] > 'Z')
-        return os_dlsym();
+        return NULL;
     if (is_global)
-        hazards_note_unguarded(name);
-    return !is_global && (row_of_other_variant(name) || capability_is_wanted()) ? look_up_unhooked
-                                                                                : os_dlsym();
+        spill_note_unguarded(name);
+    return !is_global && (row_of_other_variant(name) || config_wants_spill()) ? look_up_unhooked
+                                                                              : os_dlsym();
 }
 
 /* cuGetProcAddress. */
@@ -209,7 +203,7 @@ static CUresult substitute(CUresult result, const char *name, void **out, int ve
         note_unknown_variant(row);
         has_hook = false;
     }
-    *out = has_hook ? row->hook : hazards_guard(name, *out);
+    *out = has_hook ? row->hook : spill_guard(name, *out);
     return result;
 }
 

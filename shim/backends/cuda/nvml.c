@@ -8,14 +8,13 @@
 #include "config/limit_list.h"
 #include "config/settings.h"
 #include "os/os.h"
-#include "policy/budget.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/core/accounts.h"
-#include "shim/core/lifecycle.h"
-#include "shim/core/limit.h"
+#include "shim/core/device.h"
+#include "shim/core/quota.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 OS_EXPORT __typeof__(nvmlDeviceGetMemoryInfo) nvmlDeviceGetMemoryInfo;
 OS_EXPORT __typeof__(nvmlDeviceGetMemoryInfo_v2) nvmlDeviceGetMemoryInfo_v2;
@@ -112,21 +111,21 @@ static uint64_t limit_before_init(const struct uuid *uuid, uint64_t total_bytes)
 }
 
 static bool cut_before_init(const struct uuid *uuid, struct card *card) {
-    struct budget budget = {limit_before_init(uuid, card->total_bytes)};
-    *card = budget_view(&budget, *card, 0);
-    return budget.limit_bytes != UNLIMITED;
+    struct quota unused = {ANY_DEVICE, .limit_bytes = limit_before_init(uuid, card->total_bytes)};
+    *card = quota_view(&unused, *card, 0);
+    return quota_is_limited(&unused);
 }
 
 /* False for a card that has no limit, or that the program cannot use. */
 static bool cut_to_limit(nvmlDevice_t handle, struct card *card) {
     struct uuid uuid, visible[MAX_DEVICES];
-    if (!limit_is_enforced() || !read_uuid(handle, &uuid))
+    if (!config_enforces_limit() || !read_uuid(handle, &uuid))
         return false;
-    int count = lifecycle_phase() == PHASE_STOPPED ? 0 : devices_list(visible);
+    int count = process_phase() == PHASE_STOPPED ? 0 : cuda_list_devices(visible);
     if (count == 0)
         return cut_before_init(&uuid, card);
     int device = index_of(&uuid, visible, count);
-    if (devices_open(device) != CUDA_SUCCESS || !accounts_is_limited(device))
+    if (cuda_open_device(device) != CUDA_SUCCESS || !quota_is_limited(device_quota(device)))
         return false;
     *card = card_view(device, *card);
     return true;
@@ -135,7 +134,7 @@ static bool cut_to_limit(nvmlDevice_t handle, struct card *card) {
 /* NVML's total takes in what the driver reserves for itself. CUDA's does not. */
 static uint64_t reserved_bytes(nvmlDevice_t handle) {
     nvmlMemory_v2_t memory = {nvmlMemory_v2};
-    bool is_known = limit_is_enforced() &&
+    bool is_known = config_enforces_limit() &&
                     NVML_CALL(nvmlDeviceGetMemoryInfo_v2, handle, &memory) == NVML_SUCCESS;
     return is_known ? memory.reserved : 0;
 }

@@ -2,18 +2,19 @@
  * a cached block is not there, and a reused one has the size that was asked for. */
 #include <stdint.h>
 
-#include "policy/budget.h"
+#include "base/uuid.h"
 #include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/blocks.h"
-#include "shim/core/governor.h"
+#include "shim/core/own_cache.h"
+#include "shim/runtime/process.h"
 
 /* The start of the allocation around `address`, or 0. Unlike its singular, this call does not
  * fail on host memory, so it leaves no error in a debugger or the driver's log. */
 static CUdeviceptr base_of(CUdeviceptr address) {
-    CUdeviceptr base = movable_around(address).address;
+    CUdeviceptr base = spill_base_of(address);
     if (base)
         return base;
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
@@ -23,7 +24,7 @@ static CUdeviceptr base_of(CUdeviceptr address) {
 }
 
 static void correct_size(CUdeviceptr address, size_t *size) {
-    if (!size || !governor_is_active())
+    if (!size || !process_is_governed())
         return;
     struct block_facts block = blocks_look_up(base_of(address));
     if (block.requested != block.size)
@@ -31,13 +32,13 @@ static void correct_size(CUdeviceptr address, size_t *size) {
 }
 
 void pointers_before_use(CUdeviceptr address) {
-    if (governor_is_active() && blocks_cached_bytes(ANY_DEVICE) > 0)
-        governor_drop_if_cached(base_of(address));
+    if (process_is_governed() && blocks_cached_bytes(ANY_DEVICE) > 0)
+        own_cache_drop(base_of(address));
 }
 
 void pointers_before_identity(CUdeviceptr address) {
     pointers_before_use(address);
-    if (governor_is_active())
+    if (process_is_governed())
         blocks_mark_exported(base_of(address));
 }
 
@@ -49,9 +50,8 @@ void pointers_before_export(CUdeviceptr address) {
 CUresult pointers_get_range(PFN_cuMemGetAddressRange_v3020 real, CUdeviceptr *base, size_t *size,
                             CUdeviceptr address) {
     pointers_before_use(address);
-    struct movable_facts movable = movable_around(address);
-    if (movable.address)
-        return spill_get_range(movable, base, size, address);
+    if (spill_base_of(address))
+        return spill_get_range(base, size, address);
     CUresult result = real(base, size, address);
     if (result == CUDA_SUCCESS)
         correct_size(address, size);
@@ -79,17 +79,21 @@ static CUresult after_query(CUresult result, unsigned count, const CUpointer_att
 CUresult pointers_get_attribute(PFN_cuPointerGetAttribute_v4000 real, void *out,
                                 CUpointer_attribute attribute, CUdeviceptr address) {
     before_query(1, &attribute, address);
-    struct movable_facts movable = movable_around(address);
-    if (movable.address)
-        return spill_get_attribute(movable, out, attribute, address);
+    if (spill_base_of(address))
+        return spill_get_attribute(out, attribute, address);
     return after_query(real(out, attribute, address), 1, &attribute, &out, address);
 }
 
 CUresult pointers_get_attributes(PFN_cuPointerGetAttributes_v7000 real, unsigned count,
                                  CUpointer_attribute *attributes, void **out, CUdeviceptr address) {
     before_query(count, attributes, address);
-    struct movable_facts movable = movable_around(address);
-    if (movable.address)
-        return spill_get_attributes(movable, count, attributes, out, address);
+    if (spill_base_of(address))
+        return spill_get_attributes(count, attributes, out, address);
     return after_query(real(count, attributes, out, address), count, attributes, out, address);
+}
+
+CUresult pointers_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
+                                 CUdeviceptr address) {
+    pointers_before_identity(address);
+    return spill_base_of(address) ? spill_refuse_ipc() : real(out, address);
 }

@@ -4,19 +4,25 @@
 
 #include "base/units.h"
 #include "os/os.h"
-#include "policy/budget.h"
+#include "policy/lru.h"
 #include "policy/reclaim_order.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/core/alloc.h"
 #include "shim/core/blocks.h"
+#include "shim/core/device.h"
+#include "shim/core/events.h"
 #include "shim/core/governor.h"
 #include "shim/core/graph_reach.h"
-#include "shim/core/limit.h"
+#include "shim/core/own_cache.h"
+#include "shim/core/quota.h"
+#include "shim/core/reclaim.h"
+#include "shim/core/registry.h"
 #include "shim/core/worker.h"
+#include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
+#include "shim/runtime/process.h"
 
 /* From an attempt that the limit has stopped. It never reaches the program. */
 #define OVER_THE_LIMIT ((CUresult)-1)
@@ -29,13 +35,13 @@ struct request {
     CUmemoryPool pool;
     CUstream stream;
 
-    int account;
+    struct quota *quota;
     bool has_made_room;
     uint64_t expected_growth_bytes, growth_bytes;
     uint64_t seen_growth_bytes; /* at an attempt that had to be taken back */
 };
 
-static CUresult call(const struct request *request) {
+static CUresult call_driver(const struct request *request) {
     PFN_cuMemAllocFromPoolAsync_v11020 from_pool = request->real;
     PFN_cuMemAllocAsync_v11020 from_current_pool = request->real;
     return request->names_pool
@@ -53,21 +59,21 @@ static uint64_t min_growth(const struct request *request, const struct pool *poo
 static uint64_t expected_growth(const struct request *request, const struct pool *pool) {
     uint64_t most = round_up(request->size, POOL_STEP);
     bool is_trusted = (request->has_made_room || !pool->has_overgrown) &&
-                      accounts_shortfall(request->account, most) > 0;
+                      quota_shortfall(request->quota, HARD_LIMIT, most) > 0;
     uint64_t expected = is_trusted ? min_growth(request, pool) : most;
     return expected > request->seen_growth_bytes ? expected : request->seen_growth_bytes;
 }
 
 static CUresult take_back(const struct request *request, CUresult result) {
     if (DRIVER_CALL(cuMemFreeAsync, *request->out, request->stream) == CUDA_SUCCESS)
-        pools_drop_buffer(*request->out, blocks_stamp());
+        pools_drop_buffer(*request->out, stamp_next());
     return result;
 }
 
 /* With the pools' lock. False if there is no host memory. */
 static bool enter(struct request *request, struct pool *pool) {
     uint64_t before = pool->reserved_bytes;
-    pool->account = request->account;
+    pool->quota = request->quota;
     bool is_entered =
         pools_note_allocation(pool, *request->out, request->size, request->expected_growth_bytes);
     request->growth_bytes = sub_sat(pool->reserved_bytes, before);
@@ -77,23 +83,24 @@ static bool enter(struct request *request, struct pool *pool) {
 /* With the pools' lock, so that the pool grows by this request alone. */
 static CUresult attempt_limited(struct request *request, struct pool *pool) {
     uint64_t expected = request->expected_growth_bytes = expected_growth(request, pool);
-    if (accounts_try_reserve(request->account, expected) > 0)
+    struct alloc alloc = alloc_of(request->quota, expected);
+    if (alloc_try_reserve(&alloc) > 0)
         return OVER_THE_LIMIT;
-    CUresult result = call(request);
+    CUresult result = call_driver(request);
     bool is_entered = result == CUDA_SUCCESS && enter(request, pool);
-    accounts_unreserve(request->account, expected);
+    alloc_abort(&alloc); /* growth is committed later, without the lock */
     RETURN_IF_FAILED(result);
     if (!is_entered)
         return take_back(request, CUDA_ERROR_OUT_OF_MEMORY);
     pool->has_overgrown |= request->growth_bytes > expected;
-    if (request->growth_bytes <= expected || accounts_shortfall(request->account, 0) == 0)
+    if (request->growth_bytes <= expected || quota_shortfall(request->quota, HARD_LIMIT, 0) == 0)
         return CUDA_SUCCESS;
     request->expected_growth_bytes = request->seen_growth_bytes = request->growth_bytes;
     return take_back(request, OVER_THE_LIMIT);
 }
 
 static CUresult attempt_unlimited(struct request *request) {
-    RETURN_IF_FAILED(call(request));
+    RETURN_IF_FAILED(call_driver(request));
     struct pool *pool = pools_lock(request->pool);
     if (pool) {
         enter(request, pool);
@@ -105,10 +112,10 @@ static CUresult attempt_unlimited(struct request *request) {
 static CUresult attempt(struct request *request) {
     struct pool *pool = pools_lock(request->pool);
     if (!pool)
-        return WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, call(request));
-    if (pool->account != ANY_DEVICE)
-        request->account = pool->account;
-    bool is_limited = accounts_is_limited(request->account);
+        return UNLESS_LIMITED(CUDA_ERROR_OUT_OF_MEMORY, call_driver(request));
+    if (pool->quota)
+        request->quota = pool->quota;
+    bool is_limited = quota_is_limited(request->quota);
     CUresult result = is_limited ? attempt_limited(request, pool) : CUDA_SUCCESS;
     pools_unlock();
     return is_limited ? result : attempt_unlimited(request);
@@ -122,7 +129,7 @@ static CUresult query_stream(const void *stream) {
  * to, where the untrimmed pool had one piece for all. Other streams may never finish. */
 static CUresult attempt_twice(struct request *request) {
     CUresult result = attempt(request);
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || !governor_enter())
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !gate_enter_if_governed())
         return result;
     bool has_drained = fence_poll(query_stream, request->stream, os_now_ns() + SECOND,
                                   gate_is_closing) == CUDA_SUCCESS;
@@ -131,42 +138,42 @@ static CUresult attempt_twice(struct request *request) {
 }
 
 static CUresult allocate_within_limit(struct request *request) {
-    for (int round = 0; round < LIMIT_MAX_ROUNDS; round++) {
-        CUresult result;
-        CALL_WITH_RELIEF_FOR(request->account, round_up(request->size, POOL_STEP), result,
-                             attempt_twice(request));
-        if (result != OVER_THE_LIMIT)
-            return result;
-        if (!limit_make_room(request->account, request->expected_growth_bytes) &&
+    for (int round = 0; round < ALLOC_MAX_ROUNDS; round++) {
+        struct call call = call_takes_memory(request->quota, round_up(request->size, POOL_STEP));
+        while (call_attempt(&call))
+            call.result = attempt_twice(request);
+        if (call.result != OVER_THE_LIMIT)
+            return call.result;
+        if (!alloc_make_room(&(struct alloc){request->quota, request->expected_growth_bytes}) &&
             request->has_made_room)
             break;
         request->has_made_room = true;
     }
-    limit_note_refusal(request->account, request->size);
+    alloc_note_refusal(&(struct alloc){request->quota, request->size});
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* Growth that cannot be foreseen is made up for afterwards, by the worker. */
 static void make_way(const struct request *request) {
-    bool is_needed = blocks_hold_cache() || capability_is_wanted();
+    bool is_needed = blocks_hold_cache() || config_wants_spill();
     const struct pool *pool = is_needed ? pools_lock(request->pool) : NULL;
     if (!pool)
         return;
-    int account = pool->account == ANY_DEVICE ? request->account : pool->account;
+    int device = (pool->quota ? pool->quota : request->quota)->device;
     uint64_t bytes = min_growth(request, pool) > 0 ? round_up(request->size, POOL_STEP) : 0;
     pools_unlock();
     if (bytes == 0)
         return;
-    governor_make_way(account, bytes);
-    if (capability_is_wanted())
-        limit_spill_for(account, bytes);
+    own_cache_make_way(device, bytes);
+    reclaim(
+        (struct reclaim){device, bytes, FROM_SPILL, CALLER_HOOK, URGENCY_NEEDED, "at the limit"});
 }
 
 static CUresult find_pool(struct request *request) {
     struct device_context place;
-    RETURN_IF_FAILED(devices_of_stream(request->stream, &place));
-    in_flight_note(place.context);
-    request->account = place.device;
+    RETURN_IF_FAILED(cuda_device_of_stream(request->stream, &place));
+    queued_frees_note(place.context);
+    request->quota = device_quota(place.device);
     return request->names_pool ? CUDA_SUCCESS
                                : DRIVER_CALL(cuDeviceGetMemPool, &request->pool, place.device);
 }
@@ -174,37 +181,38 @@ static CUresult find_pool(struct request *request) {
 /* A captured allocation belongs to the graph, and takes memory when that is launched. */
 static CUresult allocate(struct request request) {
     if (!request.out || request.size == 0 || (request.names_pool && !request.pool))
-        return call(&request);
+        return call_driver(&request);
     if (captures_is_recording(request.stream)) {
-        RETURN_IF_FAILED(call(&request));
+        RETURN_IF_FAILED(call_driver(&request));
         graph_reach_note_allocation(*request.out);
         return CUDA_SUCCESS;
     }
     CUresult result = find_pool(&request);
     if (result != CUDA_SUCCESS)
-        return WITHOUT_BOOKS(result, call(&request));
-    governor_note_work(&CUDA_BACKEND);
+        return UNLESS_LIMITED(result, call_driver(&request));
+    governor_note_work(BACKEND_CUDA);
     make_way(&request);
     RETURN_IF_FAILED(allocate_within_limit(&request));
     graph_reach_note_allocation(*request.out);
+    event_emit((struct event){EVENT_ALLOCATE, request.quota->device, USE_POOLS, *request.out,
+                              request.size});
     if (request.growth_bytes == 0) {
-        governor_note_served(request.account);
+        governor_note_served(request.quota->device);
         return CUDA_SUCCESS;
     }
-    backend_note_growth(request.account);
-    WARN_NOT_SPILLED("memory from stream-ordered pools, such as cudaMallocAsync's,");
+    call_commit(&(struct call){.alloc.quota = request.quota}, NULL);
     worker_start();
     /* Here, not on the worker: a program that never waits would outrun it. */
-    governor_hold_ceiling(TIER_POOLS);
+    governor_hold_ceiling(CALLER_HOOK);
     return CUDA_SUCCESS;
 }
 
-CUresult pooled_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
-                         CUstream stream) {
+CUresult pools_allocate(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *out, size_t size,
+                        CUstream stream) {
     return allocate((struct request){real, false, out, size, NULL, stream});
 }
 
-CUresult pooled_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out,
-                              size_t size, CUmemoryPool pool, CUstream stream) {
+CUresult pools_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *out, size_t size,
+                             CUmemoryPool pool, CUstream stream) {
     return allocate((struct request){real, true, out, size, pool, stream});
 }

@@ -1,29 +1,32 @@
 /* The driver's stream-ordered pools. A pool is charged for all that it has reserved, and the part
  * that nobody uses counts as cached. Where a function takes a device, ANY_DEVICE will do. */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <utlist.h>
 
 #include "base/ranges.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
-#include "policy/budget.h"
+#include "os/lock.h"
+#include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/core/accounts.h"
-#include "shim/core/blocks.h"
+#include "shim/core/device.h"
+#include "shim/core/events.h"
 #include "shim/core/graph_reach.h"
-#include "shim/core/limit.h"
+#include "shim/core/quota.h"
+#include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 enum {
     ALIGNMENT = 512
 };
 
-/* Held across calls on a pool. None of them is meant to wait for the GPU. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guarded by LOCK_POOLS, which is held across calls on a pool. None of them is meant to wait for
+ * the GPU. */
 static struct pool *pools; /* least recently used first */
 static atomic_bool any_used;
 
@@ -33,7 +36,8 @@ static struct mappings buffers;
 
 static bool holds_memory_of(const struct pool *pool, int device) {
     return pool->handle && pool->reserved_bytes > 0 &&
-           (device == ANY_DEVICE ? pool->account < MAX_DEVICES : pool->account == device);
+           (device == ANY_DEVICE ? pool->quota->device != ANY_DEVICE
+                                 : pool->quota->device == device);
 }
 
 #define FOR_EACH_POOL_OF(device, pool)                                                             \
@@ -51,8 +55,8 @@ static uint64_t attribute(const struct pool *pool, CUmemPool_attribute which, ui
 
 static void recount(struct pool *pool, uint64_t max_growth_bytes) {
     uint64_t max_bytes = pool->reserved_bytes + max_growth_bytes;
-    accounts_restate(pool->account, USE_POOLS, &pool->reserved_bytes,
-                     attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, max_bytes));
+    quota_restate(pool->quota, USE_POOLS, &pool->reserved_bytes,
+                  attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, max_bytes));
 }
 
 static uint64_t used_bytes(const struct pool *pool) {
@@ -84,10 +88,10 @@ static struct pool *find(CUmemoryPool handle) {
 }
 
 struct pool *pools_lock(CUmemoryPool handle) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     struct pool *pool = find(handle);
     if (!pool && (pool = malloc(sizeof *pool))) {
-        *pool = (struct pool){handle, ANY_DEVICE};
+        *pool = (struct pool){handle};
         DL_APPEND(pools, pool);
     }
     if (!pool)
@@ -96,20 +100,20 @@ struct pool *pools_lock(CUmemoryPool handle) {
 }
 
 void pools_unlock(void) {
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_POOLS);
 }
 
 static CUresult learn(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type,
                       bool was_created) {
-    int account = ANY_DEVICE;
-    RETURN_IF_FAILED(devices_of_location(location, &account));
+    struct quota *quota = NULL;
+    RETURN_IF_FAILED(cuda_quota_of_location(location, &quota));
     struct pool *pool = pools_lock(handle);
     if (!pool)
         return CUDA_ERROR_OUT_OF_MEMORY;
     /* Managed memory that prefers the host can still move to a device. */
-    bool is_tied = account != ACCOUNT_PINNED || type == CU_MEM_ALLOCATION_TYPE_PINNED;
-    if (pool->account == ANY_DEVICE && is_tied)
-        pool->account = account;
+    bool is_tied = quota != &pinned_quota || type == CU_MEM_ALLOCATION_TYPE_PINNED;
+    if (!pool->quota && is_tied)
+        pool->quota = quota;
     pool->can_be_destroyed |= was_created;
     pools_unlock();
     return CUDA_SUCCESS;
@@ -119,7 +123,7 @@ CUresult pools_learn(CUresult result, const CUmemoryPool *handle, const CUmemLoc
                      CUmemAllocationType type) {
     RETURN_IF_FAILED(result);
     result = learn(*handle, *location, type, false);
-    return WITHOUT_BOOKS(result, CUDA_SUCCESS);
+    return UNLESS_LIMITED(result, CUDA_SUCCESS);
 }
 
 CUresult pools_learn_of_device(CUresult result, const CUmemoryPool *handle, CUdevice device) {
@@ -131,7 +135,7 @@ CUresult pools_create(PFN_cuMemPoolCreate_v11020 real, CUmemoryPool *out,
                       const CUmemPoolProps *properties) {
     RETURN_IF_FAILED(real(out, properties));
     CUresult result = learn(*out, properties->location, properties->allocType, true);
-    if (result == CUDA_SUCCESS || !limit_is_enforced())
+    if (result == CUDA_SUCCESS || !config_enforces_limit())
         return CUDA_SUCCESS;
     DRIVER_CALL(cuMemPoolDestroy, *out);
     return result;
@@ -141,13 +145,13 @@ static void forget_if_abandoned(struct pool *pool) {
     if (pool->handle || pool->buffer_count > 0)
         return;
     if (pool->reserved_bytes > 0)
-        accounts_refund_later(pool->account, USE_POOLS, pool->reserved_bytes);
+        quota_refund_later(pool->quota, USE_POOLS, pool->reserved_bytes);
     DL_DELETE(pools, pool);
     free(pool);
 }
 
 CUresult pools_destroy(PFN_cuMemPoolDestroy_v11020 real, CUmemoryPool handle) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     struct pool *pool = find(handle);
     if (pool && pool->reserved_bytes > 0)
         recount(pool, 0);
@@ -172,7 +176,7 @@ void pools_drop_buffer(CUdeviceptr address, uint64_t stamp) {
 }
 
 static bool add_buffer(struct pool *pool, CUdeviceptr address) {
-    struct mapping buffer = {{address, address + 1}, (uintptr_t)pool, blocks_stamp()};
+    struct mapping buffer = {{address, address + 1}, (uintptr_t)pool, stamp_next()};
     pools_drop_buffer(address, buffer.stamp); /* the thread that freed it has yet to say so */
     bool added = mappings_add(&buffers, buffer);
     pool->buffer_count += added;
@@ -199,7 +203,7 @@ void pools_note_reachable(CUdeviceptr address, CUstream stream, struct freed_buf
     if (DRIVER_CALL(cuPointerGetAttributes, COUNT_OF(which), which, out, address) != CUDA_SUCCESS ||
         graph_reach_is_unused_scalar(buffer, size, stream))
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     struct pool *pool = find(handle);
     if (pool)
         pool->reachable = interval_hull(pool->reachable, buffer.reachable);
@@ -208,7 +212,7 @@ void pools_note_reachable(CUdeviceptr address, CUstream stream, struct freed_buf
 
 bool pools_disregard_graphs(int device, uint64_t bytes) {
     uint64_t kept_bytes = 0;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     FOR_EACH_POOL_OF(device, pool) {
         kept_bytes += is_left_to_graphs(pool) ? idle_bytes(pool) : 0;
     }
@@ -223,7 +227,8 @@ bool pools_disregard_graphs(int device, uint64_t bytes) {
 void pools_note_free(CUdeviceptr address, uint64_t stamp) {
     if (!any_used)
         return;
-    pthread_mutex_lock(&lock);
+    event_emit((struct event){EVENT_FREE, ANY_DEVICE, USE_POOLS, address});
+    lock_take(LOCK_POOLS);
     pools_drop_buffer(address, stamp);
     pools_unlock();
 }
@@ -233,7 +238,7 @@ void pools_note_free(CUdeviceptr address, uint64_t stamp) {
 void pools_recount(int device) {
     if (!any_used)
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     FOR_EACH_POOL_OF(device, pool) {
         recount(pool, 0);
     }
@@ -244,7 +249,7 @@ uint64_t pools_cached_bytes(int device) {
     if (!any_used)
         return 0;
     uint64_t total = 0;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     FOR_EACH_POOL_OF(device, pool) {
         total += cached_bytes(pool);
     }
@@ -254,7 +259,7 @@ uint64_t pools_cached_bytes(int device) {
 
 uint64_t pools_overhead_bytes(int device) {
     uint64_t total = 0;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     FOR_EACH_POOL_OF(device, pool) {
         total += POOL_STEP;
     }
@@ -279,7 +284,7 @@ static uint64_t trim(struct pool *pool, uint64_t bytes) {
 }
 
 uint64_t pools_trim(int device, uint64_t bytes) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     FOR_EACH_POOL_OF(device, pool) {
         bytes = sub_sat(bytes, bytes > 0 ? trim(pool, bytes) : 0);
     }
@@ -288,7 +293,7 @@ uint64_t pools_trim(int device, uint64_t bytes) {
 }
 
 void pools_before_wait(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     FOR_EACH_POOL_OF(ANY_DEVICE, pool) {
         pool->busy_after_wait_bytes = used_bytes(pool);
     }
@@ -296,7 +301,7 @@ void pools_before_wait(void) {
 }
 
 void pools_after_wait(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_POOLS);
     for (struct pool *pool = pools; pool; pool = pool->next)
         pool->busy_bytes = pool->busy_after_wait_bytes;
     pools_unlock();
@@ -309,20 +314,20 @@ void pools_after_wait(void) {
  * during a wait, which is inside the gate. */
 static struct context_set contexts;
 
-void in_flight_note(CUcontext context) {
+void queued_frees_note(CUcontext context) {
     if (!context_set_add(&contexts, context))
         LOG_ONCE(LOG_WARN, "fault", "too many contexts: a trim does not wait for all of them");
 }
 
-void in_flight_forget(CUcontext context) {
+void queued_frees_forget(CUcontext context) {
     context_set_remove(&contexts, context);
 }
 
 static uint64_t leaving_from(int device) {
-    return accounts_is_open(device) ? accounts_read(device).budget.held.bytes[USE_LEAVING] : 0;
+    return device_is_open(device) ? quota_read(device_quota(device)).held.bytes[USE_LEAVING] : 0;
 }
 
-uint64_t in_flight_leaving_bytes(int device) {
+uint64_t queued_frees_bytes(int device) {
     if (device != ANY_DEVICE)
         return leaving_from(device);
     uint64_t bytes = 0;
@@ -342,10 +347,9 @@ static bool synchronize_all(void) {
 }
 
 /* Only what was freed before the wait began is known to be gone after it. */
-void in_flight_await(void) {
-    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+void queued_frees_await(void) {
     uint64_t leaving_bytes[MAX_DEVICES];
-    pthread_mutex_lock(&one_at_a_time);
+    lock_take(LOCK_QUEUED_FREES);
     for (int device = 0; device < MAX_DEVICES; device++)
         leaving_bytes[device] = leaving_from(device);
     pools_before_wait();
@@ -353,7 +357,7 @@ void in_flight_await(void) {
         pools_after_wait();
         for (int device = 0; device < MAX_DEVICES; device++)
             if (leaving_bytes[device] > 0)
-                accounts_refund(device, USE_LEAVING, leaving_bytes[device]);
+                quota_refund(device_quota(device), USE_LEAVING, leaving_bytes[device]);
     }
-    pthread_mutex_unlock(&one_at_a_time);
+    lock_release(LOCK_QUEUED_FREES);
 }

@@ -1,45 +1,48 @@
 /* Virtual memory. A handle is charged to the place in its properties, from its creation until its
  * last reference and its last mapping are gone. */
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/ranges.h"
+#include "base/table.h"
 #include "base/units.h"
-#include "policy/budget.h"
+#include "os/lock.h"
+#include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/hooks.h"
-#include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
-#include "shim/core/blocks.h"
-#include "shim/core/limit.h"
+#include "shim/core/events.h"
+#include "shim/core/quota.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/process.h"
 
 struct physical {
-    uint64_t handle;
-    int account;
+    struct table_entry entry; /* the key is the handle */
+    struct quota *quota;
     uint64_t bytes;
     uint64_t stamp;
     unsigned references, mappings;
-    UT_hash_handle hh;
 };
 
-/* Never held across a driver call. So the driver can give a handle or an address to one thread
- * before another has entered its end, and stamps tell the old from the new. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct physical *physicals;
+/* Guarded by LOCK_BACKEND_RECORDS, which is never held across a driver call. So the driver can give
+ * a handle or an address to one thread before another has entered its end, and stamps tell the old
+ * from the new. */
+static struct table physicals;
 static struct mappings at_addresses, in_arrays;
 
 static struct physical *find(uint64_t handle, uint64_t made_before) {
-    struct physical *physical;
-    HASH_FIND(hh, physicals, &handle, sizeof handle, physical);
+    struct physical *physical = table_find(&physicals, handle);
     return physical && physical->stamp < made_before ? physical : NULL;
 }
 
+static void emit(enum event_kind kind, const struct physical *physical) {
+    event_emit((struct event){kind, physical->quota->device, USE_VIRTUAL, physical->entry.key,
+                              physical->bytes});
+}
+
 static void write_off(struct physical *physical) {
-    accounts_refund(physical->account, USE_VIRTUAL, physical->bytes);
-    /* NOLINTNEXTLINE(clang-analyzer-*): it loses track of uthash's list head */
-    HASH_DEL(physicals, physical);
-    free(physical);
+    emit(EVENT_FREE, physical);
+    quota_refund(physical->quota, USE_VIRTUAL, physical->bytes);
+    table_remove(&physicals, physical);
 }
 
 static void write_off_if_unused(struct physical *physical) {
@@ -47,19 +50,15 @@ static void write_off_if_unused(struct physical *physical) {
         write_off(physical);
 }
 
-static bool add(uint64_t handle, int account, uint64_t bytes) {
-    struct physical *stale = find(handle, NEVER), *physical = malloc(sizeof *physical);
-    if (stale)
-        write_off(stale);
-    if (!physical)
+static bool add(uint64_t handle, struct quota *quota, uint64_t bytes) {
+    struct physical *physical = find(handle, NEVER);
+    if (physical) /* it was released by a route that is not hooked */
+        write_off(physical);
+    if (!(physical = table_add(&physicals, handle, sizeof *physical)))
         return false;
-    *physical = (struct physical){handle, account, bytes, blocks_stamp(), .references = 1};
-    HASH_ADD(hh, physicals, handle, sizeof handle, physical);
-    if (!physical->hh.tbl) {
-        free(physical);
-        return false;
-    }
-    accounts_charge(account, USE_VIRTUAL, bytes);
+    *physical = (struct physical){physical->entry, quota, bytes, stamp_next(), .references = 1};
+    quota_charge(quota, USE_VIRTUAL, bytes);
+    emit(EVENT_ALLOCATE, physical);
     return true;
 }
 
@@ -78,21 +77,21 @@ static bool add_mapping(struct mappings *mappings, struct range range, uint64_t 
     struct physical *physical = find(handle, NEVER);
     if (!physical)
         return true;
-    if (!mappings_add(mappings, (struct mapping){range, handle, blocks_stamp()}))
+    if (!mappings_add(mappings, (struct mapping){range, handle, stamp_next()}))
         return false;
     physical->mappings++;
-    if (physical->account == ACCOUNT_IMPORTED && range.end - range.start > physical->bytes)
-        accounts_restate(ACCOUNT_IMPORTED, USE_VIRTUAL, &physical->bytes, range.end - range.start);
+    if (physical->quota == &imported_quota && range.end - range.start > physical->bytes)
+        quota_restate(&imported_quota, USE_VIRTUAL, &physical->bytes, range.end - range.start);
     return true;
 }
 
 /* Handles. */
 
-static CUresult enter(CUmemGenericAllocationHandle handle, int account, size_t size) {
-    pthread_mutex_lock(&lock);
-    bool is_entered = add(handle, account, size);
-    pthread_mutex_unlock(&lock);
-    if (is_entered || !accounts_is_limited(account))
+static CUresult enter(CUmemGenericAllocationHandle handle, struct quota *quota, size_t size) {
+    lock_take(LOCK_BACKEND_RECORDS);
+    bool is_entered = add(handle, quota, size);
+    lock_release(LOCK_BACKEND_RECORDS);
+    if (is_entered || !quota_is_limited(quota))
         return CUDA_SUCCESS;
     DRIVER_CALL(cuMemRelease, handle);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -100,32 +99,29 @@ static CUresult enter(CUmemGenericAllocationHandle handle, int account, size_t s
 
 CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandle *out, size_t size,
                         const CUmemAllocationProp *properties, unsigned long long flags) {
-    int account = ANY_DEVICE;
-    CUresult result = properties ? devices_of_location(properties->location, &account) : 0;
+    struct quota *quota = NULL;
+    CUresult result = properties ? cuda_quota_of_location(properties->location, &quota) : 0;
     if (result != CUDA_SUCCESS)
-        return WITHOUT_BOOKS(result, real(out, size, properties, flags));
-    if (account == ANY_DEVICE)
+        return UNLESS_LIMITED(result, real(out, size, properties, flags));
+    if (!quota)
         return real(out, size, properties, flags);
-    if (account != ACCOUNT_PINNED && !backend_admit(account, size))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    CALL_WITH_RELIEF_FOR(account, size, result, real(out, size, properties, flags));
-    if (result == CUDA_SUCCESS)
-        result = enter(*out, account, size);
-    if (result == CUDA_SUCCESS && account != ACCOUNT_PINNED)
-        WARN_NOT_SPILLED(
-            "the program's own virtual memory, such as PyTorch's expandable_segments,");
-    return account == ACCOUNT_PINNED ? result : backend_conclude(result, account, size);
+    struct call call = call_allocates(quota, size);
+    while (call_attempt(&call))
+        call.result = real(out, size, properties, flags);
+    if (call.result == CUDA_SUCCESS)
+        call.result = enter(*out, quota, size);
+    return call_commit(&call, NULL);
 }
 
 /* A process may import its own memory, and be given the handle that it has already. */
 static void add_reference(CUmemGenericAllocationHandle handle, bool is_imported) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     struct physical *physical = find(handle, NEVER);
     if (physical)
         physical->references++;
     else if (is_imported)
-        add(handle, ACCOUNT_IMPORTED, 0);
-    pthread_mutex_unlock(&lock);
+        add(handle, &imported_quota, 0);
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 CUresult virtual_import(PFN_cuMemImportFromShareableHandle_v10020 real,
@@ -138,24 +134,21 @@ CUresult virtual_import(PFN_cuMemImportFromShareableHandle_v10020 real,
 
 CUresult virtual_retain(PFN_cuMemRetainAllocationHandle_v11000 real,
                         CUmemGenericAllocationHandle *out, void *address) {
-    if (movable_around((CUdeviceptr)address)
-            .address) /* as for ordinary memory; NCCL would export the pages */
-        return CUDA_ERROR_INVALID_VALUE;
     RETURN_IF_FAILED(real(out, address));
     add_reference(*out, false);
     return CUDA_SUCCESS;
 }
 
 CUresult virtual_release(PFN_cuMemRelease_v10020 real, CUmemGenericAllocationHandle handle) {
-    uint64_t stamp = blocks_stamp();
+    uint64_t stamp = stamp_next();
     RETURN_IF_FAILED(real(handle));
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     struct physical *physical = find(handle, stamp);
     if (physical && physical->references > 0) {
         physical->references--;
         write_off_if_unused(physical);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
     return CUDA_SUCCESS;
 }
 
@@ -163,26 +156,27 @@ CUresult virtual_release(PFN_cuMemRelease_v10020 real, CUmemGenericAllocationHan
 
 CUresult virtual_map(PFN_cuMemMap_v10020 real, CUdeviceptr address, size_t size, size_t offset,
                      CUmemGenericAllocationHandle handle, unsigned long long flags) {
-    CUresult result;
-    CALL_WITH_RELIEF(result, real(address, size, offset, handle, flags));
-    RETURN_IF_FAILED(result);
+    struct call call = call_takes_memory(NULL, 0);
+    while (call_attempt(&call))
+        call.result = real(address, size, offset, handle, flags);
+    RETURN_IF_FAILED(call.result);
     struct range range = {address, address + size};
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     drop_mappings(&at_addresses, range, NEVER);
     bool is_entered = add_mapping(&at_addresses, range, handle);
-    pthread_mutex_unlock(&lock);
-    if (is_entered || !limit_is_enforced())
+    lock_release(LOCK_BACKEND_RECORDS);
+    if (is_entered || !config_enforces_limit())
         return CUDA_SUCCESS;
     DRIVER_CALL(cuMemUnmap, address, size);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult virtual_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t size) {
-    uint64_t stamp = blocks_stamp();
+    uint64_t stamp = stamp_next();
     RETURN_IF_FAILED(real(address, size));
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     drop_mappings(&at_addresses, (struct range){address, address + size}, stamp);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
     return CUDA_SUCCESS;
 }
 
@@ -197,16 +191,14 @@ static bool add_to_array(const CUarrayMapInfo *change) {
 CUresult virtual_map_arrays(PFN_cuMemMapArrayAsync_v11010 real, CUarrayMapInfo *changes,
                             unsigned count, CUstream stream) {
     bool are_entered = true;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     for (unsigned i = 0; changes && i < count; i++)
         are_entered &= add_to_array(&changes[i]);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
     return are_entered ? real(changes, count, stream)
-                       : WITHOUT_BOOKS(CUDA_ERROR_OUT_OF_MEMORY, real(changes, count, stream));
+                       : UNLESS_LIMITED(CUDA_ERROR_OUT_OF_MEMORY, real(changes, count, stream));
 }
 
 void virtual_forget_array(uint64_t array) {
-    pthread_mutex_lock(&lock);
     drop_mappings(&in_arrays, (struct range){array, array + 1}, NEVER);
-    pthread_mutex_unlock(&lock);
 }

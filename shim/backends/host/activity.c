@@ -11,11 +11,11 @@
 #include "policy/host_cache.h"
 #include "policy/host_idle.h"
 #include "shim/backends/host/host.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 
 #define MAX_UNCHECKED_BYTES (32 * MIB)
 
-static const struct host_core *core;
 static struct turnover turnover;
 static atomic_bool has_begun;
 
@@ -23,8 +23,8 @@ static struct os_image libc, libpthread, loader;
 /* Where frees pass unseen, or through a wrapper that hides their caller, requests count instead. */
 static bool counts_requests;
 
-void activity_prepare(const struct host_core *adopted_by, bool sees_frees) {
-    core = adopted_by;
+void activity_prepare(bool sees_frees) {
+
     libc = os_image_at(os_symbol(RTLD_NEXT, "getauxval"));
     libpthread = os_image_at(os_symbol(RTLD_NEXT, "pthread_join"));
     loader = os_image_at((void *)getauxval(AT_BASE));
@@ -44,17 +44,13 @@ bool activity_is_c_library(const void *caller) {
 }
 
 bool activity_is_own_thread(void) {
-    return core && core->is_own_thread();
-}
-
-bool activity_dismiss_worker(void) {
-    return core && core->dismiss_worker();
+    return os_is_own_thread && !process_is_governed();
 }
 
 void activity_count(uint64_t bytes) {
     enum turnover_verdict verdict = turnover_add(&turnover, bytes, os_rough_now_ns());
-    if (verdict == TURNOVER_WORK || (verdict == TURNOVER_TRICKLE && !core->will_trim())) {
-        core->note_work();
+    if (verdict == TURNOVER_WORK || (verdict == TURNOVER_TRICKLE && !host_memory_will_trim())) {
+        host_memory_note_work();
         has_begun = true;
     }
 }
@@ -76,7 +72,7 @@ static bool is_hardly_used(struct extent pages) {
 }
 
 bool activity_may_cache(struct extent pages, const void *caller) {
-    return free_counts(caller) ? !is_hardly_used(pages) : core->will_trim();
+    return free_counts(caller) ? !is_hardly_used(pages) : host_memory_will_trim();
 }
 
 void activity_note_free(uint64_t bytes, const void *caller) {

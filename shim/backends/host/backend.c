@@ -2,17 +2,19 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/units.h"
 #include "config/settings.h"
+#include "os/fork.h"
 #include "os/linux.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "policy/host_idle.h"
 #include "shim/backends/host/host.h"
+#include "shim/init.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
 #include "shim/service/service.h"
@@ -80,8 +82,7 @@ static _Atomic uint64_t served, reused, declined;
 static struct quiet_watch quiet_watch;
 static bool has_surveyed;
 
-/* A fork waits for the worker's trim, since tcmalloc has no fork handlers of its own. */
-static pthread_mutex_t trim_lock = PTHREAD_MUTEX_INITIALIZER;
+/* A fork waits for the worker's trim, on LOCK_HOST_TRIM, since tcmalloc has no fork handlers. */
 static atomic_uint trims_barred;
 
 /* For the hooks. */
@@ -171,10 +172,10 @@ static void trim_next_allocator(void) {
 
 /* If true, the caller has the lock. */
 static bool begin_trim(void) {
-    pthread_mutex_lock(&trim_lock);
+    lock_take(LOCK_HOST_TRIM);
     if (trims_barred == 0)
         return true;
-    pthread_mutex_unlock(&trim_lock);
+    lock_release(LOCK_HOST_TRIM);
     return false;
 }
 
@@ -183,7 +184,7 @@ static bool trim(const char *why) {
         return false;
     host_cache_empty(why);
     trim_next_allocator();
-    pthread_mutex_unlock(&trim_lock);
+    lock_release(LOCK_HOST_TRIM);
     return true;
 }
 
@@ -194,7 +195,7 @@ static bool trim_when_idle(void) {
     loans_recall();
     loans_restart();
     quiet_watch_want_trim(&quiet_watch);
-    pthread_mutex_unlock(&trim_lock);
+    lock_release(LOCK_HOST_TRIM);
     return true;
 }
 
@@ -211,7 +212,7 @@ static uint64_t trim_in_a_quiet_watch(void) {
         return now_ns + RETRY_NS;
     }
     trim_next_allocator();
-    pthread_mutex_unlock(&trim_lock);
+    lock_release(LOCK_HOST_TRIM);
     quiet_watch_note_trim(&quiet_watch, now_ns, os_now_ns());
     return NEVER;
 }
@@ -245,8 +246,8 @@ static struct host_usage measure(void) {
 /* The next allocator's destructors are about to run. */
 static void conclude(void) {
     trims_barred++;
-    if (os_lock_within(&trim_lock, EXIT_TIMEOUT_NS))
-        pthread_mutex_unlock(&trim_lock);
+    if (lock_take_within(LOCK_HOST_TRIM, EXIT_TIMEOUT_NS))
+        lock_release(LOCK_HOST_TRIM);
     struct host_cache_figures cache = host_cache_figures();
     if (state == OBSERVING)
         heap_dry_run_report(served);
@@ -265,8 +266,8 @@ static const struct host_backend HOST_BACKEND = {hold, trim,    trim_when_idle,
 
 static void before_fork(void) {
     trims_barred++;
-    pthread_mutex_lock(&trim_lock);
-    pthread_mutex_unlock(&trim_lock);
+    lock_take(LOCK_HOST_TRIM);
+    lock_release(LOCK_HOST_TRIM);
     host_cache_before_fork();
     loans_recall(); /* the kernel would not drop pages that a child shares */
 }
@@ -277,7 +278,7 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
-    pthread_mutex_init(&trim_lock, NULL);
+
     trims_barred = 0;
     served = reused = 0;
     quiet_watch = (struct quiet_watch){0};
@@ -313,20 +314,29 @@ static void begin_serving(void) {
     state = SERVING;
 }
 
+/* Of two copies of this library, only the first governs. No other library replaces this function.
+ */
+static bool follows_another_copy(void) {
+    void *first = os_symbol(os_loaded_library(NULL), "pkey_mprotect");
+    return !os_in_same_library(first, follows_another_copy) &&
+           os_image_mentions(os_image_at(first), "VRAMGOV_");
+}
+
 static void start(void) {
-    __typeof__(&vramgov_adopt_host_v2) adopt =
-        os_symbol(os_loaded_library(NULL), "vramgov_adopt_host_v2");
-    const struct host_core *core = adopt ? adopt(&HOST_BACKEND) : NULL;
-    if (!core || pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
+    static const struct fork_handlers HANDLERS = {before_fork, after_fork_in_parent,
+                                                  after_fork_in_child};
+    init_registry();
+    if (follows_another_copy() || !host_memory_attach(&HOST_BACKEND) ||
+        !fork_register(FORK_HOST_CACHE, &HANDLERS))
         return;
     next_allocator_examine();
     /* Any other allocator would crash on one of vramgov's pointers, and a plug-in that is loaded
      * later can pass it one through that allocator's own functions. */
     bool is_on_glibc = glibc_serves(next_allocator()->malloc, next_allocator()->free);
-    activity_prepare(core, is_on_glibc && config()->mode == MODE_ENFORCE);
+    activity_prepare(is_on_glibc && config()->mode == MODE_ENFORCE);
     if (!calls_arrive())
         return;
-    if (config()->mode == MODE_OBSERVE) {
+    if (config_observes_only()) {
         heap_dry_run_prepare();
         state = OBSERVING;
     } else if (is_on_glibc) {

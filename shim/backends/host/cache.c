@@ -2,21 +2,21 @@
  * lock, and nobody waits for a fork: while one is under way, the cache gives and keeps nothing.
  */
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
-#include "os/os.h"
+#include "os/lock.h"
 #include "policy/host_cache.h"
 #include "policy/host_footprint.h"
+#include "policy/lru.h"
 #include "shim/backends/host/host.h"
+#include "shim/core/events.h"
 
 /* A smaller rise of the need is not worth a measurement. */
 #define DOUBT_BYTES MIB
 
-/* It is held so briefly that to spin is cheaper than to sleep. */
-static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static _Thread_local volatile bool is_entered_here;
 static struct runs runs;
 static struct footprint footprint;
@@ -29,7 +29,9 @@ static atomic_uint forks;
 static _Atomic uint64_t cached_bytes;
 static atomic_bool doubts_peak, watches_mapping;
 
-static _Atomic uint64_t evictors, victims; /* threads at it now, and pieces so far */
+static atomic_uint evictors;
+static struct condition evictor_left;
+static _Atomic uint64_t victims; /* pieces so far */
 static _Atomic uint64_t ceiling_bytes, max_held_bytes, max_live_bytes, max_cached_bytes,
     released_bytes;
 /* An estimate, since glibc frees and resizes some blocks unseen. */
@@ -40,7 +42,7 @@ static void leave(void) {
     atomic_store_explicit(&doubts_peak, footprint_unconfirmed(&footprint, runs.bytes) > DOUBT_BYTES,
                           memory_order_relaxed);
     atomic_store_explicit(&watches_mapping, footprint.watched_bytes > 0, memory_order_relaxed);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_HOST_CACHE);
     is_entered_here = false;
 }
 
@@ -48,7 +50,7 @@ static bool enter(void) {
     if (forks > 0) /* a child's earlier fork handlers may find the lock held */
         return false;
     is_entered_here = true;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_HOST_CACHE);
     if (forks == 0)
         return true;
     leave();
@@ -109,8 +111,7 @@ static struct eviction evict_and_leave(uint64_t keep_bytes, bool is_for_miss) {
     }
     evictors++;
     for (leave(); victim.length > 0; victim = leave_with(next_victim(keep_bytes, is_for_miss))) {
-        LOG_IF_AT_WORK(LOG_TRACE, "evict", "evicting %s at %#" PRIx64,
-                       units_size(victim.length).text, victim.start);
+        event_emit((struct event){EVENT_EVICT, ANY_DEVICE, USE_HOST, victim.start, victim.length});
         uint64_t resident_bytes = residency_bytes(victim);
         done.resident_bytes += resident_bytes;
         pages_cut_off(victim);
@@ -119,7 +120,7 @@ static struct eviction evict_and_leave(uint64_t keep_bytes, bool is_for_miss) {
         /* Pages that were never written have made no room. */
         footprint_grow(&footprint, victim.length - resident_bytes);
     }
-    evictors--;
+    condition_count_down(&evictor_left, &evictors);
     released_bytes += done.resident_bytes;
     return done;
 }
@@ -218,14 +219,8 @@ void host_cache_set_ceiling(uint64_t bytes) {
         host_cache_give_way();
 }
 
-static bool nobody_evicts(void) {
-    return evictors == 0;
-}
-
 void host_cache_await_evictions(void) {
-    struct os_thread_state saved = os_save_thread_state();
-    os_await(nobody_evicts, SECOND);
-    os_restore_thread_state(saved);
+    condition_await_zero(&evictor_left, &evictors, SECOND);
 }
 
 bool host_cache_empty(const char *why) {
@@ -250,8 +245,8 @@ struct host_cache_figures host_cache_figures(void) {
 
 void host_cache_before_fork(void) {
     forks++;
-    pthread_mutex_lock(&lock); /* waits for whoever is inside */
-    pthread_mutex_unlock(&lock);
+    lock_take(LOCK_HOST_CACHE); /* waits for whoever is inside */
+    lock_release(LOCK_HOST_CACHE);
 }
 
 void host_cache_after_fork_in_parent(void) {
@@ -260,7 +255,7 @@ void host_cache_after_fork_in_parent(void) {
 
 /* The parent will write to these pages again, which would leave the child with copies. */
 void host_cache_after_fork_in_child(void) {
-    lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+
     forks = 0;
     for (struct extent each; (each = extents_evict(&runs, 0)).length > 0;)
         pages_release(each);

@@ -75,8 +75,9 @@ size_t page_bitmap_count(void) {
 }
 
 /* A block may reach into a region that no pointer lies in. */
-void page_bitmap_set_altered(const void *address) {
-    bool may_be_in_block = count > 0 && (uintptr_t)address >> ADDRESS_BITS == 0;
+void page_bitmap_set_altered(uintptr_t number) {
+    const void *address = (const void *)number;
+    bool may_be_in_block = count > 0 && number >> ADDRESS_BITS == 0;
     if (may_be_in_block && (region_of(address) || add_region(slot_of(address))))
         region_of(address)->altered[word_of(address)] |= bit_of(address);
 }

@@ -15,7 +15,6 @@
 #include "base/units.h"
 #include "policy/host_cache.h"
 #include "shim/runtime/log.h"
-#include "shim/service/service.h"
 
 /* ---- next_allocator.c ---- */
 
@@ -153,7 +152,7 @@ bool page_bitmap_has(const void *pointer);
 size_t page_bitmap_count(void);
 
 /* Any address will do. A bit that is left from other memory only keeps one block from the cache. */
-void page_bitmap_set_altered(const void *address);
+void page_bitmap_set_altered(uintptr_t number);
 /* Whether any of these pages was altered. Clears their bits. */
 bool page_bitmap_take_altered(struct extent pages);
 
@@ -210,15 +209,14 @@ bool filter_has_seen_request(void);
 #define LOG_IF_AT_WORK(...) (activity_has_begun() ? LOG(__VA_ARGS__) : (void)0)
 
 /* Calls the loader. */
-void activity_prepare(const struct host_core *core, bool sees_frees);
+void activity_prepare(bool sees_frees);
 void activity_forget_in_child(void);
 
 /* The C library allocates and frees under locks that starting a thread needs. */
 bool activity_is_c_library(const void *caller);
 
-/* As in shim/service/service.h. */
+/* Whether this is a thread of vramgov's that runs no code of a driver or a framework. */
 bool activity_is_own_thread(void);
-bool activity_dismiss_worker(void);
 
 void activity_note_request(uint64_t bytes);
 /* For a large block whose free will not be seen. */

@@ -3,11 +3,13 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "config/settings.h"
+#include "base/uuid.h"
 #include "os/os.h"
 #include "policy/host_cache.h"
 #include "policy/host_reuse.h"
+#include "policy/lru.h"
 #include "shim/backends/host/host.h"
+#include "shim/core/events.h"
 
 #define SCRATCH_GAP_NS (4 * MICROSECOND)
 /* A search in vain costs a few system calls, and the heap gains little free memory in this time. */
@@ -115,10 +117,9 @@ static void *hand_out(struct supply supply, struct request request) {
     }
     host_cache_count_live((int64_t)block.length);
     host_cache_around(block, supply.extent);
-    bool is_reused = supply.is_used;
-    host_note_served(is_reused);
-    LOG_IF_AT_WORK(LOG_TRACE, is_reused ? "reuse" : "allocate", "%s %s of host memory at %#" PRIx64,
-                   is_reused ? "reusing" : "allocated", units_size(request.size).text, address);
+    host_note_served(supply.is_used);
+    event_emit((struct event){supply.is_used ? EVENT_REUSE : EVENT_ALLOCATE, ANY_DEVICE, USE_HOST,
+                              address, request.size});
     return (void *)address;
 }
 
@@ -230,8 +231,7 @@ void large_free(void *pointer, const void *caller) {
         pages_release(block);
         return;
     }
-    LOG_IF_AT_WORK(LOG_TRACE, "free", "freeing %s of host memory at %p",
-                   units_size(block.length).text, pointer);
+    event_emit((struct event){EVENT_FREE, ANY_DEVICE, USE_HOST, (uintptr_t)pointer, block.length});
     host_cache_count_live(-(int64_t)block.length);
     shortcuts_note_free();
     count_as_work(supply_return_block(block, caller), caller);

@@ -113,7 +113,7 @@ struct extent supply_extend(struct extent block, uint64_t length) {
     if (whole.length == 0)
         whole = extend_with_fresh_pages(block, length);
     if (is_altered)
-        page_bitmap_set_altered((const void *)(whole.length > 0 ? whole.start : block.start));
+        page_bitmap_set_altered(whole.length > 0 ? whole.start : block.start);
     return whole;
 }
 
@@ -167,6 +167,6 @@ uint64_t supply_return_tail(struct extent tail, struct extent block, const void 
     growth_note_peak(tail.length);
     bool is_altered = page_bitmap_take_altered(block);
     if (is_altered)
-        page_bitmap_set_altered((const void *)block.start);
+        page_bitmap_set_altered(block.start);
     return is_altered || is_giant(block.length) ? release(tail) : keep(tail, caller);
 }

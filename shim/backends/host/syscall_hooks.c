@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "os/os.h"
 #include "shim/backends/host/host.h"
+#include "shim/service/service.h"
 
 enum {
     ADVICE_GUARD_INSTALL = 102 /* since Linux 6.13 */
@@ -12,7 +13,7 @@ enum {
 OS_EXPORT void *mmap(void *address, size_t length, int protection, int flags, int file,
                      off_t offset) {
     if (flags & MAP_FIXED)
-        page_bitmap_set_altered(address);
+        page_bitmap_set_altered((uintptr_t)address);
     if (protection & PROT_WRITE)
         growth_note_mapping(length);
     return next_allocator()->mmap(address, length, protection, flags, file, offset);
@@ -32,29 +33,29 @@ OS_EXPORT int munmap(void *address, size_t length) {
 /* What these do to a block would pass to its next owner, so that block is not cached. */
 
 OS_EXPORT int mprotect(void *address, size_t length, int protection) {
-    page_bitmap_set_altered(address);
+    page_bitmap_set_altered((uintptr_t)address);
     return next_allocator()->mprotect(address, length, protection);
 }
 
 OS_EXPORT int pkey_mprotect(void *address, size_t length, int protection, int key) {
-    page_bitmap_set_altered(address);
+    page_bitmap_set_altered((uintptr_t)address);
     return next_allocator()->pkey_mprotect(address, length, protection, key);
 }
 
 OS_EXPORT int mlock(const void *address, size_t length) {
-    page_bitmap_set_altered(address);
+    page_bitmap_set_altered((uintptr_t)address);
     return next_allocator()->mlock(address, length);
 }
 
 OS_EXPORT int mlock2(const void *address, size_t length, unsigned flags) {
-    page_bitmap_set_altered(address);
+    page_bitmap_set_altered((uintptr_t)address);
     return next_allocator()->mlock2(address, length, flags);
 }
 
 OS_EXPORT int madvise(void *address, size_t length, int advice) {
     if (advice == MADV_DONTFORK || advice == MADV_WIPEONFORK || advice == MADV_DONTDUMP ||
         advice == MADV_MERGEABLE || advice == ADVICE_GUARD_INSTALL)
-        page_bitmap_set_altered(address);
+        page_bitmap_set_altered((uintptr_t)address);
     if (advice == MADV_HUGEPAGE)
         loans_note_huge_pages();
     return next_allocator()->madvise(address, length, advice);
@@ -76,14 +77,14 @@ OS_EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *l
     return setrlimit(resource, (const struct rlimit *)limit);
 }
 
-OS_EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
+OS_EXPORT int prlimit(pid_t pid, enum __rlimit_resource resource, const struct rlimit *limit,
                       struct rlimit *old) {
-    return after_setting(next_allocator()->prlimit(process, resource, limit, old), resource);
+    return after_setting(next_allocator()->prlimit(pid, resource, limit, old), resource);
 }
 
-OS_EXPORT int prlimit64(pid_t process, enum __rlimit_resource resource,
-                        const struct rlimit64 *limit, struct rlimit64 *old) {
-    return prlimit(process, resource, (const struct rlimit *)limit, (struct rlimit *)old);
+OS_EXPORT int prlimit64(pid_t pid, enum __rlimit_resource resource, const struct rlimit64 *limit,
+                        struct rlimit64 *old) {
+    return prlimit(pid, resource, (const struct rlimit *)limit, (struct rlimit *)old);
 }
 
 /* The kernel lets only a process of one thread change its user, mount or time namespace, as a
@@ -101,7 +102,7 @@ static int call_alone(int (*call)(int, int), int file, int flags) {
     if (!may_be_for_threads(result))
         return result;
     struct os_thread_state saved = os_save_thread_state();
-    bool has_left = activity_dismiss_worker();
+    bool has_left = host_memory_dismiss_worker();
     if (has_left)
         host_cache_empty("changing namespaces"); /* no idle trim comes without new work */
     uint64_t deadline_ns = os_now_ns() + THREAD_EXIT_NS;

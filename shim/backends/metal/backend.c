@@ -3,8 +3,8 @@
  * There is no own cache here: by the time that dealloc shows a free, the buffer cannot be kept. */
 #include <string.h>
 
+#include "config/adapters.h"
 #include "config/settings.h"
-#include "os/os.h"
 #include "shim/backends/metal/metal.h"
 #include "shim/core/adapters.h"
 #include "shim/core/backend.h"
@@ -30,16 +30,6 @@ static bool is_under_pressure(void) {
     size_t size = sizeof level;
     return sysctlbyname("kern.memorystatus_vm_pressure_level", &level, &size, NULL, 0) == 0 &&
            level > PRESSURE_NORMAL;
-}
-
-bool metal_is_system_code(const void *code) {
-    static _Thread_local struct os_image last; /* the search is slow */
-    static _Thread_local bool last_is_system;
-    if (!os_image_holds(last, code)) {
-        last = os_image_at(code);
-        last_is_system = strstr(last.path, "/System/Library/") != NULL;
-    }
-    return last_is_system;
 }
 
 /* A framework is known only by its adapter. An operator who sets a ceiling knows of a cache. */

@@ -2,28 +2,32 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "base/ranges.h"
 #include "base/units.h"
+#include "config/adapters.h"
 #include "config/settings.h"
 #include "policy/lru.h"
 #include "shim/backends/metal/metal.h"
-#include "shim/core/accounts.h"
 #include "shim/core/adapters.h"
-#include "shim/core/charges.h"
+#include "shim/core/alloc.h"
+#include "shim/core/blocks.h"
+#include "shim/core/device.h"
 #include "shim/core/governor.h"
-#include "shim/core/limit.h"
+#include "shim/core/own_cache.h"
+#include "shim/core/quota.h"
+#include "shim/core/registry.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 /* Before the real dealloc, after which another object may be given the same address. Nothing is
  * ever retained: PyTorch acts on retain counts. */
 static uintptr_t deallocate(const struct call *call) {
     struct block_facts block;
-    governor_free((uintptr_t)call->self, false, &block);
+    own_cache_free((uintptr_t)call->self, false, &block);
     if (block.size > 0)
-        charges_refund(block);
-    else if (governor_is_active())
+        blocks_refund(block);
+    else if (process_is_governed())
         views_end(call->self);
     return patch_call_original(call);
 }
@@ -43,21 +47,20 @@ static bool can_be_refused(const struct call *call) {
     return !gate_is_inside() && !metal_is_system_code(call->caller);
 }
 
-/* False if the request is refused. Otherwise `*reserved` is `bytes`, or 0 for a request that does
- * not fit and cannot be refused. `caller` is NULL where no framework may be called. */
-static bool admit(const struct call *call, int account, uint64_t bytes, const void *caller,
-                  uint64_t *reserved) {
-    governor_note_work(&METAL_BACKEND);
+/* False if the request is refused. One that does not fit and cannot be refused goes ahead without a
+ * reservation. `caller` is NULL where no framework may be called. The framework may hold its lock,
+ * so this never waits for the worker, as alloc_begin may. */
+static bool admit(const struct call *call, struct alloc *alloc, const void *caller) {
+    governor_note_work(BACKEND_METAL);
     governor_note_call((struct gpu_call){caller, .allocates = true});
-    uint64_t shortfall = accounts_try_reserve(account, bytes);
+    uint64_t shortfall = alloc_try_reserve(alloc);
     if (shortfall > 0) {
         governor_note_call((struct gpu_call){caller, .allocates = true, shortfall});
-        shortfall = accounts_try_reserve(account, bytes);
+        shortfall = alloc_try_reserve(alloc);
     }
-    *reserved = shortfall == 0 ? bytes : 0;
     if (shortfall == 0 || !can_be_refused(call) || ggml_is_copying(call->caller))
         return true;
-    limit_note_refusal(account, bytes);
+    alloc_note_refusal(alloc);
     return false;
 }
 
@@ -72,19 +75,18 @@ static uintptr_t allocate(const struct call *call, struct request request) {
     struct metal_device *device = metal_device_of(call->self);
     if (!device)
         return patch_call_original(call);
-    uint64_t estimate = round_up(request.size, (uint64_t)getpagesize()), reserved;
-    if (!admit(call, device->account, estimate, request.safe_caller, &reserved))
+    struct alloc alloc =
+        alloc_of(device_quota(device->index), round_up(request.size, (uint64_t)getpagesize()));
+    if (!admit(call, &alloc, request.safe_caller))
         return 0;
 
     id object = (id)patch_call_original(call);
     bool is_tracked = object && patch_class_of(object, request.hooks);
     uint64_t bytes = is_tracked ? send_to(object, request.size_selector) : 0;
     if (bytes > 0)
-        governor_allocated((struct block_facts){device, (uintptr_t)object, bytes, bytes,
-                                                .device = device->account});
-    accounts_unreserve(device->account, reserved);
-    if (bytes > 0)
-        governor_note_growth(device->account);
+        blocks_add(
+            (struct block_facts){device, (uintptr_t)object, bytes, bytes, .device = device->index});
+    (bytes > 0 ? alloc_commit : alloc_abort)(&alloc);
     return (uintptr_t)object;
 }
 
@@ -102,7 +104,7 @@ static void warn_if_out_of_reach(void) {
 uintptr_t buffers_new_buffer(const struct call *call) {
     uint64_t size = call->arguments[0], unused;
     if (config()->adapters & ADAPTER_RETRY && can_be_refused(call) &&
-        governor_allocate((struct fit){call->self, size, size}, &unused) == GRANT_REFUSED)
+        own_cache_allocate((struct fit){call->self, size, size}, &unused) == GRANT_REFUSED)
         return 0;
     uintptr_t buffer =
         allocate(call, (struct request){size, BUFFER_HOOKS, "allocatedSize", call->caller});
@@ -121,33 +123,28 @@ uintptr_t buffers_new_heap(const struct call *call) {
 }
 
 uintptr_t buffers_new_view(const struct call *call) {
-    struct metal_device *device = metal_device_of(call->self);
-    struct range range = {call->arguments[0], call->arguments[0] + call->arguments[1]};
-    uint64_t bytes = 0;
-    struct view *view =
-        device && range.end > range.start ? views_begin(device, range, &bytes) : NULL;
-    if (!view)
+    struct view view = {metal_device_of(call->self),
+                        {call->arguments[0], call->arguments[0] + call->arguments[1]}};
+    if (!view.device || view.range.end <= view.range.start || !views_begin(&view))
         return patch_call_original(call);
-
-    uint64_t reserved = 0;
-    bool is_admitted =
-        adapters_need_view(call->caller) || admit(call, device->account, bytes, NULL, &reserved);
+    struct alloc alloc = alloc_of(device_quota(view.device->index), view.new_bytes);
+    bool is_admitted = adapters_need_view(call->caller) || admit(call, &alloc, NULL);
     id buffer = is_admitted ? (id)patch_call_original(call) : nil;
     views_finish(view, buffer && patch_class_of(buffer, BUFFER_HOOKS) ? buffer : nil);
-    accounts_unreserve(device->account, reserved);
+    (buffer ? alloc_commit : alloc_abort)(&alloc);
     return (uintptr_t)buffer;
 }
 
 uintptr_t buffers_working_set(const struct call *call) {
     struct metal_device *device = metal_device_of(call->self);
     uint64_t bytes = patch_call_original(call);
-    return device ? min_u64(bytes, accounts_read(device->account).budget.limit_bytes) : bytes;
+    return device ? min_u64(bytes, quota_limit(device_quota(device->index), HARD_LIMIT)) : bytes;
 }
 
 /* What is never refused, or never counted, can take the true figure past the limit. */
 uintptr_t buffers_allocated_size(const struct call *call) {
     struct metal_device *device = metal_device_of(call->self);
     uint64_t bytes = patch_call_original(call);
-    uint64_t limit = device ? accounts_read(device->account).budget.limit_bytes : UNLIMITED;
+    uint64_t limit = device ? quota_limit(device_quota(device->index), HARD_LIMIT) : UNLIMITED;
     return bytes > limit && ggml_is_measuring(call->caller) ? limit : bytes;
 }

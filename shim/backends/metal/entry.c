@@ -1,11 +1,9 @@
 /* The three functions that give a program its devices, and so every other Metal object. */
 #include <errno.h>
 
-#include "base/units.h"
-#include "base/uuid.h"
 #include "os/os.h"
-#include "policy/budget.h"
 #include "shim/backends/metal/metal.h"
+#include "shim/init.h"
 
 #ifdef __APPLE__
 /* dyld sends every other image's use of the second to the first, dlsym's answers included. */
@@ -15,26 +13,15 @@
         const void *replacement, *original;                                                        \
     } interpose_##name = {hook_##name, name};                                                      \
     static id hook_##name(__VA_ARGS__)
-#define REAL(name) name
 #else
 /* The same source is tested on Linux, where an export does the interposing. */
 #include <dlfcn.h>
 #define HOOK(name, ...) OS_EXPORT id name(__VA_ARGS__)
-#define REAL(name) ((__typeof__(&name))os_symbol(RTLD_NEXT, #name))
 #endif
-
-int metal_list_devices(struct uuid *uuids) {
-    (void)uuids;
-    id array = REAL(MTLCopyAllDevices)();
-    if (!array)
-        return 0;
-    uint64_t count = send_to(array, "count");
-    send_to(array, "release");
-    return (int)min_u64(count, MAX_DEVICES);
-}
 
 static id adopt(id device, const void *caller) {
     int saved_errno = errno;
+    init_registry();
     if (device)
         metal_adopt_device(device, caller);
     errno = saved_errno;

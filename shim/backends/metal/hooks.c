@@ -4,6 +4,8 @@
 #include "shim/backends/metal/metal.h"
 #include "shim/core/adapters.h"
 #include "shim/core/governor.h"
+#include "shim/core/registry.h"
+#include "shim/runtime/process.h"
 
 static uintptr_t submit(const struct call *call) {
     governor_note_call((struct gpu_call){call->caller});
@@ -15,7 +17,7 @@ static uintptr_t submit(const struct call *call) {
 /* A command buffer goes after its completion handlers, in which MLX frees what the work used. */
 static uintptr_t retire(const struct call *call) {
     uintptr_t result = patch_call_original(call);
-    governor_note_work(&METAL_BACKEND);
+    governor_note_work(BACKEND_METAL);
     return result;
 }
 
@@ -69,8 +71,8 @@ static const struct hook DEVICE_HOOKS[] = {
 
 void metal_adopt_device(id object, const void *caller) {
     static const void *_Atomic last_caller; /* spares a program that keeps asking the search */
-    governor_note_work(&METAL_BACKEND);
-    if (!governor_is_active())
+    governor_note_work(BACKEND_METAL);
+    if (!process_is_governed())
         return;
     patch_class_of(object, DEVICE_HOOKS);
     const struct metal_device *device = metal_device_of(object);

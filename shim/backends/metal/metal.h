@@ -1,6 +1,7 @@
 /* What the files of this folder call in one another. */
 #pragma once
 
+#include <dlfcn.h>
 #include <objc/runtime.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -8,6 +9,7 @@
 
 #include "base/ranges.h"
 #include "base/uuid.h"
+#include "os/os.h"
 #include "shim/core/backend.h"
 
 /* The few parts of Apple's API that the back end uses, without Objective-C or the SDK. */
@@ -15,6 +17,14 @@
 id MTLCreateSystemDefaultDevice(void);
 id MTLCopyAllDevices(void);
 id MTLCopyAllDevicesWithObserver(id *observer, void *handler);
+
+/* One of those three, past vramgov's hook. On Linux, where the back end is tested, an export does
+ * the interposing. */
+#ifdef __APPLE__
+#define REAL(name) name
+#else
+#define REAL(name) ((__typeof__(&name))os_symbol(RTLD_NEXT, #name))
+#endif
 
 /* What @autoreleasepool compiles to. */
 void *objc_autoreleasePoolPush(void);
@@ -72,7 +82,7 @@ uintptr_t patch_send_unhooked(id object, const char *name);
 
 struct metal_device {
     id object;
-    int account;
+    int index;
     uint64_t working_set_bytes; /* what it first reported, cut to the limit */
     struct ranges viewed;       /* belongs to views.c */
 };
@@ -82,19 +92,30 @@ struct metal_device *metal_device_of(id object);
 
 uint64_t metal_smallest_working_set(void);
 
+/* As in struct backend. It asks Metal past the hooks, and so adopts no device. */
+int metal_list_devices(struct uuid *uuids);
+
 /* ---- views.c ---- */
 
-struct view;
+struct view {
+    struct metal_device *device;
+    struct range range;
+    uint64_t new_bytes;
+};
 
-/* Sets the bytes that no other view covers, for the caller to reserve. NULL without host memory. */
-struct view *views_begin(struct metal_device *device, struct range range, uint64_t *new_bytes);
+/* Sets `new_bytes`, which no other view covers, for the caller to reserve. False without host
+ * memory. */
+bool views_begin(struct view *view);
 
 /* Charges the view; with a nil buffer it ends at once. An ending view refunds what only it covered.
  */
-void views_finish(struct view *view, id buffer);
+void views_finish(struct view view, id buffer);
 void views_end(id buffer);
 
-/* ---- ggml.c ---- */
+/* ---- callers.c ---- */
+
+/* Whether the code belongs to one of Apple's own frameworks or drivers. */
+bool metal_is_system_code(const void *code);
 
 /* It is copying a tensor to or from the host, and aborts if it gets no buffer. */
 bool ggml_is_copying(const void *caller);
@@ -123,12 +144,6 @@ enum resident residency_survey(bool renew);
 /* The code at `caller` is being given this device. The first one starts vramgov. */
 void metal_adopt_device(id device, const void *caller);
 
-/* As in struct backend. It asks Metal past the hooks, and so adopts no device. */
-int metal_list_devices(struct uuid *uuids);
-
 /* ---- backend.c ---- */
 
 extern const struct backend METAL_BACKEND;
-
-/* Whether the code belongs to one of Apple's own frameworks or drivers. */
-bool metal_is_system_code(const void *code);

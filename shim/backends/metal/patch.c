@@ -1,13 +1,13 @@
 /* Hooks the methods of classes that are found at run time. Metal's own are private, and differ
  * from one GPU to the next. */
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/units.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "shim/backends/metal/metal.h"
-#include "shim/core/governor.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 /* Each pair of a class and a method has a slot, and a thunk that knows it. With one thunk for all,
  * a hooked subclass that calls its hooked superclass would come back to its own method. */
@@ -23,7 +23,6 @@ static struct patched {
 } patched[64];
 
 /* Both tables only grow, so they are read without the lock. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t slot_count;
 static atomic_size_t patched_count;
 
@@ -47,7 +46,7 @@ uintptr_t patch_send_unhooked(id object, const char *name) {
 
 static uintptr_t dispatch(const struct slot *slot, struct call call) {
     call.original = slot->original;
-    bool runs = slot->hook->flags & HOOK_ALWAYS || (depth == 0 && governor_is_active());
+    bool runs = slot->hook->flags & HOOK_ALWAYS || (depth == 0 && process_is_governed());
     return runs ? slot->hook->run(&call) : patch_call_original(&call);
 }
 
@@ -120,12 +119,12 @@ bool patch_class_of(id object, const struct hook *hooks) {
     const struct patched *entry = find(class, hooks);
     if (entry)
         return entry->is_complete;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_METAL_CLASSES);
     if (!find(class, hooks) && patched_count < COUNT_OF(patched)) {
         patched[patched_count] = (struct patched){class, hooks, patch_methods(class, hooks)};
         patched_count++;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_METAL_CLASSES);
     entry = find(class, hooks);
     if (!entry)
         LOG_ONCE(LOG_WARN, "lookup", "too many Metal classes: some objects are not governed");

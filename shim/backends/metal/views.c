@@ -1,63 +1,61 @@
 /* No-copy buffers, which are views of the program's own memory. llama.cpp's views of one model
  * overlap, so a device is charged for their union. */
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/ranges.h"
-#include "policy/budget.h"
+#include "base/table.h"
+#include "os/lock.h"
+#include "policy/lru.h"
 #include "shim/backends/metal/metal.h"
-#include "shim/core/accounts.h"
+#include "shim/core/device.h"
+#include "shim/core/events.h"
+#include "shim/core/quota.h"
 
-struct view {
-    id buffer;
-    struct metal_device *device;
-    struct range range;
-    uint64_t new_bytes;
-    UT_hash_handle hh;
+struct record {
+    struct table_entry entry; /* the key is the buffer */
+    struct view view;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct view *views;
+static struct table views;
 
-struct view *views_begin(struct metal_device *device, struct range range, uint64_t *new_bytes) {
-    struct view *view = malloc(sizeof *view);
-    pthread_mutex_lock(&lock);
-    bool added = view && ranges_add(&device->viewed, range, new_bytes);
-    pthread_mutex_unlock(&lock);
-    if (!added) {
-        free(view);
-        return NULL;
-    }
-    *view = (struct view){.device = device, .range = range, .new_bytes = *new_bytes};
-    return view;
+bool views_begin(struct view *view) {
+    lock_take(LOCK_BACKEND_RECORDS);
+    bool is_added = ranges_add(&view->device->viewed, view->range, &view->new_bytes);
+    lock_release(LOCK_BACKEND_RECORDS);
+    return is_added;
 }
 
 /* `uncharged_bytes` is what the view was still to be charged. */
-static void discard(struct view *view, uint64_t uncharged_bytes) {
-    uint64_t uncovered_bytes = ranges_remove(&view->device->viewed, view->range);
-    accounts_restate(view->device->account, USE_PLAIN, &uncovered_bytes, uncharged_bytes);
-    free(view);
+static void uncover(struct view view, uint64_t uncharged_bytes) {
+    uint64_t uncovered_bytes = ranges_remove(&view.device->viewed, view.range);
+    quota_restate(device_quota(view.device->index), USE_PLAIN, &uncovered_bytes, uncharged_bytes);
 }
 
-void views_finish(struct view *view, id buffer) {
-    view->buffer = buffer;
-    pthread_mutex_lock(&lock);
-    if (buffer)
-        HASH_ADD_PTR(views, buffer, view);
-    if (view->hh.tbl)
-        accounts_charge(view->device->account, USE_PLAIN, view->new_bytes);
-    else
-        discard(view, view->new_bytes);
-    pthread_mutex_unlock(&lock);
+static void emit(enum event_kind kind, struct view view) {
+    event_emit((struct event){kind, view.device->index, USE_PLAIN, view.range.start,
+                              view.range.end - view.range.start});
+}
+
+void views_finish(struct view view, id buffer) {
+    lock_take(LOCK_BACKEND_RECORDS);
+    struct record *record = buffer ? table_add(&views, (uintptr_t)buffer, sizeof *record) : NULL;
+    if (record) {
+        record->view = view;
+        quota_charge(device_quota(view.device->index), USE_PLAIN, view.new_bytes);
+        emit(EVENT_ALLOCATE, view);
+    } else {
+        uncover(view, view.new_bytes);
+    }
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 void views_end(id buffer) {
-    struct view *view;
-    pthread_mutex_lock(&lock);
-    HASH_FIND_PTR(views, &buffer, view);
-    if (view) {
-        HASH_DEL(views, view);
-        discard(view, 0);
+    lock_take(LOCK_BACKEND_RECORDS);
+    struct record *record = table_find(&views, (uintptr_t)buffer);
+    if (record) {
+        emit(EVENT_FREE, record->view);
+        uncover(record->view, 0);
+        table_remove(&views, record);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
 }

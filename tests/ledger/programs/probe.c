@@ -3,20 +3,20 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-#include "shim/core/accounts.h"
+#include "shim/core/device.h"
 
 uint64_t probe_held_bytes(int device) {
-    struct bytes_by_use held = accounts_read(device).budget.held;
+    struct bytes_by_use held = quota_read(device_quota(device)).held;
     return held.total_bytes - held.bytes[USE_LEAVING];
 }
 
 uint64_t probe_pinned_bytes(void) {
-    return probe_held_bytes(ACCOUNT_PINNED);
+    return quota_held_bytes(&pinned_quota);
 }
 
 uint64_t probe_unsettled_bytes(int device) {
-    struct budget budget = accounts_read(device).budget;
-    return budget.reserved_bytes + budget.held.bytes[USE_LEAVING];
+    struct quota quota = quota_read(device_quota(device));
+    return quota.reserved_bytes + quota.held.bytes[USE_LEAVING];
 }
 
 static _Atomic int64_t allocations, blocks_held, failing = -1;

@@ -2,7 +2,7 @@
  * Calling any method of its allocator crashes. */
 #include <stddef.h>
 
-#include "shim/adapters/pytorch/abi.h"
+#include "shim/adapters/pytorch_cuda/abi.h"
 
 static const char *const TYPE[] = {NULL, "NativeCachingAllocator"};
 static const void *const VTABLE[64] = {NULL, TYPE};

@@ -1,10 +1,13 @@
 #include "shim/backends/cuda/driver/api.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "base/compiler.h"
+#include "base/units.h"
 #include "config/settings.h"
 #include "os/linux.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "shim/runtime/log.h"
 
@@ -16,6 +19,7 @@ enum binding {
 
 static _Atomic enum binding binding;
 static struct driver bound;
+static struct condition published;
 
 static void find_functions(void *library, struct driver *found) {
     found->is_loaded = true;
@@ -63,11 +67,12 @@ COLD static bool bind(void) {
     if (atomic_compare_exchange_strong(&binding, &expected, BEING_PUBLISHED)) {
         bound = found;
         binding = BOUND;
+        condition_signal(&published);
         warn_of_bypassed_library();
         warn_of_hidden_lookups();
     }
-    while (binding != BOUND)
-        os_sleep(0);
+    for (struct wait wait = {&published, NEVER}; binding != BOUND;)
+        wait_for_signal(&wait);
     return true;
 }
 
@@ -82,4 +87,19 @@ const struct driver *driver_once_found(void) {
 
 CUresult driver_missing(void) {
     return driver()->is_loaded ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+bool driver_is_hooked(const char *symbol) {
+    static const char *const SYMBOLS[] = {
+#define HOOK(symbol, ...) #symbol,
+#include "shim/backends/cuda/symbols.def"
+    };
+    for (size_t i = 0; i < COUNT_OF(SYMBOLS); i++)
+        if (strcmp(SYMBOLS[i], symbol) == 0)
+            return true;
+    return false;
+}
+
+bool driver_has_rdma_library(void) {
+    return os_loaded_library("libibverbs.so.1") || os_loaded_library("libgdrapi.so.2");
 }

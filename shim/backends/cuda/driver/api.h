@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "base/compiler.h"
 
@@ -108,6 +109,11 @@ const struct driver *driver_once_found(void); /* after that has given a function
 
 /* What a call to a missing function returns. */
 COLD CUresult driver_missing(void);
+
+bool driver_is_hooked(const char *symbol);
+
+/* Such a library can give a network card the pages of a block, with no CUDA call. */
+bool driver_has_rdma_library(void);
 
 #define DRIVER_CALL(symbol, ...)                                                                   \
     (LIKELY(driver()->symbol) ? driver_once_found()->symbol(__VA_ARGS__) : driver_missing())

@@ -5,14 +5,15 @@
 #include <utlist.h>
 
 #include "config/settings.h"
+#include "os/lock.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
-#include "shim/backends/cuda/hooks.h"
-#include "shim/backends/cuda/spill/internal.h"
 #include "shim/core/governor.h"
 #include "shim/core/graph_reach.h"
+#include "shim/core/registry.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 /* Each holds the gate closed once. */
 struct capture {
@@ -23,7 +24,6 @@ struct capture {
     struct capture *next;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct capture *captures;
 
 CUstream captures_explicit_handle(CUstream stream, bool per_thread) {
@@ -42,13 +42,13 @@ static bool belongs_to(const struct capture *capture, const void *context) {
 /* Closes the oldest match only: the stream may already have begun its next capture. */
 static bool close_one(bool (*matches)(const struct capture *, const void *), const void *key,
                       CUgraph graph) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     struct capture *capture = captures;
     while (capture && !matches(capture, key))
         capture = capture->next;
     if (capture)
         LL_DELETE(captures, capture);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
     if (!capture)
         return false;
     graph_reach_end_capture(capture->began, graph, capture->origin);
@@ -58,9 +58,9 @@ static bool close_one(bool (*matches)(const struct capture *, const void *), con
 }
 
 static bool any_open(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_BACKEND_RECORDS);
     bool any = captures != NULL;
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
     return any;
 }
 
@@ -82,23 +82,18 @@ void captures_restore_thread(struct relaxation relaxation) {
         DRIVER_CALL(cuThreadExchangeStreamCaptureMode, &relaxation.previous_mode);
 }
 
-void captures_after_begin(CUstream stream, bool per_thread, CUresult result) {
-    if (result != CUDA_SUCCESS) {
-        governor_resume(GATE_INDEFINITELY);
-        return;
-    }
-    governor_note_work(&CUDA_BACKEND);
+void captures_note_begin(CUstream stream) {
+    governor_note_work(BACKEND_CUDA);
     struct capture *capture = malloc(sizeof *capture);
     if (!capture) {
         LOG_ONCE(LOG_WARN, "fault", "out of host memory: no cache will be trimmed any more");
         return;
     }
-    *capture =
-        (struct capture){captures_explicit_handle(stream, per_thread), pthread_self(),
-                         contexts_current(), contexts_current_owner(), graph_reach_begin_capture()};
-    pthread_mutex_lock(&lock);
+    *capture = (struct capture){stream, pthread_self(), contexts_current(),
+                                contexts_current_owner(), graph_reach_begin_capture()};
+    lock_take(LOCK_BACKEND_RECORDS);
     LL_APPEND(captures, capture);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 static bool has_stopped_capturing(CUstream stream) {
@@ -107,22 +102,18 @@ static bool has_stopped_capturing(CUstream stream) {
            status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/* A failed end may or may not have closed the capture. */
-void captures_after_end(CUstream stream, bool per_thread, CUresult result, const CUgraph *graph) {
-    stream = captures_explicit_handle(stream, per_thread);
-    if (governor_is_active() && (result == CUDA_SUCCESS || has_stopped_capturing(stream)))
-        close_one(began_on, stream, result == CUDA_SUCCESS && graph ? *graph : NULL);
-    free_sweep_if_open(); /* the next capture may begin before the worker has a turn */
+void captures_note_end(CUstream stream, CUgraph graph) {
+    if (process_is_governed())
+        close_one(began_on, stream, graph);
 }
 
-CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream) {
-    /* Asked first: afterwards the handle may already be another thread's, capturing. */
-    bool was_capturing = governor_is_active() && any_open() && !has_stopped_capturing(stream);
-    streams_before_destruction(stream);
-    CUresult result = real(stream);
-    if (was_capturing && result == CUDA_SUCCESS)
-        close_one(began_on, stream, NULL);
-    return result;
+void captures_note_failed_end(CUstream stream) {
+    if (has_stopped_capturing(stream))
+        captures_note_end(stream, NULL);
+}
+
+bool captures_may_be_open_on(CUstream stream) {
+    return process_is_governed() && any_open() && !has_stopped_capturing(stream);
 }
 
 void captures_forget_context(CUcontext context) {

@@ -5,13 +5,14 @@
 #include "base/compiler.h"
 #include "base/uuid.h"
 #include "config/settings.h"
-#include "policy/budget.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
-#include "shim/backends/cuda/hooks.h"
-#include "shim/core/accounts.h"
+#include "shim/core/device.h"
 #include "shim/core/lifecycle.h"
+#include "shim/core/quota.h"
+#include "shim/core/registry.h"
 #include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
 
 enum {
@@ -27,7 +28,7 @@ static CUresult read_uuid(CUdevice device, struct uuid *out) {
     return CUDA_SUCCESS;
 }
 
-int devices_list(struct uuid *uuids) {
+int cuda_list_devices(struct uuid *uuids) {
     int count = 0;
     if (DRIVER_CALL(cuDeviceGetCount, &count) != CUDA_SUCCESS)
         return 0;
@@ -38,59 +39,55 @@ int devices_list(struct uuid *uuids) {
     return count;
 }
 
-void devices_check_limits(CUdevice device) {
+void cuda_check_limits(CUdevice device) {
     struct uuid unused;
     if (lifecycle_limits_need_checking() && read_uuid(device, &unused) == CUDA_SUCCESS)
-        lifecycle_check_limits(&CUDA_BACKEND);
+        lifecycle_check_limits(registry->backends[BACKEND_CUDA]);
 }
 
-static void report(enum log_level level, const char *message) {
-    LOG(level, "setting", "%s", message);
-}
-
-int devices_attribute(CUdevice device, CUdevice_attribute attribute) {
+int cuda_device_attribute(CUdevice device, CUdevice_attribute attribute) {
     int value = -1;
     return DRIVER_CALL(cuDeviceGetAttribute, &value, attribute, device) == CUDA_SUCCESS ? value
                                                                                         : -1;
 }
 
-COLD static CUresult open_account(CUdevice device) {
+COLD static CUresult open_device(CUdevice device) {
     size_t capacity_bytes = 0;
     struct uuid uuid;
     RETURN_IF_FAILED(DRIVER_CALL(cuDeviceTotalMem_v2, &capacity_bytes, device));
     RETURN_IF_FAILED(read_uuid(device, &uuid));
-    if (accounts_open(device, &uuid, capacity_bytes))
-        settings_check_card(config(), device, &uuid, capacity_bytes, report);
+    if (device_open(device, &uuid, capacity_bytes))
+        settings_check_card(config(), device, &uuid, capacity_bytes, log_complaint);
     return CUDA_SUCCESS;
 }
 
-CUresult devices_open(CUdevice device) {
-    if (!devices_in_range(device))
+CUresult cuda_open_device(CUdevice device) {
+    if (!cuda_is_device(device))
         return CUDA_ERROR_INVALID_DEVICE;
-    return accounts_is_open(device) ? CUDA_SUCCESS : open_account(device);
+    return device_is_open(device) ? CUDA_SUCCESS : open_device(device);
 }
 
-CUresult devices_of_thread(struct device_context *place) {
+CUresult cuda_device_of_thread(struct device_context *place) {
     RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetCurrent, &place->context));
     RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &place->device));
-    place->context = green_owner_of(place->context);
-    return devices_open(place->device);
+    place->context = contexts_owner_of(place->context);
+    return cuda_open_device(place->device);
 }
 
-CUresult devices_of_context(CUcontext context, struct device_context *place) {
+CUresult cuda_device_of_context(CUcontext context, struct device_context *place) {
     RETURN_IF_FAILED(contexts_push(context));
-    CUresult result = devices_of_thread(place);
+    CUresult result = cuda_device_of_thread(place);
     contexts_pop();
     return result;
 }
 
-CUresult devices_of_stream(CUstream stream, struct device_context *place) {
+CUresult cuda_device_of_stream(CUstream stream, struct device_context *place) {
     CUcontext context = NULL;
     bool is_default = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
     if (!is_default)
         RETURN_IF_FAILED(DRIVER_CALL(cuStreamGetCtx, stream, &context));
-    return is_default || context == contexts_current() ? devices_of_thread(place)
-                                                       : devices_of_context(context, place);
+    return is_default || context == contexts_current() ? cuda_device_of_thread(place)
+                                                       : cuda_device_of_context(context, place);
 }
 
 static bool enter_if_on(CUcontext context, int device) {
@@ -103,7 +100,7 @@ static bool enter_if_on(CUcontext context, int device) {
     return false;
 }
 
-bool devices_enter(int device) {
+bool cuda_enter_device(int device) {
     if (enter_if_on(contexts_last_used(), device))
         return true;
     struct context_list list;
@@ -114,19 +111,43 @@ bool devices_enter(int device) {
     return false;
 }
 
-CUresult devices_of_location(CUmemLocation location, int *account) {
-    switch ((int)location.type) {
-    case CU_MEM_LOCATION_TYPE_DEVICE:
-        return devices_open(*account = location.id);
-    case LOCATION_LOCALITY_DOMAIN:
-        return devices_open(*account = location.id & 0xff);
-    case CU_MEM_LOCATION_TYPE_HOST:
-    case CU_MEM_LOCATION_TYPE_HOST_NUMA:
-    case CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT:
-        *account = ACCOUNT_PINNED;
+CUresult cuda_quota_of_location(CUmemLocation location, struct quota **quota) {
+    int type = (int)location.type;
+    bool is_host = type == CU_MEM_LOCATION_TYPE_HOST || type == CU_MEM_LOCATION_TYPE_HOST_NUMA ||
+                   type == CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    *quota = is_host ? &pinned_quota : NULL;
+    if (type != CU_MEM_LOCATION_TYPE_DEVICE && type != LOCATION_LOCALITY_DOMAIN)
         return CUDA_SUCCESS;
-    default:
-        *account = ANY_DEVICE;
-        return CUDA_SUCCESS;
-    }
+    CUdevice device = type == LOCATION_LOCALITY_DOMAIN ? location.id & 0xff : location.id;
+    RETURN_IF_FAILED(cuda_open_device(device));
+    *quota = device_quota(device);
+    return CUDA_SUCCESS;
+}
+
+static bool measure_current(struct card *card) {
+    size_t free_bytes = 0, total_bytes = 0;
+    CUresult result = DRIVER_CALL(cuMemGetInfo_v2, &free_bytes, &total_bytes);
+    *card = (struct card){total_bytes, free_bytes};
+    return result == CUDA_SUCCESS;
+}
+
+bool cuda_measure_card(int device, struct card *card) {
+    if (!cuda_enter_device(device))
+        return false;
+    bool is_measured = measure_current(card);
+    contexts_pop();
+    return is_measured;
+}
+
+void cuda_measure_card_once(int device) {
+    if (device == ANY_DEVICE || LIKELY(cuda_devices[device].has_measured_card) ||
+        !gate_enter_if_governed())
+        return;
+    cuda_devices[device].has_measured_card = true;
+    struct device_context here;
+    struct card card;
+    if (cuda_device_of_thread(&here) == CUDA_SUCCESS && here.device == device &&
+        measure_current(&card))
+        device_note_card(device, card);
+    gate_leave();
 }

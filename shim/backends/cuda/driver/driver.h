@@ -7,10 +7,43 @@
 
 #include "base/units.h"
 #include "base/uuid.h"
-#include "policy/budget.h"
 #include "policy/reclaim_order.h"
 #include "shim/backends/cuda/driver/api.h"
-#include "shim/core/limit.h"
+#include "shim/core/alloc.h"
+#include "shim/core/quota.h"
+#include "shim/runtime/config.h"
+
+/* Pools and graph memory grow and shrink in pieces of this size. */
+#define POOL_STEP (32 * MIB)
+/* Device memory comes in pages of this size. */
+#define DEVICE_PAGE (2 * MIB)
+
+/* What an allocation of this size takes up. Small blocks share pages, and larger ones take whole
+ * pages. */
+static inline uint64_t cuda_footprint(uint64_t size) {
+    return round_up(size, size > MIB ? DEVICE_PAGE : 512);
+}
+
+static inline bool cuda_is_device(CUdevice device) {
+    return device >= 0 && device < MAX_DEVICES;
+}
+
+/* A graph in a stream. Neither number is ever reused, unlike their handles. */
+struct launch_key {
+    uint64_t graph; /* 0 for none */
+    unsigned long long stream_id;
+};
+
+/* What this back end keeps beside each struct device. */
+struct cuda_device {
+    _Atomic(CUcontext) primary; /* if the program has retained it through a public function */
+    _Atomic bool has_measured_card;
+    /* Guarded by LOCK_GRAPH_MEMORY. */
+    uint64_t graph_bytes;          /* reserved for graphs, as charged */
+    struct launch_key last_launch; /* since the last trim, and so it still has its memory */
+};
+
+extern struct cuda_device cuda_devices[MAX_DEVICES];
 
 /* ---- contexts.c ---- */
 
@@ -43,6 +76,7 @@ static inline void context_set_remove(struct context_set *set, CUcontext context
 CUcontext contexts_current(void);
 CUcontext contexts_current_owner(void); /* with which an allocation made now would die */
 CUcontext contexts_active_primary(CUdevice device);
+bool contexts_primary_is_active(CUdevice device);
 
 /* The context in which the program last took memory, or NULL if that one has died. */
 CUcontext contexts_last_used(void);
@@ -55,7 +89,9 @@ struct context_list {
 };
 
 CUresult contexts_list(struct context_list *list);
-void contexts_note_created(CUcontext context);
+
+/* False if there are too many to list. */
+bool contexts_note_created(CUcontext context);
 
 /* Whether a call on a context failed because it has died, by a route that is not hooked. */
 static inline bool contexts_says_dead(CUresult result) {
@@ -66,27 +102,25 @@ CUresult contexts_push(CUcontext context);
 void contexts_pop(void);
 CUresult contexts_synchronize(CUcontext context);
 
-/* Around a driver call that can bring a context to life. The second passes on its result. */
-void contexts_begin_birth(void);
-CUresult contexts_end_birth(CUresult result);
-#define CONTEXT_BIRTH(call) (contexts_begin_birth(), contexts_end_birth(call))
+/* Around a driver call that can bring a context to life or end one. Any number of births may
+ * overlap. A death excludes all others, since its handle must not be issued again until it has been
+ * forgotten everywhere. */
+void contexts_lock_lifetimes(bool is_for_death);
+void contexts_unlock_lifetimes(void);
+void contexts_forget(CUcontext context);
 
-/* Around a driver call that can end a device's primary context, which the first returns. */
-CUcontext contexts_begin_release(CUdevice device);
-void contexts_end_release(CUdevice device, CUcontext primary, bool has_died);
+struct green {
+    CUgreenCtx handle;
+    CUcontext context, primary;
+    CUdevice device;
+    struct green *next;
+};
 
-CUresult contexts_retain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *out, CUdevice device);
-CUresult contexts_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context);
-CUresult contexts_detach(PFN_cuCtxDetach_v2000 real, CUcontext context);
-CUresult contexts_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device);
-CUresult contexts_reset(PFN_cuDevicePrimaryCtxReset_v11000 real, CUdevice device);
-
-CUresult green_create(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *out,
-                      CUdevResourceDesc resources, CUdevice device, unsigned flags);
-CUresult green_destroy(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx green);
+void contexts_add_green(struct green *green);
+struct green *contexts_take_green(CUgreenCtx handle); /* or NULL */
 
 /* The primary context if `context` is green, and otherwise `context` itself. */
-CUcontext green_owner_of(CUcontext context);
+CUcontext contexts_owner_of(CUcontext context);
 
 /* ---- devices.c ---- */
 
@@ -95,44 +129,44 @@ struct device_context {
     int device;
 };
 
-static inline bool devices_in_range(CUdevice device) {
-    return device >= 0 && device < MAX_DEVICES;
-}
-
-static inline int devices_or_any(CUdevice device) {
-    return devices_in_range(device) ? device : ANY_DEVICE;
-}
-
-CUresult devices_open(CUdevice device);
-CUresult devices_of_thread(struct device_context *place);
-CUresult devices_of_context(CUcontext context, struct device_context *place);
-CUresult devices_of_stream(CUstream stream, struct device_context *place);
+CUresult cuda_open_device(CUdevice device);
+CUresult cuda_device_of_thread(struct device_context *place);
+CUresult cuda_device_of_context(CUcontext context, struct device_context *place);
+CUresult cuda_device_of_stream(CUstream stream, struct device_context *place);
 
 /* Makes some context of the device current, until contexts_pop. False if it has none. */
-bool devices_enter(int device);
+bool cuda_enter_device(int device);
 
-/* ACCOUNT_PINNED for the host, and ANY_DEVICE for a location that says nothing. */
-CUresult devices_of_location(CUmemLocation location, int *account);
+/* The pinned quota for the host, and NULL for a location that says nothing. */
+CUresult cuda_quota_of_location(CUmemLocation location, struct quota **quota);
+
+/* The real card, whatever the limit. The first is as in struct backend. The second notes, once, how
+ * much of the card is in use outside the quota, if the current context is of that device. */
+bool cuda_measure_card(int device, struct card *card);
+void cuda_measure_card_once(int device);
 
 /* -1 if the driver cannot say. */
-int devices_attribute(CUdevice device, CUdevice_attribute attribute);
+int cuda_device_attribute(CUdevice device, CUdevice_attribute attribute);
 
 /* As in struct backend. It gives 0 until the program has called cuInit. */
-int devices_list(struct uuid *uuids);
+int cuda_list_devices(struct uuid *uuids);
 
 /* For a call that is about to make a context: lifecycle_check_limits, unless there is no such
  * device. The program may then go on without a GPU. */
-void devices_check_limits(CUdevice device);
+void cuda_check_limits(CUdevice device);
 
 /* What a hook returns if it cannot keep the books. Usually the call is bad, and would fail in the
  * same way. If it is not, it must still not get past a limit. */
-#define WITHOUT_BOOKS(error, call) (limit_is_enforced() ? (error) : (call))
+#define UNLESS_LIMITED(error, call) (config_enforces_limit() ? (error) : (call))
 
 /* ---- captures.c ---- */
 
-/* The hook has closed the gate for the first of these. */
-void captures_after_begin(CUstream stream, bool per_thread, CUresult result);
-void captures_after_end(CUstream stream, bool per_thread, CUresult result, const CUgraph *graph);
+/* Each takes a stream's explicit handle. For the first, the hook has suspended the governor. The
+ * second gives the graph that the capture has made, or NULL. A failed end may or may not have
+ * closed the capture. */
+void captures_note_begin(CUstream stream);
+void captures_note_end(CUstream stream, CUgraph graph);
+void captures_note_failed_end(CUstream stream);
 
 bool captures_is_recording(CUstream stream);
 
@@ -148,7 +182,8 @@ struct relaxation {
 struct relaxation captures_relax_thread(bool is_wanted);
 void captures_restore_thread(struct relaxation relaxation);
 
-CUresult captures_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream);
+bool captures_may_be_open_on(CUstream stream);
+
 void captures_forget_context(CUcontext context);
 
 /* ---- fence.c ---- */
@@ -189,10 +224,24 @@ CUresult fence_poll(CUresult (*query)(const void *), const void *subject, uint64
 
 /* ---- submit_gate.c ---- */
 
-/* Waits while the gate is paused or closed. A thread that is inside may enter again. */
-void submit_gate_enter(void);
+/* Waits while the gate is paused or closed. A thread that is inside may enter again. False, and not
+ * inside, if a repair is pending and fails. */
+bool submit_gate_enter(void);
 void submit_gate_leave(void);
 bool submit_gate_is_inside(void);
+
+/* Makes one driver call inside the gate. */
+#define THROUGH_SUBMIT_GATE(call)                                                                  \
+    (submit_gate_enter() ? submit_gate_leave_with(call) : CUDA_ERROR_OUT_OF_MEMORY)
+
+static inline CUresult submit_gate_leave_with(CUresult result) {
+    submit_gate_leave();
+    return result;
+}
+
+/* Until this is called with NULL, work could fault, and passes only after `repair` has succeeded.
+ */
+void submit_gate_require_repair(bool (*repair)(void));
 
 /* One thread at a time. False if those inside have not left by the deadline, or shim/runtime/gate.h
  * closes. The same thread must open the gate in either case. */
@@ -233,3 +282,65 @@ struct graph_node {
 
 /* Stops at the first error, which may be the visitor's. */
 CUresult graph_walk(CUgraph graph, CUresult (*visit)(void *, struct graph_node), void *argument);
+
+/* ---- call.c ---- */
+
+/* A call of the program's on its way to the driver. Every hook that forwards one does so in a loop:
+ *
+ *     struct call call = call_takes_memory(NULL, 0);
+ *     while (call_attempt(&call))
+ *         call.result = real(...);
+ */
+struct call {
+    enum {
+        CALL_READY,
+        CALL_MADE,
+        CALL_DONE,
+    } state;
+    enum call_kind {
+        CALL_PLAIN, /* made once */
+        /* The others have no effect when they run out of memory, and are repeated for as long as
+         * vramgov can get memory back. A success counts as work. */
+        CALL_TAKES_MEMORY,
+        CALL_ALLOCATES, /* the same, for memory that is charged; call_commit must follow */
+        CALL_SUBMITS_WORK,
+        CALL_CREATES_CONTEXT,
+    } kind;
+    CUresult result;
+    struct alloc alloc;
+
+    /* For the hook's own use. The first is called if the call fails. */
+    void (*on_failure)(void *subject);
+    void *subject;
+    uint64_t stamp;
+};
+
+/* Either argument may be 0 for "unknown". */
+static inline struct call call_of(enum call_kind kind, struct quota *quota, uint64_t bytes) {
+    return (struct call){.kind = kind, .alloc = alloc_of(quota, bytes)};
+}
+
+static inline struct call call_takes_memory(struct quota *quota, uint64_t bytes) {
+    return call_of(CALL_TAKES_MEMORY, quota, bytes);
+}
+
+/* One that needs no more attempts. */
+static inline struct call call_answered(CUresult result) {
+    return (struct call){CALL_DONE, .result = result};
+}
+
+/* Starts vramgov if need be, and begins the allocation transaction. If the limit refuses, the call
+ * is answered with out-of-memory. */
+struct call call_allocates(struct quota *quota, uint64_t bytes);
+
+/* For call_attempt alone. */
+bool call_advance(struct call *call);
+
+/* Whether the real function is to be called, for the first time or again. */
+static inline bool call_attempt(struct call *call) {
+    return call->state != CALL_DONE && call_advance(call);
+}
+
+/* Commits the transaction, or aborts it if `result` is an error, and returns that. `owner` is the
+ * current context, or NULL if the caller has not asked for it. */
+CUresult call_commit(struct call *call, CUcontext owner);

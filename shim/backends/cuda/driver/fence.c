@@ -2,7 +2,6 @@
  * context is known to be idle by asking each of its streams. With newer drivers, this keeps
  * nothing.
  */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <utlist.h>
@@ -10,6 +9,7 @@
 #include "base/compiler.h"
 #include "base/units.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
@@ -23,8 +23,8 @@ struct stream {
     struct stream *prev, *next;
 };
 
-/* Held across queries, so that no stream is destroyed during one. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guarded by LOCK_STREAMS, which is held across queries so that no stream is destroyed during one.
+ */
 static struct stream *streams;
 static atomic_bool has_lost_track;
 
@@ -49,9 +49,9 @@ void streams_note_creation(CUstream stream, unsigned flags) {
         return;
     }
     *record = (struct stream){contexts_current(), stream};
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_STREAMS);
     DL_APPEND(streams, record);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_STREAMS);
 }
 
 static void drop(struct stream *record) {
@@ -86,7 +86,7 @@ void streams_before_destruction(CUstream stream) {
         return;
     struct relaxation relaxation = captures_relax_thread(true);
     struct stream *record, *next;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_STREAMS);
     DL_FOREACH_SAFE(streams, record, next) {
         if (!record->handle)
             query_stream(record);
@@ -95,18 +95,18 @@ void streams_before_destruction(CUstream stream) {
         else if (record->handle == stream)
             drop(record);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_STREAMS);
     captures_restore_thread(relaxation);
 }
 
 void streams_forget_context(CUcontext context) {
     struct stream *record, *next;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_STREAMS);
     DL_FOREACH_SAFE(streams, record, next) {
         if (record->context == context)
             drop(record);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_STREAMS);
 }
 
 CUresult streams_query(CUcontext context) {
@@ -116,12 +116,12 @@ CUresult streams_query(CUcontext context) {
     CUresult result = DRIVER_CALL(cuStreamQuery, CU_STREAM_LEGACY);
     contexts_pop();
     struct stream *record, *next;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_STREAMS);
     DL_FOREACH_SAFE(streams, record, next) {
         if (result == CUDA_SUCCESS && record->context == context)
             result = query_stream(record);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_STREAMS);
     return result;
 }
 

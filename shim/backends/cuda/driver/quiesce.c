@@ -4,10 +4,9 @@
  * and a driver may stall every thread behind one blocked call. So vramgov makes those calls only
  * while no work is queued in any context, and holds back new work meanwhile. Every wait here is a
  * poll with a deadline. Call these inside shim/runtime/gate.h. */
-#include <pthread.h>
-
 #include "base/compiler.h"
 #include "base/units.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "policy/gpu_timeouts.h"
 #include "policy/reclaim_order.h"
@@ -25,8 +24,7 @@ static const uint64_t TIMEOUT_NS[] = {
     [URGENCY_NEEDED] = 10 * SECOND,
 };
 
-/* Guards the next three. Held across no more than one query. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* LOCK_QUIESCE guards the next three, and is held across no more than one query. */
 /* Behind work that has outlasted a wait, so that one persistent kernel costs one wait. */
 static struct fence straggler;
 static _Atomic uint64_t straggler_since_ns; /* 0 if there is none */
@@ -36,25 +34,25 @@ static _Thread_local unsigned depth;
 static _Thread_local void *confirmed_context;
 
 static void remember(struct fence fence, uint64_t since_ns) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_QUIESCE);
     if (straggler.event) {
         fence_destroy(&fence);
     } else {
         straggler = fence;
         straggler_since_ns = since_ns;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_QUIESCE);
 }
 
 static CUresult query_straggler(const void *unused) {
     (void)unused;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_QUIESCE);
     bool is_running = straggler.event && fence_query(&straggler) == CUDA_ERROR_NOT_READY;
     if (!is_running) {
         fence_destroy(&straggler);
         straggler_since_ns = 0;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_QUIESCE);
     return is_running ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
@@ -117,17 +115,17 @@ static bool pause_and_drain(uint64_t timeout_ns, enum urgency urgency) {
 }
 
 static uint64_t budgeted_ns(void) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_QUIESCE);
     uint64_t ns = wait_budget_ns(budget, os_now_ns());
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_QUIESCE);
     return ns;
 }
 
 static void charge_since(uint64_t start_ns) {
     uint64_t now_ns = os_now_ns();
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_QUIESCE);
     wait_budget_note_timeout(&budget, now_ns, now_ns - start_ns);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_QUIESCE);
 }
 
 /* Work that is queued already is awaited with the gate open, so that only work which was submitted
@@ -176,10 +174,10 @@ bool quiesce_await_context(CUcontext context) {
 
 /* The event has died with it. */
 void quiesce_forget_context(CUcontext context) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_QUIESCE);
     if (straggler.context == context) {
         straggler.event = NULL;
         straggler_since_ns = 0;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_QUIESCE);
 }

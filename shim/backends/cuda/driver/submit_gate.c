@@ -1,101 +1,113 @@
 /* Every call that submits GPU work passes this gate. A trim pauses it, and a move closes it. It is
  * the counterpart of shim/runtime/gate.h, which holds back vramgov's calls for the program's sake.
  */
-#include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "base/compiler.h"
 #include "base/units.h"
+#include "os/lock.h"
 #include "os/os.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/runtime/gate.h"
-#include "shim/runtime/lanes.h"
 
 #define PAUSE_TIMEOUT_NS (2 * SECOND)
 
-static struct lanes inside;
-static _Thread_local struct lane_user this_thread;
+/* Whoever enters or shuts the gate raises one count and then reads the other, so one of the two
+ * always sees the other. All waits are on gate_changed, since some end when that gate closes. */
+static atomic_uint threads_inside, pauses, waiting_threads;
 static atomic_bool is_closed;
-static atomic_uint pauses, waiting_threads;
+static bool (*_Atomic pending_repair)(void);
+static _Thread_local unsigned depth;
 static _Thread_local bool this_thread_has_paused;
 
-/* Written while the gate is closed. Readers come first, so two moves in a row cannot starve them.
- */
-static pthread_rwlock_t closure = PTHREAD_RWLOCK_INITIALIZER;
+/* Passing. */
 
-static bool is_resumed(void) {
-    return pauses == 0;
+static bool must_wait(uint64_t pause_deadline_ns) {
+    return is_closed || (pauses > 0 && !this_thread_has_paused && os_now_ns() < pause_deadline_ns);
 }
 
 COLD static void step_back_until_open(void) {
-    uint64_t deadline_ns = os_now_ns() + PAUSE_TIMEOUT_NS;
+    uint64_t pause_deadline_ns = os_now_ns() + PAUSE_TIMEOUT_NS;
     waiting_threads++;
-    do {
-        lanes_leave(&inside, &this_thread);
-        if (!this_thread_has_paused)
-            os_await(is_resumed, sub_sat(deadline_ns, os_now_ns()));
-        pthread_rwlock_rdlock(&closure);
-        lanes_enter(&inside, &this_thread);
-        pthread_rwlock_unlock(&closure);
-    } while (!is_resumed() && !this_thread_has_paused && os_now_ns() < deadline_ns);
-    waiting_threads--;
+    while (must_wait(pause_deadline_ns)) {
+        condition_count_down(&gate_changed, &threads_inside);
+        for (struct wait wait = {&gate_changed}; must_wait(pause_deadline_ns);) {
+            wait.deadline_ns = os_now_ns() < pause_deadline_ns ? pause_deadline_ns
+                               : is_closed                     ? NEVER
+                                                               : 0;
+            wait_for_signal(&wait);
+        }
+        threads_inside++;
+    }
+    condition_count_down(&gate_changed, &waiting_threads);
 }
 
-void submit_gate_enter(void) {
-    if (UNLIKELY(this_thread.depth++ > 0))
-        return;
-    lanes_enter(&inside, &this_thread);
-    if (UNLIKELY(is_closed || pauses > 0))
-        step_back_until_open();
+bool submit_gate_enter(void) {
+    while (depth++ == 0) {
+        threads_inside++;
+        if (UNLIKELY(is_closed || pauses > 0))
+            step_back_until_open();
+        bool (*repair)(void) = pending_repair;
+        if (LIKELY(!repair))
+            break;
+        submit_gate_leave();
+        if (!repair())
+            return false;
+    }
+    return true;
 }
 
 void submit_gate_leave(void) {
-    if (LIKELY(--this_thread.depth == 0))
-        lanes_leave(&inside, &this_thread);
+    if (LIKELY(--depth == 0))
+        condition_count_down(&gate_changed, &threads_inside);
 }
 
 bool submit_gate_is_inside(void) {
-    return this_thread.depth > 0;
+    return depth > 0;
+}
+
+void submit_gate_require_repair(bool (*repair)(void)) {
+    pending_repair = repair;
+}
+
+/* Shutting. */
+
+/* Or the next move, or the next slice of a long eviction, would shut the gate again before any
+ * waiting thread had passed. */
+static void let_waiting_threads_in(uint64_t timeout_ns) {
+    condition_signal(&gate_changed);
+    struct wait wait = {&gate_changed, os_now_ns() + timeout_ns};
+    while (waiting_threads > 0 && pauses == 0 && !is_closed && wait_for_signal(&wait))
+        continue;
 }
 
 bool submit_gate_close(uint64_t deadline_ns) {
-    this_thread.depth++; /* in case the driver calls its own exported functions */
-    pthread_rwlock_wrlock(&closure);
+    depth++; /* in case the driver calls its own exported functions */
     is_closed = true;
-    while (lanes_count(&inside) > 0) {
-        if (os_now_ns() >= deadline_ns || gate_is_closing())
+    for (struct wait wait = {&gate_changed, deadline_ns}; threads_inside > 0;)
+        if (gate_is_closing() || !wait_for_signal(&wait))
             return false;
-        os_sleep(20 * MICROSECOND);
-    }
     return true;
 }
 
 void submit_gate_open(void) {
     is_closed = false;
-    pthread_rwlock_unlock(&closure);
-    this_thread.depth--;
+    depth--;
+    let_waiting_threads_in(SECOND);
 }
 
 bool submit_gate_pause(uint64_t deadline_ns) {
     this_thread_has_paused = true;
     pauses++;
-    while (lanes_count(&inside) > 0) {
-        if (os_now_ns() >= deadline_ns)
-            return false;
-        os_sleep(20 * MICROSECOND);
-    }
-    return true;
+    condition_signal(&gate_changed);
+    return condition_await_zero(&gate_changed, &threads_inside, sub_sat(deadline_ns, os_now_ns()));
 }
 
-static bool has_let_waiters_in(void) {
-    return waiting_threads == 0 || pauses > 0;
-}
-
-/* Or the next slice of a long eviction would pause the gate again before anyone had passed. */
 void submit_gate_resume(void) {
     pauses--;
     this_thread_has_paused = false;
-    os_await(has_let_waiters_in, 10 * MILLISECOND);
+    let_waiting_threads_in(10 * MILLISECOND);
 }
 
 bool submit_gate_holds_up_program(void) {

@@ -23,7 +23,7 @@ struct page {
 
 /* A leaf is never freed, so a reader needs no more than one load to be safe. */
 static struct page *_Atomic leaves[1 << (ADDRESS_BITS - LEAF_BITS - PAGE_BITS)];
-static atomic_bool any_watched, saw_spilled_use;
+static atomic_bool any_watched, is_abandoned, saw_spilled_use;
 
 #define FOR_EACH_PAGE(at, address, size)                                                           \
     for (uint64_t at = (address) >> PAGE_BITS << PAGE_BITS; at < (address) + (size);               \
@@ -54,7 +54,11 @@ bool access_watch(uint64_t address, uint64_t size) {
 }
 
 bool access_any_watched(void) {
-    return any_watched;
+    return any_watched && !is_abandoned;
+}
+
+void access_abandon(void) {
+    is_abandoned = true;
 }
 
 bool access_is_watched(uint64_t address) {

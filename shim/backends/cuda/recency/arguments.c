@@ -6,15 +6,23 @@
 #include "base/compiler.h"
 #include "base/table.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/recency/recency.h"
-#include "shim/backends/cuda/spill/internal.h"
 #include "shim/core/governor.h"
 #include "shim/runtime/config.h"
-#include "shim/runtime/latch.h"
-#include "shim/runtime/verdict.h"
+#include "shim/runtime/process.h"
 
-static struct latch latch;
+struct layout {
+    struct table_entry entry; /* the key is the kernel */
+    size_t count;
+    /* The aligned words, any of which may be a pointer. */
+    struct word {
+        uint32_t parameter, offset_in_it;
+    } * words;
+};
+
+/* Guarded by LOCK_BACKEND_RECORDS. */
 static struct table layouts;
 
 struct reading {
@@ -57,12 +65,12 @@ static bool read_layout(struct reading *reading, void *kernel) {
     return reading->parameters > 0 ? is_whole : read_as(reading, kernel, false) || is_whole;
 }
 
-/* Entered and left with the latch, which it drops to call the driver. */
+/* Entered and left with the lock, which it drops to call the driver. */
 COLD static const struct layout *learn(void *kernel) {
-    latch_drop(&latch);
+    lock_release(LOCK_BACKEND_RECORDS);
     struct reading reading = {0};
     bool is_whole = read_layout(&reading, kernel);
-    latch_take(&latch);
+    lock_take(LOCK_BACKEND_RECORDS);
     struct layout *layout = table_find(&layouts, (uintptr_t)kernel);
     if (!layout && is_whole && (layout = table_add(&layouts, (uintptr_t)kernel, sizeof *layout)))
         *layout = (struct layout){layout->entry, reading.layout.count, reading.layout.words};
@@ -71,67 +79,52 @@ COLD static const struct layout *learn(void *kernel) {
     return layout;
 }
 
-const struct layout *layouts_lock(void *kernel) {
-    latch_take(&latch);
-    const struct layout *layout = table_find(&layouts, (uintptr_t)kernel);
-    return layout ? layout : learn(kernel);
-}
-
-void layouts_unlock(void) {
-    latch_drop(&latch);
-}
-
 void layouts_forget_all(void) {
-    latch_take(&latch);
-    struct table forgotten = layouts;
-    layouts = (struct table){0};
-    latch_drop(&latch);
-    TABLE_FOR_EACH(&forgotten, struct layout, layout) {
+    lock_take(LOCK_BACKEND_RECORDS);
+    TABLE_FOR_EACH(&layouts, struct layout, layout) {
         free(layout->words);
+        table_remove(&layouts, layout);
     }
-    table_clear(&forgotten);
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 /* The addresses that a piece of work names. Call these only for work that the driver has accepted,
  * and so with arguments that are sound. */
 
-static bool settings_want_uses(void) {
-    return capability_is_wanted() ||
-           (config()->mode == MODE_ENFORCE && config_at_start()->keep_alive_ns);
-}
-
 bool uses_are_wanted(void) {
-    static struct verdict verdict;
-    return verdict_of(&verdict, settings_want_uses);
+    return config_wants_spill() ||
+           (config_at_start()->keep_alive_ns && config()->mode == MODE_ENFORCE);
 }
 
-/* What revokes spill may also unload kernels unseen, and then no layout can be trusted. */
-bool uses_are_worth_reading(void) {
-    return access_any_watched() && !capability_is_revoked();
-}
-
-HOT NOINLINE static bool begin(struct uses *uses) {
+HOT NOINLINE const struct uses *uses_begin(void) {
+    static _Thread_local struct uses now;
+    if (LIKELY(!uses_are_wanted()))
+        return NULL;
     governor_note_submission();
-    if (!uses_are_worth_reading() || !governor_is_active())
-        return false;
-    *uses = (struct uses){.now_ns = access_now_ns()};
-    return true;
-}
-
-bool uses_begin(struct uses *uses) {
-    return uses_are_wanted() && begin(uses);
+    if (!access_any_watched() || !process_is_governed())
+        return NULL;
+    now.now_ns = access_now_ns();
+    return &now;
 }
 
 void uses_of_address(const struct uses *uses, CUdeviceptr address) {
+    if (!uses || address == 0)
+        return;
     if (LIKELY(!uses->take))
         access_note(address, uses->now_ns);
     else if (access_is_watched(address))
         uses->take(uses, address);
 }
 
-void uses_of_addresses(const struct uses *uses, const CUdeviceptr *addresses, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        uses_of_address(uses, addresses[i]);
+void uses_of_copy(const struct uses *uses, CUdeviceptr to, CUdeviceptr from) {
+    uses_of_address(uses, from);
+    uses_of_address(uses, to);
+}
+
+void uses_of_copies(const struct uses *uses, const CUdeviceptr *to, const CUdeviceptr *from,
+                    size_t count) {
+    for (size_t i = 0; uses && i < count; i++)
+        uses_of_copy(uses, to[i], from[i]);
 }
 
 static CUdeviceptr word_at(const void *bytes, size_t offset) {
@@ -154,40 +147,37 @@ static void uses_of_buffer(const struct uses *uses, void **extra) {
         uses_of_address(uses, word_at(buffer, at));
 }
 
-static void uses_of_layout(const struct uses *uses, const struct layout *layout,
-                           void **parameters) {
+HOT NOINLINE static void uses_of_layout(const struct uses *uses, const struct layout *layout,
+                                        void **parameters) {
     const struct word *word = layout->words;
     for (size_t left = layout->count; left > 0; left--, word++)
         uses_of_address(uses, word_at(parameters[word->parameter], word->offset_in_it));
 }
 
-HOT NOINLINE void uses_of_launch(const struct uses *uses, void *kernel, void **parameters,
-                                 void **extra) {
+void uses_of_launch(const struct uses *uses, void *kernel, void **parameters, void **extra) {
+    if (!uses)
+        return;
     if (!parameters) {
         if (extra)
             uses_of_buffer(uses, extra);
         return;
     }
-    const struct layout *layout = layouts_lock(kernel);
-    if (layout && LIKELY(!uses->take)) /* with constants, for a tight loop */
-        uses_of_layout(&(const struct uses){.now_ns = uses->now_ns}, layout, parameters);
-    else if (layout)
+    lock_take(LOCK_BACKEND_RECORDS);
+    const struct layout *layout = table_find(&layouts, (uintptr_t)kernel);
+    if (UNLIKELY(!layout))
+        layout = learn(kernel);
+    if (layout)
         uses_of_layout(uses, layout, parameters);
-    layouts_unlock();
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 void uses_of_launches(const struct uses *uses, const CUDA_LAUNCH_PARAMS *launches, unsigned count) {
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 0; uses && i < count; i++)
         uses_of_launch(uses, launches[i].function, launches[i].kernelParams, NULL);
 }
 
-void uses_of_side(const struct uses *uses, CUmemorytype type, CUdeviceptr address) {
-    if (type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED)
-        uses_of_address(uses, address);
-}
-
 void uses_of_batch(const struct uses *uses, const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count) {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; uses && i < count; i++) {
         if (copies[i].src.type == CU_MEMCPY_OPERAND_TYPE_POINTER)
             uses_of_address(uses, copies[i].src.op.ptr.ptr);
         if (copies[i].dst.type == CU_MEMCPY_OPERAND_TYPE_POINTER)
@@ -198,6 +188,6 @@ void uses_of_batch(const struct uses *uses, const CUDA_MEMCPY3D_BATCH_OP *copies
 /* Those that name an address have it in the same place. */
 void uses_of_stream_operations(const struct uses *uses, const CUstreamBatchMemOpParams *operations,
                                unsigned count) {
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 0; uses && i < count; i++)
         uses_of_address(uses, operations[i].waitValue.address);
 }

@@ -1,9 +1,10 @@
 /* A graph's launch shows no arguments. So the addresses in its nodes are listed when it is
  * instantiated or changed, and count as used whenever it is launched. */
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "base/table.h"
+#include "os/lock.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/recency/recency.h"
@@ -17,14 +18,12 @@ struct list {
 };
 
 struct record {
-    CUgraphExec executable;
+    struct table_entry entry; /* the key is the executable graph */
     struct list list;
-    UT_hash_handle hh;
 };
 
-/* Never held across a driver call. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct record *records;
+/* Guarded by LOCK_BACKEND_RECORDS. */
+static struct table records;
 
 /* With no host memory the entry is dropped, and its block looks colder than it is. */
 static void append(struct list *list, struct entry entry) {
@@ -99,38 +98,22 @@ static CUresult visit(void *argument, struct graph_node node) {
 
 /* The records. */
 
-static struct record *find(CUgraphExec executable) {
-    struct record *record;
-    HASH_FIND_PTR(records, &executable, record);
-    return record;
-}
-
-static struct record *find_or_add(CUgraphExec executable) {
-    struct record *record = find(executable);
-    if (record || !(record = calloc(1, sizeof *record)))
-        return record;
-    record->executable = executable;
-    HASH_ADD_PTR(records, executable, record);
-    if (record->hh.tbl)
-        return record;
-    free(record);
-    return NULL;
-}
-
 /* Puts `news` in place of the entries of one node, or with NULL of all. */
-static void replace(CUgraphExec executable, CUgraphNode node, struct list changes) {
-    pthread_mutex_lock(&lock);
-    struct record *record = find_or_add(executable);
+static void replace(CUgraphExec executable, CUgraphNode node, struct list fresh) {
+    lock_take(LOCK_BACKEND_RECORDS);
+    struct record *record = table_find(&records, (uintptr_t)executable);
+    if (!record && (record = table_add(&records, (uintptr_t)executable, sizeof *record)))
+        record->list = (struct list){0};
     if (record) {
         for (size_t i = 0; node && i < record->list.count; i++)
             if (record->list.entries[i].node != node)
-                append(&changes, record->list.entries[i]);
+                append(&fresh, record->list.entries[i]);
         struct list old = record->list;
-        record->list = changes;
-        changes = old;
+        record->list = fresh;
+        fresh = old;
     }
-    pthread_mutex_unlock(&lock);
-    free(changes.entries);
+    lock_release(LOCK_BACKEND_RECORDS);
+    free(fresh.entries);
 }
 
 void graph_uses_learn(CUgraphExec executable, CUgraph graph) {
@@ -138,32 +121,33 @@ void graph_uses_learn(CUgraphExec executable, CUgraph graph) {
 }
 
 void graph_uses_learn_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {
-    if (!uses_are_worth_reading())
+    if (!access_any_watched())
         return;
-    struct list changes = {0};
-    struct uses uses = {take, .list = &changes, .node = node};
+    struct list fresh = {0};
+    struct uses uses = {take, .list = &fresh, .node = node};
     if (parameters.type == CU_GRAPH_NODE_TYPE_GRAPH)
         graph_walk(parameters.graph.graph, visit, &uses);
     else
         uses_of_parameters(&uses, &parameters);
-    replace(executable, node, changes);
+    replace(executable, node, fresh);
 }
 
 void graph_uses_replay(const struct uses *uses, CUgraphExec executable) {
-    pthread_mutex_lock(&lock);
-    const struct record *record = find(executable);
+    if (!uses)
+        return;
+    lock_take(LOCK_BACKEND_RECORDS);
+    const struct record *record = table_find(&records, (uintptr_t)executable);
     for (size_t i = 0; record && i < record->list.count; i++)
         uses_of_address(uses, record->list.entries[i].address);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
 }
 
 void graph_uses_forget(CUgraphExec executable) {
-    pthread_mutex_lock(&lock);
-    struct record *record = find(executable);
+    lock_take(LOCK_BACKEND_RECORDS);
+    struct record *record = table_find(&records, (uintptr_t)executable);
     if (record) {
-        HASH_DEL(records, record);
         free(record->list.entries);
-        free(record);
+        table_remove(&records, record);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_BACKEND_RECORDS);
 }

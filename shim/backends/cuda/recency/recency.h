@@ -4,7 +4,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/table.h"
 #include "shim/backends/cuda/driver/api.h"
 
 /* ---- access_times.c ---- */
@@ -13,6 +12,10 @@
 bool access_watch(uint64_t address, uint64_t size);
 bool access_any_watched(void);
 bool access_is_watched(uint64_t address);
+
+/* For good. Whatever stops spill may also unload kernels unseen, and then no arguments can be read
+ * safely. */
+void access_abandon(void);
 
 /* The clock of uses. It is cheap, and up to a few milliseconds behind os_now_ns, but each reading
  * is later than the one before. */
@@ -33,19 +36,6 @@ void access_acknowledge_spilled_use(void);
 
 /* ---- arguments.c ---- */
 
-struct layout {
-    struct table_entry entry; /* the key is the kernel */
-    size_t count;
-    /* The aligned words, any of which may be a pointer. */
-    struct word {
-        uint32_t parameter, offset_in_it;
-    } * words;
-};
-
-/* `kernel` is a CUfunction or a CUkernel. NULL if the driver cannot say. Unlock in either case. */
-const struct layout *layouts_lock(void *kernel);
-void layouts_unlock(void);
-
 /* Before any code is unloaded. Its handles are issued again, and with a stale layout a launch
  * would be read past the end of its arguments. */
 void layouts_forget_all(void);
@@ -62,14 +52,14 @@ struct uses {
 /* Whether anything depends on recency or on knowing of submissions. This never changes. */
 bool uses_are_wanted(void);
 
-/* Whether there is memory to find among a launch's arguments, and they can be read safely. */
-bool uses_are_worth_reading(void);
+/* For work that has just been submitted. NULL if there is nothing to note, for which the functions
+ * below do nothing. */
+const struct uses *uses_begin(void);
 
-/* For work that has just been submitted. False if there is nothing to note. */
-bool uses_begin(struct uses *uses);
-
+void uses_of_copy(const struct uses *uses, CUdeviceptr to, CUdeviceptr from);
+void uses_of_copies(const struct uses *uses, const CUdeviceptr *to, const CUdeviceptr *from,
+                    size_t count);
 void uses_of_address(const struct uses *uses, CUdeviceptr address);
-void uses_of_addresses(const struct uses *uses, const CUdeviceptr *addresses, size_t count);
 
 /* `kernel` is a CUfunction or a CUkernel. */
 void uses_of_launch(const struct uses *uses, void *kernel, void **parameters, void **extra);
@@ -81,9 +71,12 @@ void uses_of_stream_operations(const struct uses *uses, const CUstreamBatchMemOp
 
 /* For the 2D, 3D and peer forms, which have these fields in common. */
 #define USES_OF_SHAPED_COPY(uses, copy)                                                            \
-    (uses_of_side(uses, (copy)->srcMemoryType, (copy)->srcDevice),                                 \
-     uses_of_side(uses, (copy)->dstMemoryType, (copy)->dstDevice))
-void uses_of_side(const struct uses *uses, CUmemorytype type, CUdeviceptr address);
+    uses_of_copy(uses, uses_side((copy)->dstMemoryType, (copy)->dstDevice),                        \
+                 uses_side((copy)->srcMemoryType, (copy)->srcDevice))
+
+static inline CUdeviceptr uses_side(CUmemorytype type, CUdeviceptr address) {
+    return type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED ? address : 0;
+}
 
 /* ---- graph_arguments.c ---- */
 

@@ -4,18 +4,23 @@
 #include "base/compiler.h"
 #include "base/units.h"
 #include "config/settings.h"
-#include "policy/budget.h"
+#include "os/lock.h"
 #include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
-#include "shim/backends/cuda/hooks.h"
 #include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/backends/cuda/spill/spill.h"
+#include "shim/core/alloc.h"
+#include "shim/core/blocks.h"
+#include "shim/core/device.h"
 #include "shim/core/governor.h"
-#include "shim/core/limit.h"
+#include "shim/core/quota.h"
+#include "shim/core/registry.h"
 #include "shim/core/stats.h"
+#include "shim/core/usage.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 
 enum {
     /* Other threads may take the room that this one makes. */
@@ -26,13 +31,13 @@ enum {
 static CUresult provide(struct mapped_piece *piece, enum site site) {
     if (!capability_of(piece->device)->mapping_waits)
         return backing_provide(piece, site);
-    moves_lock();
+    lock_take(LOCK_MOVES);
     CUresult result = moves_begin_mapping(piece->device);
     if (result == CUDA_SUCCESS) {
         result = backing_provide(piece, site);
         moves_end_mapping(piece->device);
     }
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     return result;
 }
 
@@ -42,7 +47,7 @@ static CUresult place_on_device(struct mapped_piece *piece, uint64_t remaining_b
                                    .is_plain = true, .why = "at the limit"};
     CUresult result = provide(piece, SITE_DEVICE);
     for (int round = 0; result == CUDA_ERROR_OUT_OF_MEMORY && *may_make_room; round++) {
-        neighbours_ask_for_allocation(piece->device, remaining_bytes);
+        ask_neighbours_for_allocation(piece->device, remaining_bytes);
         *may_make_room = room_make(request) && round < MAX_ROUNDS;
         result = provide(piece, SITE_DEVICE);
     }
@@ -63,8 +68,8 @@ static CUresult place_elsewhere(struct mapped_piece *piece) {
         LOG_WARN, "spill",
         "there is no host memory for more spill: %s is spilled, and VRAMGOV_SPILL_LIMIT "
         "allows %s. New blocks go to the device while it has room, whatever its resident limit",
-        units_size(accounts_held_bytes(ACCOUNT_SPILLED)).text,
-        units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
+        units_size(quota_held_bytes(&spilled_quota)).text,
+        units_size(spilled_quota.limit_bytes).text);
     return provide(piece, SITE_DEVICE_OVER_RESIDENT_LIMIT);
 }
 
@@ -95,41 +100,41 @@ static CUresult create(struct device_context place, uint64_t size, struct movabl
 static bool is_hopeless(int device, uint64_t size) {
     uint64_t beyond_host = sub_sat(size, space_on_host());
     return beyond_host > 0 &&
-           beyond_host > add_sat(space_under_hard_limit(device), space_in_caches(device));
+           beyond_host > add_sat(space_under_hard_limit(device), usage_reclaimable_bytes(device));
 }
 
 static bool has_hope_from_neighbours(int device, uint64_t size) {
-    struct account account = accounts_read(device);
-    uint64_t max_bytes = min_u64(account.budget.limit_bytes, account.capacity_bytes);
-    uint64_t live_bytes = sub_sat(account.budget.held.total_bytes, space_in_caches(device));
-    return add_sat(live_bytes, size) <= max_bytes && neighbours_ask_for_allocation(device, size) &&
+    uint64_t max_bytes =
+        min_u64(quota_limit(device_quota(device), HARD_LIMIT), devices[device].capacity_bytes);
+    uint64_t live_bytes = sub_sat(device_held_bytes(device), usage_reclaimable_bytes(device));
+    return add_sat(live_bytes, size) <= max_bytes && ask_neighbours_for_allocation(device, size) &&
            !is_hopeless(device, size);
 }
 
 static void conclude(struct movable_facts facts) {
-    governor_allocated((struct block_facts){facts.place.context, facts.address, facts.size,
-                                            facts.footprint, .device = facts.place.device,
-                                            .use = USE_MOVABLE});
+    blocks_add((struct block_facts){facts.place.context, facts.address, facts.size, facts.footprint,
+                                    .device = facts.place.device, .use = USE_MOVABLE});
     balance_note_demand(facts.place.device);
-    backend_note_growth(facts.place.device);
+    call_commit(&(struct call){.alloc.quota = device_quota(facts.place.device)},
+                facts.place.context);
     worker_start();
     worker_note_work();
 }
 
-/* As allocate_movable. */
+/* As spill_allocate. */
 NOINLINE static bool allocate(struct device_context place, CUdeviceptr *out, size_t size,
                               CUresult *result) {
     if (is_hopeless(place.device, size) && !has_hope_from_neighbours(place.device, size)) {
-        if (accounts_shortfall(place.device, size) > 0)
-            limit_note_refusal(place.device, size);
+        if (device_shortfall(place.device, size) > 0)
+            alloc_note_refusal(&(struct alloc){device_quota(place.device), size});
         *result = CUDA_ERROR_OUT_OF_MEMORY;
         return true;
     }
     struct movable_facts facts;
     if ((*result = create(place, size, &facts)) != CUDA_SUCCESS)
         return false;
-    if (spill_has_peers(place.device)) { /* whose grant may have missed this block */
-        free_movable(facts.address);
+    if (spill_devices[place.device].has_peers) { /* whose grant may have missed this block */
+        spill_free(facts.address);
         return false;
     }
     conclude(facts);
@@ -137,12 +142,11 @@ NOINLINE static bool allocate(struct device_context place, CUdeviceptr *out, siz
     return true;
 }
 
-bool allocate_movable(struct device_context place, CUdeviceptr *out, size_t size,
-                      CUresult *result) {
+bool spill_allocate(struct device_context place, CUdeviceptr *out, size_t size, CUresult *result) {
     if (!capability_is_wanted_on(place.device))
         return false;
-    governor_note_work(&CUDA_BACKEND);
-    if (!governor_is_active() || spill_has_peers(place.device) || !probe_has_passed(place))
+    governor_note_work(BACKEND_CUDA);
+    if (!process_is_governed() || spill_devices[place.device].has_peers || !probe_has_passed(place))
         return false;
     /* NVIDIA does not say whether a capture forbids these calls where it allows cuMemAlloc. */
     struct relaxation relaxation = captures_relax_thread(true);
@@ -151,8 +155,8 @@ bool allocate_movable(struct device_context place, CUdeviceptr *out, size_t size
     return is_answered;
 }
 
-bool allocate_is_backlogged(int device, uint64_t size) {
-    free_sweep_if_open();
+bool spill_is_backlogged(int device, uint64_t size) {
+    spill_sweep();
     uint64_t stuck_bytes = movable_any_freed() ? movable_stuck_bytes() : 0;
     if (stuck_bytes == 0)
         return false;

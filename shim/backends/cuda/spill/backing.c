@@ -3,20 +3,14 @@
 #include "base/units.h"
 #include "config/settings.h"
 #include "os/linux.h"
-#include "policy/budget.h"
+#include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
-#include "shim/backends/cuda/hooks.h"
 #include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/core/device.h"
+#include "shim/core/quota.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
-
-static _Atomic uint64_t spilled_bytes[MAX_DEVICES];
-
-uint64_t backing_spilled_bytes(int device) {
-    return spilled_bytes[device];
-}
 
 CUmemAllocationProp backing_properties(CUmemLocation location) {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location};
@@ -26,19 +20,22 @@ static CUmemLocation on_device(int device) {
     return (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device};
 }
 
+static struct quota *quota_of(const struct mapped_piece *piece, struct backing backing) {
+    return backing.is_on_host ? &spilled_quota : device_quota(piece->device);
+}
+
 CUresult backing_create(const struct mapped_piece *piece, enum site site, struct backing *backing) {
     uint64_t size = piece->piece.size;
     bool is_on_host = backing->is_on_host = site == SITE_HOST;
-    int account = is_on_host ? ACCOUNT_SPILLED : piece->device;
-    if (site == SITE_DEVICE ? !accounts_try_reserve_resident(account, size)
-                            : accounts_try_reserve(account, size) > 0)
+    struct quota *quota = quota_of(piece, *backing);
+    if (quota_try_reserve(quota, site == SITE_DEVICE ? BOTH_LIMITS : HARD_LIMIT, size) > 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUmemAllocationProp properties = backing_properties(
         is_on_host ? capability_of(piece->device)->host : on_device(piece->device));
     CUresult result = DRIVER_CALL(cuMemCreate, &backing->handle, size, &properties, 0);
-    accounts_settle(account, size, USE_MOVABLE, result == CUDA_SUCCESS ? size : 0);
+    quota_settle(quota, size, USE_MOVABLE, result == CUDA_SUCCESS ? size : 0);
     if (result == CUDA_SUCCESS && is_on_host)
-        spilled_bytes[piece->device] += size;
+        spill_devices[piece->device].spilled_bytes += size;
     if (result == CUDA_ERROR_OUT_OF_MEMORY && !is_on_host)
         space_note_refusal(piece->device, size);
     return result;
@@ -57,10 +54,9 @@ void backing_release(const struct mapped_piece *piece, struct backing backing) {
                  (int)result);
         return;
     }
-    accounts_refund(backing.is_on_host ? ACCOUNT_SPILLED : piece->device, USE_MOVABLE,
-                    piece->piece.size);
+    quota_refund(quota_of(piece, backing), USE_MOVABLE, piece->piece.size);
     if (backing.is_on_host)
-        spilled_bytes[piece->device] -= piece->piece.size;
+        spill_devices[piece->device].spilled_bytes -= piece->piece.size;
 }
 
 CUresult backing_grant(CUdeviceptr address, size_t size, int device) {
@@ -179,7 +175,7 @@ static bool try_host(int device, CUmemLocation host, struct capability *capabili
 }
 
 static bool find_host(int device, struct capability *capability) {
-    int nearest_node = devices_attribute(device, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID);
+    int nearest_node = cuda_device_attribute(device, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID);
     CUmemLocation node = {CU_MEM_LOCATION_TYPE_HOST_NUMA, nearest_node > 0 ? nearest_node : 0};
     return try_host(device, node, capability) ||
            try_host(device, (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST}, capability);
@@ -191,12 +187,12 @@ uint64_t host_backing_apply_limit(void) {
         LOG_ONCE(LOG_WARN, "setting",
                  "VRAMGOV_SPILL_LIMIT is %s, but this process can have only %s",
                  units_size(limit_bytes).text, units_size(os_host_memory_bytes()).text);
-    accounts_limit_spill(limit_bytes);
+    spilled_quota.limit_bytes = limit_bytes;
     return limit_bytes;
 }
 
 const char *host_backing_examine(int device, struct capability *capability) {
-    if (devices_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) > 0)
+    if (cuda_device_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) > 0)
         return "it shares the host's memory, so spilling would free nothing";
     if (!driver()->cuCtxRecordEvent)
         return "the driver is older than CUDA 12.5";

@@ -5,68 +5,69 @@
 #include "base/compiler.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
-#include "policy/budget.h"
-#include "policy/reclaim_order.h"
+#include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
-#include "shim/backends/cuda/hooks.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/backends/cuda/recency/recency.h"
 #include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
-#include "shim/core/usage.h"
+#include "shim/backends/cuda/spill/spill.h"
+#include "shim/core/device.h"
+#include "shim/core/events.h"
+#include "shim/core/quota.h"
 #include "shim/runtime/config.h"
-#include "shim/runtime/verdict.h"
 #include "state/report.h"
 
-static struct capability capabilities[MAX_DEVICES];
-static atomic_bool is_granted[MAX_DEVICES], is_denied[MAX_DEVICES], is_revoked;
-static char denials[MAX_DEVICES][128];
-
-static bool settings_want_spill(void) {
-    return config()->mode == MODE_ENFORCE && settings_ask_for_spill(config_at_start());
-}
-
-bool capability_is_wanted(void) {
-    static struct verdict verdict;
-    return verdict_of(&verdict, settings_want_spill);
-}
+static atomic_bool is_revoked;
+struct spill_device spill_devices[MAX_DEVICES];
 
 NOINLINE static bool settings_name(int device) {
     return settings_spill_anywhere(config_at_start()) || settings_spill_anywhere(config()) ||
-           accounts_read(device).resident_limit_bytes != UNLIMITED;
+           devices[device].quota.soft_limit_bytes != UNLIMITED;
 }
 
 bool capability_is_wanted_on(int device) {
-    return capability_is_wanted() && (is_granted[device] || settings_name(device));
+    return config_wants_spill() && (spill_devices[device].is_granted || settings_name(device));
 }
 
 void capability_set(int device, struct capability capability) {
-    capabilities[device] = capability;
+    spill_devices[device].capability = capability;
 }
 
 void capability_grant(int device) {
-    is_granted[device] = true;
+    spill_devices[device].is_granted = true;
 }
 
 void capability_deny(int device, const char *why) {
-    text_append(denials[device], sizeof denials[device], "%s", why);
-    is_denied[device] = true;
+    text_append(spill_devices[device].denial, sizeof spill_devices[device].denial, "%s", why);
+    spill_devices[device].is_denied = true;
 }
 
 bool capability_is_denied(int device) {
-    return is_denied[device];
+    return spill_devices[device].is_denied;
 }
 
 const struct capability *capability_of(int device) {
-    return &capabilities[device];
+    return &spill_devices[device].capability;
 }
 
 bool capability_is_on(int device) {
-    return device >= 0 && device < MAX_DEVICES && UNLIKELY(is_granted[device]) && !is_revoked;
+    return device >= 0 && device < MAX_DEVICES && UNLIKELY(spill_devices[device].is_granted) &&
+           !is_revoked;
 }
 
 bool capability_revoke(void) {
+    access_abandon();
     return !atomic_exchange(&is_revoked, true);
+}
+
+void moves_await(uint64_t timeout_ns) {
+    if (config_wants_spill() && !submit_gate_is_inside() &&
+        lock_take_within(LOCK_MOVES, timeout_ns))
+        lock_release(LOCK_MOVES);
 }
 
 bool capability_is_revoked(void) {
@@ -74,19 +75,19 @@ bool capability_is_revoked(void) {
 }
 
 void capability_report(int device, struct device_report *report) {
-    const char *verdict = is_granted[device] ? "on" : "untried", *why = "";
+    const char *verdict = spill_devices[device].is_granted ? "on" : "untried", *why = "";
     if (!capability_is_wanted_on(device)) {
         verdict = "off";
         why = "no setting asked for it at the start. VRAMGOV_IDLE_SPILL and VRAMGOV_KEEP_FREE do";
-    } else if (is_denied[device] || is_revoked) {
+    } else if (spill_devices[device].is_denied || is_revoked) {
         verdict = "failed";
-        why = is_denied[device]
-                  ? denials[device]
+        why = spill_devices[device].is_denied
+                  ? spill_devices[device].denial
                   : "the program does something that it cannot guard; the log says what";
     }
     snprintf(report->spill, sizeof report->spill, "%s", verdict);
     snprintf(report->spill_note, sizeof report->spill_note, "%s", why);
-    report->spilled_bytes = backing_spilled_bytes(device);
+    report->spilled_bytes = spill_devices[device].spilled_bytes;
 }
 
 /* How much room there is for a device's memory. What the card has free counts only on a thread
@@ -97,8 +98,6 @@ void capability_report(int device, struct device_report *report) {
 
 /* It may also have been a neighbour's doing, so the lesson is soon forgotten. */
 #define LESSON_NS (2 * SECOND)
-
-static struct { _Atomic uint64_t bytes, until_ns; } unusable[MAX_DEVICES];
 
 static uint64_t reported_free(int device) {
     size_t free_bytes = 0, total_bytes = 0;
@@ -112,13 +111,15 @@ void space_note_refusal(int device, uint64_t bytes) {
     uint64_t free_bytes = reported_free(device);
     if (free_bytes < bytes || free_bytes - bytes > MAX_UNUSABLE_BYTES)
         return;
-    unusable[device].bytes =
+    spill_devices[device].unusable.bytes =
         2 * (free_bytes - bytes) + DEVICE_PAGE; /* so that few refusals find it */
-    unusable[device].until_ns = os_now_ns() + LESSON_NS;
+    spill_devices[device].unusable.until_ns = os_now_ns() + LESSON_NS;
 }
 
 uint64_t space_unusable(int device) {
-    return os_now_ns() < unusable[device].until_ns ? unusable[device].bytes : 0;
+    return os_now_ns() < spill_devices[device].unusable.until_ns
+               ? spill_devices[device].unusable.bytes
+               : 0;
 }
 
 uint64_t space_on_card(int device) {
@@ -126,37 +127,42 @@ uint64_t space_on_card(int device) {
     return free_bytes == UNLIMITED ? free_bytes : sub_sat(free_bytes, space_unusable(device));
 }
 
-static uint64_t committed_bytes(int account) {
-    struct budget budget = accounts_read(account).budget;
-    return budget_committed_bytes(&budget);
-}
-
-static uint64_t space_under(uint64_t limit_bytes, int device) {
-    return min_u64(sub_sat(limit_bytes, committed_bytes(device)), space_on_card(device));
-}
-
 uint64_t space_under_both_limits(int device) {
-    return space_under(accounts_resident_ceiling(device), device);
+    return min_u64(quota_room(device_quota(device), BOTH_LIMITS), space_on_card(device));
 }
 
 uint64_t space_under_hard_limit(int device) {
-    return space_under(accounts_read(device).budget.limit_bytes, device);
+    return min_u64(quota_room(device_quota(device), HARD_LIMIT), space_on_card(device));
 }
 
 uint64_t space_on_host(void) {
-    return sub_sat(accounts_resident_ceiling(ACCOUNT_SPILLED), committed_bytes(ACCOUNT_SPILLED));
-}
-
-uint64_t space_in_caches(int device) {
-    uint64_t cached_bytes[TIER_COUNT];
-    usage_by_tier(device, cached_bytes);
-    return tiers_total(cached_bytes);
+    return quota_room(&spilled_quota, HARD_LIMIT);
 }
 
 uint64_t space_excess(int device) {
-    return sub_sat(committed_bytes(device), accounts_resident_ceiling(device));
+    return quota_shortfall(device_quota(device), BOTH_LIMITS, 0);
 }
 
 uint64_t space_shortfall(int device, uint64_t bytes) {
     return add_sat(sub_sat(bytes, space_under_both_limits(device)), space_excess(device));
+}
+
+/* Memory that spill cannot move. */
+
+static void warn_of_unmovable(const struct event *event) {
+    if (event->kind != EVENT_ALLOCATE || event->device == ANY_DEVICE)
+        return;
+    if (event->use == USE_PITCHED && event->bytes >= DEVICE_PAGE)
+        WARN_NOT_SPILLED("pitched blocks");
+    else if (event->use == USE_MANAGED)
+        WARN_NOT_SPILLED("managed memory");
+    else if (event->use == USE_POOLS)
+        WARN_NOT_SPILLED("memory from stream-ordered pools, such as cudaMallocAsync's,");
+    else if (event->use == USE_VIRTUAL)
+        WARN_NOT_SPILLED(
+            "the program's own virtual memory, such as PyTorch's expandable_segments,");
+}
+
+void spill_start(void) {
+    events_listen(warn_of_unmovable, config_wants_spill());
 }

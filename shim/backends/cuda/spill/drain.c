@@ -4,8 +4,8 @@
 #include <stdint.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
 #include "os/os.h"
-#include "policy/budget.h"
 #include "policy/gpu_timeouts.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"

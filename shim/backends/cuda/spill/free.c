@@ -3,14 +3,17 @@
  * answers as the driver would for ordinary memory. */
 #include <stdint.h>
 
-#include "policy/budget.h"
+#include "base/units.h"
+#include "base/uuid.h"
+#include "os/lock.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/blocks.h"
-#include "shim/core/governor.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/gate.h"
+#include "shim/runtime/process.h"
 
 static bool is_out_of_use(const struct movable_facts *facts) {
     if (facts->ending.state == STATE_AWAITS_EVENT)
@@ -45,26 +48,27 @@ static void sweep_and_unlock(bool may_wait) {
             moves_end_mapping(device);
         }
     }
-    moves_unlock();
+    lock_release(LOCK_MOVES);
 }
 
 void free_sweep(void) {
     if (!movable_any_freed() || submit_gate_is_inside())
         return;
-    moves_lock();
+    lock_take(LOCK_MOVES);
     sweep_and_unlock(true);
 }
 
-void free_sweep_without_waiting(void) {
-    if (!movable_any_freed() || !governor_enter())
+void spill_sweep_without_waiting(void) {
+    if (!movable_any_freed() || !gate_enter_if_governed())
         return;
-    if (moves_try_lock())
+    if (lock_take_within(LOCK_MOVES,
+                         10 * MILLISECOND)) /* for another sweep, but hardly for a move */
         sweep_and_unlock(false);
     gate_leave();
 }
 
-bool free_sweep_if_open(void) {
-    if (!movable_any_freed() || !governor_enter())
+bool spill_sweep(void) {
+    if (!movable_any_freed() || !gate_enter_if_governed())
         return false;
     free_sweep();
     gate_leave();
@@ -72,7 +76,8 @@ bool free_sweep_if_open(void) {
 }
 
 static CUresult end(CUdeviceptr address, struct ending ending) {
-    if (!governor_is_active()) /* then the governor has not, and disguise.c still reads the books */
+    if (!process_is_governed()) /* then the governor has not, and disguise.c still reads the books
+                                 */
         blocks_forget(address);
     if (!movable_end(address, ending))
         return CUDA_ERROR_INVALID_VALUE;
@@ -80,7 +85,7 @@ static CUresult end(CUdeviceptr address, struct ending ending) {
     return CUDA_SUCCESS;
 }
 
-CUresult free_cached_movable(CUdeviceptr address) {
+CUresult spill_free_cached(CUdeviceptr address) {
     RETURN_IF_FAILED(end(address, (struct ending){STATE_AWAITS_OTHER_CONTEXTS}));
     free_sweep();
     return CUDA_SUCCESS;
@@ -92,12 +97,12 @@ static CUresult wait_and_free(CUdeviceptr address) {
     if (facts.address != address || facts.ending.state != STATE_LIVE)
         return CUDA_ERROR_INVALID_VALUE;
     RETURN_IF_FAILED(contexts_synchronize(facts.place.context));
-    return free_cached_movable(address);
+    return spill_free_cached(address);
 }
 
 /* A wait would ruin an open capture, and at exit the driver may be gone. */
-CUresult free_movable(CUdeviceptr address) {
-    if (!governor_enter())
+CUresult spill_free(CUdeviceptr address) {
+    if (!gate_enter_if_governed())
         return end(address, (struct ending){STATE_AWAITS_ALL_WORK});
     CUresult result = wait_and_free(address);
     gate_leave();
@@ -120,11 +125,11 @@ static struct ending ending_in(CUstream stream, CUcontext context) {
     return ending;
 }
 
-CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream) {
-    if (!governor_is_active())
-        return free_movable(address);
+CUresult spill_free_in_stream(CUdeviceptr address, CUstream stream) {
+    if (!process_is_governed())
+        return spill_free(address);
     struct device_context place;
-    RETURN_IF_FAILED(devices_of_stream(stream, &place));
+    RETURN_IF_FAILED(cuda_device_of_stream(stream, &place));
     struct ending ending = ending_in(stream, place.context);
     CUresult result = end(address, ending);
     if (result != CUDA_SUCCESS && ending.event)
@@ -134,18 +139,18 @@ CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream) {
 
 /* The sweep knows how to unmap without hanging, and tries again after a failure. */
 void free_unfinished(struct movable *block) {
-    moves_lock();
+    lock_take(LOCK_MOVES);
     if (block->backed_count > 0 && movable_enter(block))
         movable_end(block->facts.address, (struct ending){STATE_AWAITS_OTHER_CONTEXTS});
     else
         movable_destroy(block);
-    moves_unlock();
-    free_sweep_if_open();
+    lock_release(LOCK_MOVES);
+    spill_sweep();
 }
 
-void free_blocks_of(CUcontext context) {
-    moves_lock();
+void spill_forget_context(CUcontext context) {
+    lock_take(LOCK_MOVES);
     drain_forget_context(context);
     movable_orphan(context);
-    moves_unlock();
+    lock_release(LOCK_MOVES);
 }

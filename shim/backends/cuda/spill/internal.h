@@ -5,12 +5,11 @@
 #include <stdint.h>
 
 #include "base/compiler.h"
+#include "base/uuid.h"
 #include "config/settings.h"
-#include "policy/budget.h"
 #include "policy/spill_placement.h"
 #include "policy/spill_timers.h"
 #include "shim/backends/cuda/driver/driver.h"
-#include "shim/core/backend.h"
 #include "shim/runtime/log.h"
 #include "state/report.h"
 
@@ -23,9 +22,32 @@ struct capability {
     bool mapping_waits; /* granting access or unmapping waits for all queued work */
 };
 
-/* The settings ask for spill. This never changes. */
-bool capability_is_wanted(void);
-bool capability_is_wanted_on(int device); /* whose account is open */
+/* What spill keeps beside each struct device. */
+struct spill_device {
+    struct capability capability;
+    _Atomic bool is_granted, is_denied;
+    char denial[128];
+    _Atomic bool has_peers; /* another context has access to it, so no new block is movable */
+
+    _Atomic uint64_t spilled_bytes; /* of its memory, what is in host memory now */
+    _Atomic uint64_t sought_bytes;  /* room that threads are making now */
+    struct {
+        _Atomic uint64_t bytes, until_ns;
+    } unusable;
+
+    struct placement placement; /* guarded by LOCK_MOVABLE */
+    _Atomic bool leaves_wants;
+    uint64_t next_warning_ns; /* guarded by LOCK_MOVES */
+
+    /* The worker's own. */
+    unsigned neighbour_requests_left;
+    bool has_vacated;
+};
+
+extern struct spill_device spill_devices[MAX_DEVICES];
+
+/* Whether the settings ask for spill on an open device. */
+bool capability_is_wanted_on(int device);
 
 /* For the probe: before it begins, and once the device has passed or failed. */
 void capability_set(int device, struct capability capability);
@@ -38,6 +60,9 @@ const struct capability *capability_of(int device);
 /* Whether memory of this device may be moved. */
 bool capability_is_on(int device);
 
+/* Returns once no move is under way. */
+void moves_await(uint64_t timeout_ns);
+
 /* For good, and on every device. True the first time. */
 bool capability_revoke(void);
 bool capability_is_revoked(void);
@@ -45,17 +70,13 @@ bool capability_is_revoked(void);
 /* As `describe` in struct backend. */
 void capability_report(int device, struct device_report *report);
 
-#define WARN_NOT_SPILLED(what)                                                                     \
-    do {                                                                                           \
-        if (capability_is_wanted())                                                                \
-            LOG_ONCE(LOG_WARN, "spill", "spill leaves %s on the device", what);                    \
-    } while (0)
+#define WARN_NOT_SPILLED(what) LOG_ONCE(LOG_WARN, "spill", "spill leaves %s on the device", what)
 
+/* How much room there is. What the card has free counts only in a context of that device. */
 uint64_t space_on_card(int device); /* or UNLIMITED */
 uint64_t space_under_both_limits(int device);
 uint64_t space_under_hard_limit(int device);
 uint64_t space_on_host(void);
-uint64_t space_in_caches(int device);
 
 uint64_t space_excess(int device); /* over the limits */
 uint64_t space_shortfall(int device, uint64_t bytes);
@@ -107,9 +128,6 @@ void backing_free_addresses(CUdeviceptr address, size_t size);
 
 CUmemAllocationProp backing_properties(CUmemLocation location);
 
-/* Of this device's memory, what is in host memory now. */
-uint64_t backing_spilled_bytes(int device);
-
 /* Finds a kind that the driver really gives, and sets VRAMGOV_SPILL_LIMIT. Returns NULL, or else
  * what completes "spill is off, because ...". */
 const char *host_backing_examine(int device, struct capability *capability);
@@ -158,13 +176,10 @@ CUresult movable_destroy(struct movable *block);
 /* False if there is no host memory. */
 bool movable_enter(struct movable *block);
 
-bool movable_any(void);
 bool movable_any_freed(void);
 
 /* The block whose reservation holds `address`, live or not. */
 struct movable_facts movable_around(CUdeviceptr address);
-
-void movable_note_peer_copy(CUdeviceptr address);
 
 /* Freed, and waiting for more than the stream in which they were. */
 uint64_t movable_stuck_bytes(void);
@@ -224,12 +239,8 @@ void drain_forget_context(CUcontext context);
 
 /* ---- moves.c ---- */
 
-/* The moves' lock keeps pieces where they are. Its holder calls no framework, and evicts nothing.
- * The order is: shim/runtime/gate.h, the eviction lock, this lock, the work gate. */
-void moves_lock(void);
-bool moves_try_lock(void); /* waits for another sweep, but hardly for a move */
-void moves_unlock(void);
-void moves_await(uint64_t timeout_ns);
+/* LOCK_MOVES keeps pieces where they are. Its holder calls no framework, and evicts nothing. It is
+ * taken inside the gate and before the submit gate is closed. */
 
 /* Inside shim/runtime/gate.h: takes the lock, unless this device's memory may not be moved now. */
 bool moves_begin(int device);
@@ -248,37 +259,16 @@ CUresult moves_await_work(int device);
 CUresult moves_begin_mapping(int device);
 void moves_end_mapping(int device);
 
-/* Around a driver call that submits work. The first is false if a piece is torn and cannot be
- * mended, when the work could fault. The second passes on the call's result. */
-bool moves_admit_work(void);
-CUresult moves_end_work(CUresult result);
-#define AS_WORK(call) (moves_admit_work() ? moves_end_work(call) : CUDA_ERROR_OUT_OF_MEMORY)
-
 /* With the lock, before the block is destroyed. */
 void moves_forget_range(CUdeviceptr address, uint64_t size);
 
 /* ---- free.c ---- */
 
-NOINLINE CUresult free_movable(CUdeviceptr address);
-CUresult free_movable_in_stream(CUdeviceptr address, CUstream stream);
-
-/* For a block that the work of its own context no longer uses. Call it inside the gate. */
-CUresult free_cached_movable(CUdeviceptr address);
-
 /* For a block that was never entered, and may be backed only in part. */
 void free_unfinished(struct movable *block);
 
-/* With the gate closed for the context's death. A sweep should follow. */
-void free_blocks_of(CUcontext context);
-
 /* Inside the gate: destroys the freed blocks whose work is over. */
 void free_sweep(void);
-
-/* Enters the gate itself. True if it could, and blocks are still waiting. */
-bool free_sweep_if_open(void);
-
-/* The same for a query, which must not wait for the GPU. */
-void free_sweep_without_waiting(void);
 
 /* ---- make_room.c ---- */
 
@@ -293,10 +283,6 @@ struct room_request {
 
 /* Enters the gate itself. True if there is then room for the least that was asked. */
 bool room_make(struct room_request request);
-
-/* As in struct spill. */
-bool room_make_for_native(int device, uint64_t bytes);
-bool room_relieve(int device, uint64_t bytes, bool is_guess);
 
 /* What is free under both limits, less what other threads are making room for. */
 uint64_t room_unclaimed(int device);
@@ -315,16 +301,16 @@ enum spill_outcome room_carry_out(const struct batch *victims, bool is_idle, con
 /* ---- restore.c ---- */
 
 /* For the program's threads, which wait. True if there may now be more room. */
-bool neighbours_ask_for_allocation(int device, uint64_t bytes);
+bool ask_neighbours_for_allocation(int device, uint64_t bytes);
 
 /* The rest is for the worker. Each submission earns a few pleas at most, so that idle neighbours do
  * not take the card from each other for ever. */
-void neighbours_ask_note_submission(void);
+void renew_neighbour_requests(void);
 
 /* Inside the gate. True while neighbours are being asked for room to restore. */
-bool neighbours_ask_for_restore(int device);
+bool ask_neighbours_for_restore(int device);
 /* Inside the gate. True if they are to be asked again shortly, even if no more work comes. */
-bool neighbours_ask_is_outstanding(int device);
+bool will_ask_neighbours_again(int device);
 
 /* One bounded step, inside the gate and in a context of the device. `guess_since_ns` is as in
  * struct placement_view. */
@@ -338,21 +324,12 @@ void balance_note_demand(int device);
 
 /* ---- tick.c ---- */
 
-/* As in shim/core/backend.h. */
-uint64_t tick_spill(struct changes changes);
-enum wakefulness tick_wakefulness(void);
-bool tick_yield(int device, uint64_t bytes, const char *why);
-
-/* For the heartbeat, on the worker. The first has recently used memory brought into free room. */
-void tick_note_beat(void);
-bool tick_is_asleep(void);
-
 /* On any thread, and at once: brings back what is held on the device, as far as it fits. */
-void tick_fetch(int device);
+void restore_pinned(int device);
 
 /* The same for all of a device's blocks, which will not be spilled again. The resident limit ends.
  */
-void tick_bring_home(int device);
+void restore_for_good(int device);
 
 /* ---- probe_workload.c ---- */
 
@@ -390,67 +367,22 @@ CUresult workload_check_words(const struct workload *workload);
  * busy or too full to say, it tries again at a later call. */
 NOINLINE bool probe_has_passed(struct device_context place);
 
-/* ---- allocate.c ---- */
-
-/* False, with nothing changed, if the driver should be asked for an ordinary block instead. */
-bool allocate_movable(struct device_context place, CUdeviceptr *out, size_t size, CUresult *result);
-
-/* Lets freed blocks go, and says whether those that cannot yet take more than the room that is
- * left. The driver's own blocks need no such wait, so an ordinary one is then the better choice, if
- * it fits. */
-bool allocate_is_backlogged(int device, uint64_t size);
-
-/* ---- pinning.c ---- */
-
-/* Each first brings the block to the device if it can. Any other address is left alone. */
-
-/* Another process, device or driver is about to learn its pages. */
-void spill_before_export(CUdeviceptr address);
-/* A texture or a tensor map is about to describe it. Host backing is untested with those. */
-void spill_before_descriptor(CUdeviceptr address);
-void spill_before_texture(const CUDA_RESOURCE_DESC *resource);
-
-CUresult spill_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
-                              CUdeviceptr address);
-
-/* After the current context has been given access to `peer`, which covers no virtual memory. On a
- * failure the access is taken back. */
-CUresult spill_after_peer_access(CUcontext peer);
-bool spill_has_peers(int device);
-
-/* ---- pointer_queries.c ---- */
-
-CUresult spill_get_range(struct movable_facts block, CUdeviceptr *base, size_t *size,
-                         CUdeviceptr address);
-CUresult spill_get_attribute(struct movable_facts block, void *out, CUpointer_attribute attribute,
-                             CUdeviceptr address);
-CUresult spill_get_attributes(struct movable_facts block, unsigned count,
-                              CUpointer_attribute *attributes, void **out, CUdeviceptr address);
-
-/* ---- peer_copy.c ---- */
-
-struct peer_copy {
-    CUcontext to, from;
-};
-
-/* Whether this copy needs the peer form because one side is a movable block. */
-bool peer_copy_find(CUdeviceptr to, CUdeviceptr from, CUstream stream, struct peer_copy *sides);
-
 /* ---- hazards.c ---- */
 
-/* Before the hazard can strike: brings back what fits, and returns once no move is under way. `why`
- * completes "spill is off, because ...". */
-void hazards_stop_spill(const char *why);
+enum {
+    SYMBOL_CAPACITY = 64
+};
 
-/* For a driver function that the program has looked up, and that has no hook. If it could submit
- * work, returns a stand-in that stops spill before it calls the function. A lookup alone proves
- * nothing: the CUDA runtime looks up hundreds of functions that it never calls. */
-void *hazards_guard(const char *name, void *function);
+/* Ends spill for a hazard that may have struck already. `why` completes "spill is off, because". */
+void hazards_stop_at_once(const char *why);
 
-/* For a lookup of a driver function that nothing can be put in front of. */
-void hazards_note_unguarded(const char *symbol);
+/* Calls `stop` for a driver function that vramgov does not know. */
+void hazards_stop_for(void (*stop)(const char *why), const char *verb, const char *name);
 
-/* Looks at newly loaded libraries: for those with ways of their own, and for such
+/* Whether this is a function of the loaded driver that has no hook, and may submit work. */
+bool hazards_is_unsafe(const char *symbol);
+
+/* Looks at newly loaded libraries: for those that reach the GPU by other means, and for unsafe
  * functions among their imports. */
 void hazards_look(void);
 

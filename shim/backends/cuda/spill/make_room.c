@@ -3,39 +3,45 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "policy/budget.h"
+#include "os/lock.h"
+#include "policy/lru.h"
 #include "policy/reclaim_order.h"
 #include "policy/spill_placement.h"
 #include "policy/spill_timers.h"
-#include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/adapters.h"
-#include "shim/core/governor.h"
+#include "shim/core/device.h"
+#include "shim/core/quota.h"
 #include "shim/core/reclaim.h"
+#include "shim/core/usage.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/gate.h"
 
-static _Atomic uint64_t sought_bytes[MAX_DEVICES];
+#define GUESS_BYTES (64 * MIB)
+
+enum {
+    MAX_GUESSES = 4
+};
 
 uint64_t room_unclaimed(int device) {
-    return sub_sat(space_under_both_limits(device), sought_bytes[device]);
+    return sub_sat(space_under_both_limits(device), spill_devices[device].sought_bytes);
 }
 
 static uint64_t spillable_bytes(int device) {
     struct pieces pieces;
-    if (accounts_read(device).budget.held.bytes[USE_MOVABLE] == 0)
+    if (quota_read(device_quota(device)).held.bytes[USE_MOVABLE] == 0)
         return 0;
-    moves_lock();
+    lock_take(LOCK_MOVES);
     movable_survey(device, &pieces);
     uint64_t bytes = placement_spillable_bytes(pieces, space_on_host());
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     free(pieces.items);
     return bytes;
 }
 
 bool room_can_be_made(struct room_request request) {
-    uint64_t cached_bytes = space_in_caches(request.device);
+    uint64_t cached_bytes = usage_reclaimable_bytes(request.device);
     uint64_t shortfall = space_shortfall(request.device, request.min_bytes);
     if (shortfall <= cached_bytes)
         return true;
@@ -43,31 +49,27 @@ bool room_can_be_made(struct room_request request) {
     return request.min_bytes == 0 ? spillable > 0 : shortfall <= cached_bytes + spillable;
 }
 
-/* A framework that is asking holds the lock that the worker would need. */
-static bool trim(struct room_request request, uint64_t bytes) {
-    bool is_asking = adapters_is_asking();
+static enum caller caller_of(struct room_request request) {
     if (worker_is_this_thread())
-        return worker_reclaim(request.device, bytes, request.why);
-    if (is_asking && request.is_plain && adapters_can_release_while_asking())
-        return reclaim_bytes(request.device, bytes, TIER_FRAMEWORK, URGENCY_ORDERED, request.why);
-    reclaim_bytes(request.device, bytes, TIER_POOLS, URGENCY_ORDERED, request.why);
-    uint64_t shortfall = space_shortfall(request.device, request.bytes);
-    if (shortfall == 0 || FRAMEWORK_CACHES.cached_bytes(request.device) == 0)
-        return true;
-    if (!is_asking)
-        worker_make_room(request.device, bytes == UNLIMITED ? UNLIMITED : shortfall);
-    return !is_asking;
+        return CALLER_WORKER;
+    bool is_safe = request.is_plain && adapters_current_call() == FRAMEWORK_ASKING_AND_CAN_RELEASE;
+    return is_safe ? CALLER_SAFE_HOOK : CALLER_HOOK;
+}
+
+static bool trim(struct room_request request, uint64_t bytes) {
+    return reclaim((struct reclaim){request.device, bytes, FROM_GPU_CACHES, caller_of(request),
+                                    URGENCY_ORDERED, request.why});
 }
 
 /* One trim may not be enough, since what is cached can be spilled already, or share a page. */
 bool room_exhaust_caches(struct room_request request) {
-    if (space_in_caches(request.device) == 0)
+    if (usage_reclaimable_bytes(request.device) == 0)
         return true;
     if (moves_await_work(request.device) != CUDA_SUCCESS ||
         !trim(request, space_shortfall(request.device, request.bytes)))
         return false;
     return space_shortfall(request.device, request.bytes) == 0 ||
-           space_in_caches(request.device) == 0 || trim(request, UNLIMITED);
+           usage_reclaimable_bytes(request.device) == 0 || trim(request, UNLIMITED);
 }
 
 static enum spill_outcome spill_from(struct pieces pieces, struct room_request request) {
@@ -92,18 +94,18 @@ enum spill_outcome room_spill(struct room_request request) {
     struct pieces pieces;
     enum spill_outcome outcome =
         movable_survey(request.device, &pieces) ? spill_from(pieces, request) : SPILL_PUT_OFF;
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     free(pieces.items);
     return outcome;
 }
 
 static bool enter(int device) {
-    return capability_is_on(device) && !gate_is_inside() && governor_enter();
+    return capability_is_on(device) && !gate_is_inside() && gate_enter_if_governed();
 }
 
 static bool make(struct room_request request) {
     uint64_t wanted_bytes = min_u64(request.bytes, TIB); /* several threads may be asking */
-    sought_bytes[request.device] += wanted_bytes;
+    spill_devices[request.device].sought_bytes += wanted_bytes;
     if (movable_any_freed() && space_shortfall(request.device, request.bytes) > 0)
         moves_await_work(request.device); /* which ends the frees that are ordered by a stream */
     free_sweep();
@@ -111,7 +113,7 @@ static bool make(struct room_request request) {
         room_exhaust_caches(request))
         while (room_spill(request) == SPILL_MOVED)
             continue;
-    sought_bytes[request.device] -= wanted_bytes;
+    spill_devices[request.device].sought_bytes -= wanted_bytes;
     return space_shortfall(request.device, request.min_bytes) == 0;
 }
 
@@ -123,27 +125,16 @@ bool room_make(struct room_request request) {
     return has_room;
 }
 
-bool room_make_for_native(int device, uint64_t bytes) {
-    return room_make((struct room_request){device, bytes, bytes, .why = "at the limit"});
-}
-
-static struct room_request relief_for(int device, uint64_t bytes, bool is_guess) {
-    struct room_request request = {device, .why = "out of memory"};
-    if (is_guess) {
-        request.bytes = add_sat(space_under_both_limits(device), bytes);
-        return request;
-    }
-    space_note_refusal(device, bytes);
-    request.bytes = request.min_bytes = bytes;
-    return request;
-}
-
-bool room_relieve(int device, uint64_t bytes, bool is_guess) {
-    if (device == ANY_DEVICE && DRIVER_CALL(cuCtxGetDevice, &device) != CUDA_SUCCESS)
+/* The card itself has run out. A call that does not say what it takes may have failed for another
+ * reason, which must not cost the program all that it has on the device. */
+static bool relieve_card(int device, uint64_t bytes, struct reclaim_attempts *attempts) {
+    if ((bytes == 0 && attempts->spill_guesses++ >= MAX_GUESSES) || !enter(device))
         return false;
-    if (!enter(device))
-        return false;
-    struct room_request request = relief_for(device, bytes, is_guess);
+    struct room_request request = {device, bytes, bytes, .why = "out of memory"};
+    if (bytes == 0)
+        request.bytes = add_sat(space_under_both_limits(device), GUESS_BYTES);
+    else
+        space_note_refusal(device, bytes);
     uint64_t before = space_on_card(device);
     if (before < request.bytes) /* or it is not this card that is full */
         make(request);
@@ -151,3 +142,11 @@ bool room_relieve(int device, uint64_t bytes, bool is_guess) {
     gate_leave();
     return has_grown;
 }
+
+static bool release(const struct reclaim *request, uint64_t bytes) {
+    if (request->out_of_memory)
+        return relieve_card(request->device, bytes, request->out_of_memory);
+    return room_make((struct room_request){request->device, bytes, bytes, .why = request->why});
+}
+
+const struct reclaimer SPILL_RECLAIMER = {"spill", IN_HOOKS, release};

@@ -2,7 +2,6 @@
  *
  * A block leaves the table only under the moves' lock. So a pointer to one is good while that lock
  * is held, and without it one gets a copy of the facts. */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,18 +9,20 @@
 #include "base/array.h"
 #include "base/compiler.h"
 #include "base/units.h"
+#include "os/lock.h"
+#include "policy/lru.h"
 #include "policy/spill_placement.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/recency/recency.h"
 #include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
 
 enum {
     NO_DEVICE = -1
 };
 
-/* Guards the table and the facts. Never held across a driver call. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* LOCK_MOVABLE guards the table and the facts. */
 static struct movable **sorted; /* by address */
 static size_t capacity;
 static atomic_size_t count, freed_count;
@@ -83,7 +84,7 @@ bool movable_enter(struct movable *block) {
         block->pieces[i].piece.used_ns = now_ns;
     publish_placement(block);
 
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     struct movable **table = array_with_room(sorted, sizeof(struct movable *), count, &capacity);
     if (table) {
         sorted = table;
@@ -91,18 +92,18 @@ bool movable_enter(struct movable *block) {
         memmove(&sorted[slot + 1], &sorted[slot], (count++ - slot) * sizeof(struct movable *));
         sorted[slot] = block;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
     return table != NULL;
 }
 
 static void take_out(const struct movable *block) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     size_t slot = first_ending_above(block->facts.address);
     if (slot < count && sorted[slot] == block) {
         memmove(&sorted[slot], &sorted[slot + 1], (--count - slot) * sizeof(struct movable *));
         freed_count -= block->facts.ending.state != STATE_LIVE;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
 }
 
 CUresult movable_destroy(struct movable *block) {
@@ -121,30 +122,30 @@ static void end(struct movable *block, struct ending ending) {
 }
 
 bool movable_end(CUdeviceptr address, struct ending ending) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     struct movable *block = find(address);
     bool is_live =
         block && block->facts.address == address && block->facts.ending.state == STATE_LIVE;
     if (is_live)
         end(block, ending);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
     return is_live;
 }
 
 void movable_orphan(CUcontext context) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     for (size_t i = 0; i < count; i++) {
         const struct movable_facts *facts = &sorted[i]->facts;
         if (facts->ending.state == STATE_AWAITS_EVENT ? facts->ending.event_context == context
                                                       : facts->place.context == context)
             end(sorted[i], (struct ending){STATE_AWAITS_ALL_WORK});
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
 }
 
 /* Looking up. */
 
-bool movable_any(void) {
+bool spill_has_blocks(void) {
     return count > 0;
 }
 
@@ -153,13 +154,24 @@ bool movable_any_freed(void) {
 }
 
 struct movable_facts movable_around(CUdeviceptr address) {
-    if (LIKELY(!movable_any()))
+    if (LIKELY(!spill_has_blocks()))
         return (struct movable_facts){0};
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     const struct movable *block = find(address);
     struct movable_facts facts = block ? block->facts : (struct movable_facts){0};
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
     return facts;
+}
+
+CUdeviceptr spill_base_of(CUdeviceptr address) {
+    return movable_around(address).address;
+}
+
+/* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
+bool spill_allows_caching(const struct block_facts *block) {
+    if (block->use != USE_MOVABLE)
+        return block->use == USE_PLAIN && !capability_is_on(block->device);
+    return !access_is_spilled(block->address) && movable_around(block->address).hold == HOLD_NONE;
 }
 
 /* Freed blocks are on no device. */
@@ -168,12 +180,12 @@ static int device_of(const struct movable *block) {
 }
 
 struct movable *movable_next_on(int device, CUdeviceptr address) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     size_t slot = first_ending_above(address);
     while (slot < count && device_of(sorted[slot]) != device)
         slot++;
     struct movable *block = slot < count ? sorted[slot] : NULL;
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
     return block;
 }
 
@@ -183,43 +195,43 @@ struct movable *movable_next_freed(CUdeviceptr address) {
 
 uint64_t movable_stuck_bytes(void) {
     uint64_t bytes = 0;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     for (size_t i = 0; i < count; i++) {
         enum state state = sorted[i]->facts.ending.state;
         bytes +=
             state == STATE_LIVE || state == STATE_AWAITS_EVENT ? 0 : sorted[i]->facts.footprint;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
     return bytes;
 }
 
 /* Placement. */
 
-void movable_note_peer_copy(CUdeviceptr address) {
-    if (!movable_any())
+void spill_note_peer_copy(CUdeviceptr address) {
+    if (!spill_has_blocks())
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     struct movable *block = find(address);
     if (block && device_of(block) != NO_DEVICE)
         block->facts.is_crossed = true;
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
 }
 
 void movable_hold(CUdeviceptr address, enum hold hold) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     struct movable *block = find(address);
     if (block && block->facts.hold < hold) {
         block->facts.hold = hold;
         for (size_t i = 0; i < block->piece_count; i++)
             block->pieces[i].piece.hold = hold;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
 }
 
 void movable_note_moved(CUdeviceptr address) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     publish_placement(find(address));
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
 }
 
 static void add_pieces_of(struct movable *block, struct pieces *pieces) {
@@ -231,7 +243,7 @@ static void add_pieces_of(struct movable *block, struct pieces *pieces) {
 }
 
 bool movable_survey(int device, struct pieces *pieces) {
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     size_t most = 1;
     for (size_t i = 0; i < count; i++)
         most += sorted[i]->piece_count;
@@ -239,7 +251,7 @@ bool movable_survey(int device, struct pieces *pieces) {
     for (size_t i = 0; pieces->items && i < count; i++)
         if (device_of(sorted[i]) == device)
             add_pieces_of(sorted[i], pieces);
-    pthread_mutex_unlock(&lock);
+    lock_release(LOCK_MOVABLE);
     placement_sort(*pieces);
     return pieces->items != NULL;
 }

@@ -4,51 +4,46 @@
  * lost, and any access between the unmap and the map is fatal. So a move closes the work gate and
  * drains the GPU. It never relies on knowing which memory the work uses. */
 #include <inttypes.h>
-#include <pthread.h>
 
 #include "base/compiler.h"
 #include "base/units.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
+#include "policy/lru.h"
 #include "policy/spill_placement.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/spill/internal.h"
+#include "shim/core/events.h"
 #include "shim/core/stats.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
 /* At most one, since nothing moves until it is mended. */
 static struct mapped_piece *_Atomic torn;
 
-void moves_lock(void) {
-    pthread_mutex_lock(&lock);
-}
-
-bool moves_try_lock(void) {
-    return os_lock_within(&lock, 10 * MILLISECOND);
-}
-
-void moves_unlock(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-void moves_await(uint64_t timeout_ns) {
-    if (capability_is_wanted() && !submit_gate_is_inside() && os_lock_within(&lock, timeout_ns))
-        moves_unlock();
+static void forget_torn(void) {
+    torn = NULL;
+    submit_gate_require_repair(NULL);
 }
 
 COLD static bool mend(void) {
     if (torn && backing_mend(torn) == CUDA_SUCCESS)
-        torn = NULL;
+        forget_torn();
     return !torn;
+}
+
+static bool mend_before_work(void) {
+    lock_take(LOCK_MOVES);
+    bool is_whole = mend();
+    lock_release(LOCK_MOVES);
+    return is_whole;
 }
 
 void moves_forget_range(CUdeviceptr address, uint64_t size) {
     if (torn && torn->address - address < size)
-        torn = NULL;
+        forget_torn();
 }
 
 /* A thread that is submitting work would wait for itself. */
@@ -56,10 +51,10 @@ bool moves_begin(int device) {
     if (submit_gate_is_inside())
         return false;
     hazards_look();
-    moves_lock();
+    lock_take(LOCK_MOVES);
     if (capability_is_on(device) && !gate_is_closing() && mend())
         return true;
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     return false;
 }
 
@@ -72,7 +67,7 @@ CUresult moves_await_work(int device) {
     if (!moves_begin(device))
         return CUDA_ERROR_NOT_PERMITTED;
     CUresult result = drain(ALL_WORK, drain_deadline_ns());
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     if (result == CUDA_ERROR_NOT_READY)
         warn_of_endless_work();
     return result;
@@ -133,6 +128,7 @@ static CUresult exchange_all(struct move *move, CUstream stream) {
         CUresult result = backing_exchange(piece, &move->spares[move->moved], stream);
         if (piece->is_torn) {
             torn = piece;
+            submit_gate_require_repair(mend_before_work);
             LOG(LOG_ERROR, "fault",
                 "the driver will not map %#" PRIx64 " again. Its data is safe, but GPU work fails "
                 "with out-of-memory until the driver does",
@@ -141,6 +137,8 @@ static CUresult exchange_all(struct move *move, CUstream stream) {
         RETURN_IF_FAILED(result);
         piece->piece.is_spilled = piece->backing.is_on_host;
         movable_note_moved(piece->address);
+        event_emit((struct event){piece->piece.is_spilled ? EVENT_SPILL : EVENT_RESTORE,
+                                  piece->device, USE_MOVABLE, piece->address, piece->piece.size});
         move->moved_bytes += piece->piece.size;
     }
     return CUDA_SUCCESS;
@@ -199,23 +197,4 @@ size_t moves_carry(const struct batch *batch, enum site site, const char *why) {
         backing_release(piece_of(&move, i), move.spares[i]);
     report(&move, site, why, result);
     return move.moved;
-}
-
-/* The program's side. */
-
-bool moves_admit_work(void) {
-    for (submit_gate_enter(); UNLIKELY(torn); submit_gate_enter()) {
-        submit_gate_leave();
-        moves_lock();
-        bool is_whole = mend();
-        moves_unlock();
-        if (!is_whole)
-            return false;
-    }
-    return true;
-}
-
-CUresult moves_end_work(CUresult result) {
-    submit_gate_leave();
-    return result;
 }

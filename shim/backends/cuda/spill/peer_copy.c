@@ -6,6 +6,7 @@
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
 
 static bool is_open_to(CUdeviceptr address, int device) {
     unsigned long long flags = 0;
@@ -38,18 +39,19 @@ static bool is_foreign(struct movable_facts movable, struct device_context here)
 }
 
 /* The peer form cannot be captured. */
-bool peer_copy_find(CUdeviceptr to, CUdeviceptr from, CUstream stream, struct peer_copy *sides) {
+bool spill_find_peer_copy(CUdeviceptr to, CUdeviceptr from, CUstream stream,
+                          struct peer_copy *sides) {
     struct movable_facts to_block = movable_around(to), from_block = movable_around(from);
     struct device_context here;
     if ((!to_block.address && !from_block.address) ||
-        devices_of_stream(stream, &here) != CUDA_SUCCESS)
+        cuda_device_of_stream(stream, &here) != CUDA_SUCCESS)
         return false;
     struct device_context to_place = place_of(to, to_block, here),
                           from_place = place_of(from, from_block, here);
     bool is_foreign_here = is_foreign(to_block, here) || is_foreign(from_block, here);
     if (is_foreign_here) {
-        movable_note_peer_copy(to);
-        movable_note_peer_copy(from);
+        spill_note_peer_copy(to);
+        spill_note_peer_copy(from);
     }
     *sides = (struct peer_copy){to_place.context, from_place.context};
     return sides->to && sides->from && (is_foreign_here || to_place.device != from_place.device) &&

@@ -4,21 +4,20 @@
 
 #include "base/units.h"
 #include "config/settings.h"
-#include "policy/budget.h"
+#include "os/lock.h"
 #include "policy/spill_placement.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
-#include "shim/backends/cuda/hooks.h"
 #include "shim/backends/cuda/recency/recency.h"
 #include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
+#include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
 
-static atomic_bool has_peers[MAX_DEVICES];
-
 static void hold(CUdeviceptr address, enum hold kind) {
-    moves_lock();
+    lock_take(LOCK_MOVES);
     movable_hold(address, kind);
-    moves_unlock();
+    lock_release(LOCK_MOVES);
 }
 
 /* False if there is no such block, or it was held so firmly already. */
@@ -28,7 +27,7 @@ static bool fetch_and_hold(CUdeviceptr address, enum hold kind) {
         return false;
     hold(address, HOLD_ON_DEVICE);
     if (access_is_spilled(address))
-        tick_fetch(facts.place.device);
+        restore_pinned(facts.place.device);
     hold(address, kind);
     return true;
 }
@@ -53,11 +52,7 @@ void spill_before_texture(const CUDA_RESOURCE_DESC *resource) {
         spill_before_descriptor(resource->res.pitch2D.devPtr);
 }
 
-CUresult spill_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
-                              CUdeviceptr address) {
-    pointers_before_identity(address);
-    if (!movable_around(address).address)
-        return real(out, address);
+CUresult spill_refuse_ipc(void) {
     LOG_ONCE(LOG_ERROR, "spill",
              "cuIpcGetMemHandle fails, because spill serves blocks of 2MiB and more from virtual "
              "memory, which legacy IPC cannot share. For a tensor-parallel or tensor-sharing "
@@ -67,14 +62,10 @@ CUresult spill_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *
 
 /* Peers. */
 
-bool spill_has_peers(int device) {
-    return has_peers[device];
-}
-
 static CUresult grant(const struct movable *block, int peer_device) {
     int device = block->facts.place.device;
     movable_hold(block->facts.address, HOLD_IN_PLACE);
-    movable_note_peer_copy(block->facts.address);
+    spill_note_peer_copy(block->facts.address);
     if (peer_device == device)
         return CUDA_SUCCESS;
     RETURN_IF_FAILED(moves_begin_mapping(device));
@@ -85,27 +76,27 @@ static CUresult grant(const struct movable *block, int peer_device) {
 
 static CUresult grant_all(int device, int peer_device) {
     CUresult result = CUDA_SUCCESS;
-    moves_lock();
+    lock_take(LOCK_MOVES);
     const struct movable *block = movable_next_on(device, 0);
     for (; block && result == CUDA_SUCCESS; block = movable_next_on(device, movable_limit(block)))
         result = grant(block, peer_device);
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     return result;
 }
 
 static CUresult open_to_current_device(CUcontext owner) {
     struct device_context from, to;
-    RETURN_IF_FAILED(devices_of_thread(&from));
-    RETURN_IF_FAILED(devices_of_context(owner, &to));
-    bool is_news =
-        !atomic_exchange(&has_peers[to.device], true) && capability_is_wanted_on(to.device);
-    tick_bring_home(to.device);
+    RETURN_IF_FAILED(cuda_device_of_thread(&from));
+    RETURN_IF_FAILED(cuda_device_of_context(owner, &to));
+    bool is_news = !atomic_exchange(&spill_devices[to.device].has_peers, true) &&
+                   capability_is_wanted_on(to.device);
+    restore_for_good(to.device);
     CUresult result = grant_all(to.device, from.device);
     if (is_news)
         LOG(LOG_WARN, "spill",
             "spill is off for device %d, because another context has peer access to it. %s stays "
             "in host memory",
-            to.device, units_size(backing_spilled_bytes(to.device)).text);
+            to.device, units_size(spill_devices[to.device].spilled_bytes).text);
     if (result != CUDA_SUCCESS)
         LOG(LOG_ERROR, "spill",
             "peer access to device %d fails, because its movable blocks cannot be opened to the "
@@ -115,7 +106,7 @@ static CUresult open_to_current_device(CUcontext owner) {
 }
 
 CUresult spill_after_peer_access(CUcontext peer) {
-    CUresult result = capability_is_wanted() ? open_to_current_device(peer) : CUDA_SUCCESS;
+    CUresult result = config_wants_spill() ? open_to_current_device(peer) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         DRIVER_CALL(cuCtxDisablePeerAccess, peer);
     return result;

@@ -4,7 +4,9 @@
 
 #include "policy/lru.h"
 #include "shim/backends/cuda/driver/api.h"
+#include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/spill/internal.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/blocks.h"
 
 /* Far above the driver's own, which it counts up from 1. */
@@ -53,8 +55,8 @@ static bool answer(const struct movable_facts *block, void *out, CUpointer_attri
     }
 }
 
-CUresult spill_get_range(struct movable_facts block, CUdeviceptr *base, size_t *size,
-                         CUdeviceptr address) {
+CUresult spill_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
+    struct movable_facts block = movable_around(address);
     if (!owns(&block, address))
         return DRIVER_CALL(cuMemGetAddressRange_v2, base, size, NO_ALLOCATION);
     if (base)
@@ -66,24 +68,25 @@ CUresult spill_get_range(struct movable_facts block, CUdeviceptr *base, size_t *
 
 /* In these two the driver is asked as if for work, or it could find the address unmapped. */
 
-CUresult spill_get_attribute(struct movable_facts block, void *out, CUpointer_attribute attribute,
-                             CUdeviceptr address) {
+CUresult spill_get_attribute(void *out, CUpointer_attribute attribute, CUdeviceptr address) {
+    struct movable_facts block = movable_around(address);
     if (!owns(&block, address))
         return DRIVER_CALL(cuPointerGetAttribute, out, attribute, NO_ALLOCATION);
     if (!out || attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
         return CUDA_ERROR_INVALID_VALUE;
     return answer(&block, out, attribute, address)
                ? CUDA_SUCCESS
-               : AS_WORK(DRIVER_CALL(cuPointerGetAttribute, out, attribute, address));
+               : THROUGH_SUBMIT_GATE(DRIVER_CALL(cuPointerGetAttribute, out, attribute, address));
 }
 
-CUresult spill_get_attributes(struct movable_facts block, unsigned count,
-                              CUpointer_attribute *attributes, void **out, CUdeviceptr address) {
+CUresult spill_get_attributes(unsigned count, CUpointer_attribute *attributes, void **out,
+                              CUdeviceptr address) {
+    struct movable_facts block = movable_around(address);
     if (!attributes || !out || !owns(&block, address))
         return DRIVER_CALL(cuPointerGetAttributes, count, attributes, out, NO_ALLOCATION);
     for (unsigned i = 0; i < count; i++)
         if (!out[i] || !answer(&block, out[i], attributes[i], address))
-            RETURN_IF_FAILED(
-                AS_WORK(DRIVER_CALL(cuPointerGetAttributes, 1, &attributes[i], &out[i], address)));
+            RETURN_IF_FAILED(THROUGH_SUBMIT_GATE(
+                DRIVER_CALL(cuPointerGetAttributes, 1, &attributes[i], &out[i], address)));
     return CUDA_SUCCESS;
 }

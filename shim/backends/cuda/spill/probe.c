@@ -6,11 +6,11 @@
 
 #include "base/units.h"
 #include "config/settings.h"
-#include "os/os.h"
+#include "os/lock.h"
 #include "shim/backends/cuda/driver/api.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/core/quota.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
 
@@ -89,14 +89,13 @@ static CUresult try_mixed(struct probe *probe) {
 }
 
 /* Static, since the driver may yet run `stall` after a wait for it has failed. */
-static atomic_bool stall_is_wanted, stall_has_expired;
+static atomic_uint stall_is_wanted;
+static atomic_bool stall_has_expired;
+static struct condition stall_changed;
 
 static void stall(void *unused) {
     (void)unused;
-    uint64_t deadline_ns = os_now_ns() + STALL_NS;
-    while (stall_is_wanted && os_now_ns() < deadline_ns)
-        os_sleep(100 * MICROSECOND);
-    stall_has_expired = stall_is_wanted;
+    stall_has_expired = !condition_await_zero(&stall_changed, &stall_is_wanted, STALL_NS);
 }
 
 /* Maps the second piece anew while a stream is held up. */
@@ -107,6 +106,7 @@ static CUresult try_mapping_beside_work(struct probe *probe) {
     CUresult result = backing_mend(&probe->block->pieces[1]);
     probe->mapping_waits = stall_has_expired;
     stall_is_wanted = false;
+    condition_signal(&stall_changed);
     return result;
 }
 
@@ -159,8 +159,7 @@ static void pass(int device, struct capability capability, const struct probe *p
         "spill is on for device %d (experimental): the probe has passed, blocks move %s, and the "
         "limit on pinned host memory is %s. Legacy IPC, which tensor-parallel servers need, fails "
         "for blocks of 2MiB and more",
-        device, accepts_mixed ? "in pieces" : "whole",
-        units_size(accounts_resident_ceiling(ACCOUNT_SPILLED)).text);
+        device, accepts_mixed ? "in pieces" : "whole", units_size(spilled_quota.limit_bytes).text);
 }
 
 /* Loading a module may wait for the GPU, without a deadline. */
@@ -195,12 +194,12 @@ bool probe_has_passed(struct device_context place) {
     if (!capability_is_denied(place.device))
         hazards_look();
     if (is_undecided(place.device)) /* or the program's first blocks would stay native */
-        neighbours_ask_for_allocation(place.device, PROBE_BYTES);
+        ask_neighbours_for_allocation(place.device, PROBE_BYTES);
     if (is_undecided(place.device) && gate_enter()) {
-        moves_lock();
+        lock_take(LOCK_MOVES);
         if (is_undecided(place.device) && !gate_is_closing())
             run(place);
-        moves_unlock();
+        lock_release(LOCK_MOVES);
         gate_leave();
     }
     return capability_is_on(place.device);

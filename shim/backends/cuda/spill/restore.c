@@ -1,19 +1,20 @@
 /* When spill would leave memory on the host for want of the card, neighbours are asked first. Call
  * these in a context of the device. */
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
-#include "policy/budget.h"
 #include "policy/spill_placement.h"
 #include "policy/spill_timers.h"
 #include "shim/backends/cuda/recency/recency.h"
 #include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/core/device.h"
+#include "shim/core/quota.h"
+#include "shim/core/usage.h"
 #include "shim/runtime/log.h"
 #include "shim/service/service.h"
 #include "state/peer_request.h"
@@ -25,73 +26,74 @@ enum {
     MAX_PEER_REQUESTS = 4
 };
 
-static unsigned peer_requests_left[MAX_DEVICES];
 static uint64_t rest_until_ns;
 static bool has_found_neighbours;
 
 /* What the card should have free, or 0 if it is not the neighbours who are in the way. */
 static uint64_t to_ask_for(int device, uint64_t bytes) {
-    struct account account = accounts_read(device);
-    uint64_t max_bytes = min_u64(accounts_resident_ceiling(device), account.capacity_bytes);
-    uint64_t cached_bytes = space_in_caches(device);
+    struct quota quota = quota_read(device_quota(device));
+    uint64_t card_bytes =
+        sub_sat(devices[device].capacity_bytes, quota.held.total_bytes + quota.reserved_bytes);
+    uint64_t cached_bytes = usage_reclaimable_bytes(device);
     bytes = min_u64(sub_sat(bytes, cached_bytes),
-                    sub_sat(max_bytes, budget_committed_bytes(&account.budget)));
+                    min_u64(card_bytes, quota_room(device_quota(device), BOTH_LIMITS)));
     uint64_t usable_bytes = bytes > 0 ? space_on_card(device) : 0;
     return usable_bytes < bytes ? bytes + space_unusable(device) : 0;
 }
 
-bool neighbours_ask_for_allocation(int device, uint64_t bytes) {
-    if (!neighbours_may_be_asked() || bytes > accounts_read(device).capacity_bytes)
+bool ask_neighbours_for_allocation(int device, uint64_t bytes) {
+    if (!neighbours_may_be_asked() || bytes > devices[device].capacity_bytes)
         return false;
     uint64_t free_bytes = to_ask_for(device, bytes);
     return free_bytes > 0 && neighbours_ask(device, free_bytes) != HELP_NOT_SOUGHT;
 }
 
-void neighbours_ask_note_submission(void) {
+void renew_neighbour_requests(void) {
     for (int device = 0; device < MAX_DEVICES; device++)
-        peer_requests_left[device] = MAX_PEER_REQUESTS;
+        spill_devices[device].neighbour_requests_left = MAX_PEER_REQUESTS;
 }
 
 static uint64_t wanted_bytes(int device) {
     struct pieces pieces;
-    moves_lock();
+    lock_take(LOCK_MOVES);
     movable_survey(device, &pieces);
     uint64_t bytes = placement_wanted_bytes(pieces);
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     free(pieces.items);
     return bytes;
 }
 
 /* Spares a survey. */
 static bool may_lack_card(int device) {
-    uint64_t spilled_bytes = backing_spilled_bytes(device);
+    uint64_t spilled_bytes = spill_devices[device].spilled_bytes;
     return spilled_bytes > 0 && to_ask_for(device, spilled_bytes) > 0;
 }
 
 /* A plea that was met may not have been enough: the driver can refuse room that it reports, and a
  * third process can take it. */
 static uint64_t next_peer_request_bytes(int device) {
-    bool is_earned = peer_requests_left[device] == MAX_PEER_REQUESTS ||
-                     (peer_requests_left[device] > 0 && neighbours_have_met_peer_request());
+    bool is_earned =
+        spill_devices[device].neighbour_requests_left == MAX_PEER_REQUESTS ||
+        (spill_devices[device].neighbour_requests_left > 0 && neighbours_have_met_peer_request());
     return is_earned && neighbours_may_be_asked() && may_lack_card(device)
                ? to_ask_for(device, wanted_bytes(device))
                : 0;
 }
 
-bool neighbours_ask_for_restore(int device) {
+bool ask_neighbours_for_restore(int device) {
     if (!neighbours_are_being_asked()) {
         uint64_t free_bytes = os_now_ns() >= rest_until_ns ? next_peer_request_bytes(device) : 0;
         if (free_bytes == 0)
             return false;
         neighbours_begin_peer_request(device, free_bytes, PEER_REQUEST_FOR_RESTORE);
         has_found_neighbours = neighbours_are_being_asked();
-        peer_requests_left[device]--;
+        spill_devices[device].neighbour_requests_left--;
     }
     rest_until_ns = os_now_ns() + REST_NS;
     return neighbours_are_being_asked();
 }
 
-bool neighbours_ask_is_outstanding(int device) {
+bool will_ask_neighbours_again(int device) {
     return has_found_neighbours && next_peer_request_bytes(device) > 0;
 }
 
@@ -100,31 +102,25 @@ bool neighbours_ask_is_outstanding(int device) {
 
 #define WARNING_INTERVAL_NS (3600 * SECOND)
 
-/* Apart from the moves' lock, for which an allocation should not have to wait. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct placement placements[MAX_DEVICES];
-static atomic_bool leaves_wants[MAX_DEVICES];
-
 static uint64_t demand_bytes(int device) {
-    return accounts_held_bytes(device) + backing_spilled_bytes(device);
+    return device_held_bytes(device) + spill_devices[device].spilled_bytes;
 }
 
 void balance_note_demand(int device) {
     uint64_t bytes = demand_bytes(device);
-    pthread_mutex_lock(&lock);
-    placement_note_demand(&placements[device], access_now_ns(), bytes);
-    pthread_mutex_unlock(&lock);
+    lock_take(LOCK_MOVABLE);
+    placement_note_demand(&spill_devices[device].placement, access_now_ns(), bytes);
+    lock_release(LOCK_MOVABLE);
 }
 
 bool balance_is_wanting(int device) {
-    return leaves_wants[device] || space_excess(device) > 0;
+    return spill_devices[device].leaves_wants || space_excess(device) > 0;
 }
 
 static void warn_of_cycle(int device, uint64_t settled_bytes) {
-    static uint64_t next_ns[MAX_DEVICES];
-    if (settled_bytes == 0 || os_now_ns() < next_ns[device])
+    if (settled_bytes == 0 || os_now_ns() < spill_devices[device].next_warning_ns)
         return;
-    next_ns[device] = os_now_ns() + WARNING_INTERVAL_NS;
+    spill_devices[device].next_warning_ns = os_now_ns() + WARNING_INTERVAL_NS;
     LOG(LOG_WARN, "spill",
         "the working set of the last %s does not fit on device %d. To avoid thrashing, at least "
         "%s of it stays in host memory, where the GPU reaches it slowly. It needs a "
@@ -139,10 +135,10 @@ static void plan(int device, struct pieces pieces, struct placement_view view,
     view.host_room_bytes = space_on_host();
     view.demand_bytes = demand_bytes(device);
     view.last_wait_ns = drain_last_wait_ns();
-    pthread_mutex_lock(&lock);
-    placement_plan(&placements[device], pieces, view, step);
-    pthread_mutex_unlock(&lock);
-    leaves_wants[device] = step->leaves_wants;
+    lock_take(LOCK_MOVABLE);
+    placement_plan(&spill_devices[device].placement, pieces, view, step);
+    lock_release(LOCK_MOVABLE);
+    spill_devices[device].leaves_wants = step->leaves_wants;
     warn_of_cycle(device, step->settled_bytes);
     if (step->lacks_host_room)
         LOG_ONCE(LOG_WARN, "spill",
@@ -157,10 +153,10 @@ static void plan(int device, struct pieces pieces, struct placement_view view,
 
 static enum spill_outcome restore(int device, const struct batch *batch) {
     size_t moved = moves_carry(batch, SITE_DEVICE, "wanted back");
-    pthread_mutex_lock(&lock);
+    lock_take(LOCK_MOVABLE);
     for (size_t i = 0; i < moved; i++)
-        placement_note_return(&placements[device], batch->pieces[i], os_now_ns());
-    pthread_mutex_unlock(&lock);
+        placement_note_return(&spill_devices[device].placement, batch->pieces[i], os_now_ns());
+    lock_release(LOCK_MOVABLE);
     return moved > 0 ? SPILL_MOVED : SPILL_PUT_OFF;
 }
 
@@ -177,7 +173,7 @@ static enum spill_outcome follow_plan(int device, struct placement_view view,
         outcome = room_carry_out(&step->batch, false, "making way");
     else if (step->action == PLACEMENT_RESTORE)
         outcome = restore(device, &step->batch);
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     free(pieces.items);
     return outcome;
 }
@@ -196,11 +192,11 @@ static enum spill_outcome hold_limit(int device) {
 enum spill_outcome balance_step(int device, uint64_t guess_since_ns) {
     if (space_excess(device) > 0)
         return hold_limit(device);
-    if (backing_spilled_bytes(device) == 0) {
-        leaves_wants[device] = false;
+    if (spill_devices[device].spilled_bytes == 0) {
+        spill_devices[device].leaves_wants = false;
         return SPILL_SETTLED;
     }
-    struct placement_view view = {.cached_bytes = space_in_caches(device),
+    struct placement_view view = {.cached_bytes = usage_reclaimable_bytes(device),
                                   .guess_since_ns = guess_since_ns};
     struct placement_step step;
     enum spill_outcome outcome = follow_plan(device, view, &step);

@@ -2,21 +2,25 @@
 #include <stdint.h>
 
 #include "base/units.h"
+#include "base/uuid.h"
 #include "config/settings.h"
+#include "os/lock.h"
 #include "os/os.h"
-#include "policy/budget.h"
+#include "policy/reclaim_order.h"
 #include "policy/spill_placement.h"
 #include "policy/spill_timers.h"
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/backends/cuda/recency/recency.h"
 #include "shim/backends/cuda/spill/internal.h"
-#include "shim/core/accounts.h"
+#include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/backend.h"
-#include "shim/core/governor.h"
+#include "shim/core/device.h"
+#include "shim/core/reclaim.h"
 #include "shim/core/worker.h"
 #include "shim/runtime/config.h"
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
 #include "shim/service/service.h"
 
 #define SWEEP_INTERVAL_NS (50 * MILLISECOND)
@@ -28,56 +32,56 @@ enum {
 
 /* The worker's own. */
 static struct spill_timers timers;
-static bool heart_has_beaten, has_vacated[MAX_DEVICES];
+static bool heart_has_beaten;
 
-void tick_note_beat(void) {
+void spill_note_beat(void) {
     heart_has_beaten = true;
 }
 
-bool tick_is_asleep(void) {
+bool spill_is_asleep(void) {
     return timers.is_asleep;
 }
 
-enum wakefulness tick_wakefulness(void) {
+static enum wakefulness wakefulness(void) {
     if (timers.is_asleep)
         return timers.idle_at_ns <= os_now_ns() ? FALLING_ASLEEP : ASLEEP;
     return timers.is_due ? WAKING : AWAKE;
 }
 
 static CUcontext any_owner_on(int device) {
-    moves_lock();
+    lock_take(LOCK_MOVES);
     const struct movable *block = movable_next_on(device, 0);
     CUcontext owner = block ? block->facts.place.context : NULL;
-    moves_unlock();
+    lock_release(LOCK_MOVES);
     return owner;
 }
 
 static enum spill_outcome vacate(int device) {
     struct room_request request = {device, UNLIMITED, .is_idle = true, .why = "idle"};
     enum spill_outcome outcome = room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
-    has_vacated[device] |= outcome == SPILL_MOVED;
-    if (outcome != SPILL_SETTLED || !has_vacated[device])
+    spill_devices[device].has_vacated |= outcome == SPILL_MOVED;
+    if (outcome != SPILL_SETTLED || !spill_devices[device].has_vacated)
         return outcome;
-    has_vacated[device] = false;
+    spill_devices[device].has_vacated = false;
     LOG(LOG_INFO, "spill", "idle: %s is spilled, and %s stays on device %d",
-        units_size(backing_spilled_bytes(device)).text,
-        units_size(accounts_held_bytes(device)).text, device);
+        units_size(spill_devices[device].spilled_bytes).text,
+        units_size(device_held_bytes(device)).text, device);
     return outcome;
 }
 
 /* Neighbours make way before this program's own blocks do. */
 static enum spill_outcome balance(int device, uint64_t guess_since_ns) {
     bool may_claim = worker_is_this_thread();
-    if (may_claim && neighbours_ask_for_restore(device))
+    if (may_claim && ask_neighbours_for_restore(device))
         return SPILL_BLOCKED;
     enum spill_outcome outcome = balance_step(device, guess_since_ns);
-    return outcome == SPILL_SETTLED && may_claim && neighbours_ask_is_outstanding(device)
+    return outcome == SPILL_SETTLED && may_claim && will_ask_neighbours_again(device)
                ? SPILL_BLOCKED
                : outcome;
 }
 
 static enum spill_outcome act_on(int device, enum spill_action action, uint64_t guess_since_ns) {
-    if (!capability_is_on(device) || !governor_is_active())
+    if (!capability_is_on(device) || !process_is_governed())
         return SPILL_SETTLED;
     if (!gate_enter())
         return SPILL_PUT_OFF;
@@ -91,20 +95,20 @@ static enum spill_outcome act_on(int device, enum spill_action action, uint64_t 
     return outcome;
 }
 
-void tick_fetch(int device) {
+void restore_pinned(int device) {
     for (int step = 0; step < MAX_FETCH_STEPS; step++)
         if (act_on(device, SPILL_BALANCE, NEVER) != SPILL_MOVED)
             return;
 }
 
-void tick_bring_home(int device) {
-    accounts_lift_resident_limit(device);
-    moves_lock();
+void restore_for_good(int device) {
+    device_drop_soft_limit(device);
+    lock_take(LOCK_MOVES);
     for (const struct movable *block = movable_next_on(device, 0); block;
          block = movable_next_on(device, movable_limit(block)))
         movable_hold(block->facts.address, HOLD_ON_DEVICE);
-    moves_unlock();
-    tick_fetch(device);
+    lock_release(LOCK_MOVES);
+    restore_pinned(device);
 }
 
 static enum spill_outcome give_up(int device, uint64_t bytes, const char *why) {
@@ -114,10 +118,10 @@ static enum spill_outcome give_up(int device, uint64_t bytes, const char *why) {
     return room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
 }
 
-bool tick_yield(int device, uint64_t bytes, const char *why) {
+static bool yield(int device, uint64_t bytes, const char *why) {
     if (!capability_is_on(device))
-        return worker_reclaim(device, bytes, why);
-    if (!devices_enter(device))
+        return reclaim_on_worker(device, bytes, FROM_GPU_CACHES, why);
+    if (!cuda_enter_device(device))
         return false;
     enum spill_outcome outcome = give_up(device, bytes, why);
     contexts_pop();
@@ -148,8 +152,8 @@ static bool any_is_wanting(void) {
     return false;
 }
 
-uint64_t tick_spill(struct changes changes) {
-    if (!capability_is_wanted())
+static uint64_t tick(struct changes changes) {
+    if (!config_wants_spill())
         return NEVER;
     if (timers.idle_spill_ns == 0)
         timers = spill_timers_start(config()->idle_spill_ns);
@@ -157,8 +161,8 @@ uint64_t tick_spill(struct changes changes) {
     if (changes.settings_have_changed)
         host_backing_apply_limit();
     if (changes.submitted)
-        neighbours_ask_note_submission();
-    bool is_sweeping = free_sweep_if_open();
+        renew_neighbour_requests();
+    bool is_sweeping = spill_sweep();
     bool has_cause = access_saw_spilled_use() || heart_has_beaten ||
                      changes.settings_have_changed || (changes.worked && any_is_wanting());
     enum spill_action action = spill_timers_decide(
@@ -173,3 +177,5 @@ uint64_t tick_spill(struct changes changes) {
     uint64_t next_ns = spill_timers_next_ns(&timers);
     return is_sweeping ? min_u64(next_ns, os_now_ns() + SWEEP_INTERVAL_NS) : next_ns;
 }
+
+const struct spill CUDA_SPILL = {tick, wakefulness, yield, capability_report, moves_await};

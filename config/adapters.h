@@ -1,0 +1,30 @@
+/* The framework adapters. To add one, add a row here, and define ID_ADAPTER in a new file under
+ * shim/adapters/. Adapters are asked in this order, so those that guess come last.
+ *
+ * `is_automatic` puts it in VRAMGOV_ADAPTERS=auto. `retry` is a promise about the program, which
+ * only the operator can make. */
+#pragma once
+
+#include <stdbool.h>
+
+#define ADAPTER_TABLE(ROW)                                                                         \
+    ROW(PYTORCH, "pytorch", true)                                                                  \
+    ROW(MLX, "mlx", true)                                                                          \
+    ROW(RETRY, "retry", false)
+
+#define ADAPTER_INDEX(id, name, is_automatic) ADAPTER_INDEX_##id,
+#define ADAPTER_FLAG(id, name, is_automatic) ADAPTER_##id = 1 << ADAPTER_INDEX_##id,
+#define ADAPTER_FLAG_IF_AUTOMATIC(id, name, is_automatic) | (is_automatic)*ADAPTER_##id
+#define ADAPTER_NAME(id, name, is_automatic) name,
+#define ADAPTER_NAME_IN_TEXT(id, name, is_automatic) " " name
+
+enum {
+    ADAPTER_TABLE(ADAPTER_INDEX) ADAPTER_COUNT
+};
+
+enum adapter_flag {
+    ADAPTER_TABLE(ADAPTER_FLAG) ADAPTERS_AUTO = 0 ADAPTER_TABLE(ADAPTER_FLAG_IF_AUTOMATIC)
+};
+
+/* By index, and then NULL. */
+extern const char *const ADAPTER_NAMES[];

@@ -1,0 +1,24 @@
+/* The one place that orders the library's fork handlers. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Prepared from the first to the last, and finished from the last to the first. In the child, every
+ * lock is reset before any of them runs. */
+enum fork_stage {
+    FORK_FRAMEWORK,    /* the worker leaves the framework, whose locks the child will need */
+    FORK_PROCESS,      /* a child starts afresh, or passes every call through */
+    FORK_REGISTRATION, /* a child gives up its parent's mailbox */
+    FORK_HOST_TIMERS,
+    FORK_HOST_CACHE,
+    FORK_LOADER, /* nobody walks the libraries; the stages above may still have to */
+    FORK_STAGE_COUNT,
+};
+
+/* Any may be NULL. */
+struct fork_handlers {
+    void (*prepare)(void), (*parent)(void), (*child)(void);
+};
+
+/* Does nothing for a stage that has handlers already. False if there is no memory. */
+bool fork_register(enum fork_stage stage, const struct fork_handlers *handlers);

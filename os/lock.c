@@ -1,0 +1,143 @@
+#include "os/lock.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/compiler.h"
+#include "base/units.h"
+#include "os/os.h"
+
+/* Not pthread mutexes: Darwin and glibc 2.28 have no timed lock on a monotonic clock. */
+enum {
+    FREE,
+    TAKEN,
+    CONTENDED
+};
+
+enum {
+    CACHE_LINE_BYTES = 64,
+    /* Most locks are held for less time than a sleep takes. */
+    SPINS_BEFORE_SLEEP = 100,
+};
+
+static struct { _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t state; } locks[LOCK_COUNT];
+
+/* The order check. */
+
+#ifdef VRAMGOV_CHECK_LOCKS
+static const bool ORDER_IS_CHECKED = true;
+#else
+static const bool ORDER_IS_CHECKED = false;
+#endif
+
+static _Thread_local uint64_t held; /* a bit for each lock */
+
+static void note_held(enum lock lock) {
+    if (ORDER_IS_CHECKED)
+        held |= UINT64_C(1) << lock;
+}
+
+void lock_note_taking(enum lock lock) {
+    if (ORDER_IS_CHECKED && held >> lock != 0) {
+        fprintf(stderr, "vramgov: lock order violated: taking lock %d while holding lock %d\n",
+                (int)lock, 63 - __builtin_clzll(held));
+        abort();
+    }
+    note_held(lock);
+}
+
+void lock_note_release(enum lock lock) {
+    if (ORDER_IS_CHECKED)
+        held &= ~(UINT64_C(1) << lock);
+}
+
+/* Locks. */
+
+static bool try_to_take(enum lock lock) {
+    return atomic_compare_exchange_strong(&locks[lock].state, &(uint32_t){FREE}, TAKEN);
+}
+
+static void pause_briefly(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+}
+
+COLD static bool take_when_free(enum lock lock, uint64_t timeout_ns) {
+    for (int spins = 0; spins < SPINS_BEFORE_SLEEP; spins++) {
+        pause_briefly();
+        if (locks[lock].state == FREE && try_to_take(lock))
+            return true;
+    }
+    uint64_t deadline_ns = add_sat(os_now_ns(), timeout_ns);
+    while (atomic_exchange(&locks[lock].state, CONTENDED) != FREE) {
+        if (os_now_ns() >= deadline_ns)
+            return false;
+        os_futex_wait(&locks[lock].state, CONTENDED, deadline_ns);
+    }
+    return true;
+}
+
+void lock_take(enum lock lock) {
+    lock_note_taking(lock);
+    if (UNLIKELY(!try_to_take(lock)))
+        take_when_free(lock, NEVER);
+}
+
+bool lock_take_within(enum lock lock, uint64_t timeout_ns) {
+    bool is_taken = try_to_take(lock) || (timeout_ns > 0 && take_when_free(lock, timeout_ns));
+    if (is_taken)
+        note_held(lock);
+    return is_taken;
+}
+
+void lock_release(enum lock lock) {
+    lock_note_release(lock);
+    if (UNLIKELY(atomic_exchange(&locks[lock].state, FREE) == CONTENDED))
+        os_futex_wake(&locks[lock].state, 1);
+}
+
+void lock_reset_all(void) {
+    held = 0;
+    for (enum lock lock = 0; lock < LOCK_COUNT; lock++)
+        if (locks[lock].state != FREE) /* or every child would copy this page */
+            locks[lock].state = FREE;
+}
+
+/* Conditions. */
+
+/* If the exchange fails, another thread has signalled since, and wakes the sleepers. */
+void condition_signal(struct condition *condition) {
+    uint32_t word = condition->word;
+    if (UNLIKELY(word & 1) && atomic_compare_exchange_strong(&condition->word, &word, word + 1))
+        os_futex_wake(&condition->word, INT_MAX);
+}
+
+/* The word is read before the caller tests the state again, so a later signal ends the sleep. */
+bool wait_for_signal(struct wait *wait) {
+    if (os_now_ns() >= wait->deadline_ns)
+        return false;
+    if (wait->seen != 0)
+        os_futex_wait(&wait->condition->word, wait->seen, wait->deadline_ns);
+    wait->seen = atomic_fetch_or(&wait->condition->word, 1) | 1;
+    return true;
+}
+
+bool condition_await_zero(struct condition *condition, const _Atomic unsigned *count,
+                          uint64_t timeout_ns) {
+    if (*count == 0)
+        return true;
+    for (struct wait wait = {condition, add_sat(os_now_ns(), timeout_ns)}; *count > 0;)
+        if (!wait_for_signal(&wait))
+            return false;
+    return true;
+}
+
+void condition_count_down(struct condition *condition, _Atomic unsigned *count) {
+    --*count;
+    condition_signal(condition);
+}

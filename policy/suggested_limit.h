@@ -1,0 +1,17 @@
+/* The limit that VRAMGOV_MODE=observe suggests. */
+#pragma once
+
+#include "base/units.h"
+
+/* Small tensors pin PyTorch's large segments. On random shapes, 30% failed up to 6% of requests,
+ * 50% hardly any, and 60% none. */
+#define SUGGESTED_HEADROOM_PERCENT 60
+#define SUGGESTED_LIMIT_STEP (64 * MIB)
+
+/* The live peak plus the headroom that a caching allocator needs, or plus `overhead_bytes` if that
+ * is more. */
+static inline uint64_t suggested_limit(uint64_t live_peak_bytes, uint64_t overhead_bytes) {
+    uint64_t headroom_bytes = live_peak_bytes * SUGGESTED_HEADROOM_PERCENT / 100;
+    return round_up(live_peak_bytes + max_u64(headroom_bytes, overhead_bytes),
+                    SUGGESTED_LIMIT_STEP);
+}

@@ -1,0 +1,230 @@
+/* The allocator's methods are virtual and not exported, and their slots move between releases.
+ * But PyTorch exports the vtable and the methods of a sibling class, CUDAPluggableAllocator. Where
+ * a method sits in that table gives its slot, and its mangled name proves its parameters. */
+#include "shim/adapters/pytorch_cuda/abi.h"
+
+#include <string.h>
+
+#include "os/linux.h"
+#include "os/os.h"
+
+#define SIBLING "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"
+#define METHOD(mangled) "_Z" SIBLING mangled
+#define EMPTY_CACHE_OF_POOL METHOD("10emptyCacheESt4pairIyyE")
+#define ALLOCATOR_POINTER "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+
+enum {
+    /* Before the first method, a vtable has an offset and a pointer to the type's description. */
+    VTABLE_PREFIX = 2,
+    /* The allocator has under half as many. */
+    MAX_METHODS = 128,
+    DEVICE_TYPE_CUDA = 1,
+};
+
+struct object {
+    void *const *methods;
+};
+
+/* std::pair<unsigned long long, unsigned long long>. Zero names the default pool. */
+struct pool_id {
+    unsigned long long first, second;
+};
+
+/* c10::cuda::CUDAStream, which is returned in two registers. */
+struct stream {
+    uint64_t device, id;
+};
+
+static struct {
+    struct object *allocator;
+    /* Releases up to 2.7 take no pool, and ignore the two registers. */
+    void (*empty_cache)(struct object *, struct pool_id);
+    bool (*is_history_enabled)(struct object *);
+    void *(*allocate)(struct object *, size_t, void *stream);
+    void (*free)(struct object *, void *);
+    struct stream (*current_stream)(int8_t device);
+    void *(*handle_of)(const struct stream *);
+    int (*set_device)(int);
+    void *library;
+    int empty_cache_slot;
+    bool empty_cache_takes_pool;
+} verified;
+
+static void (*after_empty_cache)(void);
+
+struct sibling {
+    void *library;
+    void *const *methods;
+    int method_count;
+};
+
+static struct sibling find_sibling(void *torch_cuda) {
+    void *const *vtable = os_symbol(torch_cuda, "_ZTV" SIBLING "E");
+    int entries = vtable ? (int)(os_export_at(vtable).size / sizeof *vtable) : 0;
+    if (entries <= VTABLE_PREFIX)
+        return (struct sibling){torch_cuda, NULL, 0};
+    return (struct sibling){torch_cuda, vtable + VTABLE_PREFIX, entries - VTABLE_PREFIX};
+}
+
+/* The slot of the method that has either name, or -1. */
+static int slot_of(struct sibling sibling, const char *name, const char *older_name) {
+    void *method = os_symbol(sibling.library, name);
+    if (!method && older_name)
+        method = os_symbol(sibling.library, older_name);
+    int slot = -1;
+    for (int i = 0; method && i < sibling.method_count; i++) {
+        if (sibling.methods[i] == method && slot >= 0)
+            return -1; /* the linker has merged two methods that look alike */
+        if (sibling.methods[i] == method)
+            slot = i;
+    }
+    return slot;
+}
+
+static int slot_of_empty_cache(struct sibling sibling) {
+    return slot_of(sibling, EMPTY_CACHE_OF_POOL, METHOD("10emptyCacheEv"));
+}
+
+/* The sibling inherits isHistoryEnabled, so it has no exported name and is known by its
+ * neighbours: getIpcDevPtr before it, and recordHistory one or two after. */
+static int slot_of_is_history_enabled(struct sibling sibling) {
+    int before = slot_of(
+        sibling, METHOD("12getIpcDevPtrENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"),
+        METHOD("12getIpcDevPtrESs"));
+    for (int after = before + 2; before >= 0 && after <= before + 3; after++)
+        if (after < sibling.method_count &&
+            strstr(os_export_at(sibling.methods[after]).name, METHOD("13recordHistoryE")))
+            return before + 1;
+    return -1;
+}
+
+static bool has_type_named(const struct object *object, const char *name) {
+    const char *const *type = object->methods[-1]; /* std::type_info: a vtable, then the name */
+    return type && strstr(type[1], name);
+}
+
+static const char *verify_native(void *c10_cuda, struct object *allocator) {
+    if (!os_symbol(c10_cuda, PYTORCH_REPORT))
+        return "its allocator does not report tensors in the known way";
+    if (!os_symbol(c10_cuda, PYTORCH_MISS) && !os_symbol(c10_cuda, PYTORCH_MISS_OLD_ABI))
+        return "its allocator does not announce cache misses in the known way";
+    void *torch_cuda = os_loaded_library("libtorch_cuda.so");
+    if (!torch_cuda)
+        return "libtorch_cuda.so is not loaded";
+    struct sibling sibling = find_sibling(torch_cuda);
+    if (!sibling.methods)
+        return "it does not export CUDAPluggableAllocator, by which vramgov finds the allocator's "
+               "methods. Releases before 2.5 do not";
+    if (!os_symbol(torch_cuda, METHOD("14getDeviceStatsEa")))
+        return "its allocator does not take a device index in the known way";
+    int empty_cache = slot_of_empty_cache(sibling);
+    int is_history_enabled = slot_of_is_history_enabled(sibling);
+    int allocate = slot_of(sibling, METHOD("21raw_alloc_with_streamEmP11CUstream_st"), NULL);
+    int free = slot_of(sibling, METHOD("10raw_deleteEPv"), NULL);
+    if (empty_cache < 0 || is_history_enabled < 0 || allocate < 0 || free < 0)
+        return "its allocator's methods are not the known ones";
+    if (!os_in_same_library(allocator->methods[empty_cache], allocator->methods) ||
+        !os_in_same_library(allocator->methods[is_history_enabled], allocator->methods))
+        return "its allocator's methods lie outside its library";
+    verified.current_stream = os_symbol(c10_cuda, "_ZN3c104cuda20getCurrentCUDAStreamEa");
+    verified.handle_of = os_symbol(c10_cuda, "_ZNK3c104cuda10CUDAStream6streamEv");
+    verified.set_device = os_symbol(c10_cuda, "cudaSetDevice");
+    if (!verified.current_stream || !verified.handle_of)
+        return "its streams are not the known ones";
+
+    verified.allocator = allocator;
+    verified.empty_cache = allocator->methods[empty_cache];
+    verified.is_history_enabled = allocator->methods[is_history_enabled];
+    verified.allocate = allocator->methods[allocate];
+    verified.free = allocator->methods[free];
+    verified.library = c10_cuda;
+    verified.empty_cache_slot = empty_cache;
+    verified.empty_cache_takes_pool = os_symbol(torch_cuda, EMPTY_CACHE_OF_POOL) != NULL;
+    return NULL;
+}
+
+enum pytorch_finding pytorch_abi_examine(const char **why) {
+    void *c10_cuda = os_loaded_library("libc10_cuda.so");
+    if (!c10_cuda)
+        return PYTORCH_ABSENT;
+    struct object *const *pointer = os_symbol(c10_cuda, ALLOCATOR_POINTER);
+    if (!pointer || os_export_at(pointer).size != sizeof(void *) || !*pointer)
+        *why = "its allocator is not where it is expected";
+    else if (has_type_named(*pointer, "CudaMallocAsyncAllocator"))
+        return PYTORCH_ASYNC;
+    else if (!has_type_named(*pointer, "NativeCachingAllocator"))
+        *why = "it uses an allocator of the program's own";
+    else
+        *why = verify_native(c10_cuda, *pointer);
+    return *why ? PYTORCH_UNVERIFIED : PYTORCH_NATIVE;
+}
+
+static void empty_unless_recording(void *outcome) {
+    if (verified.is_history_enabled(verified.allocator))
+        *(enum pytorch_outcome *)outcome = PYTORCH_RECORDING;
+    else
+        verified.empty_cache(verified.allocator, (struct pool_id){0, 0});
+}
+
+enum pytorch_outcome pytorch_abi_empty_cache(void) {
+    enum pytorch_outcome outcome = PYTORCH_EMPTIED;
+    return os_call_catching(verified.library, empty_unless_recording, &outcome) ? outcome
+                                                                                : PYTORCH_THREW;
+}
+
+static void empty_cache_for_program(struct object *allocator, struct pool_id pool) {
+    verified.empty_cache(allocator, pool);
+    if (!verified.empty_cache_takes_pool || (pool.first == 0 && pool.second == 0))
+        after_empty_cache();
+}
+
+/* A release that finds nothing to free makes no call that could be hooked. So the allocator is
+ * given a copy of its vtable, which is read-only, with that one method replaced. */
+void pytorch_abi_follow_empty_cache(void (*then)(void)) {
+    static void *vtable[VTABLE_PREFIX + MAX_METHODS];
+    void *const *methods = verified.allocator->methods;
+    if (!os_in_same_library(methods + MAX_METHODS, methods) ||
+        verified.empty_cache_slot >= MAX_METHODS)
+        return;
+    memcpy(vtable, methods - VTABLE_PREFIX, sizeof vtable);
+    vtable[VTABLE_PREFIX + verified.empty_cache_slot] = (void *)empty_cache_for_program;
+    after_empty_cache = then;
+    __atomic_store_n(&verified.allocator->methods, vtable + VTABLE_PREFIX, __ATOMIC_RELEASE);
+}
+
+void *pytorch_abi_current_stream(int device) {
+    struct stream stream = verified.current_stream((int8_t)device);
+    return verified.handle_of(&stream);
+}
+
+struct allocation {
+    size_t size;
+    void *stream, *address;
+};
+
+static void allocate_unless_recording(void *argument) {
+    struct allocation *allocation = argument;
+    if (!verified.is_history_enabled(verified.allocator))
+        allocation->address =
+            verified.allocate(verified.allocator, allocation->size, allocation->stream);
+}
+
+/* A build with a static CUDA runtime has no cudaSetDevice to call, and gets the current device. */
+void *pytorch_abi_allocate(int device, uint64_t size, void *stream) {
+    struct allocation allocation = {size, stream};
+    if (!verified.set_device || verified.set_device(device) == 0)
+        os_call_catching(verified.library, allocate_unless_recording, &allocation);
+    return allocation.address;
+}
+
+static void free_address(void *address) {
+    verified.free(verified.allocator, address);
+}
+
+void pytorch_abi_free(void *address) {
+    os_call_catching(verified.library, free_address, address);
+}
+
+int pytorch_abi_cuda_index(uint64_t device) {
+    return (device & 0xff) == DEVICE_TYPE_CUDA ? (int8_t)(device >> 8) : -1;
+}

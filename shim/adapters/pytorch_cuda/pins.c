@@ -1,0 +1,65 @@
+/* Keeps chosen idle segments in PyTorch's cache through a release, which has no way to spare one.
+ *
+ * A tensor is allocated in each, and freed afterwards. PyTorch thus goes on owning the segment, and
+ * reuses or frees it just as it would without vramgov. For the worker, while it visits PyTorch. */
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "base/units.h"
+#include "shim/adapters/pytorch_cuda/abi.h"
+#include "shim/adapters/pytorch_cuda/pytorch.h"
+
+/* PyTorch keeps tensors of up to 1 MiB in segments of this size, and no others. */
+#define SMALL_SEGMENT (2 * MIB)
+
+static _Thread_local bool is_placing;
+
+static bool add(struct pins *pins, struct pin pin) {
+    struct pin *items = array_with_room(pins->items, sizeof pin, pins->count, &pins->capacity);
+    if (!items)
+        return false;
+    pins->items = items;
+    items[pins->count++] = pin;
+    return true;
+}
+
+void pins_add(struct pins *pins, struct pin pin) {
+    add(pins, pin);
+}
+
+/* Any free block that is as good a fit may come first, and is held until this one has come. */
+static void place(struct pin *pin) {
+    struct pins others = {0};
+    uint64_t size = pin->size == SMALL_SEGMENT ? SMALL_SEGMENT / 2 : pin->size;
+    for (void *tensor; (tensor = pytorch_abi_allocate(pin->device, size, pin->stream));) {
+        if ((uintptr_t)tensor - pin->base < pin->size) {
+            pin->tensor = tensor;
+            break;
+        }
+        if (!add(&others, (struct pin){.tensor = tensor})) {
+            pytorch_abi_free(tensor);
+            break;
+        }
+    }
+    pins_remove(&others);
+}
+
+void pins_place(struct pins *pins) {
+    is_placing = true;
+    for (size_t i = 0; i < pins->count; i++)
+        place(&pins->items[i]);
+    is_placing = false;
+}
+
+void pins_remove(struct pins *pins) {
+    for (size_t i = 0; i < pins->count; i++)
+        if (pins->items[i].tensor)
+            pytorch_abi_free(pins->items[i].tensor);
+    free(pins->items);
+    *pins = (struct pins){0};
+}
+
+bool pins_are_being_placed(void) {
+    return is_placing;
+}

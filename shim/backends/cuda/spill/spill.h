@@ -1,0 +1,106 @@
+/* Spill moves cold device memory to the host, and back when it is used again. It serves large
+ * allocations from virtual memory, as "movable" blocks, whose backing can change while their
+ * addresses stay.
+ *
+ * This is all that the rest of the library knows of it. Each function is cheap while spill is off.
+ */
+#pragma once
+
+#include "base/compiler.h"
+#include "policy/lru.h"
+#include "shim/backends/cuda/driver/driver.h"
+#include "shim/core/backend.h"
+#include "shim/core/reclaim.h"
+
+/* For the core. */
+
+extern const struct spill CUDA_SPILL;
+extern const struct reclaimer SPILL_RECLAIMER;
+
+/* As in struct backend. */
+void spill_start(void);
+bool spill_allows_caching(const struct block_facts *block);
+
+/* For the heartbeat, on the worker. The first has recently used memory brought into free room. */
+void spill_note_beat(void);
+bool spill_is_asleep(void);
+
+/* Allocating. */
+
+/* Serves cuMemAlloc with a movable block. False, with nothing changed, if the driver should be
+ * asked for an ordinary block instead. */
+bool spill_allocate(struct device_context place, CUdeviceptr *out, size_t size, CUresult *result);
+
+/* Lets freed blocks go, and says whether those that cannot yet take more than the room that is
+ * left. The driver's own blocks need no such wait, so an ordinary one is then the better choice, if
+ * it fits. */
+bool spill_is_backlogged(int device, uint64_t size);
+
+bool spill_has_blocks(void);
+
+/* The start of the movable block around `address`, live or not, or 0. */
+CUdeviceptr spill_base_of(CUdeviceptr address);
+
+/* Freeing. Each takes any address in a movable block, and answers as the driver would. */
+
+NOINLINE CUresult spill_free(CUdeviceptr address);
+CUresult spill_free_in_stream(CUdeviceptr address, CUstream stream);
+
+/* For a block that the work of its own context no longer uses. Call it inside the gate. */
+CUresult spill_free_cached(CUdeviceptr address);
+
+/* With the gate closed for the context's death. A sweep should follow. */
+void spill_forget_context(CUcontext context);
+
+/* Destroys the freed blocks whose work is over. True if it could enter the gate, and blocks are
+ * still waiting. The second is for a query, which must not wait for the GPU. */
+bool spill_sweep(void);
+void spill_sweep_without_waiting(void);
+
+/* Questions about an address in a movable block, answered as for ordinary memory. */
+
+CUresult spill_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);
+CUresult spill_get_attribute(void *out, CUpointer_attribute attribute, CUdeviceptr address);
+CUresult spill_get_attributes(unsigned count, CUpointer_attribute *attributes, void **out,
+                              CUdeviceptr address);
+
+/* Sharing. The first three bring a movable block to the device if they can, and pin it there. */
+
+/* Another process, device or driver is about to learn its pages. */
+void spill_before_export(CUdeviceptr address);
+
+/* A texture or a tensor map is about to describe it. Host backing is untested with those. */
+void spill_before_descriptor(CUdeviceptr address);
+void spill_before_texture(const CUDA_RESOURCE_DESC *resource);
+
+/* Legacy IPC cannot share a movable block. Logs why, and gives the error. */
+CUresult spill_refuse_ipc(void);
+
+/* After the current context has been given access to `peer`, which covers no virtual memory. On a
+ * failure the access is taken back. */
+CUresult spill_after_peer_access(CUcontext peer);
+
+struct peer_copy {
+    CUcontext to, from;
+};
+
+/* Whether this copy needs the peer form because one side is a movable block. */
+bool spill_find_peer_copy(CUdeviceptr to, CUdeviceptr from, CUstream stream,
+                          struct peer_copy *sides);
+
+/* Another device's work has been given this address. */
+void spill_note_peer_copy(CUdeviceptr address);
+
+/* Ways to reach a movable block that go round the submit gate. Each ends spill for good. */
+
+/* Brings back what fits, and returns once no move is under way. `why` completes "spill is off,
+ * because ...". */
+void spill_stop(const char *why);
+
+/* For a driver function that the program has looked up, and that has no hook. If it could submit
+ * work, returns a stand-in that stops spill before it calls the function. A lookup alone proves
+ * nothing: the CUDA runtime looks up hundreds of functions that it never calls. */
+void *spill_guard(const char *name, void *function);
+
+/* For a lookup of a driver function that nothing can be put in front of. */
+void spill_note_unguarded(const char *symbol);

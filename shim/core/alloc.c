@@ -1,0 +1,188 @@
+#include "shim/core/alloc.h"
+
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "base/uuid.h"
+#include "config/settings.h"
+#include "os/os.h"
+#include "policy/reclaim_order.h"
+#include "shim/core/adapters.h"
+#include "shim/core/backend.h"
+#include "shim/core/blocks.h"
+#include "shim/core/device.h"
+#include "shim/core/eviction.h"
+#include "shim/core/governor.h"
+#include "shim/core/own_cache.h"
+#include "shim/core/quota.h"
+#include "shim/core/reclaim.h"
+#include "shim/core/stats.h"
+#include "shim/core/usage.h"
+#include "shim/core/worker.h"
+#include "shim/runtime/config.h"
+#include "shim/runtime/gate.h"
+#include "shim/runtime/log.h"
+#include "shim/runtime/process.h"
+
+#define WARNING_INTERVAL_NS SECOND
+#define RESERVATION_TIMEOUT_NS SECOND
+
+static bool reclaim_needed(int device, uint64_t bytes, unsigned tiers, const char *why) {
+    return reclaim((struct reclaim){device, bytes, tiers, CALLER_HOOK, URGENCY_NEEDED, why});
+}
+
+/* At the limit. */
+
+/* What pools keep for the sake of graphs goes last, and only if that is enough. */
+static void reclaim_for_limit(int device, uint64_t bytes) {
+    reclaim_needed(device, device_shortfall(device, bytes), FROM_GPU_CACHES, "at the limit");
+    uint64_t shortfall = device_shortfall(device, bytes);
+    if (shortfall > 0 && backend->disregard_graphs && backend->disregard_graphs(device, shortfall))
+        reclaim_needed(device, shortfall, FROM_OWN_CACHE | FROM_POOLS, "at the limit");
+}
+
+/* Meanwhile other threads take the room that this one makes, free blocks into the own cache, and
+ * end reservations that come to less than they were for. */
+bool alloc_make_room(const struct alloc *alloc) {
+    int device = alloc->quota->device;
+    uint64_t trims = stats.trims;
+    backend_recount(device);
+    if (process_is_governed() && !gate_is_inside() && device_shortfall(device, alloc->bytes) > 0)
+        reclaim_for_limit(device, alloc->bytes);
+    eviction_await();
+    quota_await_reservations(alloc->quota, alloc->bytes, RESERVATION_TIMEOUT_NS);
+    uint64_t shortfall = device_shortfall(device, alloc->bytes);
+    return shortfall <= blocks_cached_bytes(device) ||
+           (stats.trims != trims && shortfall <= usage_of(device).cached_bytes);
+}
+
+static uint64_t try_reserve(struct alloc *alloc, enum limit_kind kind) {
+    uint64_t shortfall = quota_try_reserve(alloc->quota, kind, alloc->bytes);
+    alloc->reserved_bytes = shortfall == 0 ? alloc->bytes : 0;
+    return shortfall;
+}
+
+uint64_t alloc_try_reserve(struct alloc *alloc) {
+    return try_reserve(alloc, HARD_LIMIT);
+}
+
+/* The soft limit refuses nothing: what spill cannot make room for goes over it. */
+NOINLINE static bool reserve_within_limits(struct alloc *alloc) {
+    for (int round = 0; round < ALLOC_MAX_ROUNDS; round++) {
+        if (try_reserve(alloc, BOTH_LIMITS) == 0)
+            return true;
+        if (!reclaim_needed(alloc->quota->device, alloc->bytes, FROM_SPILL, "at the limit"))
+            break;
+    }
+    for (int round = 0; try_reserve(alloc, HARD_LIMIT) > 0; round++) {
+        if (round == ALLOC_MAX_ROUNDS || !alloc_make_room(alloc)) {
+            alloc_note_refusal(alloc);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool alloc_reserve(struct alloc *alloc) {
+    if (config_observes_only())
+        backend_recount(alloc->quota->device); /* or a pool that has shrunk would add to the peak */
+    return quota_limit(alloc->quota, BOTH_LIMITS) == UNLIMITED || reserve_within_limits(alloc);
+}
+
+bool alloc_begin(struct alloc *alloc) {
+    own_cache_make_way(alloc->quota->device, alloc->bytes);
+    return alloc_reserve(alloc);
+}
+
+/* Refusing. */
+
+static bool warning_is_due(void) {
+    static _Atomic uint64_t next_ns;
+    uint64_t now_ns = os_now_ns(), due_ns = next_ns;
+    return now_ns >= due_ns &&
+           atomic_compare_exchange_strong(&next_ns, &due_ns, now_ns + WARNING_INTERVAL_NS);
+}
+
+static void count_refusal(struct device *device, uint64_t bytes) {
+    device->refusals.last_bytes = bytes;
+    device->refusals.last_date_ns = os_date_ns();
+    device->refusals.count++;
+    worker_note_work();
+}
+
+static void describe_usage(int device, bool will_retry, char *text, size_t capacity) {
+    struct usage usage = usage_of(device);
+    if (usage_hidden_cache())
+        text_append(text, capacity, "%s is held, an unknown part of it as %s",
+                    units_size(usage.live_bytes + usage.cached_bytes).text, usage_hidden_cache());
+    else
+        text_append(text, capacity, "%s is live and %s is cached%s",
+                    units_size(usage.live_bytes).text, units_size(usage.cached_bytes).text,
+                    usage.cached_bytes > 0 && !will_retry ? " but cannot be released now" : "");
+}
+
+void alloc_note_refusal(const struct alloc *alloc) {
+    if (!process_is_governed())
+        return;
+    int device = alloc->quota->device;
+    bool will_retry = adapters_note_refusal();
+    if (will_retry)
+        stats.retried_refusals++;
+    else
+        count_refusal(&devices[device], alloc->bytes);
+    enum log_level level = !will_retry && warning_is_due() ? LOG_WARN : LOG_DEBUG;
+    if (!log_wants(level))
+        return;
+    char usage[192] = "";
+    describe_usage(device, will_retry, usage, sizeof usage);
+    log_write(level, "limit", "refusing %s on device %d: %s, and the limit is %s. %s",
+              alloc->bytes == UNLIMITED ? "an impossible size" : units_size(alloc->bytes).text,
+              device, usage, units_size(quota_limit(alloc->quota, HARD_LIMIT)).text,
+              will_retry ? "The program will empty its cache and ask again"
+                         : "To allow it, raise VRAMGOV_LIMIT");
+}
+
+/* When the card has run out. */
+
+/* The framework is left out: it may be the caller, and then empties its own cache on seeing the
+ * error. The first retry releases what the call takes, if that is known, and later ones everything.
+ */
+static bool release_caches(struct alloc *alloc, int device) {
+    const unsigned tiers = FROM_OWN_CACHE | FROM_POOLS;
+    uint64_t trims = alloc->trims;
+    if (alloc->retries == 1 && alloc->bytes > 0 && device != ANY_DEVICE)
+        reclaim_needed(device, alloc->bytes, tiers, "out of memory");
+    if (alloc->retries > 1 || stats.trims == trims)
+        reclaim_needed(ANY_DEVICE, UNLIMITED, tiers, "out of memory");
+    alloc->trims = stats.trims;
+    return alloc->trims != trims;
+}
+
+bool alloc_retry(struct alloc *alloc) {
+    int device = alloc->quota ? alloc->quota->device : ANY_DEVICE;
+    if (alloc->retries == ALLOC_MAX_ROUNDS)
+        return false;
+    if (alloc->retries++ == 0)
+        own_cache_pause();
+    if (release_caches(alloc, device))
+        return true;
+    return device != ANY_DEVICE &&
+           reclaim((struct reclaim){device, alloc->bytes, FROM_NEIGHBOURS | FROM_SPILL, CALLER_HOOK,
+                                    URGENCY_NEEDED, "out of memory", &alloc->attempts});
+}
+
+/* Ending. */
+
+void alloc_abort(struct alloc *alloc) {
+    quota_unreserve(alloc->quota, alloc->reserved_bytes);
+    if (UNLIKELY(alloc->retries > 0))
+        own_cache_resume();
+    alloc->reserved_bytes = alloc->retries = 0;
+}
+
+void alloc_commit(struct alloc *alloc) {
+    alloc_abort(alloc);
+    governor_note_growth(alloc->quota->device);
+}

@@ -1,0 +1,57 @@
+/* The allocation transaction of every GPU back end:
+ *
+ *     struct alloc alloc = alloc_of(quota, bytes);
+ *     if (!alloc_begin(&alloc))
+ *         return out of memory;
+ *     while (the driver call runs out of memory && alloc_retry(&alloc))
+ *         continue;
+ *     charge what it cost and alloc_commit(&alloc), or else alloc_abort(&alloc);
+ *
+ * A call that takes memory which no quota counts leaves out alloc_begin, and ends in alloc_abort.
+ * Hold no lock for any step but alloc_try_reserve and alloc_abort. */
+#pragma once
+
+#include "base/compiler.h"
+#include "shim/core/quota.h"
+#include "shim/core/reclaim.h"
+#include "shim/core/stats.h"
+
+enum {
+    /* Ends a loop of retries even if other threads keep taking the room that was made. */
+    ALLOC_MAX_ROUNDS = 64
+};
+
+struct alloc {
+    struct quota *quota; /* or NULL if that is not known */
+    uint64_t bytes;      /* the most that it can cost, or 0 if that is not known */
+    uint64_t reserved_bytes;
+    uint64_t trims; /* stats.trims before the latest driver call */
+    unsigned retries;
+    struct reclaim_attempts attempts;
+};
+
+static inline struct alloc alloc_of(struct quota *quota, uint64_t bytes) {
+    return (struct alloc){quota, bytes, .trims = stats.trims};
+}
+
+/* Has the own cache make way, and then calls alloc_reserve. */
+bool alloc_begin(struct alloc *alloc);
+
+/* Reserves the bytes, and reclaims memory for them if need be. False if the limit refuses them,
+ * which has then been counted and logged. */
+bool alloc_reserve(struct alloc *alloc);
+
+/* The steps of that, for a caller that needs its own between them. The first returns the shortfall.
+ * The second says whether another try is worth making. */
+uint64_t alloc_try_reserve(struct alloc *alloc);
+COLD bool alloc_make_room(const struct alloc *alloc);
+COLD void alloc_note_refusal(const struct alloc *alloc);
+
+/* After the card itself has run out: empties caches, or else asks neighbours, or else spills. True
+ * if memory has come back since the driver call began. No free is cached from the first retry to
+ * the end of the transaction. */
+COLD bool alloc_retry(struct alloc *alloc);
+
+/* Both drop the reservation. The first says that the process has grown. */
+void alloc_commit(struct alloc *alloc);
+void alloc_abort(struct alloc *alloc);

@@ -1,0 +1,89 @@
+/* One GPU, with all that the core and the services know about it. Functions name a device by its
+ * index in this process. */
+#pragma once
+
+#include "base/uuid.h"
+#include "config/settings.h"
+#include "shim/core/quota.h"
+
+struct device {
+    /* Set once, by device_open. */
+    _Atomic bool is_open;
+    struct uuid uuid;
+    uint64_t capacity_bytes;
+
+    /* Its hard limit is VRAMGOV_LIMIT unless vramgov only observes. Its soft limit is
+     * VRAMGOV_RESIDENT_LIMIT until spill has ended for this device. */
+    struct quota quota;
+    _Atomic uint64_t configured_limit_bytes; /* VRAMGOV_LIMIT, in any mode */
+    bool has_lost_soft_limit;                /* guarded by LOCK_QUOTAS */
+
+    _Atomic uint64_t own_cache_bytes; /* written under LOCK_BLOCKS */
+    _Atomic uint64_t bare_peak_bytes; /* the most that it has held, not counting the own cache */
+    _Atomic uint64_t outside_bytes;   /* in use on the card but not charged, when last measured */
+    _Atomic uint64_t delegated_bytes; /* that hooks have asked the worker to reclaim */
+
+    struct {
+        _Atomic uint64_t count, last_bytes, last_date_ns;
+    } refusals;
+
+    struct {
+        _Atomic uint64_t live_peak_bytes, pool_overhead_bytes, requests_over_limit;
+    } dry_run;
+
+    /* Neighbours were awaited in vain, and get little time until then. */
+    _Atomic uint64_t hasty_until_ns;
+
+    /* The worker's own: how far VRAMGOV_KEEP_FREE has come since the program last worked. */
+    struct keep_free_progress {
+        bool has_given, has_nothing_left, has_asked_elders;
+    } keep_free;
+
+    /* The worker's own: the figures of the report that take driver calls to learn. */
+    struct measurement {
+        uint64_t pools_bytes;
+        uint64_t looked_at_ms, held_at_look_bytes, outside_bytes, processes_at_look;
+    } measurement;
+};
+
+extern struct device devices[MAX_DEVICES];
+
+#define FOR_EACH_OPEN_DEVICE(index)                                                                \
+    for (int index = device_next_open(0); index < MAX_DEVICES; index = device_next_open(index + 1))
+
+/* The first open device from this index on, or MAX_DEVICES. */
+int device_next_open(int device);
+
+static inline bool device_is_open(int device) {
+    return device >= 0 && device < MAX_DEVICES && devices[device].is_open;
+}
+
+static inline struct quota *device_quota(int device) {
+    return &devices[device].quota;
+}
+
+static inline uint64_t device_held_bytes(int device) {
+    return quota_held_bytes(device_quota(device));
+}
+
+/* By how much `bytes` more would pass the hard limit. */
+static inline uint64_t device_shortfall(int device, uint64_t bytes) {
+    return quota_shortfall(device_quota(device), HARD_LIMIT, bytes);
+}
+
+/* A limit in percent is of `capacity_bytes`. False if the device was open already. */
+bool device_open(int device, const struct uuid *uuid, uint64_t capacity_bytes);
+
+/* The open device of a card, or ANY_DEVICE. */
+int device_find(const struct uuid *uuid);
+
+/* After the settings have changed. What a device holds may then be over its limit. */
+void device_apply_limits(void);
+
+/* For good. */
+void device_drop_soft_limit(int device);
+
+void device_note_card(int device, struct card real);
+
+/* Warns of each limit that names a device which the process has not used so far. */
+void device_check_named_limits(settings_complaint_fn *complain);

@@ -1,0 +1,58 @@
+/* The own cache: blocks that the program has freed, and that vramgov keeps for its next request.
+ * This decides which blocks are kept and reused, and when they make way. Each function is safe in
+ * every phase of the process, and does nothing unless vramgov is governing. */
+#pragma once
+
+#include "base/compiler.h"
+#include "policy/lru.h"
+
+enum grant {
+    GRANT_ASK_DRIVER,
+    GRANT_REUSED,    /* `address` is set */
+    GRANT_REFUSED,   /* as out of memory, to make the program empty its cache */
+    GRANT_FORBIDDEN, /* with another error */
+};
+
+enum grant own_cache_allocate(struct fit wanted, uint64_t *address);
+
+/* Before the driver is asked for this much, by any route. Evicts so that the own cache raises
+ * neither the process's peak nor its excess over the ceiling. */
+void own_cache_make_way(int device, uint64_t bytes);
+
+/* After the driver has handed out memory. */
+void own_cache_note_growth(int device);
+
+enum free_verdict {
+    FREE_AT_DRIVER, /* then pass `facts` to blocks_refund or blocks_put_back */
+    FREE_KEPT,
+    FREE_INVALID, /* a second free, which the driver would take for the first */
+};
+
+/* `facts->size` is 0 for an unknown address. `may_keep` is false for a free that is ordered by a
+ * stream and so implies no wait. */
+enum free_verdict own_cache_free(uint64_t address, bool may_keep, struct block_facts *facts);
+
+/* The program is about to use the block at `address`. If it has freed that block, the block goes
+ * back to the driver first, which then answers exactly as it would without vramgov. False if that
+ * cannot be done now. */
+NOINLINE bool own_cache_drop(uint64_t address);
+
+NOINLINE void own_cache_empty(const char *why);
+
+/* The program has had its framework release everything, and expects the memory back. */
+void own_cache_follow_framework(void);
+
+/* After a framework has been refused and has nothing left to release. Without vramgov it would also
+ * have freed the blocks that are retained for graphs. True if it is worth asking again. */
+COLD bool own_cache_give_up_retained(void);
+
+/* A graph has been destroyed or changed, so retained blocks may no longer be needed. */
+void own_cache_note_graph_end(void);
+
+/* While any thread is between these two, no free is cached. */
+void own_cache_pause(void);
+void own_cache_resume(void);
+
+/* For good. `why` completes "not reusing freed blocks, because ...". */
+void own_cache_stop(const char *why);
+const char *own_cache_why_stopped(void); /* or NULL */

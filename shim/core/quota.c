@@ -1,0 +1,199 @@
+#include "shim/core/quota.h"
+
+#include <stdatomic.h>
+
+#include "base/units.h"
+#include "base/uuid.h"
+#include "os/lock.h"
+#include "os/os.h"
+#include "policy/lru.h"
+
+struct quota pinned_quota = {ANY_DEVICE, NULL, UNLIMITED, UNLIMITED};
+struct quota imported_quota = {ANY_DEVICE, NULL, UNLIMITED, UNLIMITED};
+struct quota spilled_quota = {ANY_DEVICE, NULL, 0, UNLIMITED}; /* until spill sets its limit */
+
+static struct condition changed;
+static atomic_bool has_seen_driver_caches;
+static _Thread_local uint64_t refunded_bytes;
+
+static uint64_t own_limit(const struct quota *quota, enum limit_kind kind) {
+    return min_u64(quota->limit_bytes, kind == BOTH_LIMITS ? quota->soft_limit_bytes : UNLIMITED);
+}
+
+uint64_t quota_limit(const struct quota *quota, enum limit_kind kind) {
+    uint64_t bytes = UNLIMITED;
+    for (; quota; quota = quota->parent)
+        bytes = min_u64(bytes, own_limit(quota, kind));
+    return bytes;
+}
+
+/* These run with the lock. */
+
+static uint64_t committed(const struct quota *quota) {
+    return quota->held.total_bytes + quota->reserved_bytes;
+}
+
+/* As if `freed_bytes` had been refunded. */
+static uint64_t room(const struct quota *quota, enum limit_kind kind, uint64_t freed_bytes) {
+    uint64_t bytes = UNLIMITED;
+    for (; quota; quota = quota->parent)
+        bytes =
+            min_u64(bytes, sub_sat(own_limit(quota, kind), sub_sat(committed(quota), freed_bytes)));
+    return bytes;
+}
+
+static uint64_t shortfall(const struct quota *quota, enum limit_kind kind, uint64_t bytes) {
+    uint64_t worst = 0;
+    for (; quota; quota = quota->parent)
+        worst = max_u64(worst, sub_sat(add_sat(committed(quota), bytes), own_limit(quota, kind)));
+    return worst;
+}
+
+static bool fits_but_for_reservations(const struct quota *quota, uint64_t bytes) {
+    bool fits = shortfall(quota, HARD_LIMIT, bytes) > 0;
+    for (; quota; quota = quota->parent)
+        fits &= add_sat(quota->held.total_bytes, bytes) <= quota->limit_bytes;
+    return fits;
+}
+
+static void charge(struct quota *quota, enum use use, uint64_t bytes) {
+    if (use == USE_POOLS || use == USE_GRAPHS || use == USE_LEAVING)
+        has_seen_driver_caches = true;
+    for (; quota; quota = quota->parent) {
+        quota->held.bytes[use] += bytes;
+        quota->held.total_bytes += bytes;
+        if (quota->held.total_bytes > quota->peak.total_bytes)
+            quota->peak = quota->held;
+    }
+}
+
+static void refund(struct quota *quota, enum use use, uint64_t bytes) {
+    for (; quota; quota = quota->parent) {
+        quota->held.bytes[use] -= bytes;
+        quota->held.total_bytes -= bytes;
+    }
+}
+
+/* Reading. */
+
+struct quota quota_read(const struct quota *quota) {
+    lock_take(LOCK_QUOTAS);
+    struct quota copy = {
+        quota->device,         quota->parent, quota->limit_bytes, quota->soft_limit_bytes,
+        quota->reserved_bytes, quota->held,   quota->peak};
+    lock_release(LOCK_QUOTAS);
+    return copy;
+}
+
+uint64_t quota_held_bytes(const struct quota *quota) {
+    lock_take(LOCK_QUOTAS);
+    uint64_t bytes = quota->held.total_bytes;
+    lock_release(LOCK_QUOTAS);
+    return bytes;
+}
+
+uint64_t quota_room(const struct quota *quota, enum limit_kind kind) {
+    lock_take(LOCK_QUOTAS);
+    uint64_t bytes = room(quota, kind, 0);
+    lock_release(LOCK_QUOTAS);
+    return bytes;
+}
+
+uint64_t quota_shortfall(const struct quota *quota, enum limit_kind kind, uint64_t bytes) {
+    lock_take(LOCK_QUOTAS);
+    bytes = shortfall(quota, kind, bytes);
+    lock_release(LOCK_QUOTAS);
+    return bytes;
+}
+
+bool quota_has_seen_driver_caches(void) {
+    return has_seen_driver_caches;
+}
+
+struct card quota_view(const struct quota *quota, struct card real, uint64_t own_cache_bytes) {
+    uint64_t total_bytes = min_u64(real.total_bytes, quota_limit(quota, HARD_LIMIT));
+    lock_take(LOCK_QUOTAS);
+    uint64_t freed_bytes = own_cache_bytes + quota->held.bytes[USE_LEAVING];
+    uint64_t used_bytes = quota_is_limited(quota) ? sub_sat(committed(quota), freed_bytes) : 0;
+    uint64_t allowed_bytes =
+        min_u64(sub_sat(total_bytes, used_bytes), room(quota, HARD_LIMIT, freed_bytes));
+    lock_release(LOCK_QUOTAS);
+    return (struct card){total_bytes, min_u64(allowed_bytes, real.free_bytes + own_cache_bytes)};
+}
+
+/* Reserving. */
+
+uint64_t quota_try_reserve(struct quota *quota, enum limit_kind kind, uint64_t bytes) {
+    if (bytes == 0)
+        return 0;
+    lock_take(LOCK_QUOTAS);
+    uint64_t missing_bytes = shortfall(quota, kind, bytes);
+    for (; missing_bytes == 0 && quota; quota = quota->parent)
+        quota->reserved_bytes += bytes;
+    lock_release(LOCK_QUOTAS);
+    return missing_bytes;
+}
+
+void quota_unreserve(struct quota *quota, uint64_t bytes) {
+    if (bytes > 0)
+        quota_settle(quota, bytes, USE_PLAIN, 0);
+}
+
+void quota_await_reservations(const struct quota *quota, uint64_t bytes, uint64_t timeout_ns) {
+    struct wait wait = {&changed, os_now_ns() + timeout_ns};
+    bool is_worth_waiting;
+    do {
+        lock_take(LOCK_QUOTAS);
+        is_worth_waiting = fits_but_for_reservations(quota, bytes);
+        lock_release(LOCK_QUOTAS);
+    } while (is_worth_waiting && wait_for_signal(&wait));
+}
+
+/* Charging and refunding. */
+
+void quota_settle(struct quota *quota, uint64_t reserved_bytes, enum use use, uint64_t bytes) {
+    lock_take(LOCK_QUOTAS);
+    for (struct quota *each = quota; each; each = each->parent)
+        each->reserved_bytes -= reserved_bytes;
+    charge(quota, use, bytes);
+    lock_release(LOCK_QUOTAS);
+    condition_signal(&changed);
+}
+
+void quota_charge(struct quota *quota, enum use use, uint64_t bytes) {
+    quota_settle(quota, 0, use, bytes);
+}
+
+void quota_refund(struct quota *quota, enum use use, uint64_t bytes) {
+    lock_take(LOCK_QUOTAS);
+    refund(quota, use, bytes);
+    lock_release(LOCK_QUOTAS);
+    condition_signal(&changed);
+    refunded_bytes += use == USE_LEAVING ? 0 : bytes; /* which the program itself had freed */
+}
+
+void quota_refund_later(struct quota *quota, enum use use, uint64_t bytes) {
+    lock_take(LOCK_QUOTAS);
+    refund(quota, use, bytes);
+    if (quota_is_limited(quota))
+        charge(quota, USE_LEAVING, bytes);
+    lock_release(LOCK_QUOTAS);
+}
+
+void quota_restate(struct quota *quota, enum use use, uint64_t *charged_bytes, uint64_t now_bytes) {
+    if (now_bytes > *charged_bytes)
+        quota_charge(quota, use, now_bytes - *charged_bytes);
+    else if (now_bytes < *charged_bytes)
+        quota_refund(quota, use, *charged_bytes - now_bytes);
+    *charged_bytes = now_bytes;
+}
+
+uint64_t quota_mark_refunds(void) {
+    return refunded_bytes;
+}
+
+uint64_t quota_take_refunds(uint64_t mark) {
+    uint64_t bytes = refunded_bytes - mark;
+    refunded_bytes = mark;
+    return bytes;
+}

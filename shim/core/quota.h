@@ -1,0 +1,84 @@
+/* A quota counts the memory that is held against a limit. Every function is one atomic step.
+ *
+ * An allocation first reserves the most that it can cost, so that two threads cannot both pass.
+ * Afterwards it charges what it did cost, and drops the reservation. Memory is refunded only once
+ * the driver has it back, so the driver never holds more than is charged or reserved.
+ *
+ * A quota may have a parent. All that it reserves or holds counts there too, and the limits of all
+ * its ancestors apply. */
+#pragma once
+
+#include "base/units.h"
+#include "policy/lru.h"
+
+struct bytes_by_use {
+    uint64_t total_bytes;
+    uint64_t bytes[USE_COUNT];
+};
+
+struct quota {
+    int device;           /* or ANY_DEVICE for memory that is on none */
+    struct quota *parent; /* or NULL; set before the first use */
+    /* Either may be UNLIMITED. The soft limit refuses nothing: spill makes room under it. */
+    _Atomic uint64_t limit_bytes, soft_limit_bytes;
+    /* Guarded by LOCK_QUOTAS. */
+    uint64_t reserved_bytes;
+    struct bytes_by_use held, peak;
+};
+
+/* Memory that is outside every device's limit: the program's pinned host memory, what vramgov has
+ * spilled, and what another process or API has lent. */
+extern struct quota pinned_quota, spilled_quota, imported_quota;
+
+enum limit_kind {
+    HARD_LIMIT,
+    BOTH_LIMITS, /* the lower of the hard and the soft one */
+};
+
+/* The lowest such limit of the quota and its ancestors. Takes no lock. */
+uint64_t quota_limit(const struct quota *quota, enum limit_kind kind);
+
+static inline bool quota_is_limited(const struct quota *quota) {
+    return quota_limit(quota, HARD_LIMIT) != UNLIMITED;
+}
+
+struct quota quota_read(const struct quota *quota);
+uint64_t quota_held_bytes(const struct quota *quota);
+
+/* How much more would fit, and by how much `bytes` more would pass the limit. */
+uint64_t quota_room(const struct quota *quota, enum limit_kind kind);
+uint64_t quota_shortfall(const struct quota *quota, enum limit_kind kind, uint64_t bytes);
+
+/* Returns the shortfall, and reserves only if that is 0. */
+uint64_t quota_try_reserve(struct quota *quota, enum limit_kind kind, uint64_t bytes);
+void quota_unreserve(struct quota *quota, uint64_t bytes);
+
+/* Waits while `bytes` do not fit, but would without other threads' reservations. */
+void quota_await_reservations(const struct quota *quota, uint64_t bytes, uint64_t timeout_ns);
+
+/* Ends a reservation and charges what it came to. */
+void quota_settle(struct quota *quota, uint64_t reserved_bytes, enum use use, uint64_t bytes);
+void quota_charge(struct quota *quota, enum use use, uint64_t bytes);
+void quota_refund(struct quota *quota, enum use use, uint64_t bytes);
+
+/* For memory that the driver takes back later. Under a limit it stays charged, as USE_LEAVING. */
+void quota_refund_later(struct quota *quota, enum use use, uint64_t bytes);
+
+/* For a total that the driver reports: charges or refunds the difference, and keeps the new one. */
+void quota_restate(struct quota *quota, enum use use, uint64_t *charged_bytes, uint64_t now_bytes);
+
+/* Around a release: the second gives what this thread has refunded since the first. What an inner
+ * pair has taken does not count again. */
+uint64_t quota_mark_refunds(void);
+uint64_t quota_take_refunds(uint64_t mark);
+
+/* Whether pools, graph memory or queued frees have ever been charged. Takes no lock. */
+bool quota_has_seen_driver_caches(void);
+
+struct card {
+    uint64_t total_bytes, free_bytes;
+};
+
+/* The card as the program should see it: no larger than the limit, and with no more free than the
+ * real one can give. `own_cache_bytes` is what the program has freed and the driver has not. */
+struct card quota_view(const struct quota *quota, struct card real, uint64_t own_cache_bytes);

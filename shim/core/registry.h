@@ -1,0 +1,40 @@
+/* The parts above the core, which it calls without naming them. shim/init.c lists them, and a unit
+ * test lists its own. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "config/adapters.h"
+#include "policy/reclaim_order.h"
+#include "shim/core/adapters.h"
+#include "shim/core/backend.h"
+#include "shim/core/reclaim.h"
+
+enum backend_id {
+    BACKEND_CUDA,
+    BACKEND_METAL,
+    BACKEND_MLX_ON_CPU,
+    BACKEND_COUNT,
+};
+
+struct services {
+    void (*start)(void); /* once a back end governs */
+    void (*stop)(void);  /* at exit */
+    void *(*run_worker)(void *);
+    /* Ends a sleep of the worker on its mailbox. Takes no lock and allocates nothing. */
+    void (*interrupt_worker)(void);
+};
+
+/* A back end or a reclaimer that this build lacks is NULL. */
+struct registry {
+    const struct backend *backends[BACKEND_COUNT];
+    const struct adapter *adapters[ADAPTER_COUNT];
+    const struct reclaimer *reclaimers[TIER_COUNT];
+    struct services services;
+};
+
+/* Set before any hook calls the core. */
+extern const struct registry *_Atomic registry;
+
+/* Of all that is governed so far: a set of enum feature. */
+unsigned registry_features(void);

@@ -1,0 +1,26 @@
+/* Routes each call of dlsym on Linux to the back end whose function it names. This may run before
+ * any constructor, and for other names it neither allocates nor logs. */
+#include <stddef.h>
+
+#include "base/units.h"
+#include "os/os.h"
+#include "shim/backends/cuda/hooks.h"
+#include "shim/init.h"
+#include "shim/runtime/libraries.h"
+
+/* Each gives the function that should answer, or NULL for a name that is not its own. */
+static os_dlsym_fn *(*const ROUTES[])(void *handle, const char *name, const void *caller) = {
+    cuda_route_dlsym,
+};
+
+/* For dlsym_entry.S. */
+os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller);
+
+os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
+    init_registry();
+    libraries_suspect_change(); /* this is how new code is nearly always reached */
+    os_dlsym_fn *answer = NULL;
+    for (size_t i = 0; name && !answer && i < COUNT_OF(ROUTES); i++)
+        answer = ROUTES[i](handle, name, caller);
+    return answer ? answer : os_dlsym();
+}
