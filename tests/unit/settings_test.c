@@ -1,3 +1,4 @@
+#include "config/adapters.h"
 #include "config/settings.h"
 
 #include <stdio.h>
