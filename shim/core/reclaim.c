@@ -22,7 +22,7 @@
 /* One pass over the GPU caches. */
 struct pass {
     struct reclaim request;
-    uint64_t keep_bytes;
+    uint64_t wanted_bytes; /* what the steps so far have left of the request */
     uint64_t cached_bytes[GPU_CACHE_COUNT];
 };
 
@@ -62,6 +62,7 @@ static bool take_step(struct pass *pass, struct reclaim_step step) {
                                         : reclaimer->release(&pass->request, step.bytes);
     measure(pass);
     uint64_t taken = sub_sat(before, pass->cached_bytes[step.tier]);
+    pass->wanted_bytes = sub_sat(pass->wanted_bytes, taken);
     if (taken > 0) {
         if (step.tier == TIER_FRAMEWORK)
             stats.has_trimmed_framework = true;
@@ -81,13 +82,14 @@ static bool take_steps(struct pass *pass) {
     const struct reclaim *request = &pass->request;
     measure(pass);
     uint64_t total_bytes = tiers_total(pass->cached_bytes);
-    pass->keep_bytes = request->bytes == DOWN_TO_CEILING ? config()->cache_limit_bytes
-                                                         : sub_sat(total_bytes, request->bytes);
+    uint64_t keep_bytes = request->bytes == DOWN_TO_CEILING ? config()->cache_limit_bytes
+                                                            : sub_sat(total_bytes, request->bytes);
+    pass->wanted_bytes = sub_sat(total_bytes, keep_bytes);
     if (config_observes_only()) {
         dry_run_note_cached(total_bytes);
         return true;
     }
-    struct reclaim_order order = {pass->keep_bytes, callable_tiers(request, request->caller)};
+    struct reclaim_order order = {keep_bytes, callable_tiers(request, request->caller)};
     struct reclaim_step step;
     bool is_done = true;
     while ((is_done || request->urgency == URGENCY_NEEDED) &&
@@ -105,13 +107,12 @@ static bool delegate_rest(const struct pass *pass) {
     uint64_t left_bytes = 0;
     for (enum tier tier = 0; tier < (int)GPU_CACHE_COUNT; tier++)
         left_bytes += tiers & 1U << tier ? pass->cached_bytes[tier] : 0;
-    uint64_t wanted_bytes = sub_sat(tiers_total(pass->cached_bytes), pass->keep_bytes);
-    if (left_bytes == 0 || wanted_bytes == 0 || request->urgency < URGENCY_ORDERED ||
+    if (left_bytes == 0 || pass->wanted_bytes == 0 || request->urgency < URGENCY_ORDERED ||
         config_observes_only())
         return true;
     if (request->device == ANY_DEVICE || gate_is_closing() || adapters_is_asking())
         return false;
-    worker_delegate(request->device, request->bytes == UNLIMITED ? UNLIMITED : wanted_bytes);
+    worker_delegate(request->device, request->bytes == UNLIMITED ? UNLIMITED : pass->wanted_bytes);
     return true;
 }
 
@@ -128,7 +129,7 @@ static bool enter_gate(struct reclaim *request) {
 
 static bool reclaim_gpu_caches(struct reclaim request) {
     struct pass pass = {request};
-    if (!enter_gate(&pass.request))
+    if (!process_is_governed() || !enter_gate(&pass.request))
         return false;
     if (request.caller == CALLER_WORKER)
         worker_bind();
@@ -140,8 +141,7 @@ static bool reclaim_gpu_caches(struct reclaim request) {
 }
 
 bool reclaim(struct reclaim request) {
-    bool is_done =
-        !(request.tiers & FROM_GPU_CACHES) || !process_is_governed() || reclaim_gpu_caches(request);
+    bool is_done = !(request.tiers & FROM_GPU_CACHES) || reclaim_gpu_caches(request);
     if (!(request.tiers & ~FROM_GPU_CACHES))
         return is_done;
     unsigned tiers = callable_tiers(&request, request.caller);

@@ -76,5 +76,5 @@ void gate_open(enum gate_closure closure) {
 }
 
 void gate_forget_in_child(void) {
-    threads_inside = 0;
+    threads_inside = gate_is_inside();
 }
