@@ -1,10 +1,11 @@
+/* Growable arrays. */
 #pragma once
 
 #include <stddef.h>
 #include <stdlib.h>
 
-/* The array with room for one more item, moved if need be. NULL, with nothing changed, if there is
- * no host memory. */
+/* Returns the array with room for one more item, reallocated if need be. NULL, with nothing
+ * changed, if there is no host memory. */
 static inline void *array_with_room(void *items, size_t item_size, size_t count, size_t *capacity) {
     if (count < *capacity)
         return items;

@@ -1,13 +1,13 @@
-/* What the compiler cannot know about the hot paths. */
+/* Hints to the compiler about hot paths. */
 #pragma once
 
-/* An entry to one. All that it calls becomes part of it, down to what is COLD or NOINLINE. */
+/* The entry to a hot path. All that it calls is inlined, except what is COLD or NOINLINE. */
 #define HOT __attribute__((flatten))
 
-/* Seldom called, and kept out of the way of its callers. */
+/* Seldom called, so placed away from hot code. */
 #define COLD __attribute__((cold, noinline))
 
-/* Often called, but long, or slow whatever is done. */
+/* Often called, but too long or too slow to gain from inlining. */
 #define NOINLINE __attribute__((noinline))
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)

@@ -1,5 +1,5 @@
-/* Address ranges that may overlap, in which each byte counts once.
- * A zeroed struct is empty. The caller serialises access. */
+/* Sorted arrays of address ranges, and intervals of logical time. A zeroed struct is empty. The
+ * caller serialises access. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,16 +17,17 @@ struct ranges {
     size_t count, capacity;
 };
 
-/* Sets the bytes that no other range covers. False if there is no host memory. */
+/* Ranges may overlap, and each byte counts once. `new_bytes` is set to the bytes that no other
+ * range covers. False if there is no host memory. */
 bool ranges_add(struct ranges *ranges, struct range range, uint64_t *new_bytes);
 
 /* The longest range that starts exactly there, or an empty one. */
 struct range ranges_largest_at(const struct ranges *ranges, uint64_t start);
 
-/* Takes a range that was added. Returns the bytes that are no longer covered. */
+/* Removes a range that was added. Returns the bytes that are no longer covered. */
 uint64_t ranges_remove(struct ranges *ranges, struct range range);
 
-/* Which handle is mapped where. A zeroed struct is empty. The caller serialises access. */
+/* Which handle is mapped where. */
 
 struct mapping {
     struct range range;
@@ -35,7 +36,7 @@ struct mapping {
 };
 
 struct mappings {
-    struct mapping *sorted; /* two ranges are either equal or apart */
+    struct mapping *sorted; /* any two ranges are equal or disjoint */
     size_t count, capacity;
 };
 
@@ -44,12 +45,11 @@ bool mappings_add(struct mappings *mappings, struct mapping mapping);
 
 bool mappings_has(const struct mappings *mappings, struct range range, uint64_t handle);
 
-/* Takes out one mapping that overlaps `range` and was made before `stamp`. False if none is left.
- */
+/* Removes one mapping that overlaps `range` and is older than `stamp`. False if there is none. */
 bool mappings_take(struct mappings *mappings, struct range range, uint64_t stamp,
                    struct mapping *taken);
 
-/* A stretch of the process's life, in stamps that only grow. Both ends belong to it. */
+/* An interval of logical time, which includes both ends. */
 
 struct interval {
     uint64_t first, last; /* a zeroed interval is empty */

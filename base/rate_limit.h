@@ -1,4 +1,4 @@
-/* A budget of events for each second. A zeroed struct is ready. The caller serialises access. */
+/* Limits the events in each second. A zeroed struct is ready. The caller serialises access. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,5 +10,5 @@ struct rate {
     unsigned dropped;
 };
 
-/* On true, `dropped` is how many events were turned away since the last admitted one. */
+/* If the event is admitted, `dropped` is set to how many were dropped just before it. */
 bool rate_admits(struct rate *rate, uint64_t now_ns, unsigned per_second, unsigned *dropped);

@@ -1,4 +1,4 @@
-/* ASCII text helpers. The C library's own follow the host program's locale. */
+/* Text helpers that, unlike the C library's, ignore the program's locale. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,14 +20,14 @@ struct span text_without_spaces(struct span span);
 /* The next item of a comma-separated list. `*rest` becomes NULL after the last. */
 struct span text_next_item(const char **rest);
 
-/* Digits alone, for a number below `count`. */
+/* Accepts only digits, for a number below `count`. */
 bool text_parse_index(struct span span, int count, int *index);
 
 /* These ignore case. `span` need not be terminated. */
 bool text_equals(const char *text, const char *word);
 bool text_span_equals(const char *span, size_t length, const char *word);
 
-/* Edits that turn `span` into `word`, or SIZE_MAX if either is too long to be a name. */
+/* The edit distance from `span` to `word`, or SIZE_MAX if either is too long to be a name. */
 size_t text_distance(const char *span, size_t length, const char *word);
 
 /* Bytes in the printable character at `text`; 0 for a control character or broken UTF-8. */
@@ -41,17 +41,17 @@ __attribute__((format(printf, 3, 4))) void text_append(char *buffer, size_t capa
 
 enum escapes {
     ESCAPES_TERMINAL, /* \x1b for whatever is not printable */
-    ESCAPES_STORED,   /* and for a backslash, so that text_unescape gives the same bytes back */
+    ESCAPES_STORED,   /* also for a backslash, so that text_unescape restores the bytes */
     ESCAPES_JSON,
 };
 
-/* The same, so that any bytes make one line of valid UTF-8. It cuts between characters. */
+/* Appends any bytes as one line of valid UTF-8. What does not fit is cut off between characters. */
 void text_append_escaped(char *buffer, size_t capacity, const char *text, enum escapes escapes);
 
-/* Replaces the buffer's text. False if the result would not fit, or would hold a zero byte. */
+/* Overwrites the buffer. False if the result would not fit, or would hold a zero byte. */
 bool text_unescape(struct span span, char *buffer, size_t capacity);
 
-/* Digits alone, for a number that fits. */
+/* Accepts only digits, for a number that fits in 64 bits. */
 bool text_parse_number(struct span span, uint64_t *number);
 
 /* Takes what comes before the first `separator`, or all, off the front of `rest`. */

@@ -1,4 +1,4 @@
-/* Sizes, durations and switches as people write them. Nothing here depends on the locale. */
+/* Sizes and durations: constants, arithmetic, and parsing and printing that ignore the locale. */
 #pragma once
 
 #include <stdatomic.h>
@@ -20,7 +20,7 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-/* Arithmetic that stops at 0 and at UNLIMITED, since a program may ask for any size. */
+/* Saturating arithmetic, since a program may ask for any size. */
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b) {
     return a < b ? a : b;
@@ -52,10 +52,10 @@ static inline void raise_to(_Atomic uint64_t *peak, uint64_t value) {
         continue;
 }
 
-/* A size, or a part of some whole that is known only later. */
+/* A size, or a fraction of a total that is known only later. */
 struct share {
     uint64_t bytes;      /* or UNLIMITED */
-    uint64_t millionths; /* holds instead, unless 0 */
+    uint64_t millionths; /* used instead of `bytes`, unless 0 */
 };
 
 uint64_t units_share_of(struct share share, uint64_t whole_bytes);

@@ -15,7 +15,7 @@ struct uuid {
     char digits[33];
 };
 
-/* Takes "GPU-" or "MIG-" and the start of a UUID, or a whole one without either. */
+/* Accepts a whole UUID, or "GPU-" or "MIG-" followed by the start of a UUID. */
 bool uuid_parse(const char *span, size_t length, struct uuid *uuid);
 struct uuid uuid_of_bytes(const char bytes[16]);
 bool uuid_starts_with(const struct uuid *whole, const struct uuid *start);

@@ -1,3 +1,4 @@
+/* The version of the library and the command. */
 #pragma once
 
 #define VRAMGOV_VERSION "0.1.0"

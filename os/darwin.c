@@ -1,3 +1,4 @@
+/* macOS's part of os.h. */
 #include <crt_externs.h>
 #include <dlfcn.h>
 #include <errno.h>

@@ -7,7 +7,7 @@
 
 static const struct fork_handlers *_Atomic registered[FORK_STAGE_COUNT];
 
-/* Of the fork that this thread is making. Another thread may register a stage meanwhile. */
+/* The stages that this thread has prepared. Another thread may register more during the fork. */
 static _Thread_local bool is_forking;
 static _Thread_local const struct fork_handlers *prepared[FORK_STAGE_COUNT];
 
@@ -46,9 +46,9 @@ static void finish_in_child(void) {
     finish(true);
 }
 
-/* The C library runs the newest prepare handler first. Each stage therefore registers the same
- * handlers anew, so that vramgov prepares before a framework that was loaded in between takes its
- * own locks. Only the first of them to run does anything. */
+/* The C library runs the newest prepare handler first. So each new stage calls pthread_atfork
+ * again, and vramgov prepares before a framework that was loaded meanwhile takes its own locks. Of
+ * these duplicate handlers, only the first to run does anything. */
 bool fork_register(enum fork_stage stage, const struct fork_handlers *handlers) {
     if (!registered[stage] && pthread_atfork(prepare, finish_in_parent, finish_in_child) != 0)
         return false;

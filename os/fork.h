@@ -11,7 +11,7 @@ enum fork_stage {
     FORK_REGISTRATION, /* a child gives up its parent's mailbox */
     FORK_HOST_TIMERS,
     FORK_HOST_CACHE,
-    FORK_LOADER, /* nobody walks the libraries; the stages above may still have to */
+    FORK_LOADER, /* no thread may walk the libraries, which earlier stages may need */
     FORK_STAGE_COUNT,
 };
 
@@ -20,5 +20,5 @@ struct fork_handlers {
     void (*prepare)(void), (*parent)(void), (*child)(void);
 };
 
-/* Does nothing for a stage that has handlers already. False if there is no memory. */
+/* A stage may be registered again with the same handlers. False if there is no memory. */
 bool fork_register(enum fork_stage stage, const struct fork_handlers *handlers);

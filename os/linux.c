@@ -1,3 +1,4 @@
+/* Linux's threads, futexes and process facts. */
 #include "os/linux.h"
 
 #include <errno.h>
@@ -65,7 +66,7 @@ bool os_may_try_any_call(void) {
     return place == IN_CONTAINER;
 }
 
-/* Where glibc is older than the call, so may a service's seccomp filter be. */
+/* Where glibc lacks close_range, a service's seccomp filter may not know the call either. */
 static bool take_own_table(void) {
     if (close_range)
         return close_range(STDERR_FILENO + 1, ~0U, UNSHARE_FIRST) == 0;
@@ -87,7 +88,7 @@ static void *run(void *argument) {
     return NULL;
 }
 
-/* A handler of the program's would find none of its descriptors on this thread. */
+/* A signal handler of the program's would find none of its descriptors on this thread. */
 static bool start_without_signals(pthread_t *thread, struct call *call) {
     sigset_t all, previous;
     sigfillset(&all);

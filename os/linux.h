@@ -1,10 +1,10 @@
-/* What hooks need where a preloaded library's exports stand in front of all others. */
+/* Linux only: symbol lookup past vramgov's own exports, and facts about libraries and the host. */
 #pragma once
 
 #include "os/os.h"
 
-/* The next definition of `name` that is in no copy of vramgov, so that only the first one governs.
- * Copies ask each other through the export, which leaves an error for dlerror as dlsym does. */
+/* The next definition of `name` outside every copy of vramgov, so that only the first copy governs.
+ * Copies ask each other through the export, which like dlsym leaves an error for dlerror. */
 OS_EXPORT void *vramgov_next_symbol_v1(const char *name);
 void *os_next_symbol(const char *name);
 
@@ -23,11 +23,11 @@ bool os_in_same_library(const void *a, const void *b);
 /* Unlike os_loaded_library it opens nothing, which in a destructor could rerun constructors. */
 bool os_has_library(const char *file_name);
 
-/* For the exported dlsym. A lookup that vramgov leaves to the C library goes instead to the next
- * library that replaces dlsym, if there is one, as it would without vramgov. */
+/* For the exported dlsym. If `chosen` is the C library's dlsym, returns instead the next library's
+ * replacement of dlsym, if any, which the program would have reached without vramgov. */
 os_dlsym_fn *os_dlsym_in_line(os_dlsym_fn *chosen);
 
-/* The path of a library whose dlsym stands before vramgov's and has passed nothing on, or NULL. */
+/* The path of a library whose dlsym comes before vramgov's and has forwarded no call, or NULL. */
 const char *os_dlsym_hidden_by(void);
 
 /* How far a walk over the libraries has come. Zeroed, it is at the start. */
@@ -39,9 +39,8 @@ struct os_progress {
 /* The executable's path is empty. */
 typedef void os_import_visitor(const char *name, const char *importer_path, void *argument);
 
-/* Calls `visit` with each symbol that a loaded library or the executable takes from another, if it
- * starts with `prefix`. It must not call the loader. Libraries behind `progress` are passed over.
- */
+/* Calls `visit` with each imported symbol that starts with `prefix`, skipping the libraries that
+ * `progress` has passed. `visit` must not call the loader. */
 void os_visit_imports(struct os_progress *progress, const char *prefix, os_import_visitor *visit,
                       void *argument);
 

@@ -10,7 +10,8 @@
 #include "os/lock.h"
 #include "os/os.h"
 
-/* Both waits are bounded: a walker may hold a lock that another fork handler needs. */
+/* Forks and library walks wait for each other, but only this long: a walking thread may hold a lock
+ * that another fork handler needs. */
 #define TIMEOUT_NS SECOND
 
 /* Each side raises its own count and then reads the other's, so one always sees the other. */
@@ -45,11 +46,9 @@ static void give_way_to_forks(void) {
     }
 }
 
-/* dl_iterate_phdr, kept apart from fork.
- *
- * glibc holds a lock during a walk, and does not reset it in a child. A child forked while another
- * thread walks would hang in its first dlopen. */
-static int os_walk_libraries(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument) {
+/* Calls dl_iterate_phdr, but not during a fork. glibc holds a lock during a walk and does not reset
+ * it in a child, which would then hang in its first dlopen. */
+static int walk_libraries(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument) {
     walks++;
     if (forks > 0)
         give_way_to_forks();
@@ -70,7 +69,7 @@ os_dlsym_fn *os_dlsym(void) {
     if (real)
         return real;
     /* Every glibc has the first version, so this cannot fail. That matters: a failed lookup
-     * allocates, and the caller may be an allocator that is looking for the one beneath it. */
+     * allocates, and the caller may be an allocator that is looking for the next allocator. */
     real = (os_dlsym_fn *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC_VERSION);
     atomic_store_explicit(&known, real, memory_order_relaxed);
     return real;
@@ -140,7 +139,7 @@ static int has_file_name(struct dl_phdr_info *library, size_t size, void *name) 
 }
 
 bool os_has_library(const char *file_name) {
-    return os_walk_libraries(has_file_name, (void *)file_name);
+    return walk_libraries(has_file_name, (void *)file_name);
 }
 
 static const struct link_map *link_map_at(const void *address) {
@@ -164,7 +163,7 @@ static int read_load_count(struct dl_phdr_info *library, size_t size, void *coun
 
 uint64_t os_library_generation(void) {
     uint64_t count = 0;
-    os_walk_libraries(read_load_count, &count);
+    walk_libraries(read_load_count, &count);
     return count;
 }
 
@@ -212,13 +211,13 @@ static int examine(struct dl_phdr_info *library, size_t size, void *argument) {
 
 struct os_image os_image_at(const void *address) {
     struct search search = {address, .image = {""}};
-    os_walk_libraries(examine, &search);
+    walk_libraries(examine, &search);
     return search.image;
 }
 
 bool os_image_mentions(struct os_image image, const char *text) {
     struct search search = {(const void *)image.start, text};
-    os_walk_libraries(examine, &search);
+    walk_libraries(examine, &search);
     return search.has_text;
 }
 
@@ -228,7 +227,7 @@ static int path_contains(struct dl_phdr_info *library, size_t size, void *text) 
 }
 
 bool os_has_library_like(const char *text) {
-    return os_walk_libraries(path_contains, (void *)text);
+    return walk_libraries(path_contains, (void *)text);
 }
 
 struct import_search {
@@ -276,7 +275,7 @@ static void search_relocations(const struct dl_phdr_info *library, const ElfW(Dy
 static int search_library(struct dl_phdr_info *library, size_t size, void *argument) {
     (void)size;
     struct import_search *search = argument;
-    if (search->progress->unloads != library->dlpi_subs) /* the rest have moved up */
+    if (search->progress->unloads != library->dlpi_subs) /* positions have shifted */
         *search->progress = (struct os_progress){.unloads = library->dlpi_subs};
     if (search->position++ < search->progress->libraries)
         return 0;
@@ -294,5 +293,5 @@ static int search_library(struct dl_phdr_info *library, size_t size, void *argum
 
 void os_visit_imports(struct os_progress *progress, const char *prefix, os_import_visitor *visit,
                       void *argument) {
-    os_walk_libraries(search_library, &(struct import_search){prefix, visit, argument, progress});
+    walk_libraries(search_library, &(struct import_search){prefix, visit, argument, progress});
 }

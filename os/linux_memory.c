@@ -1,3 +1,4 @@
+/* Reads how much host memory this process may use, from the system and its cgroups. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -22,7 +23,7 @@ static uint64_t limit_in(const char *mount, const char *group, const char *name)
     return bytes;
 }
 
-/* Every group above binds too. In a container, the mount may start at any of them. */
+/* The limits of all ancestor groups apply too. In a container, the mount may start at any. */
 static uint64_t tightest_limit(const char *mount, char *group, const char *name) {
     uint64_t bytes = limit_in(mount, group, name);
     for (char *slash; (slash = strrchr(group, '/'));) {

@@ -104,7 +104,7 @@ void lock_release(enum lock lock) {
 void lock_reset_all(void) {
     held = 0;
     for (enum lock lock = 0; lock < LOCK_COUNT; lock++)
-        if (locks[lock].state != FREE) /* or every child would copy this page */
+        if (locks[lock].state != FREE) /* a needless write would make each child copy the page */
             locks[lock].state = FREE;
 }
 

@@ -5,11 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* In the order in which they are taken: a thread may wait for a lock only while all that it holds
- * come earlier here. A build with VRAMGOV_CHECK_LOCKS aborts on any other order. */
+/* In rank order: a thread may wait for a lock only if every lock that it holds comes earlier here.
+ * A build with VRAMGOV_CHECK_LOCKS aborts on any other order. */
 enum lock {
     /* Held across calls into a framework, which can come back through the hooks. */
-    LOCK_SUSPEND,   /* one thread at a time empties the own cache before a capture */
+    LOCK_SUSPEND,   /* serialises emptying the own cache before a capture */
     LOCK_FRAMEWORK, /* the worker is inside a framework; fork and exit wait for it */
     LOCK_MLX,       /* MLX's cache limit */
     LOCK_HOST_TRIM, /* the worker is trimming the next allocator */
@@ -19,7 +19,7 @@ enum lock {
     LOCK_EVICTION,          /* from choosing a block to evict until the driver has it back */
     LOCK_CONTEXT_LIFETIMES, /* a read-write lock, so only its rank is here */
     LOCK_MOVES,             /* where each piece of a movable block is */
-    LOCK_QUEUED_FREES,      /* one thread at a time waits for stream-ordered frees */
+    LOCK_QUEUED_FREES,      /* serialises waiting for stream-ordered frees */
     LOCK_POOLS,
     LOCK_GRAPH_MEMORY,
     LOCK_QUIESCE, /* the fence behind long-running work, and the budget for waiting */
@@ -50,7 +50,7 @@ void lock_release(enum lock lock);
  * deadlock, so its order is not checked. */
 bool lock_take_within(enum lock lock, uint64_t timeout_ns);
 
-/* The order check alone, for a lock of another kind. */
+/* Only the rank check, for a lock that is implemented elsewhere. */
 void lock_note_taking(enum lock lock);
 void lock_note_release(enum lock lock);
 
@@ -80,9 +80,9 @@ struct wait {
 /* False once the deadline has passed. It may return early, and the first call always does. */
 bool wait_for_signal(struct wait *wait);
 
-/* The common case. False if the count is still above 0 after the timeout. */
+/* Waits for `count` to reach 0. False if it has not by the timeout. */
 bool condition_await_zero(struct condition *condition, const _Atomic unsigned *count,
                           uint64_t timeout_ns);
 
-/* Lowers such a count by one, and signals. */
+/* Decrements `count`, and signals. */
 void condition_count_down(struct condition *condition, _Atomic unsigned *count);

@@ -1,6 +1,5 @@
-/* What a platform must supply. Nothing here changes errno.
- *
- * The posix files are shared; the others are named after their platform. */
+/* What a platform must supply. Nothing here changes errno. The posix files are shared, and the
+ * others are named after their platform. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,8 +14,7 @@ uint64_t os_now_ns(void);
 uint64_t os_rough_now_ns(void); /* the same as of the last timer tick, and cheaper */
 uint64_t os_date_ns(void);      /* since 1970 */
 void os_sleep(uint64_t ns);
-/* Between these two, on a thread of the program, system calls neither change its errno nor are
- * points at which it can be cancelled. */
+/* Between these two calls a thread cannot be cancelled, and the second restores its errno. */
 struct os_thread_state {
     int saved_errno, cancel_state;
 };
@@ -27,19 +25,19 @@ void os_restore_thread_state(struct os_thread_state saved);
 /* Starts a detached thread with every signal blocked. Returns 0 or an errno value. */
 int os_start_thread(void *(*run)(void *));
 
-/* Each thread of vramgov's calls this first, which also sets the flag. */
+/* Each of vramgov's threads calls this first. It also sets os_is_own_thread. */
 void os_name_this_thread(const char *name);
 extern _Thread_local bool os_is_own_thread;
 
-/* For a thread that blocks every signal. Returns when `function` has. Where the system can, it runs
- * on a short-lived thread with a table of descriptors of its own, which has only the standard
- * streams. The program can then neither close what it opens nor be given the same numbers. */
+/* Calls `function` and waits for it. Where the system allows, it runs on a short-lived thread with
+ * a private descriptor table, which holds only the standard streams. The program can then neither
+ * close what `function` opens nor be given the same numbers. The caller must block every signal. */
 void os_call_with_own_descriptors(void (*function)(void *), void *argument);
-/* False once such a call has found that the system cannot. */
+/* False once that function has found that the system has no private descriptor tables. */
 bool os_has_own_descriptors(void);
 
-/* For lock.h. The first sleeps while `word` holds `expected`, until a wake or the deadline, which
- * is on the clock of os_now_ns. It may return early. */
+/* The wait sleeps while `word` holds `expected`, until a wake or the deadline, which is on the
+ * clock of os_now_ns. It may return early. */
 void os_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline_ns);
 void os_futex_wake(_Atomic uint32_t *word, int thread_count);
 
@@ -48,7 +46,7 @@ void os_futex_wake(_Atomic uint32_t *word, int thread_count);
 char *const *os_environment(void);
 const char *os_program_name(void);
 
-/* To a descriptor that does not block. Raises no signal, and returns 0 or an errno value. */
+/* Writes to a descriptor that does not block. Raises no signal, and returns 0 or an errno value. */
 int os_write(int descriptor, const char *text, size_t length);
 
 /* The loader. Only os_dlsym ever leaves an error for dlerror. */
@@ -65,7 +63,7 @@ void *os_symbol(void *library, const char *name);
 /* The library or executable around an address. An empty path and span if there is none. */
 struct os_image {
     const char *path;
-    uintptr_t start, end; /* takes in all of its code */
+    uintptr_t start, end; /* covers all of its code */
 };
 
 struct os_image os_image_at(const void *address);
@@ -74,7 +72,7 @@ static inline bool os_image_holds(struct os_image image, const void *address) {
     return (uintptr_t)address >= image.start && (uintptr_t)address < image.end;
 }
 
-/* Searches the string constants, which survive static linking and stripping. Slow. */
+/* Searches an image's string constants, which survive static linking and stripping. Slow. */
 bool os_image_mentions(struct os_image image, const char *text);
 
 /* The export that starts at `address`; an empty name if there is none. Darwin also knows the names
@@ -96,6 +94,6 @@ bool os_has_library_like(const char *text);
 /* Changes whenever a library is loaded. Cheap. */
 uint64_t os_library_generation(void);
 
-/* False if `function` let a C++ exception of `library` escape, which would have aborted the host.
- * Its destructors have then run. */
+/* Calls `function`, and catches a C++ exception of `library`, which would have aborted the program.
+ * False if there was one; the destructors of the unwound frames have then run. */
 bool os_call_catching(void *library, void (*function)(void *), void *argument);

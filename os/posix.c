@@ -1,3 +1,4 @@
+/* The clocks, threads and output of os.h, on every platform. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -69,9 +70,8 @@ static bool is_pending(int signal_number) {
     return sigismember(&pending, signal_number);
 }
 
-/* Darwin sends SIGPIPE to any thread that does not block it, not to the one that wrote, so there
- * the descriptor must be told to raise none. stderr is the program's too, and gets its flag back.
- */
+/* Darwin sends SIGPIPE to any thread that does not block it, so the descriptor is told to raise
+ * none. The program shares stderr, so the flag is restored afterwards. */
 static int write_once(int fd, const char *text, size_t length) {
 #ifdef F_SETNOSIGPIPE
     bool is_changed = fcntl(fd, F_GETNOSIGPIPE) == 0 && fcntl(fd, F_SETNOSIGPIPE, 1) == 0;

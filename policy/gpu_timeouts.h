@@ -1,14 +1,14 @@
-/* How long a trim may hold up the program while it waits for the GPU. Told the time; never reads a
- * clock.
- *
- * A wait that succeeds costs little, since the GPU was working meanwhile. A wait that times out may
- * have been for work that needs the program's next step, and then all of it was lost. So timeouts
- * are paid from a token bucket that fills at 1% of the elapsed time. A zeroed budget is full. */
+/* How long trims and moves may hold up the program while they wait for queued GPU work. The caller
+ * supplies the time. A zeroed struct is ready. */
 #pragma once
 
 #include <stdint.h>
 
 #include "base/units.h"
+
+/* A trim's wait costs little if it succeeds, since the GPU was working meanwhile. A wait that times
+ * out may have been for work that needs the program's next call, and is then all lost time. So
+ * timeouts are paid from a token bucket that fills at 1% of the elapsed time. */
 
 #define LONGEST_BUDGETED_WAIT_NS (100 * MILLISECOND)
 /* Even an idle GPU needs a moment to complete an event. */
@@ -33,13 +33,10 @@ static inline void wait_budget_note_timeout(struct wait_budget *budget, uint64_t
                                  now_ns + LONGEST_BUDGETED_WAIT_NS * ELAPSED_PER_LOST);
 }
 
-/* How long the program waits for queued work before memory comes back. Told the time; never reads
- * a clock.
- *
- * Work that runs from host memory is slow, and would outlast the usual wait every time. So work
- * that runs on well after the gate has opened again earns a longer one. Work that needs a call
- * which is held at the gate can look the same, and is known by its outlasting that wait too. A
- * zeroed struct is ready. */
+/* The timeout for queued work before spilled memory is restored. Work that runs from host memory is
+ * slow, and would pass the usual timeout every time. So the timeout grows if the work is still
+ * running well after the submission gate has reopened. Work that is blocked on a call held at that
+ * gate looks the same, but passes the longer timeout too. Growth then stops for 5 minutes. */
 
 #define USUAL_TIMEOUT_NS (500 * MILLISECOND)
 

@@ -42,8 +42,8 @@ void heartbeat_note_submission(struct heartbeat *heartbeat, uint64_t now_ns) {
     plan(heartbeat, add_sat(now_ns, heartbeat->period_ns));
 }
 
-/* Unwiring is what ends the pressure, and the next beat would bring it back. So each time that
- * happens to an idle program, the wait doubles. */
+/* Memory pressure ends when memory is unwired, and the next beat would wire it again. So the wait
+ * doubles with each beat that an idle program loses to pressure. */
 static uint64_t wait_after(struct heartbeat *heartbeat, enum beat beat) {
     uint64_t wait_ns = heartbeat->period_ns;
     if (beat == BEAT_BLOCKED && wait_ns > RETRY_NS)

@@ -1,4 +1,4 @@
-/* When to ask for residency again. Told the time; never reads a clock. */
+/* When the heartbeat next renews the residency of GPU memory. The caller supplies the time. */
 #pragma once
 
 #include <stdint.h>
@@ -12,7 +12,7 @@ struct heartbeat {
 
 enum beat {
     BEAT_MADE,
-    BEAT_BLOCKED, /* the program was changing a set */
+    BEAT_BLOCKED, /* the program was changing a residency set */
     BEAT_UNDER_PRESSURE,
 };
 
@@ -20,7 +20,7 @@ struct heartbeat heartbeat_start(uint64_t keep_alive_ns, uint64_t period_ns);
 /* A new keep-alive counts from the last submission. */
 void heartbeat_adjust(struct heartbeat *heartbeat, uint64_t now_ns, uint64_t keep_alive_ns,
                       uint64_t period_ns);
-/* Until the next submission. */
+/* No beat is due until the next submission. */
 void heartbeat_stop(struct heartbeat *heartbeat);
 void heartbeat_note_submission(struct heartbeat *heartbeat, uint64_t now_ns);
 void heartbeat_note_beat(struct heartbeat *heartbeat, uint64_t now_ns, enum beat beat);

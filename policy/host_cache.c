@@ -4,11 +4,19 @@
 
 #include "base/units.h"
 
+/* The index of a size's bin. A larger size never has a lower one. */
+static unsigned size_class_of(uint64_t size) {
+    if (size < (1U << SIZE_CLASS_BITS))
+        return (unsigned)size;
+    unsigned dropped_bits = 63 - (unsigned)__builtin_clzll(size) - SIZE_CLASS_BITS;
+    return (dropped_bits << SIZE_CLASS_BITS) + (unsigned)(size >> dropped_bits);
+}
+
 static size_t bucket_of(uint64_t address) {
     return address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RUN_BUCKET_BITS);
 }
 
-static void file(struct runs *runs, struct run *run) {
+static void index_run(struct runs *runs, struct run *run) {
     unsigned bin = size_class_of(run->extent.length);
     DL_PREPEND2(runs->bins[bin], run, previous_alike, next_alike);
     runs->stocked[bin / 64] |= UINT64_C(1) << bin % 64;
@@ -17,7 +25,7 @@ static void file(struct runs *runs, struct run *run) {
     runs->bytes += run->extent.length;
 }
 
-static void unfile(struct runs *runs, struct run *run) {
+static void unindex_run(struct runs *runs, struct run *run) {
     unsigned bin = size_class_of(run->extent.length);
     DL_DELETE2(runs->bins[bin], run, previous_alike, next_alike);
     if (!runs->bins[bin])
@@ -27,23 +35,25 @@ static void unfile(struct runs *runs, struct run *run) {
     runs->bytes -= run->extent.length;
 }
 
-bool runs_add(struct runs *runs, struct extent extent, bool front_is_colder) {
+/* Adds the newest run. False if the table is full. */
+static bool runs_add(struct runs *runs, struct extent extent, bool front_is_colder) {
     if (runs->count == MAX_RUNS)
         return false;
     struct run *run = runs->spares ? runs->spares : &runs->all[runs->ever_used++];
     runs->spares = run->newer;
     *run = (struct run){extent, ++runs->uses, front_is_colder};
     DL_APPEND2(runs->oldest, run, older, newer);
-    file(runs, run);
+    index_run(runs, run);
     runs->count++;
     return true;
 }
 
-void runs_shrink(struct runs *runs, struct run *run, struct extent rest) {
-    unfile(runs, run);
+/* The run keeps its age, or is removed if nothing is left. */
+static void runs_shrink(struct runs *runs, struct run *run, struct extent rest) {
+    unindex_run(runs, run);
     run->extent = rest;
     if (rest.length > 0) {
-        file(runs, run);
+        index_run(runs, run);
         return;
     }
     DL_DELETE2(runs->oldest, run, older, newer);
@@ -51,21 +61,22 @@ void runs_shrink(struct runs *runs, struct run *run, struct extent rest) {
     runs->count--;
 }
 
-struct run *runs_starting_at(const struct runs *runs, uint64_t address) {
+static struct run *runs_starting_at(const struct runs *runs, uint64_t address) {
     struct run *run = runs->by_start[bucket_of(address)];
     while (run && run->extent.start != address)
         run = run->next_by_start;
     return run;
 }
 
-struct run *runs_ending_at(const struct runs *runs, uint64_t address) {
+static struct run *runs_ending_at(const struct runs *runs, uint64_t address) {
     struct run *run = runs->by_end[bucket_of(address)];
     while (run && extent_end(run->extent) != address)
         run = run->next_by_end;
     return run;
 }
 
-struct run *runs_bin_from(const struct runs *runs, unsigned size_class) {
+/* The first run of the lowest bin from `size_class` on that has any, or NULL. */
+static struct run *runs_bin_from(const struct runs *runs, unsigned size_class) {
     uint64_t wanted = UINT64_MAX << size_class % 64;
     for (size_t word = size_class / 64; word < COUNT_OF(runs->stocked); word++) {
         uint64_t stocked = runs->stocked[word] & wanted;
@@ -76,19 +87,18 @@ struct run *runs_bin_from(const struct runs *runs, unsigned size_class) {
     return NULL;
 }
 
-struct run *runs_top_bin(const struct runs *runs) {
+static struct run *runs_top_bin(const struct runs *runs) {
     for (size_t word = COUNT_OF(runs->stocked); word-- > 0;)
         if (runs->stocked[word])
             return runs->bins[64 * word + 63 - (size_t)__builtin_clzll(runs->stocked[word])];
     return NULL;
 }
 
-/* An eviction cuts at a multiple of this. So it is worth its system call, and breaks up no huge
- * page that the system or the program has asked for. */
+/* An eviction cuts at a multiple of this, to be worth a system call and split no huge page. */
 #define CUT_STEP (2 * MIB)
 
 enum {
-    /* Bounds the cost of a lookup. What it passes over is within 3% of what it has seen. */
+    /* Bounds the cost of a lookup. The skipped runs are within 3% of those compared. */
     MAX_CANDIDATES_PER_BIN = 16
 };
 
@@ -121,24 +131,24 @@ static bool suits_better(const struct run *a, const struct run *b, uint64_t leng
     return both_fit ? a->extent.length < b->extent.length : a->extent.length > b->extent.length;
 }
 
-static struct run *best_on_bin(struct run *first, uint64_t length) {
+static struct run *best_in_bin(struct run *first, uint64_t length) {
     struct run *best = first, *run = first;
     for (int seen = 0; run && seen < MAX_CANDIDATES_PER_BIN; seen++, run = run->next_alike)
         best = suits_better(run, best, length) ? run : best;
     return best;
 }
 
-/* Some runs on the request's own bin may be too short. All those on a higher one fit. */
+/* Some runs in the request's own bin may be too short. All those in a higher bin fit. */
 struct extent extents_take(struct runs *runs, uint64_t length) {
     unsigned size_class = size_class_of(length);
-    struct run *best = best_on_bin(runs_bin_from(runs, size_class), length);
+    struct run *best = best_in_bin(runs_bin_from(runs, size_class), length);
     if (best && best->extent.length < length)
-        best = best_on_bin(runs_bin_from(runs, size_class + 1), length);
+        best = best_in_bin(runs_bin_from(runs, size_class + 1), length);
     return cut(runs, best, length, true);
 }
 
 struct extent extents_take_longest(struct runs *runs, uint64_t length) {
-    return cut(runs, best_on_bin(runs_top_bin(runs), length), length, true);
+    return cut(runs, best_in_bin(runs_top_bin(runs), length), length, true);
 }
 
 struct extent extents_take_at(struct runs *runs, uint64_t start, uint64_t length) {

@@ -3,12 +3,12 @@
 #include "base/units.h"
 
 enum {
-    /* The headroom widens to this part of the blocks in use. A best-fit heap such as glibc's has
-     * about as much in the holes between blocks of mixed sizes. */
+    /* The headroom widens to at most this fraction of the live blocks. A best-fit heap such as
+     * glibc's has about as much in the holes between blocks of mixed sizes. */
     HOLES_DIVISOR = 4,
-    /* Other growth must push the same pages out this often before there is room for both. */
+    /* Growth outside the cache must evict the same pages this often before both get room. */
     REPEATS = 16,
-    /* And it gets only this part of the peak, since glibc may shrink its heap between the two. */
+    /* Such growth earns at most this fraction of the peak, since glibc may shrink its heap. */
     OTHER_GROWTH_DIVISOR = 16,
     /* This many sparse mappings in a row make the next one likely to be sparse too. */
     SPARSE_REPEATS = 2,

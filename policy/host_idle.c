@@ -30,9 +30,9 @@ enum turnover_verdict turnover_add(struct turnover *turnover, uint64_t bytes, ui
 
 enum {
     SLICES = 10,
-    /* A timer or a health check touches fewer. Twenty requests a second touch this many. */
+    /* Twenty requests a second make this many slices busy. A health check makes fewer. */
     BUSY_SLICES = 4,
-    /* A program that allocates at all is held up for at most one part in this many of the time. */
+    /* Trims may stall a program that is allocating for at most this fraction of the time. */
     TIME_PER_STALL = 1000,
 };
 

@@ -1,29 +1,26 @@
-/* Tells a server's work from its health checks, by how fast it frees large blocks: asyncio takes
- * one for every read from a socket. Told the time. A zeroed one is ready.
- *
- * Threads may share it. A race loses a few bytes, which only puts the verdict off. */
+/* When a program is idle on the host. The caller supplies the time. A zeroed struct is ready. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Tells a server's work from its health checks by how fast it frees large blocks, of which asyncio
+ * takes one for every read from a socket. Threads may share it: a race only delays the verdict. */
 struct turnover {
     _Atomic uint64_t second_began_ns, bytes_this_second, bytes_since_verdict;
 };
 
 enum turnover_verdict {
     TURNOVER_TOO_LITTLE,
-    TURNOVER_TRICKLE, /* enough for a trim, but too slow to put one off */
+    TURNOVER_TRICKLE, /* worth a trim, but too slow to postpone the idle trim */
     TURNOVER_WORK,
 };
 
 enum turnover_verdict turnover_add(struct turnover *turnover, uint64_t bytes, uint64_t now_ns);
 
-/* When to trim the next allocator's heap. That holds its locks for as long as it takes, which can
- * be a good part of a second, so it waits for a lull in the program's small allocations.
- *
- * The worker watches for ten short slices of time, and learns of each whether it had an allocation.
- * Told the time. A zeroed lull has no trim to make. */
+/* When to trim the next allocator's heap. A trim holds that allocator's locks, at times for most of
+ * a second, so it waits for a pause in the program's small allocations. The worker looks for that
+ * pause by watching ten short slices of time, and counting those that had an allocation. */
 
 struct quiet_watch {
     bool is_wanted, is_watching;

@@ -1,7 +1,7 @@
 #include "policy/host_reuse.h"
 
 enum {
-    /* After a sparse block, this many dense ones in a row restore the trust in its size. */
+    /* After a sparse block, its size needs this many dense blocks in a row to be reused again. */
     PROBATION = 8
 };
 
@@ -9,7 +9,7 @@ static int magnitude_of(uint64_t bytes) {
     return 63 - __builtin_clzll(bytes);
 }
 
-/* Twice the largest, so that shapes which keep growing are served too. */
+/* Allows twice the largest freed size, so that tensors which keep growing are served too. */
 enum reuse_verdict reuse_judge(const struct reuse_history *history, uint64_t bytes) {
     if (bytes < REUSE_GIANT_BYTES)
         return bytes <= 2 * history->largest_freed_bytes ? REUSE_ALLOWED : REUSE_UNTRIED;

@@ -1,11 +1,11 @@
-/* Which host requests may be given used pages, judging by the blocks that were freed before.
+/* Which host requests may be given cached pages, judging by the blocks that were freed before.
  *
- * Used pages are resident even if their new owner never writes to them, whereas fresh ones cost
- * nothing until then. glibc reuses pages for sizes up to the largest block that was freed, and
- * never from 32 MiB. vramgov does about the same below that size. From there on, it reuses pages
- * only for sizes whose recent blocks were written in full.
+ * Cached pages are resident even if their new owner never writes to them, whereas fresh pages cost
+ * nothing until then. glibc reuses pages for sizes up to the largest block that was freed, but
+ * never for 32 MiB or more. vramgov does about the same below that size. Above it, vramgov reuses
+ * pages only for sizes whose recent blocks were dense, that is, written in full.
  *
- * A zeroed history is ready. Threads may share it, since a race only puts a verdict off. */
+ * A zeroed history is ready. Threads may share it, since a race only delays a verdict. */
 #pragma once
 
 #include <stdbool.h>
@@ -23,9 +23,9 @@ struct reuse_history {
 };
 
 enum reuse_verdict {
-    REUSE_UNTRIED, /* nothing like it has been freed */
+    REUSE_UNTRIED, /* no block of a similar size has been freed */
     REUSE_ALLOWED,
-    REUSE_SPARSE, /* it will probably stay mostly unwritten */
+    REUSE_SPARSE, /* the block will probably stay mostly unwritten */
 };
 
 enum reuse_verdict reuse_judge(const struct reuse_history *history, uint64_t bytes);

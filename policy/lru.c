@@ -9,8 +9,7 @@ enum {
     MAX_CANDIDATES = 16,
 };
 
-/* Blocks of one owner and one footprint, latest first. An empty bin stays, for a workload that
- * repeats. */
+/* Blocks of one owner and one footprint, newest first. An empty bin stays, to remember demand. */
 struct bin {
     struct table_entry entry;
     struct block *blocks;
@@ -30,11 +29,11 @@ static struct bin *bin_for(struct lru *lru, const void *owner, uint64_t footprin
     return bin;
 }
 
-/* A block knows what points to it, so it can leave without its bin being looked up. */
+/* Each block keeps the address of the pointer to it, so removal needs no lookup of its bin. */
 static void link_at(struct block **link, struct block *block) {
     *link = block;
     if (block)
-        block->link_on_bin = link;
+        block->link_in_bin = link;
 }
 
 /* A framework hands over thousands of blocks in no order, so they are sorted once, afterwards. */
@@ -51,7 +50,7 @@ bool lru_insert(struct lru *lru, struct block *block) {
 }
 
 void lru_remove(struct lru *lru, struct block *block) {
-    link_at(block->link_on_bin, block->next_alike);
+    link_at(block->link_in_bin, block->next_alike);
     DL_DELETE2(lru->blocks, block, older, newer);
 }
 

@@ -1,4 +1,5 @@
-/* One allocation that the driver made. */
+/* A block is one allocation that the driver made. This file describes blocks, and indexes the
+ * cached ones by size and by last use. The caller supplies the time and serialises access. */
 #pragma once
 
 #include <stdbool.h>
@@ -31,12 +32,12 @@ enum block_state {
     BLOCK_RETAINED, /* a framework has let go of it, but a live graph may still use it */
 };
 
-/* How a block came to be cached. The first two can be reused. */
+/* How a block came to be cached. Only under the first two rules may it be reused. */
 enum reuse_rule {
     RULE_FREED,       /* by the program */
     RULE_HANDED_OVER, /* by a framework, at vramgov's request */
     RULE_EVICT_ONLY,
-    RULE_UNSETTLED, /* as the last, and queued work may still use it */
+    RULE_UNSETTLED, /* evict only, and queued work may still use the block */
 };
 
 /* What is known of a block. A copy stays meaningful after its record has gone. */
@@ -50,7 +51,7 @@ struct block_facts {
     enum use use;
     enum block_state state;
     enum reuse_rule rule; /* while cached */
-    bool exported;        /* known outside the process by its identity, so never reused */
+    bool exported;        /* shared with another process or API, so never reused */
 };
 
 /* A block in the block table. */
@@ -61,17 +62,15 @@ struct block {
     struct block *older, *newer; /* among the cached blocks, or among the retained ones */
     union {
         struct {
-            struct block *next_alike, **link_on_bin; /* while cached */
+            struct block *next_alike, **link_in_bin; /* while cached */
         };
         struct interval in_use; /* while retained: when its tensors lived */
     };
 };
 
-/* Whether blocks of one size are worth caching. Told the time; never reads a clock.
- *
- * A request that follows a free of its size would have been a cache hit. Each such request earns
- * one later free a place in the cache. So a loop is served from its third round on, while a model
- * that is unloaded leaves nothing behind. A zeroed struct has seen nothing. */
+/* Whether blocks of one size are worth caching. A request that follows a free of its size would
+ * have been a cache hit, and earns one later free a place in the cache. So a loop is served from
+ * its third round on, while an unloaded model leaves nothing behind. A zeroed struct is ready. */
 
 /* A free or a request that is older than this says nothing about the next one. */
 #define DEMAND_MEMORY_NS (5 * SECOND)
@@ -92,7 +91,7 @@ static inline void demand_note_request(struct demand *demand, uint64_t now_ns) {
     demand->asked_at_ns = now_ns;
 }
 
-/* Returns how many places were left for this free, so 0 if it is unlikely to be asked for again. */
+/* Returns the places earned before this free took one. At 0 the block is not worth caching. */
 static inline uint32_t demand_note_free(struct demand *demand, uint64_t now_ns) {
     if (now_ns > demand->asked_at_ns + DEMAND_MEMORY_NS)
         demand->earned_places = 0;
@@ -103,7 +102,7 @@ static inline uint32_t demand_note_free(struct demand *demand, uint64_t now_ns) 
     return demand->earned_places > 0 ? demand->earned_places-- : 0;
 }
 
-/* Cached blocks, in order of last use and by size. The caller serialises access. */
+/* The index of cached blocks. */
 
 struct lru {
     struct block *blocks; /* oldest first, unless `is_unsorted` */
@@ -111,7 +110,7 @@ struct lru {
     struct table bins;
 };
 
-/* False if there was no host memory for the books. */
+/* False if there is no host memory. */
 bool lru_insert(struct lru *lru, struct block *block);
 void lru_remove(struct lru *lru, struct block *block);
 
@@ -123,12 +122,12 @@ struct fit {
     uint64_t size, footprint;
 };
 
-/* Notes a request. Gives a block that holds it and costs the device no more than a new one would,
- * or NULL. Anything larger could not be had back while it is live, and might run the card out. */
+/* Counts a request, and finds a block that holds it and has the same footprint, or NULL. The excess
+ * of a larger block could not be reclaimed while the block is live, and might exhaust the card. */
 struct block *lru_request(struct lru *lru, struct fit wanted, uint64_t now_ns);
 
 /* As demand_note_free, for the block's size. */
 uint32_t lru_note_free(struct lru *lru, const struct block_facts *block, uint64_t now_ns);
 
-/* For when an owner has gone, whose part of the index would otherwise stay. */
+/* Call when an owner has gone, or its bins would stay for ever. */
 void lru_drop_empty_bins(struct lru *lru);

@@ -2,8 +2,8 @@
 
 #include "base/units.h"
 
-/* What a framework lets go of lands in the own cache or in a pool, which is why those come round
- * again. The own cache drops the oldest of it and keeps the rest. */
+/* What a framework releases lands in the own cache or in a pool, so those two are asked again
+ * afterwards. The own cache evicts the oldest of those blocks and keeps the rest. */
 static const enum tier ORDER[] = {TIER_OWN_CACHE, TIER_POOLS, TIER_FRAMEWORK, TIER_OWN_CACHE,
                                   TIER_POOLS};
 
@@ -28,7 +28,7 @@ bool reclaim_order_next(struct reclaim_order *order, const uint64_t cached_bytes
                         struct reclaim_step *step) {
     while (order->position < COUNT_OF(ORDER)) {
         enum tier tier = ORDER[order->position++];
-        /* Only the framework can have put more into the first two. */
+        /* The second round is only for what the framework releases. */
         if (tier == TIER_FRAMEWORK && !(order->tiers & FROM_FRAMEWORK))
             return false;
         *step = (struct reclaim_step){tier, wanted_from(order, cached_bytes, tier)};

@@ -1,21 +1,17 @@
-/* Who wants memory back. That decides how long queued GPU work may be waited for, and how much is
- * evicted in one go. */
+/* The order in which memory is reclaimed, whoever asks. The caller measures each tier, asks for a
+ * step, carries it out, and repeats, so a tier may release more or less than asked. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Decides how long queued GPU work may be waited for, and how much is evicted in one go. */
 enum urgency {
     URGENCY_BACKGROUND, /* the worker's timers, which give way to the program */
     URGENCY_IN_REQUEST, /* a hook, on the program's own time */
     URGENCY_ORDERED,    /* the operator, a neighbour or spill */
     URGENCY_NEEDED,     /* an allocation that would otherwise fail */
 };
-
-/* The one order in which memory is taken back, whoever asks.
- *
- * The caller measures each tier, asks for a step, carries it out, and repeats. Measuring anew is
- * what makes a tier that gives more or less than asked harmless. */
 
 enum tier {
     /* The caches of GPU memory, which can be measured. */

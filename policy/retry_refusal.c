@@ -4,7 +4,7 @@ bool retry_policy_refuses(struct retry_policy *retry_policy, struct retry_reques
                           uint64_t ceiling_bytes) {
     uint64_t after;
     if (__builtin_add_overflow(request.held_bytes, request.size, &after))
-        return false; /* the driver will refuse it in earnest */
+        return false; /* the driver itself will refuse this size */
     if (request.is_retry || request.held_bytes == 0) {
         retry_policy->needed_bytes = after;
         return false;

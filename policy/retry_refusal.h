@@ -1,8 +1,9 @@
-/* When to refuse a program whose cache cannot be seen, so that it empties that cache.
+/* When to refuse an allocation, so that a program whose cache cannot be measured empties that
+ * cache.
  *
- * Straight after emptying it, the program holds only what it needs. Whatever it has taken since
- * may all be cache, so it is refused again once that much passes the ceiling.
- * A zeroed struct starts from nothing. The caller serialises access. */
+ * Just after emptying it, the program holds only what it needs. All later growth may be cache, so
+ * the program is refused again once that growth passes the ceiling. A zeroed struct is ready. The
+ * caller serialises access. */
 #pragma once
 
 #include <stdbool.h>

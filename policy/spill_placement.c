@@ -78,7 +78,7 @@ uint64_t placement_spillable_bytes(struct pieces pieces, uint64_t host_room_byte
     return bytes;
 }
 
-/* It came back only lately, and would come back again, all for the sake of a little room. */
+/* A large piece that was restored lately would come back, so is not spilled for a little room. */
 static bool is_poor_victim(const struct piece *piece, struct pieces pieces, uint64_t bytes) {
     return piece->has_returned && piece->size / POOR_VICTIM_RATIO > bytes &&
            pieces.items[pieces.count - 1]->used_ns - piece->used_ns < PLACEMENT_MEMORY_NS;
@@ -108,7 +108,7 @@ void placement_note_spill(struct piece *piece, bool is_idle) {
     piece->awaits_waking = is_idle;
 }
 
-/* Bringing back. */
+/* Restoring. */
 
 static bool is_missed(const struct piece *piece) {
     return piece->is_wanted || piece->awaits_waking || piece->hold != HOLD_NONE;
@@ -124,12 +124,12 @@ uint64_t placement_wanted_bytes(struct pieces pieces) {
     return bytes;
 }
 
-/* What a spilled piece may take. */
+/* The room that a spilled piece may take in order to be restored. */
 struct claim {
     bool exists, is_cycling;
     bool takes_caches;
-    uint64_t spared_bytes;        /* of the free room */
-    uint64_t displaces_before_ns; /* what was last used before then */
+    uint64_t spared_bytes;        /* of the free room, which it must leave free */
+    uint64_t displaces_before_ns; /* it may displace pieces that were last used before then */
 };
 
 struct plan {
@@ -143,8 +143,8 @@ struct plan {
     bool needs_caches;
 };
 
-/* Plain LRU misses every time on a cycle that does not fit. In a cycle every resident piece is used
- * between two uses of this one, so it may displace only what has been unused for longer. */
+/* Plain LRU misses every time on a cycle that does not fit. In a cycle, each resident piece is used
+ * between two uses of `piece`, so `piece` may displace only what has been unused for longer. */
 static struct claim claim_of(const struct piece *piece, const struct plan *plan) {
     if (!piece->is_spilled || piece->hold == HOLD_IN_PLACE)
         return (struct claim){0};
@@ -190,8 +190,8 @@ static uint64_t resident_bytes(struct pieces pieces) {
     return bytes;
 }
 
-/* A move may take as long as the wait for it. Work that runs from host memory makes that long, and
- * many small batches would then take minutes. */
+/* A batch grows by what can be copied in the time of the last wait for queued work. Work that runs
+ * from host memory makes each wait long, and many small batches would then take minutes. */
 static void choose_returns(struct plan *plan, struct placement_step *step) {
     uint64_t max_bytes = BATCH_BYTES + plan->view.last_wait_ns * LINK_BYTES_PER_NS;
     for (size_t i = plan->pieces.count; i-- > 0;) {

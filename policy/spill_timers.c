@@ -2,11 +2,11 @@
 
 #include "base/units.h"
 
-/* A program that keeps using spilled memory must not keep the worker planning. */
+/* The pause between plans. Without it, steady use of spilled memory would keep the worker busy. */
 #define REST_NS (20 * MILLISECOND)
 #define FIRST_RETRY_NS (100 * MILLISECOND)
 
-/* Hooks only raise a flag, so this is the least that shows a pause. */
+/* Hooks only raise a flag, so the worker cannot detect a shorter pause. */
 #define SHORTEST_IDLE_NS (5 * MILLISECOND)
 
 enum {

@@ -1,5 +1,4 @@
-/* When the worker moves live memory, and when it looks again. Told the time; never reads a clock.
- */
+/* When the worker moves live memory, and when it checks again. The caller supplies the time. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,10 +17,10 @@ struct spill_timers {
 /* What happened since the last look. */
 struct spill_look {
     uint64_t now_ns;
-    bool worked;    /* the program made a GPU call */
-    bool submitted; /* and sent work with it */
-    bool has_cause; /* spilled memory was used, the limit is passed, or the heart has beaten */
-    bool is_told_to_sleep; /* which outranks the work before it */
+    bool worked;           /* the program made a GPU call */
+    bool submitted;        /* and sent work with it */
+    bool has_cause;        /* spilled memory was used, the limit is passed, or a heartbeat ran */
+    bool is_told_to_sleep; /* overrides `worked` and `submitted` */
 };
 
 enum spill_action {
@@ -34,7 +33,7 @@ enum spill_outcome {
     SPILL_SETTLED, /* there was nothing left to move */
     SPILL_MOVED,
     SPILL_PUT_OFF,
-    SPILL_BLOCKED, /* by work that is known to be running, which costs the program nothing to see */
+    SPILL_BLOCKED, /* by work known to be running; checking again does not stall the program */
 };
 
 struct spill_timers spill_timers_start(uint64_t idle_spill_ns);
@@ -46,5 +45,5 @@ enum spill_action spill_timers_decide(struct spill_timers *timers, struct spill_
 void spill_timers_note(struct spill_timers *timers, uint64_t now_ns, enum spill_action action,
                        enum spill_outcome outcome);
 
-/* NEVER: not before the program works again. */
+/* When to check again. NEVER: not before the program works again. */
 uint64_t spill_timers_next_ns(const struct spill_timers *timers);

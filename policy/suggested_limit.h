@@ -3,8 +3,8 @@
 
 #include "base/units.h"
 
-/* Small tensors pin PyTorch's large segments. On random shapes, 30% failed up to 6% of requests,
- * 50% hardly any, and 60% none. */
+/* Small tensors pin PyTorch's large segments. With random shapes, up to 6% of requests failed at a
+ * headroom of 30%, hardly any at 50%, and none at 60%. */
 #define SUGGESTED_HEADROOM_PERCENT 60
 #define SUGGESTED_LIMIT_STEP (64 * MIB)
 

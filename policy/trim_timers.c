@@ -5,11 +5,11 @@
 #define SHORTEST_TICK_NS (5 * MILLISECOND)
 #define LONGEST_TICK_NS (100 * MILLISECOND)
 
-/* A busy program that is not growing is about to use what it has just freed, and taking that away
- * would only make it allocate again. It may stay over the ceiling for this long. */
+/* A busy program that is not growing is about to reuse what it has just freed, and a trim would
+ * only make it allocate again. So it may stay over the ceiling for this long. */
 #define GRACE_NS SECOND
 
-/* A posted receive can wait for hours, and nothing tells when it ends. */
+/* How often to retry an idle trim. Queued work, such as a receive, can block it for hours. */
 #define IDLE_RETRY_NS SECOND
 
 /* Hooks only raise a flag, so the time of the last work is known to within one tick. */

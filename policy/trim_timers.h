@@ -1,4 +1,4 @@
-/* When the worker trims, and when it looks again. Told the time; never reads a clock. */
+/* When the worker trims, and when it checks again. The caller supplies the time. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +10,7 @@ struct timers {
     uint64_t idle_at_ns;  /* NEVER once the caches have been emptied */
     uint64_t over_since_ns;
     uint64_t worked_at_ns;
-    bool is_trim_owed; /* to the ceiling */
+    bool is_trim_owed; /* a trim to the ceiling was put off */
 };
 
 /* What happened since the last look. */

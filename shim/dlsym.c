@@ -18,7 +18,7 @@ os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller);
 
 os_dlsym_fn *dlsym_route(void *handle, const char *name, const void *caller) {
     init_registry();
-    libraries_suspect_change(); /* this is how new code is nearly always reached */
+    libraries_suspect_change(); /* newly loaded code is nearly always reached through dlsym */
     os_dlsym_fn *answer = NULL;
     for (size_t i = 0; name && !answer && i < COUNT_OF(ROUTES); i++)
         answer = ROUTES[i](handle, name, caller);

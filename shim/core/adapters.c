@@ -20,7 +20,7 @@ static const struct adapter *first_of(unsigned set) {
     return registry->adapters[__builtin_ctz(set)];
 }
 
-/* Over the attached adapters that have this member. */
+/* Loops over the attached adapters that have this member. */
 #define FOR_EACH_WITH(member, adapter)                                                             \
     for (unsigned rest = attached; UNLIKELY(rest); rest &= rest - 1)                               \
         for (const struct adapter *adapter = first_of(rest); adapter && adapter->member;           \

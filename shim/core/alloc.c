@@ -35,7 +35,7 @@ static bool reclaim_needed(int device, uint64_t bytes, unsigned tiers, const cha
 
 /* At the limit. */
 
-/* What pools keep for the sake of graphs goes last, and only if that is enough. */
+/* Memory that pools keep for graphs is released last, and only if it covers the shortfall. */
 static void reclaim_for_limit(int device, uint64_t bytes) {
     reclaim_needed(device, device_shortfall(device, bytes), FROM_GPU_CACHES, "at the limit");
     uint64_t shortfall = device_shortfall(device, bytes);
@@ -43,8 +43,8 @@ static void reclaim_for_limit(int device, uint64_t bytes) {
         reclaim_needed(device, shortfall, FROM_OWN_CACHE | FROM_POOLS, "at the limit");
 }
 
-/* Meanwhile other threads take the room that this one makes, free blocks into the own cache, and
- * end reservations that come to less than they were for. */
+/* Other threads may meanwhile take the room that this thread makes, cache more blocks, or end their
+ * reservations. So the answer rests on the shortfall at the end. */
 bool alloc_make_room(const struct alloc *alloc) {
     int device = alloc->quota->device;
     uint64_t trims = stats.trims;
@@ -68,7 +68,7 @@ uint64_t alloc_try_reserve(struct alloc *alloc) {
     return try_reserve(alloc, HARD_LIMIT);
 }
 
-/* The soft limit refuses nothing: what spill cannot make room for goes over it. */
+/* The soft limit refuses nothing: if spill cannot make room, the allocation goes over it. */
 NOINLINE static bool reserve_within_limits(struct alloc *alloc) {
     for (int round = 0; round < ALLOC_MAX_ROUNDS; round++) {
         if (try_reserve(alloc, BOTH_LIMITS) == 0)
@@ -146,9 +146,9 @@ void alloc_note_refusal(const struct alloc *alloc) {
 
 /* When the card has run out. */
 
-/* The framework is left out: it may be the caller, and then empties its own cache on seeing the
- * error. The first retry releases what the call takes, if that is known, and later ones everything.
- */
+/* The framework is not asked: it may be the caller, and then empties its cache on seeing the error.
+ * The first retry releases the size of the call, if that is known. Later retries release
+ * everything. */
 static bool release_caches(struct alloc *alloc, int device) {
     const unsigned tiers = FROM_OWN_CACHE | FROM_POOLS;
     uint64_t trims = alloc->trims;

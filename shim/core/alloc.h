@@ -22,8 +22,8 @@ enum {
 };
 
 struct alloc {
-    struct quota *quota; /* or NULL if that is not known */
-    uint64_t bytes;      /* the most that it can cost, or 0 if that is not known */
+    struct quota *quota; /* or NULL if the device is not known */
+    uint64_t bytes;      /* the most that the call can cost, or 0 if that is not known */
     uint64_t reserved_bytes;
     uint64_t trims; /* stats.trims before the latest driver call */
     unsigned retries;
@@ -34,24 +34,24 @@ static inline struct alloc alloc_of(struct quota *quota, uint64_t bytes) {
     return (struct alloc){quota, bytes, .trims = stats.trims};
 }
 
-/* Has the own cache make way, and then calls alloc_reserve. */
+/* Calls own_cache_make_way, and then alloc_reserve. */
 bool alloc_begin(struct alloc *alloc);
 
 /* Reserves the bytes, and reclaims memory for them if need be. False if the limit refuses them,
  * which has then been counted and logged. */
 bool alloc_reserve(struct alloc *alloc);
 
-/* The steps of that, for a caller that needs its own between them. The first returns the shortfall.
- * The second says whether another try is worth making. */
+/* The steps of alloc_reserve, for a caller that adds its own. alloc_try_reserve returns the
+ * shortfall, and alloc_make_room says whether another try is worth making. */
 uint64_t alloc_try_reserve(struct alloc *alloc);
 COLD bool alloc_make_room(const struct alloc *alloc);
 COLD void alloc_note_refusal(const struct alloc *alloc);
 
-/* After the card itself has run out: empties caches, or else asks neighbours, or else spills. True
- * if memory has come back since the driver call began. No free is cached from the first retry to
- * the end of the transaction. */
+/* Call when the card itself has run out. Empties caches, or else asks neighbours, or else spills.
+ * True if the driver call is worth repeating. From the first retry to the end of the transaction,
+ * no thread's free is cached. */
 COLD bool alloc_retry(struct alloc *alloc);
 
-/* Both drop the reservation. The first says that the process has grown. */
+/* Both drop the reservation. alloc_commit also notes that the process has grown. */
 void alloc_commit(struct alloc *alloc);
 void alloc_abort(struct alloc *alloc);

@@ -1,8 +1,8 @@
-/* What the core needs from a back end. In return, its hooks call alloc.h, own_cache.h and
- * governor.h.
+/* What the core needs from a back end. In return, the back end's hooks call alloc.h, own_cache.h
+ * and governor.h.
  *
- * The core holds no lock that a hook could want when it calls these. Except for residency, spill
- * and measurements, it calls them only from inside the gate. */
+ * The core calls these functions with no lock held that a hook could want. Except for residency,
+ * spill and measurements, it calls them only from inside the gate. */
 #pragma once
 
 #include "base/uuid.h"
@@ -16,14 +16,14 @@
 enum resident {
     RESIDENT_NOTHING,
     RESIDENT_SOMETHING,
-    RESIDENT_CHANGING, /* some of it was passed over, because the program is changing it */
+    RESIDENT_CHANGING, /* some memory was skipped, because the program is changing it */
 };
 
 struct residency {
-    /* What the program has made resident. `renew` requests its residency again. */
+    /* Reports what the program has made resident. `renew` also requests its residency again. */
     enum resident (*survey)(bool renew);
     bool (*is_under_pressure)(void);
-    /* As the program sees it, and so the most that it may wire. */
+    /* The working set as the program sees it, which is the most that the program may wire. */
     uint64_t (*working_set_bytes)(void);
 };
 
@@ -42,17 +42,17 @@ enum wakefulness {
     ASLEEP,
 };
 
-/* For the worker, unless it says otherwise. Each does nothing while spill is off. */
+/* Called on the worker, except for `await_move`. Each does nothing while spill is off. */
 struct spill {
     /* Does a bounded part of what is due, and returns when to call again. */
     uint64_t (*tick)(struct changes changes);
     enum wakefulness (*wakefulness)(void);
-    /* Gives up this much for a neighbour: from the caches, and then one batch of spill. False if
+    /* Releases this much for a neighbour: from the caches, and then by spilling one batch. False if
      * that cannot be done now. */
     bool (*yield)(int device, uint64_t bytes, const char *why);
     /* Fills in what the device has spilled, and whether it can. Makes no driver call. */
     void (*describe)(int device, struct device_report *report);
-    /* On any thread, after it has closed the gate: returns once no memory is being moved. */
+    /* Returns once no memory is being moved. For any thread that has closed the gate. */
     void (*await_move)(uint64_t timeout_ns);
 };
 
@@ -63,12 +63,12 @@ enum {
 struct backend {
     const char *name;
     unsigned features; /* enum feature */
-    /* Stands for a framework that has used no GPU, and gives way to a back end that does. */
+    /* Stands in for a framework that has used no GPU, until a real back end replaces it. */
     bool provisional;
     /* Tells shim/runtime/libraries.h of every dlsym. */
     bool notes_lookups;
-    /* Unless provisional. Gives the number of visible devices, up to MAX_DEVICES, or 0 if that is
-     * not known. It fills in their UUIDs if they have any. */
+    /* Required unless provisional. Returns the number of visible devices, up to MAX_DEVICES, or 0
+     * if that is not known. Fills in their UUIDs if they have any. */
     int (*list_devices)(struct uuid *uuids);
 
     /* The rest is optional. */
@@ -83,49 +83,50 @@ struct backend {
     bool (*bind_thread)(void);
     void (*unbind_thread)(void);
 
-    /* Around whatever may wait for the GPU. The first waits, with a deadline, until no work is
-     * queued, and then holds back new work. False if it gave up; the second is then not called. */
+    /* Called around whatever may wait for the GPU. `quiesce` waits until no work is queued, and
+     * holds back new work until `resume`. If it times out it returns false, and `resume` is not
+     * called. */
     bool (*quiesce)(enum urgency urgency);
     void (*resume)(void);
 
-    /* Lets the next trim take what the pools keep for the sake of graphs. False, with nothing
-     * changed, if that is less than this. */
+    /* Lets the next trim take what the pools keep for graphs. False, with nothing changed, if they
+     * keep less than `bytes`. */
     bool (*disregard_graphs)(int device, uint64_t bytes);
-    /* Brings the device's account up to date with what the driver has given back unasked. */
+    /* Refunds to the device's quota what the driver has released unasked. */
     void (*recount)(int device);
     /* The most that the device's pools can hold beyond their use, even when trimmed. */
     uint64_t (*pool_overhead_bytes)(int device);
 
     /* Names a cache that no adapter reaches, or gives NULL. */
     const char *(*hidden_cache)(void);
-    /* The real card, whatever the limit. False if it cannot be measured now. */
+    /* Measures the real card, ignoring the limit. False if that cannot be done now. */
     bool (*measure_card)(int device, struct card *card);
 
-    /* Told that libraries have been loaded, once the adapters have looked at them. */
+    /* Called when libraries have been loaded, after the adapters have looked at them. */
     void (*note_libraries)(void);
 
     /* With FEATURE_REUSE. */
 
     /* Whether the own cache may have a block of this kind. Makes no driver call. */
     bool (*is_fit_to_keep)(const struct block_facts *block);
-    /* Waits a little for the work that may use a block which the program is freeing. False if that
-     * goes on, or if the block is not as recorded: code that goes round the hooks may have freed
-     * it, and been given its address anew. */
+    /* Waits briefly for work that may use a block which the program is freeing. False on a timeout,
+     * or if the block is not as recorded: code that bypasses the hooks may have freed it and been
+     * given the same address again. */
     bool (*settle)(const struct block_facts *block);
-    /* Blocks, so it is only for a free of the program's that would have waited for all work. */
+    /* Has no timeout, so it is only for a free that would itself have waited for all work. */
     bool (*wait_for_stream)(void *owner, void *stream);
     /* While quiesced: whether `owner` really has no work queued, and whether the program is waiting
      * to submit some. */
     bool (*is_quiet)(void *owner);
     bool (*holds_up_program)(void);
-    /* Give a block back to the driver, and say whether it has gone. The first needs a quiesced GPU.
-     * The second is for a last resort, and for a block that no queued work uses. */
+    /* These give a block back to the driver, and return whether it has gone. `release` needs a
+     * quiesced GPU. `release_in_stream` is a last resort, for a block that no queued work uses. */
     bool (*release)(struct block_facts block);
     bool (*release_in_stream)(struct block_facts block);
     /* Why the libraries now loaded make reuse unsafe, or NULL. */
     const char *(*reuse_hazard)(void);
 
-    /* With FEATURE_HEARTBEAT, one of these. The second is called inside the gate. */
+    /* With FEATURE_HEARTBEAT, one of these. `beat` is called inside the gate. */
 
     struct residency residency;
     void (*beat)(void);
@@ -138,7 +139,6 @@ struct backend {
 /* The back end that governs this process, or NULL until one has started. */
 extern const struct backend *_Atomic backend;
 
-/* Around whatever may wait for the GPU, as in struct backend. */
 static inline bool backend_quiesce(enum urgency urgency) {
     return !backend->quiesce || backend->quiesce(urgency);
 }
@@ -153,7 +153,7 @@ static inline void backend_recount(int device) {
         backend->recount(device);
 }
 
-/* For whoever has closed the gate. A trim may be left behind, but half a move may not. */
+/* Call after closing the gate. A trim that is under way may be abandoned, but a move may not. */
 static inline void backend_await_move(uint64_t timeout_ns) {
     if (backend && backend->spill)
         backend->spill->await_move(timeout_ns);

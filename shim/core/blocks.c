@@ -24,7 +24,7 @@ struct page {
     struct table_entry entry;
     unsigned block_count;
     enum use use;    /* of its first block */
-    bool may_linger; /* the free of one of its blocks was queued, and may still be */
+    bool may_linger; /* the free of one of its blocks was queued, and may be unfinished */
 };
 
 /* Guarded by LOCK_BLOCKS. The atomic ones can be read without it. */
@@ -55,9 +55,10 @@ bool blocks_shares_page(struct block_facts block) {
     return block.footprint < backend->shared_page_bytes && block.use != USE_MANAGED;
 }
 
-/* Charging. These run with the lock. */
+/* Charging. Call these with LOCK_BLOCKS. */
 
-/* Includes the device, which an address can change before its old page has been refunded. */
+/* The key includes the device, since an address can be reused on another device before its old page
+ * has been refunded. */
 static uint64_t page_key(struct block_facts block) {
     return (block.address & ~(backend->shared_page_bytes - 1)) + (uint64_t)block.device;
 }
@@ -106,9 +107,9 @@ static void refund(struct block_facts block, enum ending ending) {
     }
 }
 
-/* States. These run with the lock too. */
+/* Changes of state. Call these with LOCK_BLOCKS. */
 
-/* One store, so that a reader without the lock sees no total in between. */
+/* LOCK_BLOCKS serialises the writers, so this needs no atomic addition. */
 static void add_to(_Atomic uint64_t *total, uint64_t change) {
     atomic_store_explicit(total, *total + change, memory_order_relaxed);
 }
@@ -155,10 +156,10 @@ static void forget(struct block *block) {
     table_remove(&blocks, block);
 }
 
-/* Enters a block that is charged already. Without host memory it is refunded, and stays unknown. */
+/* Records a block that is already charged. Without host memory, refunds it and returns NULL. */
 static struct block *enter(struct block_facts facts) {
     struct block *block = table_find(&blocks, facts.address);
-    if (UNLIKELY(block)) { /* it was freed by a route that is not hooked */
+    if (UNLIKELY(block)) { /* the old block was freed by a route that is not hooked */
         refund(block->facts, FREED);
         forget(block);
     }
@@ -180,7 +181,7 @@ static struct block_facts facts_at(uint64_t address, const struct block *block) 
                  : (struct block_facts){.state = is_evicting ? BLOCK_EVICTING : BLOCK_LIVE};
 }
 
-/* Entering and looking up. */
+/* Adding and looking up. */
 
 bool blocks_add(struct block_facts block) {
     if (!process_is_governed())
@@ -318,7 +319,7 @@ struct block_facts blocks_reuse(struct fit wanted) {
     return facts;
 }
 
-/* They are cached as unsettled, since a destroyed graph's last launch may still be queued. */
+/* The blocks are cached as unsettled, since a destroyed graph's last launch may still be queued. */
 void blocks_release_retained(bool (*is_needed)(struct interval in_use)) {
     struct block *block, *next;
     lock_take(LOCK_BLOCKS);

@@ -12,14 +12,14 @@ struct device {
     struct uuid uuid;
     uint64_t capacity_bytes;
 
-    /* Its hard limit is VRAMGOV_LIMIT unless vramgov only observes. Its soft limit is
-     * VRAMGOV_RESIDENT_LIMIT until spill has ended for this device. */
+    /* The hard limit is VRAMGOV_LIMIT, unless vramgov only observes. The soft limit is
+     * VRAMGOV_RESIDENT_LIMIT, until spill has been turned off for this device. */
     struct quota quota;
     _Atomic uint64_t configured_limit_bytes; /* VRAMGOV_LIMIT, in any mode */
     bool has_lost_soft_limit;                /* guarded by LOCK_QUOTAS */
 
     _Atomic uint64_t own_cache_bytes; /* written under LOCK_BLOCKS */
-    _Atomic uint64_t bare_peak_bytes; /* the most that it has held, not counting the own cache */
+    _Atomic uint64_t bare_peak_bytes; /* the peak of the quota, not counting the own cache */
     _Atomic uint64_t outside_bytes;   /* in use on the card but not charged, when last measured */
     _Atomic uint64_t delegated_bytes; /* that hooks have asked the worker to reclaim */
 
@@ -31,15 +31,15 @@ struct device {
         _Atomic uint64_t live_peak_bytes, pool_overhead_bytes, requests_over_limit;
     } dry_run;
 
-    /* Neighbours were awaited in vain, and get little time until then. */
+    /* A wait for neighbours has timed out, so until then they get a shorter timeout. */
     _Atomic uint64_t hasty_until_ns;
 
-    /* The worker's own: how far VRAMGOV_KEEP_FREE has come since the program last worked. */
+    /* Worker only: how far VRAMGOV_KEEP_FREE has come since the program last worked. */
     struct keep_free_progress {
         bool has_given, has_nothing_left, has_asked_elders;
     } keep_free;
 
-    /* The worker's own: the figures of the report that take driver calls to learn. */
+    /* Worker only: the report's figures that take driver calls to learn. */
     struct measurement {
         uint64_t pools_bytes;
         uint64_t looked_at_ms, held_at_look_bytes, outside_bytes, processes_at_look;
@@ -74,13 +74,13 @@ static inline uint64_t device_shortfall(int device, uint64_t bytes) {
 /* A limit in percent is of `capacity_bytes`. False if the device was open already. */
 bool device_open(int device, const struct uuid *uuid, uint64_t capacity_bytes);
 
-/* The open device of a card, or ANY_DEVICE. */
+/* The index of the open device with this UUID, or ANY_DEVICE. */
 int device_find(const struct uuid *uuid);
 
-/* After the settings have changed. What a device holds may then be over its limit. */
+/* Call after the settings have changed. A device may then hold more than its limit. */
 void device_apply_limits(void);
 
-/* For good. */
+/* Permanent: device_apply_limits does not restore the soft limit. */
 void device_drop_soft_limit(int device);
 
 void device_note_card(int device, struct card real);

@@ -16,7 +16,7 @@
 
 static _Atomic uint64_t cached_peak_bytes, idle_peak_bytes, idle_spells;
 
-/* Only live memory is held against the limit, since the ladder would have released the rest. */
+/* Only live memory counts against the limit, since the caches would have been reclaimed. */
 void dry_run_sample(int device, bool is_request) {
     uint64_t live_bytes = usage_of(device).live_bytes;
     raise_to(&devices[device].dry_run.live_peak_bytes, live_bytes);
@@ -37,7 +37,7 @@ static uint64_t suggestion_for(int device) {
                            devices[device].dry_run.pool_overhead_bytes);
 }
 
-/* Names the devices only if that is needed. Empty if none was used. */
+/* Writes a value for VRAMGOV_LIMIT, which names devices only if several were used. */
 static void write_suggestion(char *text, size_t capacity) {
     int used = 0;
     for (int device = 0; device < MAX_DEVICES; device++)
@@ -98,7 +98,7 @@ static void report(const char *when) {
     suggest(when);
 }
 
-/* A server is usually ended by a signal, and then runs no exit handler. */
+/* Reports at idle too, since a server is usually ended by a signal and runs no exit handler. */
 void dry_run_note_idle(uint64_t cached_bytes) {
     static uint64_t reported;
     idle_spells += cached_bytes > 0;

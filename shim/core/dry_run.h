@@ -6,11 +6,11 @@
 
 #include "base/compiler.h"
 
-/* After anything that can raise a peak. `is_request` counts it as an allocation that a limit could
- * refuse, and is true only once for each. */
+/* Call after anything that can raise a peak. `is_request` counts an allocation that a limit could
+ * refuse, so pass true only once for each allocation. */
 NOINLINE void dry_run_sample(int device, bool is_request);
 
-/* Both take all caches together. */
+/* Both take the sum of all caches. */
 void dry_run_note_cached(uint64_t bytes);
 void dry_run_note_idle(uint64_t cached_bytes);
 

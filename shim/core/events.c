@@ -9,7 +9,7 @@ enum {
 static event_listener *_Atomic listeners[MAX_LISTENERS];
 _Atomic unsigned events_listener_count;
 
-/* In the first slot that holds `old`. */
+/* Replaces the first slot that holds `old`. False if there is none. */
 static bool replace(event_listener *old, event_listener *new) {
     for (size_t i = 0; i < MAX_LISTENERS; i++)
         if (atomic_compare_exchange_strong(&listeners[i], &(event_listener *){old}, new))

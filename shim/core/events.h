@@ -1,4 +1,4 @@
-/* An event for each allocation, free, eviction and move. With no listener, one costs one branch. */
+/* An event for each allocation, free, eviction and move. With no listener it costs one branch. */
 #pragma once
 
 #include "base/compiler.h"
@@ -22,14 +22,14 @@ struct event {
     uint64_t bytes;   /* 0 for a free whose size only the driver knows */
 };
 
-/* Runs on the thread that caused the event, which may be inside malloc or hold any lock but the
- * log's. So a listener may log, but may neither allocate nor take another lock. */
+/* Runs on the thread that caused the event, which may be inside malloc or hold any lock ranked
+ * before the log's. So a listener may log, but may neither allocate nor take another lock. */
 typedef void event_listener(const struct event *event);
 
-/* Adds or removes a listener. It may still be called just after its removal. */
+/* Adds or removes a listener, of at most four. It may still be called just after its removal. */
 void events_listen(event_listener *listener, bool is_wanted);
 
-/* For event_emit alone. */
+/* Private to event_emit. */
 extern _Atomic unsigned events_listener_count;
 COLD void events_deliver(struct event event);
 

@@ -19,8 +19,8 @@
 #define SLICE_NS (5 * MILLISECOND)
 
 enum {
-    /* A request does not pay for thousands of small segments, which its framework could not have
-     * used for it either. After this many, it takes one segment that is enough, if there is one. */
+    /* One request must not wait for thousands of a framework's small segments to be freed. After
+     * this many, it evicts only a segment that is large enough by itself, if there is one. */
     MAX_SEGMENTS_PER_REQUEST = 8
 };
 
@@ -34,7 +34,7 @@ struct eviction {
 
 enum outcome {
     DONE,
-    INTERRUPTED, /* for the program's sake */
+    INTERRUPTED, /* to let the program go on */
     STUCK,
 };
 
@@ -51,7 +51,7 @@ void eviction_await(void) {
     lock_release(LOCK_EVICTION);
 }
 
-/* With the lock. Returns the footprint of the block that has gone, or 0. */
+/* With LOCK_EVICTION. Returns the footprint of the block that has gone, or 0. */
 static uint64_t evict_one(struct victim wanted, bool is_in_stream) {
     struct block_facts block = blocks_begin_eviction(wanted);
     if (block.size == 0)
@@ -85,7 +85,7 @@ static bool must_give_way(const struct eviction *eviction, uint64_t start_ns) {
 static enum outcome evict_slice(struct eviction *eviction) {
     take_lock();
     uint64_t start_ns = os_now_ns(), bytes = 1;
-    /* Blocks that other threads cache meanwhile must not keep this one here for ever. */
+    /* Blocks that other threads cache meanwhile must not keep this thread here for ever. */
     eviction->bytes = min_u64(eviction->bytes, blocks_cached_bytes(eviction->device));
     while (eviction->bytes > 0 && bytes > 0) {
         bytes = evict_one(next_victim(eviction), eviction->is_in_stream);
@@ -100,8 +100,8 @@ static enum outcome evict_slice(struct eviction *eviction) {
     return bytes > 0 ? INTERRUPTED : STUCK;
 }
 
-/* The GPU is quiesced anew for each slice, with the timeout of `waiting`. An allocation must not
- * fail for what vramgov itself holds, so if the GPU stays busy its blocks are freed in stream
+/* Quiesces the GPU for each slice, with the timeout of the urgency `waiting`. An allocation must
+ * not fail because of the own cache, so for URGENCY_NEEDED a busy GPU's blocks are freed in stream
  * order. */
 static bool evict(struct eviction eviction, enum urgency waiting) {
     while (!eviction.is_in_stream && backend_quiesce(waiting)) {

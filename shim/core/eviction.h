@@ -10,7 +10,7 @@ extern const struct reclaimer OWN_CACHE_RECLAIMER;
 /* Waits until the driver has whatever another thread is evicting. */
 COLD void eviction_await(void);
 
-/* These are for a hook, inside the gate. The first is false if the block is still cached. The
- * second evicts everything, since little can be evicted until the capture ends. */
+/* Call these from a hook, inside the gate. eviction_of_block is false if the block is still cached.
+ * eviction_before_capture evicts everything, since little can be evicted during a capture. */
 bool eviction_of_block(uint64_t address);
 void eviction_before_capture(void);

@@ -104,7 +104,7 @@ static void close_gate(enum gate_closure closure) {
 }
 
 /* The own cache is emptied from inside the closed gate, where no other capture can be open and no
- * context can die. Without the lock, two threads that did so would wait for each other. */
+ * context can die. LOCK_SUSPEND keeps two threads from waiting for each other to leave the gate. */
 void governor_suspend(enum gate_closure closure) {
     if (closure == GATE_BRIEFLY) {
         close_gate(closure);

@@ -1,5 +1,4 @@
-/* What hooks tell the core about the program's activity. Each function is safe in every phase of
- * the process, and all but the first do nothing unless vramgov is governing. */
+/* What hooks tell the core about the program's activity. Each function is safe in every phase. */
 #pragma once
 
 #include "shim/core/adapters.h"
@@ -14,7 +13,7 @@ void governor_note_work(enum backend_id id);
 void governor_note_submission(void);
 bool governor_wants_keep_alive(void);
 
-/* These let an adapter know its framework by the code that calls, and act where that is safe. */
+/* The first lets an adapter recognise its framework by the calling code. The second lets it act. */
 void governor_note_client(struct client client);
 void governor_note_call(struct gpu_call call);
 
@@ -25,11 +24,11 @@ void governor_note_growth(int device);
 void governor_note_served(int device);
 void governor_note_returned(int device);
 
-/* Holds the pools, and from CALLER_SAFE_HOOK the framework, to the ceiling, on this thread. What
- * that leaves in the own cache goes to the worker, or makes way for an allocation. */
+/* Trims the pools to the ceiling on this thread, and from CALLER_SAFE_HOOK the framework too. What
+ * that moves into the own cache is evicted later, by the worker or by an allocation. */
 void governor_hold_ceiling(enum caller caller);
 
-/* Stops vramgov's own driver calls until the matching resume. Before a suspension of unknown
- * length the own cache is emptied if the GPU allows, since that is harder to do meanwhile. */
+/* Stops vramgov's own driver calls until the matching resume. GATE_INDEFINITELY also empties the
+ * own cache if the GPU allows, since that is harder to do while suspended. */
 void governor_suspend(enum gate_closure closure);
 void governor_resume(enum gate_closure closure);

@@ -14,7 +14,7 @@ struct graph {
     struct interval recorded;
 };
 
-/* Only of buffers that were allocated while there was a graph. The others are older than any. */
+/* When a buffer was allocated. A buffer without this record is older than every graph. */
 struct birth {
     struct table_entry entry; /* the key is the address */
     uint64_t stamp;
@@ -25,7 +25,7 @@ struct birth {
 static struct table graphs, births;
 static unsigned open_captures;
 static uint64_t last_began, last_recorded;
-/* Of the graphs that could not be entered for want of host memory, and so are never forgotten. */
+/* Covers the graphs that could not be recorded for lack of host memory. It never shrinks. */
 static struct interval unentered;
 
 static _Thread_local const void *ended_stream;
@@ -82,8 +82,8 @@ void graph_reach_note_change(const void *graph, const void *source) {
     unlock();
 }
 
-/* Programs destroy a captured graph as soon as they have instantiated it. That changes no answer.
- */
+/* The generation stays if another graph covers the same interval. That is common, since programs
+ * destroy a captured graph as soon as they have instantiated it. */
 void graph_reach_forget(const void *handle, uint64_t stamp) {
     lock_take(LOCK_GRAPH_REACH);
     struct graph *graph = table_find(&graphs, (uintptr_t)handle);
@@ -100,7 +100,7 @@ void graph_reach_forget(const void *handle, uint64_t stamp) {
     unlock();
 }
 
-/* Without host memory the buffer passes for an old one, which is the safe mistake. */
+/* Without host memory the buffer counts as older than every graph, which errs on the safe side. */
 bool graph_reach_note_allocation(uint64_t address) {
     if (LIKELY(!is_tracking))
         return false;

@@ -41,7 +41,7 @@ static const struct advice ON_CUDA[] = {
      "set TF_FORCE_GPU_ALLOW_GROWTH=true, so that it takes only what it needs"},
 };
 
-/* Whether an arena is in use cannot be seen from outside, so its library is taken for it. */
+/* Whether an arena is in use cannot be seen from outside, so a loaded library counts as one. */
 static const struct advice ON_HOST[] = {
     {"onnxruntime_pybind11_state", "ONNX Runtime's CPU arena",
      "set its session option enable_cpu_mem_arena to false, if that is not done yet",
@@ -80,7 +80,7 @@ static void consider(const struct advice *advice, atomic_bool *is_seen,
             advice->cache, advice->remedy);
 }
 
-/* The operator has chosen this, so it gets no advice. */
+/* The operator has turned the adapter off, so no advice is logged. */
 static bool lacks_adapter(enum adapter_flag adapter, const char *library) {
     return !(config()->adapters & adapter) && os_has_library_like(library);
 }

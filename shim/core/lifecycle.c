@@ -40,7 +40,7 @@ static void report_fatal(enum log_level level, const char *message) {
     log_fatal(level, "setting", message);
 }
 
-/* Threads that come later wait here for the end, so none of them takes memory. */
+/* A second thread blocks here until the process has ended, so that it cannot allocate. */
 static void begin_to_end(void) {
     static atomic_uint is_ending;
     if (atomic_exchange(&is_ending, 1))
@@ -114,7 +114,7 @@ static void stop(void) {
     registry->services.stop();
 }
 
-/* A child inherits them. */
+/* Only once, since a child that starts afresh inherits the handlers. */
 static bool install_handlers(void) {
     static const struct fork_handlers HANDLERS = {.child = after_fork_in_child};
     static bool are_installed;
@@ -139,7 +139,7 @@ static void stop_before_framework(void) {
     stop();
 }
 
-/* Exit handlers run newest first. */
+/* Exit handlers run newest first, so this one runs before the framework's destructors. */
 bool lifecycle_guard_framework(void) {
     static const struct fork_handlers HANDLERS = {keep_worker_out, let_worker_in};
     return fork_register(FORK_FRAMEWORK, &HANDLERS) && atexit(stop_before_framework) == 0;

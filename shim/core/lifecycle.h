@@ -5,7 +5,7 @@
 #include "os/lock.h"
 #include "shim/core/backend.h"
 
-/* When the library is loaded: ends the process if VRAMGOV_STRICT is on and a setting is wrong. */
+/* Call at load. Ends the process if VRAMGOV_STRICT is on and a setting is wrong. */
 void lifecycle_check_strict(void);
 
 /* Ends the process with status 2 if a limit is unreadable or misspelt, or names the wrong devices.
@@ -13,11 +13,11 @@ void lifecycle_check_strict(void);
 void lifecycle_check_limits(const struct backend *candidate);
 bool lifecycle_limits_need_checking(void);
 
-/* The first back end governs, unless it is provisional. */
+/* Starts governing. The first candidate stays, unless it is provisional and a real one comes. */
 COLD void lifecycle_start(const struct backend *candidate);
 
-/* Host memory changes no phase. Its use often comes before a GPU's, so only later, when the
- * program idles or ends, is it told of settings that need one. */
+/* Host memory changes no phase. A program often uses it before a GPU, so the warning about settings
+ * that need a GPU is left to the second function, which is called at idle or at exit. */
 void lifecycle_announce_host(void);
 void lifecycle_check_without_gpu(void);
 
@@ -27,7 +27,7 @@ void lifecycle_check_without_gpu(void);
  * there is no memory for the handlers. */
 bool lifecycle_guard_framework(void);
 
-/* Around each such call. The first is false during a fork, and once exit has begun. */
+/* Around each of the worker's calls into a framework. Entering fails during a fork or exit. */
 static inline bool framework_enter(void) {
     return lock_take_within(LOCK_FRAMEWORK, 0);
 }

@@ -45,8 +45,8 @@ static bool evict_in_request(int device, uint64_t bytes, const char *why) {
         (struct reclaim){device, bytes, FROM_OWN_CACHE, CALLER_HOOK, URGENCY_IN_REQUEST, why});
 }
 
-/* For this much that is about to be allocated or has just been cached. The rest of any excess is
- * left to the worker. */
+/* Evicts up to `bytes`, which are about to be allocated or have just been cached. Any further
+ * excess over the ceiling is left to the worker. */
 static void hold_ceiling(uint64_t bytes) {
     bool has_other_caches = adapters_any_attached() || quota_has_seen_driver_caches();
     if (!has_other_caches && LIKELY(blocks_cached_bytes(ANY_DEVICE) <= config()->cache_limit_bytes))
@@ -85,8 +85,8 @@ void own_cache_make_way(int device, uint64_t bytes) {
     gate_leave();
 }
 
-/* The bare peak is known only while nothing is cached, since a small cached block can pin a whole
- * page. The process passes its peak at no other time. */
+/* The bare peak can be measured only while nothing is cached, since a small cached block can pin a
+ * whole page. That suffices, because the cache is emptied before the process passes its peak. */
 void own_cache_note_growth(int device) {
     if (device != ANY_DEVICE && is_on() && blocks_cached_bytes(device) == 0)
         raise_to(&devices[device].bare_peak_bytes, held_bytes(device));
@@ -144,7 +144,7 @@ enum grant own_cache_allocate(struct fit wanted, uint64_t *address) {
 
 /* Freeing. */
 
-/* Under a limit, a block that shares a page would make it unknown how much an eviction releases. */
+/* Under a limit, blocks that share pages are not cached, since evicting one may release nothing. */
 static bool is_worth_keeping(const struct block_facts *block) {
     if (quota_is_limited(device_quota(block->device)) && blocks_shares_page(*block))
         return false;
@@ -158,9 +158,9 @@ static bool is_in_demand(const struct block_facts *block) {
     return place > 0 && (place <= MAX_SMALL_BLOCKS_OF_A_SIZE || !blocks_shares_page(*block));
 }
 
-/* Programs rely on a free waiting for queued work, so a block is kept only once that is done. With
- * no ceiling set, its size must also be in demand. A block above the ceiling would push out every
- * other one, and then go itself. */
+/* Programs rely on a free waiting for queued work, so a block is cached only once that work is
+ * done. Unless the operator has set a ceiling, its size must also be in demand. A block larger than
+ * the ceiling would push out all the others, and then be evicted itself. */
 static bool keep_freed(const struct block_facts *block) {
     if (!is_worth_keeping(block) || block->footprint > config()->cache_limit_bytes ||
         !(settings_have_explicit_cache_limit(config()) || is_in_demand(block)) || !gate_enter())
@@ -178,7 +178,7 @@ static bool keep_freed(const struct block_facts *block) {
 NOINLINE static bool take_over(const struct block_facts *block, struct handed_over segment) {
     if (!interval_is_empty(segment.reachable)) {
         blocks_retain(block->address, segment.reachable);
-        own_cache_note_graph_end(); /* which may have come meanwhile */
+        own_cache_note_graph_end(); /* the graph may have been destroyed meanwhile */
         return true;
     }
     enum reuse_rule rule = is_worth_keeping(block) ? RULE_HANDED_OVER : RULE_EVICT_ONLY;
@@ -186,8 +186,8 @@ NOINLINE static bool take_over(const struct block_facts *block, struct handed_ov
                         backend->is_quiet(block->owner) ? rule : RULE_UNSETTLED);
 }
 
-/* The framework may have run out of memory only because a trim took the segments that it would have
- * used. So its frees must not block behind unrelated work. Its next allocation evicts them. */
+/* The framework may have run out of memory only because a trim took its segments. Its frees must
+ * then not block behind unrelated work, so they are cached for its next allocation to evict. */
 NOINLINE static bool take_over_if_busy(const struct block_facts *block,
                                        struct handed_over segment) {
     if (!stats_has_drained_framework() || !gate_enter())

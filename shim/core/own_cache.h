@@ -9,23 +9,23 @@
 enum grant {
     GRANT_ASK_DRIVER,
     GRANT_REUSED,    /* `address` is set */
-    GRANT_REFUSED,   /* as out of memory, to make the program empty its cache */
-    GRANT_FORBIDDEN, /* with another error */
+    GRANT_REFUSED,   /* fail as out of memory, to make the program empty its cache */
+    GRANT_FORBIDDEN, /* fail with another error */
 };
 
 enum grant own_cache_allocate(struct fit wanted, uint64_t *address);
 
-/* Before the driver is asked for this much, by any route. Evicts so that the own cache raises
- * neither the process's peak nor its excess over the ceiling. */
+/* Call before asking the driver for memory by any route. Evicts so that the own cache raises
+ * neither the process's peak nor the excess over the ceiling. */
 void own_cache_make_way(int device, uint64_t bytes);
 
-/* After the driver has handed out memory. */
+/* Call after the driver has allocated memory. */
 void own_cache_note_growth(int device);
 
 enum free_verdict {
     FREE_AT_DRIVER, /* then pass `facts` to blocks_refund or blocks_put_back */
     FREE_KEPT,
-    FREE_INVALID, /* a second free, which the driver would take for the first */
+    FREE_INVALID, /* a double free, which the driver would take for the first free */
 };
 
 /* `facts->size` is 0 for an unknown address. `may_keep` is false for a free that is ordered by a
@@ -42,8 +42,8 @@ NOINLINE void own_cache_empty(const char *why);
 /* The program has had its framework release everything, and expects the memory back. */
 void own_cache_follow_framework(void);
 
-/* After a framework has been refused and has nothing left to release. Without vramgov it would also
- * have freed the blocks that are retained for graphs. True if it is worth asking again. */
+/* Call when a framework was refused and has nothing left to release. Gives up the blocks retained
+ * for graphs, which the framework would have freed by now. True if another try is worth making. */
 COLD bool own_cache_give_up_retained(void);
 
 /* A graph has been destroyed or changed, so retained blocks may no longer be needed. */
@@ -53,6 +53,6 @@ void own_cache_note_graph_end(void);
 void own_cache_pause(void);
 void own_cache_resume(void);
 
-/* For good. `why` completes "not reusing freed blocks, because ...". */
+/* Stops reuse permanently. `why` completes "not reusing freed blocks, because ...". */
 void own_cache_stop(const char *why);
 const char *own_cache_why_stopped(void); /* or NULL */

@@ -27,7 +27,7 @@ uint64_t quota_limit(const struct quota *quota, enum limit_kind kind) {
     return bytes;
 }
 
-/* These run with the lock. */
+/* Call these with LOCK_QUOTAS. */
 
 static uint64_t committed(const struct quota *quota) {
     return quota->held.total_bytes + quota->reserved_bytes;
@@ -140,7 +140,7 @@ void quota_unreserve(struct quota *quota, uint64_t bytes) {
 }
 
 void quota_await_reservations(const struct quota *quota, uint64_t bytes, uint64_t timeout_ns) {
-    struct wait wait = {&changed, os_now_ns() + timeout_ns};
+    struct wait wait = {&changed, add_sat(os_now_ns(), timeout_ns)};
     bool is_worth_waiting;
     do {
         lock_take(LOCK_QUOTAS);
@@ -169,7 +169,7 @@ void quota_refund(struct quota *quota, enum use use, uint64_t bytes) {
     refund(quota, use, bytes);
     lock_release(LOCK_QUOTAS);
     condition_signal(&changed);
-    refunded_bytes += use == USE_LEAVING ? 0 : bytes; /* which the program itself had freed */
+    refunded_bytes += use == USE_LEAVING ? 0 : bytes; /* the program itself freed those */
 }
 
 void quota_refund_later(struct quota *quota, enum use use, uint64_t bytes) {

@@ -27,7 +27,7 @@ struct quota {
 };
 
 /* Memory that is outside every device's limit: the program's pinned host memory, what vramgov has
- * spilled, and what another process or API has lent. */
+ * spilled, and what is imported from another process or API. */
 extern struct quota pinned_quota, spilled_quota, imported_quota;
 
 enum limit_kind {
@@ -56,7 +56,7 @@ void quota_unreserve(struct quota *quota, uint64_t bytes);
 /* Waits while `bytes` do not fit, but would without other threads' reservations. */
 void quota_await_reservations(const struct quota *quota, uint64_t bytes, uint64_t timeout_ns);
 
-/* Ends a reservation and charges what it came to. */
+/* Ends a reservation and charges the real cost. */
 void quota_settle(struct quota *quota, uint64_t reserved_bytes, enum use use, uint64_t bytes);
 void quota_charge(struct quota *quota, enum use use, uint64_t bytes);
 void quota_refund(struct quota *quota, enum use use, uint64_t bytes);
@@ -64,11 +64,11 @@ void quota_refund(struct quota *quota, enum use use, uint64_t bytes);
 /* For memory that the driver takes back later. Under a limit it stays charged, as USE_LEAVING. */
 void quota_refund_later(struct quota *quota, enum use use, uint64_t bytes);
 
-/* For a total that the driver reports: charges or refunds the difference, and keeps the new one. */
+/* For a total that the driver reports: charges or refunds the change, and stores the new total. */
 void quota_restate(struct quota *quota, enum use use, uint64_t *charged_bytes, uint64_t now_bytes);
 
-/* Around a release: the second gives what this thread has refunded since the first. What an inner
- * pair has taken does not count again. */
+/* Measure a release: quota_take_refunds returns what this thread has refunded since the mark, less
+ * what nested pairs have taken. */
 uint64_t quota_mark_refunds(void);
 uint64_t quota_take_refunds(uint64_t mark);
 
@@ -79,6 +79,6 @@ struct card {
     uint64_t total_bytes, free_bytes;
 };
 
-/* The card as the program should see it: no larger than the limit, and with no more free than the
- * real one can give. `own_cache_bytes` is what the program has freed and the driver has not. */
+/* The card as the program should see it: no larger than the limit, and with no more free memory
+ * than the real card can give. `own_cache_bytes` count as free. */
 struct card quota_view(const struct quota *quota, struct card real, uint64_t own_cache_bytes);

@@ -26,7 +26,7 @@ struct pass {
     uint64_t cached_bytes[GPU_CACHE_COUNT];
 };
 
-/* Those of the request's tiers that exist and accept this caller. */
+/* The request's tiers that exist and accept this caller. */
 static unsigned callable_tiers(const struct reclaim *request, enum caller caller) {
     unsigned tiers = 0;
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)
@@ -35,7 +35,7 @@ static unsigned callable_tiers(const struct reclaim *request, enum caller caller
     return tiers & request->tiers;
 }
 
-/* A request that spares the own cache must not take its share from the other caches. */
+/* If the own cache is not asked, its size must not make the other caches release more. */
 static void measure(struct pass *pass) {
     usage_by_tier(pass->request.device, pass->cached_bytes);
     if (!(pass->request.tiers & FROM_OWN_CACHE))
@@ -77,7 +77,7 @@ static bool take_step(struct pass *pass, struct reclaim_step step) {
     return is_done;
 }
 
-/* Inside the gate. */
+/* Call inside the gate. */
 static bool take_steps(struct pass *pass) {
     const struct reclaim *request = &pass->request;
     measure(pass);
@@ -98,8 +98,8 @@ static bool take_steps(struct pass *pass) {
     return is_done;
 }
 
-/* A framework that is itself asking for memory holds the lock that the worker would need. It
- * empties its cache on seeing the refusal. */
+/* Has the worker reclaim the caches that this caller may not touch. A framework that is itself
+ * allocating holds the lock that the worker would need, but empties its cache when refused. */
 static bool delegate_rest(const struct pass *pass) {
     const struct reclaim *request = &pass->request;
     unsigned tiers =
@@ -116,7 +116,7 @@ static bool delegate_rest(const struct pass *pass) {
     return true;
 }
 
-/* Only an allocation that would otherwise fail is worth freeing memory beside a capture. */
+/* During a capture, memory is freed only for an allocation that would otherwise fail. */
 static bool enter_gate(struct reclaim *request) {
     if (request->urgency == URGENCY_NEEDED)
         eviction_await();

@@ -1,5 +1,5 @@
 /* The one way to get memory back, whoever asks. reclaim() asks the registered reclaimers in the
- * order of policy/reclaim_order.h, and only from where each says that it is safe. */
+ * order of policy/reclaim_order.h, skipping those that are not safe for this caller. */
 #pragma once
 
 #include "base/units.h"
@@ -13,7 +13,7 @@ enum caller {
     CALLER_WORKER,
 };
 
-/* Sets of those. */
+/* Sets of callers. */
 enum {
     IN_HOOKS = 1 << CALLER_HOOK | 1 << CALLER_SAFE_HOOK,
     IN_SAFE_HOOKS = 1 << CALLER_SAFE_HOOK,
@@ -45,21 +45,22 @@ struct reclaimer {
     const char *name;
     unsigned callers; /* a set of IN_ flags */
 
-    /* Best effort, and may release more. False if that was put off, or for a tier after the GPU
-     * caches, if it did not help. */
+    /* Best effort, and may release more than `bytes`. A GPU cache returns false if it was put off;
+     * a later tier, if it did not help. */
     bool (*release)(const struct reclaim *request, uint64_t bytes);
 
     /* The rest is for the GPU caches, whose `release` is called inside the gate. */
     uint64_t (*cached_bytes)(int device); /* or ANY_DEVICE */
-    /* If given, `release` may wait for the GPU. It is then called only while this is true, and
-     * with the GPU quiesced. */
+    /* Set this if `release` may wait for the GPU. `release` is then called only while this returns
+     * true, and with the GPU quiesced. */
     bool (*is_in_use)(void);
 };
 
-/* False if something was put off, or if tiers after the GPU caches were named and none helped.
+/* False if a GPU cache was put off or vramgov is not governing it, or if later tiers were named and
+ * none helped. When vramgov only observes, no GPU cache is touched.
  *
  * A cache that this caller may not touch is left to the worker. From URGENCY_ORDERED on, the caller
- * waits a bounded time for that. When vramgov only observes, no GPU cache is touched. */
+ * asks the worker to reclaim it, and waits a bounded time. */
 bool reclaim(struct reclaim request);
 
 /* What the worker does for the operator, a neighbour or a waiting hook. */

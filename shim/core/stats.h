@@ -1,4 +1,4 @@
-/* Counts of what vramgov has done in this process. Those of one device are in struct device. */
+/* Counters of what vramgov has done in this process. A device's counters are in struct device. */
 #pragma once
 
 #include "policy/reclaim_order.h"

@@ -3,12 +3,12 @@
 
 #include "policy/reclaim_order.h"
 
-/* What the GPU caches could release, on a device or on ANY_DEVICE: one, each, and all. */
+/* What the GPU caches could release, on a device or on ANY_DEVICE. */
 uint64_t usage_in_tier(enum tier tier, int device);
 void usage_by_tier(int device, uint64_t cached_bytes[GPU_CACHE_COUNT]);
 uint64_t usage_reclaimable_bytes(int device);
 
-/* By how much they are over the ceiling. */
+/* By how much the GPU caches are over the ceiling. */
 uint64_t usage_over_ceiling(void);
 
 /* The two add up to what the device's quota holds. Here the gaps between a framework's tensors
@@ -22,5 +22,5 @@ struct usage usage_of(int device);
 /* The same without driver calls, given the result of usage_in_tier for the pools. */
 struct usage usage_with_pools(int device, uint64_t pools_bytes);
 
-/* Names a cache that is out of sight, and so counts as live, or gives NULL. Safe in every phase. */
+/* Names a cache that cannot be measured and so counts as live, or gives NULL. Safe in any phase. */
 const char *usage_hidden_cache(void);

@@ -23,11 +23,11 @@ static struct work_flag work;
 static _Atomic uint64_t worked_at_ns; /* on the GPU */
 static _Atomic uint64_t delegations_made, delegations_served;
 
-/* The worker sleeps on the first, unless it has a mailbox. Other threads wait on the second. */
+/* The worker sleeps on `woken`, unless it has a mailbox. Other threads wait on `progressed`. */
 static struct condition woken, progressed;
 
 static _Thread_local bool is_worker, is_bound;
-static struct changes orders; /* the worker's own */
+static struct changes orders; /* worker only */
 
 void worker_wake(void) {
     if (atomic_exchange(&is_woken, true) || is_worker)
@@ -94,7 +94,7 @@ bool worker_is_dismissed(void) {
     return is_dismissed;
 }
 
-/* Whoever wakes the worker meanwhile either sees that it has gone, or is seen here. */
+/* A concurrent worker_summon either sees that the thread has gone, or its wake-up is seen here. */
 bool worker_end(void) {
     has_thread = false;
     condition_signal(&progressed);
@@ -189,7 +189,7 @@ struct changes worker_take_changes(void) {
     orders = (struct changes){0};
     changes.grew = atomic_exchange(&has_grown, false);
     changes.worked = work_flag_take(&work);
-    /* After the work flag, so that a submission which is missed here is work at the next look. */
+    /* After the work flag, so that a submission which is missed here counts in the next round. */
     changes.submitted = atomic_exchange(&has_submitted, false);
     if (changes.worked)
         worked_at_ns = os_now_ns();

@@ -1,6 +1,6 @@
-/* The worker is vramgov's one thread. It trims, moves and beats when that is due, answers its
- * mailbox, and makes no wake-ups otherwise. This file starts and signals it; service/loop.c is what
- * it runs. */
+/* The worker is vramgov's one thread. It runs trims, moves and heartbeats when they are due,
+ * answers its mailbox, and otherwise sleeps. This file starts and signals it, and
+ * shim/service/loop.c is what it runs. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,8 +8,8 @@
 #include "base/compiler.h"
 #include "shim/core/backend.h"
 
-/* How the program's threads tell the worker that they are at work. While they stay so, that costs
- * them one load and the worker one look a tick. A zeroed flag is ready. */
+/* Tells the worker that the program is busy. While the program stays busy, this costs each of its
+ * calls one load, and the worker one check a tick. A zeroed flag is ready. */
 struct work_flag {
     atomic_bool is_raised;
     atomic_bool is_watched; /* the worker will look again within a tick, without being woken */
@@ -21,9 +21,9 @@ static inline bool work_flag_raise(struct work_flag *flag) {
     return !flag->is_watched;
 }
 
-/* For the worker, which must look again within a tick if this is true. */
+/* Clears the flag. If it was raised, the worker must check again within a tick. */
 static inline bool work_flag_take(struct work_flag *flag) {
-    flag->is_watched = false; /* first, so that work which comes too late for this look wakes it */
+    flag->is_watched = false; /* first, so that work which this check misses wakes the worker */
     bool was_raised = atomic_exchange(&flag->is_raised, false);
     flag->is_watched = was_raised;
     return was_raised;
@@ -31,8 +31,7 @@ static inline bool work_flag_take(struct work_flag *flag) {
 
 /* For any thread. */
 
-/* Call when a GPU or a framework has something that could be trimmed or reported. The thread then
- * stays. */
+/* Starts the thread permanently. Call when a GPU or a framework has something to trim or report. */
 void worker_start(void);
 
 /* Does something only if an earlier start could not create the thread. */
@@ -42,8 +41,8 @@ void worker_retry_start(void);
  * False if it cannot be started. */
 COLD bool worker_summon(void);
 
-/* Ends it until the next summons, and waits a bounded time for that. False if there is no thread,
- * or it serves a GPU. */
+/* Ends the thread until the next worker_summon, and waits a bounded time for that. False if there
+ * is no thread, or if it serves a GPU. */
 bool worker_dismiss(void);
 
 void worker_forget_in_child(void);
@@ -63,7 +62,7 @@ COLD void worker_wake(void);
  * framework may need a lock that this thread holds. */
 void worker_delegate(int device, uint64_t bytes);
 
-/* Since the last GPU call, less up to a tick. */
+/* The time since the last GPU call, which may be up to a tick short. */
 uint64_t worker_idle_ns(void);
 
 bool worker_is_this_thread(void);
@@ -76,27 +75,26 @@ bool worker_is_bound(void);
 void worker_bind(void);
 void worker_unbind(void);
 
-/* These take effect at its next look, which follows at once. */
+/* These take effect in the next round, which starts at once. */
 void worker_note_settings(void);
 void worker_order_sleep(void);
 void worker_order_waking(void);
 
-/* Whether it has been started for a GPU or a framework, and vramgov still governs that. */
+/* Whether the worker was started for a GPU or a framework, and vramgov is still governing. */
 bool worker_serves_gpu(void);
 
 /* What has happened on the GPU since the last call. */
 struct changes worker_take_changes(void);
 
-/* Passes each delegated request to `carry_out`, and then lets those who asked go on. */
+/* Passes each delegated request to `carry_out`, and then wakes the threads that wait for it. */
 void worker_serve_delegations(void (*carry_out)(int device, uint64_t bytes));
 
-/* The first starts a round of the loop. A wake-up after that shows in the second and ends the
- * third. */
+/* Any wake-up after worker_begin_round shows in worker_is_woken, and ends worker_sleep. */
 void worker_begin_round(void);
 bool worker_is_woken(void);
 void worker_sleep(uint64_t deadline_ns);
 
 bool worker_is_dismissed(void);
 
-/* False if it was woken meanwhile, and has to go on. */
+/* Call before the thread returns. False if it was woken meanwhile, and has to go on. */
 bool worker_end(void);

@@ -21,7 +21,7 @@ struct complaints {
     } items[16];
 };
 
-/* Apart, so that no number of other complaints hides why the process ends. */
+/* Two lists, so that other complaints cannot crowd out the reason why the process ends. */
 static struct complaints of_bad_limits, of_the_rest;
 static struct complaint latest;
 
@@ -80,7 +80,7 @@ static void withdraw(struct complaints *complaints, const struct setting *settin
         complaints->count = kept;
 }
 
-/* Readers take no lock, and are done long before a copy comes round again. */
+/* Readers take no lock. A copy is overwritten only 32 changes later, long after they are done. */
 void config_replace(const struct settings *changed, const struct setting *setting) {
     static struct settings copies[32];
     static size_t count;

@@ -7,8 +7,8 @@
 #include "base/compiler.h"
 #include "config/settings.h"
 
-/* For config() alone. Another library's constructor can reach a hook before vramgov's own has run,
- * so whoever asks first loads the settings. */
+/* Private to config(). Another library's constructor can reach a hook before vramgov's constructor
+ * has run, so the first caller loads the settings. */
 extern __attribute__((visibility("hidden"))) const struct settings *_Atomic config_current;
 __attribute__((cold)) const struct settings *config_load(void);
 
@@ -24,13 +24,13 @@ static inline bool config_observes_only(void) {
     return UNLIKELY(config()->mode == MODE_OBSERVE);
 }
 
-/* Whether any device has a limit, and vramgov is to hold it. */
+/* Whether any device has a limit that vramgov enforces. */
 bool config_enforces_limit(void);
 
 /* Whether the settings asked for spill at the start. The answer never changes. */
 bool config_wants_spill(void);
 
-/* For the worker. `changed` differs from the current settings in `setting` alone. */
+/* Only the worker calls this. `changed` differs from the current settings in `setting` alone. */
 void config_replace(const struct settings *changed, const struct setting *setting);
 
 /* VRAMGOV_NAME, or else the program's. */
@@ -40,5 +40,5 @@ bool config_has_errors(void);
 /* Whether a limit is unreadable or misspelt. */
 bool config_has_bad_limit(void);
 
-/* Complaints wait for this call, so that a shell that merely inherits the preload stays silent. */
+/* Bad settings are reported only here, so that a shell which inherits the preload stays silent. */
 void config_report(settings_complaint_fn *report);

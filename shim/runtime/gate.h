@@ -1,4 +1,4 @@
-/* Keeps vramgov's own driver calls apart from the moments when they would do harm.
+/* The gate keeps vramgov's own driver calls away from moments when they would do harm.
  *
  * Whatever vramgov does that the program did not ask for (a wait, an eviction, a trim) happens
  * between gate_enter and gate_leave. A hook closes the gate before it forwards a call that makes
@@ -11,8 +11,8 @@
 #include "os/lock.h"
 
 enum gate_closure {
-    GATE_BRIEFLY,      /* for one call, as when a context is destroyed: others wait */
-    GATE_INDEFINITELY, /* as for a stream capture or exit: others go without */
+    GATE_BRIEFLY,      /* for one call, as when a context is destroyed: gate_enter waits */
+    GATE_INDEFINITELY, /* as for a stream capture or exit: gate_enter fails */
     GATE_CLOSURE_KINDS,
 };
 
@@ -23,17 +23,17 @@ void gate_leave(void);
 /* Also false if vramgov is not governing. */
 bool gate_enter_if_governed(void);
 
-/* Also while it is closed indefinitely, for what a capture permits. */
+/* Enters even a gate that is closed indefinitely. Only for calls that a capture permits. */
 bool gate_enter_beside_captures(void);
 
-/* Whether what this thread is doing is at vramgov's own request. */
+/* Whether this thread is inside, so that its driver calls are vramgov's and not the program's. */
 bool gate_is_inside(void);
 
-/* For those inside, who should then start nothing long. */
+/* Whether the gate is closed or closing. A thread inside should then start nothing long. */
 bool gate_is_closing(void);
 
-/* Closures nest. Waits for those inside to leave; false if they did not in time, which can mean
- * that they wait for GPU work that only this thread can unblock. */
+/* Closes the gate, and waits for other threads to leave. False on a timeout, which can mean that
+ * they wait for GPU work that only this thread can unblock. Each call needs a gate_open. */
 bool gate_close(enum gate_closure closure, uint64_t timeout_ns);
 void gate_open(enum gate_closure closure);
 

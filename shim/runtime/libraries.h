@@ -3,9 +3,10 @@
 
 #include <stdbool.h>
 
-/* Has the next call ask. Safe before constructors have run. */
+/* Makes the next check ask the loader. Safe before constructors have run. */
 void libraries_suspect_change(void);
 
-/* True at the first call, and then once for each change. Where the program's calls of dlsym raise
- * suspicion, the loader is otherwise asked at a thread's first 64 calls, and then at one in 64. */
+/* True at the first call, and then once for each change. `are_lookups_noted` says that every dlsym
+ * calls the function above. The loader is then otherwise asked only at a thread's first 64 calls,
+ * and at every 64th after that. */
 bool libraries_have_changed(bool are_lookups_noted);

@@ -60,14 +60,14 @@ void log_line_format(struct log_line *line, enum log_level level, const char *ev
     line->length = strlen(line->text);
 }
 
-/* Two budgets, so that a flood of detail never crowds out a warning. */
+/* Two rate limits, so that a flood of debug lines never crowds out a warning. */
 enum {
-    NEWS_LINES_PER_SECOND = 50,
+    MAIN_LINES_PER_SECOND = 50,
     DETAIL_LINES_PER_SECOND = 1000,
 };
 
-static struct rate news_rate, detail_rate;
-static atomic_uint unread_count; /* of lines dropped since stderr last took one */
+static struct rate main_rate, detail_rate;
+static atomic_uint unread_count; /* lines dropped since stderr last accepted a line */
 
 /* Fixed at the first line, so that a later chdir does not move the log. */
 static char directory[PATH_MAX];
@@ -130,7 +130,7 @@ static bool emit(enum log_level level, const char *event, const char *message) {
            log_output_to_stderr(line.text, line.length) != EAGAIN;
 }
 
-static void tell_of_losses(enum log_level level, unsigned over_rate_count) {
+static void report_dropped_lines(enum log_level level, unsigned over_rate_count) {
     char message[96];
     unsigned count = atomic_exchange(&unread_count, 0);
     if (count > 0) {
@@ -148,8 +148,8 @@ static bool within_rate(enum log_level level, unsigned *dropped) {
     bool is_detail = level > LOG_INFO;
     lock_take(LOCK_LOG_RATE);
     bool admitted =
-        rate_admits(is_detail ? &detail_rate : &news_rate, os_now_ns(),
-                    is_detail ? DETAIL_LINES_PER_SECOND : NEWS_LINES_PER_SECOND, dropped);
+        rate_admits(is_detail ? &detail_rate : &main_rate, os_now_ns(),
+                    is_detail ? DETAIL_LINES_PER_SECOND : MAIN_LINES_PER_SECOND, dropped);
     lock_release(LOCK_LOG_RATE);
     return admitted;
 }
@@ -162,10 +162,10 @@ void log_write(enum log_level level, const char *event, const char *format, ...)
     unsigned dropped;
     if (!within_rate(level, &dropped))
         return;
-    /* Writing is a cancellation point, and the caller may hold a lock of the host's or ours. */
+    /* Writing is a cancellation point, and the caller may hold a lock. */
     struct os_thread_state saved = os_save_thread_state();
 
-    tell_of_losses(level, dropped);
+    report_dropped_lines(level, dropped);
     char message[LOG_MESSAGE_CAPACITY];
     va_list arguments;
     va_start(arguments, format);

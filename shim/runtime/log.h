@@ -1,4 +1,4 @@
-/* One line, one write: from a stack buffer to stderr or the log file, at a limited rate. */
+/* The log. Each line is one write from a stack buffer to stderr or a file, at a limited rate. */
 #pragma once
 
 #include <stdatomic.h>
@@ -11,7 +11,7 @@
  * if the line is wanted. */
 #define LOG(level, event, ...) (log_wants(level) ? log_write(level, event, __VA_ARGS__) : (void)0)
 
-/* The first time that this place in the code is reached. */
+/* Logs only the first time that this call site is reached. */
 #define LOG_ONCE(level, event, ...)                                                                \
     do {                                                                                           \
         static atomic_flag said = ATOMIC_FLAG_INIT;                                                \
@@ -26,11 +26,11 @@ static inline bool log_wants(enum log_level level) {
     return level <= config()->log_level && log_is_on();
 }
 
-/* Writes whatever VRAMGOV_LOG says; prefer the macros. */
+/* Writes a line regardless of VRAMGOV_LOG; prefer the macros. */
 __attribute__((cold, format(printf, 3, 4))) void log_write(enum log_level level, const char *event,
                                                            const char *format, ...);
 
-/* Says why the process ends: whatever VRAMGOV_LOG says, and to stderr as well as to a log file. */
+/* Says why the process ends, regardless of VRAMGOV_LOG, on stderr as well as in any log file. */
 void log_fatal(enum log_level level, const char *event, const char *message);
 
 /* A settings_complaint_fn that logs. */
@@ -39,7 +39,7 @@ void log_complaint(enum log_level level, const char *message);
 /* 0 if VRAMGOV_LOG_FILE can be written or is not set, or else an errno value. */
 int log_try_file(void);
 
-/* How a log line looks, as text or as JSON. */
+/* Formatting, as text or as JSON. */
 
 enum {
     LOG_MESSAGE_CAPACITY = 512,
@@ -56,9 +56,8 @@ struct log_line {
 void log_line_format(struct log_line *line, enum log_level level, const char *event,
                      const char *message);
 
-/* Where log lines go. Neither function raises a signal, and neither waits long for a reader. Both
- * return 0 or an errno value, which is EAGAIN if the line was dropped for that reason. They may
- * change errno. */
+/* Output. Neither function raises a signal or waits long for a reader. Both return 0 or an errno
+ * value, which is EAGAIN if a slow reader made them drop the line. They may change errno. */
 
 int log_output_to_stderr(const char *text, size_t length);
 int log_output_to_file(const char *path, const char *text, size_t length);

@@ -1,3 +1,4 @@
+/* Writes log lines without blocking the program, raising a signal or spoiling its descriptors. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -17,7 +18,7 @@ enum {
     READER_TIMEOUT_MS = 50,
 };
 
-/* Until the next line gets through, none waits: 50 ms a line would bring the program to a crawl. */
+/* Set after a timeout. Lines then do not wait until one gets through, or each would cost 50 ms. */
 static atomic_bool is_stalled;
 
 /* stderr. */
@@ -37,9 +38,8 @@ __attribute__((constructor)) static void note_stderr_once(void) {
     pthread_once(&once, note_stderr);
 }
 
-/* Once stderr is closed, its number goes to the next file or socket that the program opens, and a
- * log line would spoil that. A stream that was put there on purpose is one that children inherit.
- */
+/* Once stderr is closed, its number goes to the next file or socket that the program opens, which a
+ * log line would corrupt. A deliberate redirection is recognised by its lack of FD_CLOEXEC. */
 static bool is_still_stderr(void) {
     struct stat now;
     note_stderr_once();
@@ -59,7 +59,7 @@ static int write_to_stderr(const char *text, size_t length) {
 }
 
 /* Without the lock, two threads could see room for one line in a pipe, and the second would block.
- * One could also take a placeholder of open_file for an open stream. */
+ * A thread could also mistake one of open_file's placeholders for stderr. */
 int log_output_to_stderr(const char *text, size_t length) {
     bool has_turn = lock_take_within(LOCK_LOG_OUTPUT, is_stalled ? 0 : TURN_TIMEOUT_NS);
     int error = has_turn ? write_to_stderr(text, length) : EAGAIN;
@@ -71,8 +71,8 @@ int log_output_to_stderr(const char *text, size_t length) {
 
 /* The file. */
 
-/* Not under the number of a closed standard stream, or what the program writes there would arrive.
- * Gives the negative of an errno value if it fails. */
+/* Returns a descriptor, or a negated errno value. Placeholders fill the numbers of closed standard
+ * streams meanwhile, or what the program writes to such a stream could land in the log. */
 static int open_file(const char *path) {
     int plugs[STDERR_FILENO + 1];
     for (int stream = 0; stream <= STDERR_FILENO; stream++)
@@ -85,8 +85,8 @@ static int open_file(const char *path) {
     return result;
 }
 
-/* Opened for each line: a daemon that closes all descriptors would hand a kept one to another
- * file, and log rotation needs no signal this way. */
+/* The file is opened for each line. A daemon that closes all descriptors would give a kept number
+ * to another file, and log rotation needs no signal this way. */
 int log_output_to_file(const char *path, const char *text, size_t length) {
     if (!lock_take_within(LOCK_LOG_OUTPUT, TURN_TIMEOUT_NS))
         return EAGAIN;

@@ -1,4 +1,4 @@
-/* The phase that the process is in, which every hook reads first. core/lifecycle.h changes it. */
+/* The process's phase, which every hook reads first and shim/core/lifecycle.c changes. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,7 +26,7 @@ static inline bool process_is_governed(void) {
     return LIKELY(process.phase == PHASE_GOVERNING);
 }
 
-/* Unlike the field, this takes VRAMGOV_MODE=off into account. */
+/* Unlike process.phase, this is PHASE_STOPPED under VRAMGOV_MODE=off. */
 enum phase process_phase(void);
 
 /* A logical clock that orders events across threads. Each stamp_next is larger than all before it.
