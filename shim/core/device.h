@@ -8,15 +8,20 @@
 
 struct device {
     /* Set once, by device_open. */
-    _Atomic bool is_open;
-    struct uuid uuid;
     uint64_t capacity_bytes;
+    struct uuid uuid;
+    _Atomic bool is_open;
 
+    /* Worker only: how far VRAMGOV_KEEP_FREE has come since the program last worked. */
+    struct keep_free_progress {
+        bool has_given, has_nothing_left, has_asked_elders;
+    } keep_free;
+
+    bool has_lost_soft_limit; /* guarded by LOCK_QUOTAS */
     /* The hard limit is VRAMGOV_LIMIT, unless vramgov only observes. The soft limit is
      * VRAMGOV_RESIDENT_LIMIT, until spill has been turned off for this device. */
     struct quota quota;
     _Atomic uint64_t configured_limit_bytes; /* VRAMGOV_LIMIT, in any mode */
-    bool has_lost_soft_limit;                /* guarded by LOCK_QUOTAS */
 
     _Atomic uint64_t own_cache_bytes; /* written under LOCK_BLOCKS */
     _Atomic uint64_t bare_peak_bytes; /* the peak of the quota, not counting the own cache */
@@ -33,11 +38,6 @@ struct device {
 
     /* A wait for neighbours has timed out, so until then they get a shorter timeout. */
     _Atomic uint64_t hasty_until_ns;
-
-    /* Worker only: how far VRAMGOV_KEEP_FREE has come since the program last worked. */
-    struct keep_free_progress {
-        bool has_given, has_nothing_left, has_asked_elders;
-    } keep_free;
 
     /* Worker only: the report's figures that take driver calls to learn. */
     struct measurement {
