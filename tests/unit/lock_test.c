@@ -48,11 +48,13 @@ static void run_on_threads(void *(*work)(void *)) {
 
 /* Locks. */
 
+static atomic_uint tickets; /* gives each thread a number */
 static unsigned total;
 
 static void *add_slowly(void *unused) {
+    bool is_unbounded = tickets++ % 2;
     for (int i = 0; i < ROUNDS; i++) {
-        if (i % 2)
+        if (is_unbounded)
             lock_take(LOCK_BLOCKS);
         else
             while (!lock_take_within(LOCK_BLOCKS, 50 * MICROSECOND))
@@ -118,7 +120,7 @@ TEST(a_checked_build_accepts_the_order_a_bounded_wait_and_a_released_lock) {
 /* Conditions. */
 
 static struct condition changed;
-static atomic_uint tickets, turn;
+static atomic_uint turn;
 
 static void *take_turns(void *unused) {
     unsigned first = tickets++;
