@@ -1,5 +1,5 @@
-/* Arrays. The driver tells an array's size only if it has no memory, so each is measured by such a
- * twin first. */
+/* CUDA arrays. The driver reports an array's size only if the array has no memory, so each is first
+ * measured by creating a deferred-mapping array of the same shape. */
 #include <stdint.h>
 
 #include "base/units.h"
@@ -21,8 +21,8 @@ enum {
 
 struct request {
     enum {
-        FLAT,
-        DEEP,
+        TWO_D,
+        THREE_D,
         MIPMAPPED,
     } kind;
     void *real;
@@ -36,32 +36,32 @@ static CUresult call_driver(const struct request *request) {
     if (request->kind == MIPMAPPED)
         return ((PFN_cuMipmappedArrayCreate_v5000)request->real)(request->out, shape,
                                                                  request->levels);
-    if (request->kind == DEEP)
+    if (request->kind == THREE_D)
         return ((PFN_cuArray3DCreate_v3020)request->real)(request->out, shape);
     CUDA_ARRAY_DESCRIPTOR flat = {shape->Width, shape->Height, shape->Format, shape->NumChannels};
     return ((PFN_cuArrayCreate_v3020)request->real)(request->out, &flat);
 }
 
-/* These two give 0 if the driver will not say. */
+/* Both return 0 if the driver will not report the size. */
 
 static uint64_t measure(const CUDA_ARRAY3D_DESCRIPTOR *deferred, CUdevice device) {
-    CUarray twin = NULL;
+    CUarray unbacked = NULL;
     CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
-    if (DRIVER_CALL(cuArray3DCreate_v2, &twin, deferred) != CUDA_SUCCESS)
+    if (DRIVER_CALL(cuArray3DCreate_v2, &unbacked, deferred) != CUDA_SUCCESS)
         return 0;
-    CUresult result = DRIVER_CALL(cuArrayGetMemoryRequirements, &needs, twin, device);
-    DRIVER_CALL(cuArrayDestroy, twin);
+    CUresult result = DRIVER_CALL(cuArrayGetMemoryRequirements, &needs, unbacked, device);
+    DRIVER_CALL(cuArrayDestroy, unbacked);
     return result == CUDA_SUCCESS ? needs.size : 0;
 }
 
 static uint64_t measure_mipmapped(const CUDA_ARRAY3D_DESCRIPTOR *deferred, unsigned levels,
                                   CUdevice device) {
-    CUmipmappedArray twin = NULL;
+    CUmipmappedArray unbacked = NULL;
     CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
-    if (DRIVER_CALL(cuMipmappedArrayCreate, &twin, deferred, levels) != CUDA_SUCCESS)
+    if (DRIVER_CALL(cuMipmappedArrayCreate, &unbacked, deferred, levels) != CUDA_SUCCESS)
         return 0;
-    CUresult result = DRIVER_CALL(cuMipmappedArrayGetMemoryRequirements, &needs, twin, device);
-    DRIVER_CALL(cuMipmappedArrayDestroy, twin);
+    CUresult result = DRIVER_CALL(cuMipmappedArrayGetMemoryRequirements, &needs, unbacked, device);
+    DRIVER_CALL(cuMipmappedArrayDestroy, unbacked);
     return result == CUDA_SUCCESS ? needs.size : 0;
 }
 
@@ -102,7 +102,9 @@ static uint64_t cost_of(const struct request *request, CUdevice device) {
     return cuda_footprint(size > 0 ? size : estimate(&request->shape, request->levels));
 }
 
-static CUresult enter(const struct request *request, struct device_context place, uint64_t bytes) {
+/* Charges a new array. Under a limit, an array that cannot be recorded is destroyed again. */
+static CUresult record_array(const struct request *request, struct device_context place,
+                             uint64_t bytes) {
     void *array = *(void **)request->out;
     if (handles_add(HANDLE_ARRAY, (uintptr_t)array, device_quota(place.device), bytes,
                     place.context) ||
@@ -124,7 +126,7 @@ static CUresult create(struct request request) {
     while (call_attempt(&call))
         call.result = call_driver(&request);
     if (call.result == CUDA_SUCCESS)
-        call.result = enter(&request, place, call.alloc.bytes);
+        call.result = record_array(&request, place, call.alloc.bytes);
     return call_commit(&call, place.context);
 }
 
@@ -134,12 +136,12 @@ CUresult arrays_create_2d(PFN_cuArrayCreate_v3020 real, CUarray *out,
         return real(out, shape);
     CUDA_ARRAY3D_DESCRIPTOR flat = {shape->Width, shape->Height, 0, shape->Format,
                                     shape->NumChannels};
-    return create((struct request){FLAT, real, out, flat});
+    return create((struct request){TWO_D, real, out, flat});
 }
 
 CUresult arrays_create_3d(PFN_cuArray3DCreate_v3020 real, CUarray *out,
                           const CUDA_ARRAY3D_DESCRIPTOR *shape) {
-    return shape ? create((struct request){DEEP, real, out, *shape}) : real(out, shape);
+    return shape ? create((struct request){THREE_D, real, out, *shape}) : real(out, shape);
 }
 
 CUresult arrays_create_mipmapped(PFN_cuMipmappedArrayCreate_v5000 real, CUmipmappedArray *out,

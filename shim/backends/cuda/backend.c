@@ -1,4 +1,5 @@
-/* The CUDA back end as the core sees it, and the steps that the allocating hooks share. */
+/* The CUDA back end as the core sees it: struct backend, and the reclaimer of the driver's
+ * pools. */
 #include <stdint.h>
 
 #include "base/compiler.h"
@@ -79,7 +80,7 @@ static bool release(struct block_facts block) {
     return has_gone(free_at_driver(block, free_now));
 }
 
-/* The end of a movable block looks at the other contexts' work, which would ruin a capture. */
+/* Freeing a movable block queries the other contexts' work, which would invalidate a capture. */
 static bool release_in_stream(struct block_facts block) {
     return !(block.use == USE_MOVABLE && gate_is_closing()) &&
            has_gone(free_at_driver(block, free_in_stream));
@@ -91,7 +92,8 @@ static bool bind_thread(void) {
     return context && contexts_push(context) == CUDA_SUCCESS;
 }
 
-/* The kernel drops such a registration when the block is really freed, and tells nobody of it. */
+/* The kernel drops a network card's registration of a block only when the block is really freed. A
+ * reused block would keep a stale one. */
 static const char *reuse_hazard(void) {
     return driver_has_rdma_library()
                ? "an RDMA library is loaded, and may register them with a network card"

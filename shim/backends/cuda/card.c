@@ -8,8 +8,8 @@
 #include "shim/core/quota.h"
 #include "shim/runtime/config.h"
 
-/* The program has freed what the own cache holds, and gets it back on asking. A server that sizes
- * itself from free memory must not come out smaller under vramgov. */
+/* The own cache counts as free, since the program gets that memory back on asking. A server that
+ * sizes itself from free memory must not come out smaller under vramgov. */
 struct card card_view(int device, struct card real) {
     pools_recount(device);
     graph_memory_recount(device);
@@ -17,9 +17,8 @@ struct card card_view(int device, struct card real) {
     return quota_view(device_quota(device), real, blocks_cached_bytes(device));
 }
 
-/* The driver first judges the program's own arguments, either of which may be NULL. */
+/* The driver checks the program's own arguments first. Either may be NULL. */
 CUresult card_get_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes, size_t *total_bytes) {
-
     RETURN_IF_FAILED(real(free_bytes, total_bytes));
     size_t real_free = free_bytes ? *free_bytes : 0, real_total = total_bytes ? *total_bytes : 0;
     struct device_context place;

@@ -1,5 +1,8 @@
 /* The memory that the driver keeps on each device for graphs' allocation nodes. It grows when a
- * graph is uploaded or launched, and stays until a trim. */
+ * graph is uploaded or launched, and stays until a trim.
+ *
+ * LOCK_GRAPH_MEMORY is held across a trim, and across a launch under a limit. A trim takes the lock
+ * with the submit gate paused, so a launch must pass the gate before it takes the lock. */
 #include <stdatomic.h>
 
 #include "base/ranges.h"
@@ -22,10 +25,8 @@
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
 
-/* LOCK_GRAPH_MEMORY is held across a trim, and across a launch under a limit. Neither is meant to
- * wait for the GPU. A trim has paused the work gate, so a launch passes that first. */
 static atomic_bool any_used;
-static struct interval reachable;
+static struct interval reachable; /* when buffers lived that are freed, but that a graph may use */
 
 #define FOR_EACH_NEEDED(needs, device)                                                             \
     for (int device = 0; device < MAX_DEVICES; device++)                                           \
@@ -88,7 +89,7 @@ static bool relaunch(const struct graph_use *use, CUresult *result) {
     return is_mapped;
 }
 
-/* With the lock. */
+/* With the lock: charges what the call has mapped. */
 static CUresult note_mapping(const struct graph_use *use, CUresult result) {
     any_used = true;
     FOR_EACH_NEEDED(use->needs, device) {
@@ -99,7 +100,8 @@ static CUresult note_mapping(const struct graph_use *use, CUresult result) {
     return result;
 }
 
-/* Inside the work gate. */
+/* Inside the submit gate. Under a limit the lock is held across the call, so that all growth is
+ * this call's. */
 static CUresult map(const struct graph_use *use) {
     bool is_limited = config_enforces_limit();
     CUresult result = is_limited ? CUDA_SUCCESS : use->call(use);
@@ -109,7 +111,8 @@ static CUresult map(const struct graph_use *use) {
     return result;
 }
 
-/* The driver does not say which of several devices has run out, so the neediest is blamed. */
+/* The driver does not say which of several devices has run out, so a retry reclaims on the device
+ * that needs the most. */
 static struct call mapping_call(const struct graph_use *use) {
     struct call call = call_of(CALL_SUBMITS_WORK, NULL, 0);
     FOR_EACH_NEEDED(use->needs, device) {

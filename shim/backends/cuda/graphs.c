@@ -1,4 +1,5 @@
-/* How much memory a graph's allocation nodes can take when it is launched. */
+/* Follows each graph from instantiation to destruction. An executable graph with allocation or free
+ * nodes gets a record of the memory that its launch can take, for graph_memory.c to reserve. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <utlist.h>
@@ -15,6 +16,21 @@
 #include "shim/core/own_cache.h"
 #include "shim/core/quota.h"
 #include "shim/runtime/process.h"
+
+struct graph_record {
+    CUgraphExec executable;
+    uint64_t stamp;
+    struct graph_needs needs;
+    struct launch_key last_launch;
+    uint64_t held_bytes; /* by the results of that launch that are still allocated */
+    struct graph_record *next;
+};
+
+/* Guarded by LOCK_BACKEND_RECORDS. */
+static struct graph_record *records;
+static atomic_bool has_records;
+
+/* What a graph needs. */
 
 static CUresult visit_allocation(struct graph_needs *needs, CUgraphNode node) {
     CUDA_MEM_ALLOC_NODE_PARAMS allocation = {0};
@@ -48,8 +64,8 @@ static CUresult visit(void *needs, struct graph_node node) {
     return node.type == CU_GRAPH_NODE_TYPE_MEM_FREE ? visit_free(needs, node.handle) : CUDA_SUCCESS;
 }
 
-/* Pairs the graph's own frees with their allocations, which leaves both lists true to their names.
- * Where allocations share a start, the largest is taken to be the one that is freed. */
+/* Removes from both lists each allocation that the graph itself frees. Where allocations share a
+ * start, the largest is taken to be the freed one. */
 static void pair_off(struct graph_needs *needs) {
     int device_count = 0;
     for (int device = 0; device < MAX_DEVICES; device++) {
@@ -68,33 +84,12 @@ static void pair_off(struct graph_needs *needs) {
         needs->result_bytes = 0;
 }
 
-CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs) {
-    *needs = (struct graph_needs){0};
-    CUresult result = graph_walk(graph, visit, needs);
-    pair_off(needs);
-    return result;
-}
-
-void graph_needs_end(struct graph_needs *needs) {
+static void free_needs(struct graph_needs *needs) {
     free(needs->results.sorted);
     free(needs->foreign_frees.sorted);
 }
 
-/* Follows each graph's life, and knows which executable ones have allocation nodes, and so need
- * memory to be launched. */
-
-struct graph_record {
-    CUgraphExec executable;
-    uint64_t stamp;
-    struct graph_needs needs;
-    struct launch_key last_launch;
-    uint64_t held_bytes; /* by the results of that launch that are still allocated */
-    struct graph_record *next;
-};
-
-/* Guarded by LOCK_BACKEND_RECORDS. */
-static struct graph_record *records;
-static atomic_bool any_filed;
+/* Records of executable graphs. */
 
 static struct graph_record *find(CUgraphExec executable) {
     struct graph_record *record;
@@ -105,41 +100,43 @@ static struct graph_record *find(CUgraphExec executable) {
 static void discard(void *subject) {
     struct graph_record *record = subject;
     if (record)
-        graph_needs_end(&record->needs);
+        free_needs(&record->needs);
     free(record);
 }
 
-static void forget(CUgraphExec executable, uint64_t filed_before) {
-    if (!any_filed)
+static void forget(CUgraphExec executable, uint64_t made_before) {
+    if (!has_records)
         return;
     lock_take(LOCK_BACKEND_RECORDS);
     struct graph_record *record = find(executable);
-    if (record && record->stamp < filed_before) {
+    if (record && record->stamp < made_before) {
         LL_DELETE(records, record);
         discard(record);
     }
     lock_release(LOCK_BACKEND_RECORDS);
 }
 
-/* Sets NULL if the graph allocates nothing. An error is for the program, in place of its call. */
-static CUresult survey(CUgraph graph, struct graph_record **record) {
-    struct graph_needs needs;
+/* Makes the record of a graph, or sets NULL if the graph has no memory nodes. On an error the
+ * program's call is not made. */
+static CUresult make_record(CUgraph graph, struct graph_record **record) {
+    struct graph_needs needs = {0};
     *record = NULL;
     if (!graph)
         return CUDA_SUCCESS; /* the driver refuses it, and says why in the call's own outputs */
-    CUresult result = graph_needs_of(graph, &needs);
+    CUresult result = graph_walk(graph, visit, &needs);
+    pair_off(&needs);
     if (result == CUDA_SUCCESS && needs.any && !(*record = malloc(sizeof **record)))
         result = CUDA_ERROR_OUT_OF_MEMORY;
     if (*record)
         **record = (struct graph_record){.needs = needs};
     else
-        graph_needs_end(&needs);
+        free_needs(&needs);
     return UNLESS_LIMITED(result, CUDA_SUCCESS);
 }
 
 struct call graphs_begin_instantiation(CUgraph graph) {
     struct graph_record *record;
-    CUresult result = survey(graph, &record);
+    CUresult result = make_record(graph, &record);
     if (result != CUDA_SUCCESS)
         return call_answered(result);
     struct call call = call_takes_memory(NULL, 0);
@@ -150,7 +147,7 @@ struct call graphs_begin_instantiation(CUgraph graph) {
 
 void graphs_note_instantiation(const struct call *call, CUgraph graph, CUgraphExec executable) {
     forget(executable, NEVER);
-    graph_uses_learn(executable, graph);
+    graph_uses_learn_node(executable, NULL, graph_uses_child(graph));
     graph_reach_note_change(executable, graph);
     own_cache_note_graph_end();
     struct graph_record *record = call->subject;
@@ -161,7 +158,7 @@ void graphs_note_instantiation(const struct call *call, CUgraph graph, CUgraphEx
     lock_take(LOCK_BACKEND_RECORDS);
     LL_PREPEND(records, record);
     lock_release(LOCK_BACKEND_RECORDS);
-    any_filed = true;
+    has_records = true;
 }
 
 void graphs_note_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {
@@ -220,26 +217,29 @@ CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000
     return call.result;
 }
 
+/* Launching. */
+
 static CUresult launch(const struct graph_use *use) {
     return THROUGH_SUBMIT_GATE(((PFN_cuGraphLaunch_v10000)use->real)(use->subject, use->stream));
 }
 
-/* With the lock. */
-static void lose_result(CUdeviceptr address) {
+/* With the lock: a buffer that a launch left allocated is being freed. */
+static void note_freed_result(CUdeviceptr address) {
     for (struct graph_record *record = records; record; record = record->next) {
         struct range result = ranges_largest_at(&record->needs.results, address);
         record->held_bytes = sub_sat(record->held_bytes, result.end - result.start);
     }
 }
 
-/* The copy's lists must not be read, since the lock is gone. */
-static bool prepare(CUgraphExec executable, bool runs, struct graph_record *copy) {
+/* Copies the graph's record, or returns false if there is none. The copy's lists must not be read,
+ * since the lock is no longer held. */
+static bool copy_record(CUgraphExec executable, bool is_launch, struct graph_record *copy) {
     lock_take(LOCK_BACKEND_RECORDS);
     const struct graph_record *record = find(executable);
     if (record)
         *copy = *record;
-    for (size_t i = 0; record && runs && i < record->needs.foreign_frees.count; i++)
-        lose_result(record->needs.foreign_frees.sorted[i].start);
+    for (size_t i = 0; record && is_launch && i < record->needs.foreign_frees.count; i++)
+        note_freed_result(record->needs.foreign_frees.sorted[i].start);
     lock_release(LOCK_BACKEND_RECORDS);
     return record != NULL;
 }
@@ -255,9 +255,9 @@ static void note_launch(CUgraphExec executable, struct launch_key launch_key) {
 }
 
 static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream,
-                       bool runs) {
+                       bool is_launch) {
     struct graph_record record;
-    if (!any_filed || !prepare(executable, runs, &record)) {
+    if (!has_records || !copy_record(executable, is_launch, &record)) {
         struct call call = call_of(CALL_SUBMITS_WORK, NULL, 0);
         while (call_attempt(&call))
             call.result = real(executable, stream);
@@ -268,7 +268,7 @@ static CUresult submit(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CU
     if (graph_memory_is_same(record.last_launch, use.launch_key))
         use.held_bytes = record.held_bytes;
     CUresult result = graph_memory_use(&use);
-    if (runs && result == CUDA_SUCCESS)
+    if (is_launch && result == CUDA_SUCCESS)
         note_launch(executable, use.launch_key);
     return result;
 }
@@ -284,10 +284,10 @@ CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CU
 }
 
 void graphs_note_free(CUdeviceptr address) {
-    if (!any_filed)
+    if (!has_records)
         return;
     lock_take(LOCK_BACKEND_RECORDS);
-    lose_result(address);
+    note_freed_result(address);
     lock_release(LOCK_BACKEND_RECORDS);
 }
 

@@ -1,5 +1,5 @@
-/* Memory that is known by a handle, is never cached, and dies with its context: arrays, pinned
- * host memory and imported memory. */
+/* The table of memory that is known by a handle, is never cached, and is freed with its context:
+ * arrays, pinned host memory and imported memory. */
 #include <stdint.h>
 
 #include "base/table.h"
@@ -33,7 +33,7 @@ static void emit(enum event_kind event, enum handle_kind kind, const struct reco
                               record->bytes});
 }
 
-static void write_off(enum handle_kind kind, struct record *record) {
+static void forget(enum handle_kind kind, struct record *record) {
     emit(EVENT_FREE, kind, record);
     quota_refund(record->quota, use_of(kind), record->bytes);
     if (kind == HANDLE_ARRAY)
@@ -49,7 +49,7 @@ bool handles_add(enum handle_kind kind, uint64_t handle, struct quota *quota, ui
     if (is_reopened)
         record->openings++;
     else if (record)
-        write_off(kind, record);
+        forget(kind, record);
     if (!is_reopened && (record = table_add(&records[kind], handle, sizeof *record))) {
         *record = (struct record){record->entry, quota, bytes, context, stamp_next(), 1};
         quota_charge(quota, use_of(kind), bytes);
@@ -63,7 +63,7 @@ void handles_remove(enum handle_kind kind, uint64_t handle, uint64_t stamp) {
     lock_take(LOCK_BACKEND_RECORDS);
     struct record *record = table_find(&records[kind], handle);
     if (record && record->stamp < stamp && --record->openings == 0)
-        write_off(kind, record);
+        forget(kind, record);
     lock_release(LOCK_BACKEND_RECORDS);
 }
 
@@ -72,7 +72,7 @@ void handles_forget_context(CUcontext context) {
     for (enum handle_kind kind = 0; kind < HANDLE_KINDS; kind++) {
         TABLE_FOR_EACH(&records[kind], struct record, record) {
             if (record->context == context)
-                write_off(kind, record);
+                forget(kind, record);
         }
     }
     lock_release(LOCK_BACKEND_RECORDS);

@@ -29,8 +29,9 @@ static bool is_sent_elsewhere(struct block_facts block, CUmem_range_attribute at
            (place != CU_DEVICE_INVALID && place != block.device);
 }
 
-/* Only into free room, or two neighbours would evict each other at every beat. Nothing says how
- * much of a range is resident, so all of it counts against `taken_bytes`. */
+/* Prefetches only into free memory, or two neighbours would evict each other at every beat. The
+ * driver does not say how much of a range is resident, so all of it counts against
+ * `taken_bytes`. */
 static void prefetch_in_context(struct block_facts block, uint64_t *taken_bytes) {
     size_t free_bytes = 0, total_bytes = 0;
     CUstream stream = NULL;

@@ -46,7 +46,7 @@ static struct call copies_shape_to_peer(const CUDA_MEMCPY3D_PEER *copy) {
     return submits();
 }
 
-/* These two turn a copy between devices into its peer form where spill needs that. */
+/* These two replace a copy between devices with cuMemcpyPeer where spill needs that. */
 
 static struct call copies_now(CUdeviceptr to, CUdeviceptr from, size_t size, bool per_thread) {
     struct peer_copy sides;
@@ -76,7 +76,7 @@ static struct call begins_capture(void) {
     return (struct call){.on_failure = resume_governor};
 }
 
-/* The next capture may begin before the worker has a turn to sweep. */
+/* Sweeps at once, since the next capture may begin before the worker runs. */
 static void note_end_of_capture(CUstream stream, const CUgraph *graph) {
     captures_note_end(stream, graph ? *graph : NULL);
     spill_sweep();
@@ -120,7 +120,7 @@ static CUresult retain_handle(PFN_cuMemRetainAllocationHandle_v11000 real,
                                                : virtual_retain(real, out, address);
 }
 
-/* The rest. */
+/* Other hooks. */
 
 static CUresult get_memory_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes,
                                 size_t *total_bytes) {
@@ -137,8 +137,9 @@ static struct call unloads_code(void) {
     return (struct call){0};
 }
 
-/* For a hook of a process that vramgov does not govern, or not yet. Late destructors free, copy and
- * ask about movable blocks, which the driver does not know as ordinary ones. */
+/* Whether a hook should only forward its call, in a process that vramgov does not govern. At exit,
+ * hooks that concern blocks stay active while movable blocks exist: late destructors free, copy and
+ * query those, and the driver does not know them as ordinary memory. */
 COLD static bool passes_through(enum fallback if_unknown) {
     init_registry();
     bool concerns_blocks = if_unknown == GIVE_UP_BLOCKS || if_unknown == GIVE_UP_MOVING;

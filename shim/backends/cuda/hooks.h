@@ -1,4 +1,10 @@
-/* What the files of this folder call in one another. */
+/* The CUDA back end. symbols.def lists every hooked driver function. From that list hooks.c makes
+ * the exports, and lookup.c hands them to programs that look functions up. A hook with more to do
+ * than forward its call has a function here, in the file for its kind of memory; that function
+ * takes the driver's own as `real`.
+ *
+ * Below this folder, driver/ calls the driver and waits for it, recency/ records when memory was
+ * last used, and spill/ moves cold memory to the host. backend.c presents all of it to the core. */
 #pragma once
 
 #include <stdbool.h>
@@ -38,7 +44,7 @@ CUresult lifetimes_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream strea
 
 /* ---- heartbeat.c ---- */
 
-/* As in struct backend. */
+/* `beat` of struct backend. */
 void heartbeat_beat(void);
 
 /* ---- memory.c ---- */
@@ -54,13 +60,11 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
 
 /* ---- pointers.c ---- */
 
+/* Evicts the block at `address` if it is cached, so that the driver sees the use after free. */
 void pointers_before_use(CUdeviceptr address);
 
-/* The driver promises a new identity for each allocation, so a block whose identity has been
- * handed out is never reused. */
-void pointers_before_identity(CUdeviceptr address);
-
-/* The same, where its pages are handed out too. */
+/* Before the pages of the block at `address` are shared. The block is then never reused or
+ * moved. */
 void pointers_before_export(CUdeviceptr address);
 
 CUresult pointers_get_range(PFN_cuMemGetAddressRange_v3020 real, CUdeviceptr *base, size_t *size,
@@ -77,18 +81,20 @@ CUresult pointers_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandl
 
 struct pool {
     CUmemoryPool handle; /* NULL once destroyed */
-    struct quota *quota; /* NULL until its first use, if it is tied to no place */
+    struct quota *quota; /* NULL until the first use, if the pool has no fixed location */
     bool can_be_destroyed;
-    bool has_overgrown;      /* it has once grown by more than was expected */
+    bool has_overgrown;      /* it has grown by more than was expected before */
     uint64_t reserved_bytes; /* as charged */
-    /* No less than what is in use together with the frees that may still be queued. */
+    /* An upper bound on the bytes in use, frees that may still be queued included. The second is
+     * what the first will be after the wait in queued_frees_await. */
     uint64_t busy_bytes, busy_after_wait_bytes;
     uint64_t buffer_count;
     struct interval reachable; /* when buffers lived that are freed, but that a graph may use */
     struct pool *prev, *next;
 };
 
-/* Each way to get a pool's handle tells where its memory is. These pass on or replace `result`. */
+/* Record where a pool's memory is, after a call that gave its handle. These return `result`, or an
+ * error of their own. */
 CUresult pools_learn(CUresult result, const CUmemoryPool *handle, const CUmemLocation *location,
                      CUmemAllocationType type);
 CUresult pools_learn_of_device(CUresult result, const CUmemoryPool *handle, CUdevice device);
@@ -107,10 +113,9 @@ void pools_unlock(void);
 bool pools_note_allocation(struct pool *pool, CUdeviceptr address, size_t size,
                            uint64_t max_growth_bytes);
 
-/* Before a free. A trim cannot spare one buffer. So a pool is left alone, and none of it counts as
- * cached, while a live graph may use a buffer that has been freed into it. The second ends that, as
- * in backend.h.
- */
+/* A trim cannot spare a single buffer. So while a live graph may use a buffer that was freed into a
+ * pool, the pool is not trimmed and none of it counts as cached. The first is called before such a
+ * free. The second is `disregard_graphs` of struct backend. */
 void pools_note_reachable(CUdeviceptr address, CUstream stream, struct freed_buffer buffer);
 bool pools_disregard_graphs(int device, uint64_t bytes);
 
@@ -118,7 +123,7 @@ bool pools_disregard_graphs(int device, uint64_t bytes);
 void pools_drop_buffer(CUdeviceptr address, uint64_t stamp);
 void pools_note_free(CUdeviceptr address, uint64_t stamp);
 
-/* A pool also shrinks by itself, at any wait. */
+/* A pool also shrinks by itself, whenever the program synchronises. */
 void pools_recount(int device);
 uint64_t pools_cached_bytes(int device);
 uint64_t pools_overhead_bytes(int device);
@@ -127,19 +132,15 @@ uint64_t pools_overhead_bytes(int device);
  * release threshold is never changed. */
 uint64_t pools_trim(int device, uint64_t bytes);
 
-/* Around a wait for every queued free. One thread at a time. */
-void pools_before_wait(void);
-void pools_after_wait(void);
-
-/* Before the call that queues the work. */
+/* Before a call that may queue a stream-ordered free in this context. */
 void queued_frees_note(CUcontext context);
 void queued_frees_forget(CUcontext context);
 
 /* What is still charged for such frees, on a device or on ANY_DEVICE. */
 uint64_t queued_frees_bytes(int device);
 
-/* Lets the driver know that the host has seen those frees complete, and settles the accounts. Call
- * it only while the GPU is quiesced, when it does not wait. */
+/* Synchronises those contexts, so that the driver releases the memory, and refunds it. Call it only
+ * while the GPU is quiesced, when it does not block. */
 void queued_frees_await(void);
 
 /* ---- pool_alloc.c ---- */
@@ -194,7 +195,7 @@ enum handle_kind {
 bool handles_add(enum handle_kind kind, uint64_t handle, struct quota *quota, uint64_t bytes,
                  CUcontext context);
 
-/* Only what was added before `stamp`: the driver may have issued the handle again since. */
+/* Removes the handle only if it was added before `stamp`: the driver may have issued it again. */
 void handles_remove(enum handle_kind kind, uint64_t handle, uint64_t stamp);
 void handles_forget_context(CUcontext context);
 
@@ -210,12 +211,8 @@ struct graph_needs {
     uint64_t bytes[MAX_DEVICES];
     struct ranges results;       /* what a launch leaves allocated */
     uint64_t result_bytes;       /* their union, or 0 unless all is on one device */
-    struct ranges foreign_frees; /* where its nodes free other graphs' results */
+    struct ranges foreign_frees; /* where its nodes free what other graphs left allocated */
 };
-
-/* Opens the accounts of the devices concerned. Whatever the result, graph_needs_end must follow. */
-CUresult graph_needs_of(CUgraph graph, struct graph_needs *needs);
-void graph_needs_end(struct graph_needs *needs);
 
 /* Around a call that instantiates `graph`, or updates an executable graph from it. */
 struct call graphs_begin_instantiation(CUgraph graph);
@@ -239,7 +236,7 @@ void graphs_note_free(CUdeviceptr address);
 
 /* ---- graph_memory.c ---- */
 
-/* Gives none if the driver is too old to say. */
+/* Gives a zeroed key if the driver is too old to identify streams. */
 struct launch_key graph_memory_launch_key(uint64_t graph, CUstream stream);
 
 static inline bool graph_memory_is_same(struct launch_key a, struct launch_key b) {
@@ -262,18 +259,19 @@ CUresult graph_memory_use(const struct graph_use *use);
 
 CUresult graph_memory_trim_for_program(PFN_cuDeviceGraphMemTrim_v11040 real, CUdevice device);
 
-/* These take ANY_DEVICE too, and are as in pools.h. */
+/* These take ANY_DEVICE too, and match the pools_ functions of the same names. */
 void graph_memory_recount(int device);
 uint64_t graph_memory_cached_bytes(int device);
 void graph_memory_trim(int device, uint64_t bytes);
 bool graph_memory_disregard_graphs(int device, uint64_t bytes);
 
-/* One graph's allocation has been freed, and another graph may use it. Nothing is trimmed then. */
+/* One graph's allocation has been freed, and another graph may use it. Graph memory is not trimmed
+ * while that graph lives. */
 void graph_memory_note_reachable(struct interval life);
 
 /* ---- card.c ---- */
 
-/* For a device whose account is open. */
+/* The card as the program should see it. The device must be open. */
 struct card card_view(int device, struct card real);
 
 CUresult card_get_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes, size_t *total_bytes);
@@ -281,11 +279,12 @@ CUresult card_get_total(PFN_cuDeviceTotalMem_v3020 real, size_t *bytes, CUdevice
 
 /* ---- lookup.c ---- */
 
-/* A variant that is not hooked works, but what it does goes unseen. */
+/* What vramgov gives up when the driver has a newer variant of a function than symbols.def. That
+ * variant works, but vramgov does not see what it does. */
 enum fallback {
     GIVE_UP_NOTHING,  /* it only adds to what vramgov could trim, or marks activity */
     GIVE_UP_MOVING,   /* it could submit work, so spill ends at its first call */
-    GIVE_UP_REUSE,    /* it could be given an address that the books have for another block */
+    GIVE_UP_REUSE,    /* it could be given an address that is still in the block table */
     GIVE_UP_BLOCKS,   /* it could free, share or ask about a block: no reuse, and no spill */
     GIVE_UP_TRIMMING, /* it could begin a capture, or otherwise make a trim or a move unsafe */
 };
@@ -298,14 +297,13 @@ struct interception {
 /* A route of shim/dlsym.c. */
 os_dlsym_fn *cuda_route_dlsym(void *handle, const char *name, const void *caller);
 
-CUresult lookup_v1(PFN_cuGetProcAddress_v11030 real, const char *name, void **out, int version,
-                   cuuint64_t flags);
-CUresult lookup_v2(PFN_cuGetProcAddress_v12000 real, const char *name, void **out, int version,
-                   cuuint64_t flags, CUdriverProcAddressQueryResult *status);
+/* After cuGetProcAddress has returned `result`: replaces the function in `out` with its hook. */
+CUresult lookup_substitute(CUresult result, const char *name, void **out, int version,
+                           cuuint64_t flags);
 
 /* ---- nvml.c ---- */
 
-/* Both are NULL if `symbol` is not one of the two. */
+/* Both members are NULL unless `symbol` is one of the two hooked NVML functions. */
 struct interception nvml_interception(const char *symbol);
 
 /* ---- hooks.c ---- */

@@ -1,5 +1,5 @@
-/* The hooks that create and destroy contexts and streams. A context that dies takes its blocks with
- * it, and the driver may then give their addresses, and its handle, to others. */
+/* The hooks that create and destroy contexts and streams. Destroying a context frees its blocks,
+ * and the driver may then issue their addresses and the context's handle again. */
 #include <stdlib.h>
 
 #include "shim/backends/cuda/driver/api.h"
@@ -13,7 +13,7 @@
 #include "shim/core/own_cache.h"
 #include "shim/runtime/gate.h"
 
-/* Births. */
+/* Creation. */
 
 struct call lifetimes_begin_creation(CUdevice device) {
     cuda_check_limits(device);
@@ -55,15 +55,15 @@ CUresult lifetimes_create_green(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *ou
     return CUDA_SUCCESS;
 }
 
-/* Deaths. */
+/* Destruction. */
 
-static void begin_death(void) {
+static void begin_destruction(void) {
     governor_suspend(GATE_BRIEFLY);
     contexts_lock_lifetimes(true);
     layouts_forget_all();
 }
 
-static void end_death(void) {
+static void end_destruction(void) {
     contexts_unlock_lifetimes();
     governor_resume(GATE_BRIEFLY);
     spill_sweep();
@@ -81,16 +81,17 @@ static void forget(CUcontext context) {
 }
 
 CUresult lifetimes_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context) {
-    begin_death();
+    begin_destruction();
     CUresult result = real(context);
     if (result == CUDA_SUCCESS)
         forget(context);
-    end_death();
+    end_destruction();
     return result;
 }
 
-/* Nothing tells whether this destroys the context. It does unless the program has used the long
- * deprecated cuCtxAttach, and with the cache empty a wrong guess only leaves blocks uncharged. */
+/* The driver does not say whether cuCtxDetach destroys the context. It does unless the program has
+ * used the deprecated cuCtxAttach. The own cache is emptied first, so a wrong guess only leaves
+ * blocks uncharged. */
 CUresult lifetimes_detach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
     governor_suspend(GATE_INDEFINITELY);
     CUresult result = lifetimes_destroy(real, context);
@@ -98,18 +99,18 @@ CUresult lifetimes_detach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
     return result;
 }
 
-/* Around a call that can end a primary context, which the first returns. */
+/* Around a call that can destroy a primary context. The first returns that context. */
 static CUcontext begin_release(CUdevice device) {
-    begin_death();
+    begin_destruction();
     return contexts_active_primary(device);
 }
 
-static void end_release(CUdevice device, CUcontext primary, bool has_died) {
-    if (primary && (has_died || !contexts_primary_is_active(device))) {
+static void end_release(CUdevice device, CUcontext primary, bool is_destroyed) {
+    if (primary && (is_destroyed || !contexts_primary_is_active(device))) {
         cuda_devices[device].primary = NULL;
         forget(primary);
     }
-    end_death();
+    end_destruction();
 }
 
 CUresult lifetimes_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device) {
@@ -126,7 +127,7 @@ CUresult lifetimes_reset(PFN_cuDevicePrimaryCtxReset_v11000 real, CUdevice devic
     return result;
 }
 
-/* It holds a reference to the primary context, which may be the last. */
+/* A green context holds a reference to its primary context, which may be the last. */
 CUresult lifetimes_destroy_green(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx handle) {
     struct green *green = contexts_take_green(handle);
     if (!green)
@@ -143,8 +144,8 @@ CUresult lifetimes_destroy_green(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx h
     return result;
 }
 
-/* A stream that is destroyed ends its capture. That is asked first: afterwards the handle may
- * already be another thread's, capturing. */
+/* Destroying a stream ends its capture. Whether it captures is asked first: afterwards the handle
+ * may already name another thread's stream. */
 CUresult lifetimes_destroy_stream(PFN_cuStreamDestroy_v4000 real, CUstream stream) {
     bool was_capturing = captures_may_be_open_on(stream);
     streams_before_destruction(stream);

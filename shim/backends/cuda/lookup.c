@@ -107,7 +107,8 @@ static void *look_past_exports(void *handle, const char *symbol) {
     return found ? found : hidden;
 }
 
-/* The real lookup comes last in both of these, so that dlerror reports on it alone. */
+/* In this function and the next, the real lookup comes last, so that dlerror reports on it
+ * alone. */
 static void *look_up_hooked(void *handle, const char *symbol) {
     struct interception known = interception_of(symbol);
     bool is_off = config()->mode == MODE_OFF;
@@ -143,8 +144,8 @@ os_dlsym_fn *cuda_route_dlsym(void *handle, const char *name, const void *caller
     if (strncmp(name, "cu", 2) != 0 && strncmp(name, "nvml", 4) != 0)
         return NULL;
     struct interception known = interception_of(name);
-    bool is_global =
-        handle == RTLD_DEFAULT || handle == RTLD_NEXT; /* it finds the exports unaided */
+    /* A global lookup finds vramgov's exports by itself. */
+    bool is_global = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
     if (known.hook && is_global)
         return must_hide(handle, name, known, caller) ? look_past_exports : os_dlsym();
     if (known.hook)
@@ -190,7 +191,7 @@ static void *ask_driver(const char *name, int version, cuuint64_t flags) {
     return result == CUDA_SUCCESS ? function : NULL;
 }
 
-static CUresult substitute(CUresult result, const char *name, void **out, int version,
+CUresult lookup_substitute(CUresult result, const char *name, void **out, int version,
                            cuuint64_t flags) {
     if (result != CUDA_SUCCESS || !name || !out || !*out)
         return result;
@@ -205,14 +206,4 @@ static CUresult substitute(CUresult result, const char *name, void **out, int ve
     }
     *out = has_hook ? row->hook : spill_guard(name, *out);
     return result;
-}
-
-CUresult lookup_v1(PFN_cuGetProcAddress_v11030 real, const char *name, void **out, int version,
-                   cuuint64_t flags) {
-    return substitute(real(name, out, version, flags), name, out, version, flags);
-}
-
-CUresult lookup_v2(PFN_cuGetProcAddress_v12000 real, const char *name, void **out, int version,
-                   cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
-    return substitute(real(name, out, version, flags, status), name, out, version, flags);
 }

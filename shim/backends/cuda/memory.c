@@ -27,10 +27,10 @@ enum {
     USUAL_PITCH_ALIGNMENT = 512
 };
 
-/* Enters a block that the driver has just given. Under a limit, one that cannot be entered or that
- * came out too large goes back. */
-static CUresult enter(const struct call *call, struct device_context place, enum use use,
-                      CUdeviceptr address, uint64_t size) {
+/* Adds a block from the driver to the block table. Under a limit, the block is freed again if it
+ * cannot be added, or is larger than was reserved and does not fit. */
+static CUresult record_block(const struct call *call, struct device_context place, enum use use,
+                             CUdeviceptr address, uint64_t size) {
     struct block_facts block = {place.context,          address,   size, cuda_footprint(size),
                                 .device = place.device, .use = use};
     struct alloc excess = alloc_of(call->alloc.quota, sub_sat(block.footprint, call->alloc.bytes));
@@ -42,8 +42,9 @@ static CUresult enter(const struct call *call, struct device_context place, enum
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* A capture in global mode forbids every thread to allocate. If a trim is why this one has to, it
- * is excused, as a framework excuses itself for what it allocates inside its own capture. */
+/* A capture in global mode forbids every thread to allocate. If vramgov has trimmed the framework's
+ * cache, the allocation may be vramgov's doing and must not fail. So the thread's capture mode is
+ * relaxed, as a framework does inside its own capture. */
 static CUresult ask_driver(PFN_cuMemAlloc_v3020 real, CUdeviceptr *out, size_t size) {
     struct relaxation relaxation = captures_relax_thread(stats_has_drained_framework());
     CUresult result = real(out, size);
@@ -62,11 +63,12 @@ static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct device_context
     while (call_attempt(&call))
         call.result = ask_driver(real, out, size);
     if (call.result == CUDA_SUCCESS)
-        call.result = enter(&call, place, USE_PLAIN, *out, size);
+        call.result = record_block(&call, place, USE_PLAIN, *out, size);
     return call_commit(&call, place.context);
 }
 
-/* A small block is movable only if the card has been taken, since it then wastes most of a page. */
+/* A small movable block wastes most of a page, so small blocks are movable only if the card is
+ * full. */
 HOT NOINLINE static CUresult allocate_new(PFN_cuMemAlloc_v3020 real, struct device_context place,
                                           CUdeviceptr *out, size_t size) {
     CUresult result, second_result;
@@ -118,7 +120,7 @@ CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *ou
     while (call_attempt(&call))
         call.result = real(out, pitch, width, height, element);
     if (call.result == CUDA_SUCCESS && size > 0)
-        call.result = enter(&call, place, USE_PITCHED, *out, *pitch * height);
+        call.result = record_block(&call, place, USE_PITCHED, *out, *pitch * height);
     return call_commit(&call, place.context);
 }
 
@@ -133,7 +135,7 @@ CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *
     while (call_attempt(&call))
         call.result = real(out, size, flags);
     if (call.result == CUDA_SUCCESS && size > 0)
-        call.result = enter(&call, place, USE_MANAGED, *out, size);
+        call.result = record_block(&call, place, USE_MANAGED, *out, size);
     if (call.result == CUDA_SUCCESS && size > 0 && uses_are_wanted())
         access_watch(*out, size);
     return call_commit(&call, place.context);

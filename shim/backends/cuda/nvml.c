@@ -1,4 +1,4 @@
-/* NVML's two questions about memory, answered as the driver's are. */
+/* Hooks NVML's two memory queries, so that they show the limit as cuMemGetInfo does. */
 #include <nvml.h>
 #include <stdlib.h>
 #include <string.h>
@@ -83,9 +83,9 @@ static void swap_cards(struct cards *cards, int a, int b) {
     cards->uuids[b] = kept;
 }
 
-/* A server asks NVML so as not to initialise CUDA before it forks, so vramgov must not either.
- * CUDA puts the fastest card first by a rule of its own, so an unlike card may come at any place.
- * It is shown the largest limit that any place would give it, which is never too small. */
+/* A server asks NVML to avoid initialising CUDA before it forks, so vramgov must not initialise it
+ * either. The card's CUDA index is then unknown if the cards differ, since CUDA puts the fastest
+ * first by its own rule. This returns the largest limit of any index that the card could have. */
 static uint64_t limit_before_init(const struct uuid *uuid, uint64_t total_bytes) {
     struct cards cards = list_cards();
     int own_place = index_of(uuid, cards.uuids, cards.count);
@@ -131,7 +131,7 @@ static bool cut_to_limit(nvmlDevice_t handle, struct card *card) {
     return true;
 }
 
-/* NVML's total takes in what the driver reserves for itself. CUDA's does not. */
+/* NVML's total includes what the driver reserves for itself. CUDA's does not. */
 static uint64_t reserved_bytes(nvmlDevice_t handle) {
     nvmlMemory_v2_t memory = {nvmlMemory_v2};
     bool is_known = config_enforces_limit() &&

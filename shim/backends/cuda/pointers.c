@@ -1,5 +1,5 @@
-/* Keeps the own cache out of sight when the program uses, asks about or shares an address:
- * a cached block is not there, and a reused one has the size that was asked for. */
+/* Hides the own cache when the program uses, queries or shares an address: a cached block appears
+ * freed, and a reused block has the size that was asked for. */
 #include <stdint.h>
 
 #include "base/uuid.h"
@@ -11,8 +11,8 @@
 #include "shim/core/own_cache.h"
 #include "shim/runtime/process.h"
 
-/* The start of the allocation around `address`, or 0. Unlike its singular, this call does not
- * fail on host memory, so it leaves no error in a debugger or the driver's log. */
+/* The start of the allocation around `address`, or 0. Unlike cuPointerGetAttribute, the call used
+ * here does not fail on host memory, so it leaves no error in a debugger or the driver's log. */
 static CUdeviceptr base_of(CUdeviceptr address) {
     CUdeviceptr base = spill_base_of(address);
     if (base)
@@ -36,14 +36,16 @@ void pointers_before_use(CUdeviceptr address) {
         own_cache_drop(base_of(address));
 }
 
-void pointers_before_identity(CUdeviceptr address) {
+/* The driver promises a new buffer ID and IPC handle for each allocation, so a block is never
+ * reused once the program has seen either. */
+static void before_identity(CUdeviceptr address) {
     pointers_before_use(address);
     if (process_is_governed())
         blocks_mark_exported(base_of(address));
 }
 
 void pointers_before_export(CUdeviceptr address) {
-    pointers_before_identity(address);
+    before_identity(address);
     spill_before_export(address);
 }
 
@@ -63,7 +65,7 @@ static void before_query(unsigned count, const CUpointer_attribute *attributes,
     pointers_before_use(address);
     for (unsigned i = 0; attributes && i < count; i++)
         if (attributes[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID)
-            pointers_before_identity(address);
+            before_identity(address);
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
             pointers_before_export(address);
 }
@@ -94,6 +96,6 @@ CUresult pointers_get_attributes(PFN_cuPointerGetAttributes_v7000 real, unsigned
 
 CUresult pointers_get_ipc_handle(PFN_cuIpcGetMemHandle_v4010 real, CUipcMemHandle *out,
                                  CUdeviceptr address) {
-    pointers_before_identity(address);
+    before_identity(address);
     return spill_base_of(address) ? spill_refuse_ipc() : real(out, address);
 }

@@ -1,5 +1,5 @@
-/* Allocating from a pool. What that costs is the pool's growth, which only the call shows, so the
- * most that it can be is reserved first. */
+/* Allocating from a pool. The cost is the pool's growth, which is known only after the call, so the
+ * largest possible growth is reserved first. */
 #include <stdint.h>
 
 #include "base/units.h"
@@ -24,7 +24,7 @@
 #include "shim/runtime/gate.h"
 #include "shim/runtime/process.h"
 
-/* From an attempt that the limit has stopped. It never reaches the program. */
+/* The result of an attempt that the limit has stopped. It never reaches the program. */
 #define OVER_THE_LIMIT ((CUresult)-1)
 
 struct request {
@@ -38,7 +38,7 @@ struct request {
     struct quota *quota;
     bool has_made_room;
     uint64_t expected_growth_bytes, growth_bytes;
-    uint64_t seen_growth_bytes; /* at an attempt that had to be taken back */
+    uint64_t seen_growth_bytes; /* at an earlier attempt, which had to be undone */
 };
 
 static CUresult call_driver(const struct request *request) {
@@ -54,8 +54,9 @@ static uint64_t min_growth(const struct request *request, const struct pool *poo
     return min_u64(round_up(request->size, POOL_STEP), sub_sat(needed, pool->reserved_bytes));
 }
 
-/* A pool may grow although it has idle memory. Only if there is no room for that is it trusted to
- * use what it has, and one that has broken that trust only after the ladder. */
+/* A pool may grow although it has idle memory, so the worst case is assumed while it fits. If it
+ * does not fit, the pool is trusted to use its idle memory. A pool that has overgrown before is
+ * trusted only after the caches have been reclaimed. */
 static uint64_t expected_growth(const struct request *request, const struct pool *pool) {
     uint64_t most = round_up(request->size, POOL_STEP);
     bool is_trusted = (request->has_made_room || !pool->has_overgrown) &&
@@ -64,14 +65,14 @@ static uint64_t expected_growth(const struct request *request, const struct pool
     return expected > request->seen_growth_bytes ? expected : request->seen_growth_bytes;
 }
 
-static CUresult take_back(const struct request *request, CUresult result) {
+static CUresult undo(const struct request *request, CUresult result) {
     if (DRIVER_CALL(cuMemFreeAsync, *request->out, request->stream) == CUDA_SUCCESS)
         pools_drop_buffer(*request->out, stamp_next());
     return result;
 }
 
 /* With the pools' lock. False if there is no host memory. */
-static bool enter(struct request *request, struct pool *pool) {
+static bool record_allocation(struct request *request, struct pool *pool) {
     uint64_t before = pool->reserved_bytes;
     pool->quota = request->quota;
     bool is_entered =
@@ -87,23 +88,23 @@ static CUresult attempt_limited(struct request *request, struct pool *pool) {
     if (alloc_try_reserve(&alloc) > 0)
         return OVER_THE_LIMIT;
     CUresult result = call_driver(request);
-    bool is_entered = result == CUDA_SUCCESS && enter(request, pool);
+    bool is_entered = result == CUDA_SUCCESS && record_allocation(request, pool);
     alloc_abort(&alloc); /* growth is committed later, without the lock */
     RETURN_IF_FAILED(result);
     if (!is_entered)
-        return take_back(request, CUDA_ERROR_OUT_OF_MEMORY);
+        return undo(request, CUDA_ERROR_OUT_OF_MEMORY);
     pool->has_overgrown |= request->growth_bytes > expected;
     if (request->growth_bytes <= expected || quota_shortfall(request->quota, HARD_LIMIT, 0) == 0)
         return CUDA_SUCCESS;
     request->expected_growth_bytes = request->seen_growth_bytes = request->growth_bytes;
-    return take_back(request, OVER_THE_LIMIT);
+    return undo(request, OVER_THE_LIMIT);
 }
 
 static CUresult attempt_unlimited(struct request *request) {
     RETURN_IF_FAILED(call_driver(request));
     struct pool *pool = pools_lock(request->pool);
     if (pool) {
-        enter(request, pool);
+        record_allocation(request, pool);
         pools_unlock();
     }
     return CUDA_SUCCESS;
@@ -125,8 +126,9 @@ static CUresult query_stream(const void *stream) {
     return DRIVER_CALL(cuStreamQuery, (CUstream)stream);
 }
 
-/* A pool may rearrange only memory whose free the host has seen complete. After a trim it can need
- * to, where the untrimmed pool had one piece for all. Other streams may never finish. */
+/* A pool can rearrange only memory whose free the host has seen complete. After a trim it may need
+ * to, where the untrimmed pool had one large piece. So a failure is retried once the request's
+ * stream has drained. Other streams are not awaited, since they may never finish. */
 static CUresult attempt_twice(struct request *request) {
     CUresult result = attempt(request);
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !gate_enter_if_governed())
@@ -153,7 +155,8 @@ static CUresult allocate_within_limit(struct request *request) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* Growth that cannot be foreseen is made up for afterwards, by the worker. */
+/* Evicts or spills ahead of growth that is certain. The worker makes up for other growth
+ * afterwards. */
 static void make_way(const struct request *request) {
     bool is_needed = blocks_hold_cache() || config_wants_spill();
     const struct pool *pool = is_needed ? pools_lock(request->pool) : NULL;
@@ -202,7 +205,7 @@ static CUresult allocate(struct request request) {
     }
     call_commit(&(struct call){.alloc.quota = request.quota}, NULL);
     worker_start();
-    /* Here, not on the worker: a program that never waits would outrun it. */
+    /* Not left to the worker, which a program that never synchronises would outrun. */
     governor_hold_ceiling(CALLER_HOOK);
     return CUDA_SUCCESS;
 }

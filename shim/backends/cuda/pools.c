@@ -1,5 +1,6 @@
-/* The driver's stream-ordered pools. A pool is charged for all that it has reserved, and the part
- * that nobody uses counts as cached. Where a function takes a device, ANY_DEVICE will do. */
+/* The driver's stream-ordered pools, and frees that are still queued in a stream. A pool is charged
+ * for all that it has reserved, and its unused part counts as cached. Where a function takes a
+ * device, ANY_DEVICE will do. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <utlist.h>
@@ -30,9 +31,14 @@ enum {
 static struct pool *pools; /* least recently used first */
 static atomic_bool any_used;
 
-/* The allocations from pools that can be destroyed. Such a pool's memory stays until the last of
- * them goes, and the driver can no longer be asked about it. */
+/* The live allocations of pools that can be destroyed. A destroyed pool keeps its memory until its
+ * last allocation is freed, and the driver can no longer be asked about it. */
 static struct mappings buffers;
+
+/* The contexts that may have frees queued. A context stays until it is destroyed, since nothing
+ * tells when its last free has been queued. The gate keeps it from being destroyed during a
+ * wait. */
+static struct context_set contexts;
 
 static bool holds_memory_of(const struct pool *pool, int device) {
     return pool->handle && pool->reserved_bytes > 0 &&
@@ -44,7 +50,8 @@ static bool holds_memory_of(const struct pool *pool, int device) {
     for (struct pool *pool = pools; pool; pool = pool->next)                                       \
         if (holds_memory_of(pool, device))
 
-/* Unexcused, this question ruins any thread's capture in global mode. */
+/* Unless the thread's capture mode is relaxed, this query invalidates any capture in global
+ * mode. */
 static uint64_t attribute(const struct pool *pool, CUmemPool_attribute which, uint64_t fallback) {
     cuuint64_t value = 0;
     struct relaxation relaxation = captures_relax_thread(true);
@@ -79,7 +86,7 @@ static uint64_t cached_bytes(struct pool *pool) {
     return is_left_to_graphs(pool) ? 0 : bytes;
 }
 
-/* A pool's life. */
+/* Creating and destroying pools. */
 
 static struct pool *find(CUmemoryPool handle) {
     struct pool *pool;
@@ -177,7 +184,7 @@ void pools_drop_buffer(CUdeviceptr address, uint64_t stamp) {
 
 static bool add_buffer(struct pool *pool, CUdeviceptr address) {
     struct mapping buffer = {{address, address + 1}, (uintptr_t)pool, stamp_next()};
-    pools_drop_buffer(address, buffer.stamp); /* the thread that freed it has yet to say so */
+    pools_drop_buffer(address, buffer.stamp); /* a thread may have freed it and not yet said so */
     bool added = mappings_add(&buffers, buffer);
     pool->buffer_count += added;
     return added;
@@ -267,8 +274,8 @@ uint64_t pools_overhead_bytes(int device) {
     return total;
 }
 
-/* Returns how much the pool gave back. A trim never goes below what it is told to keep, so aiming
- * between two steps would release too little. */
+/* Returns how much the pool gave back. The driver never trims below the size to keep, so that size
+ * is rounded down to a whole step. */
 static uint64_t trim(struct pool *pool, uint64_t bytes) {
     uint64_t before = pool->reserved_bytes;
     if (is_left_to_graphs(pool) && idle_bytes(pool) > 0)
@@ -292,7 +299,9 @@ uint64_t pools_trim(int device, uint64_t bytes) {
     return bytes;
 }
 
-void pools_before_wait(void) {
+/* Queued frees. Their memory goes back to the driver only when the stream reaches them. */
+
+static void note_busy_before_wait(void) {
     lock_take(LOCK_POOLS);
     FOR_EACH_POOL_OF(ANY_DEVICE, pool) {
         pool->busy_after_wait_bytes = used_bytes(pool);
@@ -300,19 +309,12 @@ void pools_before_wait(void) {
     pools_unlock();
 }
 
-void pools_after_wait(void) {
+static void lower_busy_after_wait(void) {
     lock_take(LOCK_POOLS);
     for (struct pool *pool = pools; pool; pool = pool->next)
         pool->busy_bytes = pool->busy_after_wait_bytes;
     pools_unlock();
 }
-
-/* Memory that is freed in stream order goes back to the driver only when the stream gets there.
- * This knows the contexts that may have such work queued, and waits for them. */
-
-/* A context stays here for life: nothing tells when its last free has been queued. It cannot die
- * during a wait, which is inside the gate. */
-static struct context_set contexts;
 
 void queued_frees_note(CUcontext context) {
     if (!context_set_add(&contexts, context))
@@ -341,7 +343,7 @@ static bool synchronize_all(void) {
     for (size_t i = 0; i < COUNT_OF(contexts.slots); i++) {
         CUcontext context = contexts.slots[i];
         CUresult result = context ? contexts_synchronize(context) : CUDA_SUCCESS;
-        all_done &= result == CUDA_SUCCESS || contexts_says_dead(result);
+        all_done &= result == CUDA_SUCCESS || contexts_is_gone_error(result);
     }
     return all_done;
 }
@@ -352,9 +354,9 @@ void queued_frees_await(void) {
     lock_take(LOCK_QUEUED_FREES);
     for (int device = 0; device < MAX_DEVICES; device++)
         leaving_bytes[device] = leaving_from(device);
-    pools_before_wait();
+    note_busy_before_wait();
     if (synchronize_all()) {
-        pools_after_wait();
+        lower_busy_after_wait();
         for (int device = 0; device < MAX_DEVICES; device++)
             if (leaving_bytes[device] > 0)
                 quota_refund(device_quota(device), USE_LEAVING, leaving_bytes[device]);

@@ -1,5 +1,5 @@
-/* Virtual memory. A handle is charged to the place in its properties, from its creation until its
- * last reference and its last mapping are gone. */
+/* Virtual memory. A handle is charged to the location in its properties, from its creation until
+ * its last reference and its last mapping are gone. */
 #include <stdlib.h>
 
 #include "base/ranges.h"
@@ -23,9 +23,9 @@ struct physical {
     unsigned references, mappings;
 };
 
-/* Guarded by LOCK_BACKEND_RECORDS, which is never held across a driver call. So the driver can give
- * a handle or an address to one thread before another has entered its end, and stamps tell the old
- * from the new. */
+/* Guarded by LOCK_BACKEND_RECORDS, which is never held across a driver call. So the driver can
+ * reissue a handle or an address before the thread that released it has recorded that. Stamps tell
+ * the old use from the new. */
 static struct table physicals;
 static struct mappings at_addresses, in_arrays;
 
@@ -39,21 +39,21 @@ static void emit(enum event_kind kind, const struct physical *physical) {
                               physical->bytes});
 }
 
-static void write_off(struct physical *physical) {
+static void forget(struct physical *physical) {
     emit(EVENT_FREE, physical);
     quota_refund(physical->quota, USE_VIRTUAL, physical->bytes);
     table_remove(&physicals, physical);
 }
 
-static void write_off_if_unused(struct physical *physical) {
+static void forget_if_unused(struct physical *physical) {
     if (physical->references == 0 && physical->mappings == 0)
-        write_off(physical);
+        forget(physical);
 }
 
 static bool add(uint64_t handle, struct quota *quota, uint64_t bytes) {
     struct physical *physical = find(handle, NEVER);
     if (physical) /* it was released by a route that is not hooked */
-        write_off(physical);
+        forget(physical);
     if (!(physical = table_add(&physicals, handle, sizeof *physical)))
         return false;
     *physical = (struct physical){physical->entry, quota, bytes, stamp_next(), .references = 1};
@@ -67,7 +67,7 @@ static void drop_mappings(struct mappings *mappings, struct range range, uint64_
         struct physical *physical = find(mapping.handle, mapping.stamp);
         if (physical) {
             physical->mappings--;
-            write_off_if_unused(physical);
+            forget_if_unused(physical);
         }
     }
 }
@@ -87,7 +87,8 @@ static bool add_mapping(struct mappings *mappings, struct range range, uint64_t 
 
 /* Handles. */
 
-static CUresult enter(CUmemGenericAllocationHandle handle, struct quota *quota, size_t size) {
+static CUresult record_handle(CUmemGenericAllocationHandle handle, struct quota *quota,
+                              size_t size) {
     lock_take(LOCK_BACKEND_RECORDS);
     bool is_entered = add(handle, quota, size);
     lock_release(LOCK_BACKEND_RECORDS);
@@ -109,7 +110,7 @@ CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandl
     while (call_attempt(&call))
         call.result = real(out, size, properties, flags);
     if (call.result == CUDA_SUCCESS)
-        call.result = enter(*out, quota, size);
+        call.result = record_handle(*out, quota, size);
     return call_commit(&call, NULL);
 }
 
@@ -146,7 +147,7 @@ CUresult virtual_release(PFN_cuMemRelease_v10020 real, CUmemGenericAllocationHan
     struct physical *physical = find(handle, stamp);
     if (physical && physical->references > 0) {
         physical->references--;
-        write_off_if_unused(physical);
+        forget_if_unused(physical);
     }
     lock_release(LOCK_BACKEND_RECORDS);
     return CUDA_SUCCESS;
@@ -187,7 +188,7 @@ static bool add_to_array(const CUarrayMapInfo *change) {
            mappings_has(&in_arrays, key, handle) || add_mapping(&in_arrays, key, handle);
 }
 
-/* Entered first, since this call cannot be undone. If it fails, the charge only lasts longer. */
+/* Recorded first, since this call cannot be undone. If it fails, the charge only lasts longer. */
 CUresult virtual_map_arrays(PFN_cuMemMapArrayAsync_v11010 real, CUarrayMapInfo *changes,
                             unsigned count, CUstream stream) {
     bool are_entered = true;

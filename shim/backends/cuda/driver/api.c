@@ -1,3 +1,4 @@
+/* Finds the real driver's functions, once the program has loaded the driver. */
 #include "shim/backends/cuda/driver/api.h"
 
 #include <stdatomic.h>
@@ -29,8 +30,8 @@ static void find_functions(void *library, struct driver *found) {
     DRIVER_HELPERS(HELPER)
 }
 
-/* Hooks go straight to the driver. Were they to call the next library in line, one that looks the
- * driver up by handle would be given the hook again, and recurse. */
+/* Hooks call the driver directly. If they called the next preloaded library instead, a library that
+ * looks the driver up by handle would be given the hook again, and recurse. */
 static void warn_of_bypassed_library(void) {
     void *next = os_next_symbol("cuMemAlloc_v2");
     if (next && next != (void *)bound.cuMemAlloc_v2)
@@ -39,7 +40,7 @@ static void warn_of_bypassed_library(void) {
             "it before vramgov in LD_PRELOAD");
 }
 
-/* Such a library usually goes straight to the C library's dlsym. */
+/* Another library's dlsym usually calls the C library's directly, past vramgov's. */
 static void warn_of_hidden_lookups(void) {
     const char *other = os_dlsym_hidden_by();
     if (other && os_has_library("libcuda.so.1"))
@@ -55,8 +56,8 @@ __attribute__((destructor)) static void warn_if_never_reached(void) {
         warn_of_hidden_lookups();
 }
 
-/* Every thread that gets here searches for itself. A lock around the search could deadlock with
- * the loader's, which a library's constructor holds when it calls a hook. */
+/* Every thread that gets here searches for itself. A lock around the search could deadlock with the
+ * loader's lock, which a library's constructor holds when it calls a hook. */
 COLD static bool bind(void) {
     void *library = os_loaded_library("libcuda.so.1");
     if (!library)

@@ -1,4 +1,6 @@
-/* NVIDIA's declarations, with every variant under its own exported name. */
+/* NVIDIA's declarations, with every variant under its own exported name, and the table of the real
+ * driver's functions. vramgov never loads the driver; it finds the one that the program has
+ * loaded. */
 #pragma once
 
 #include <stdbool.h>
@@ -39,9 +41,7 @@ typedef PFN_cuMemcpyWithAttributesAsync_v13020 PFN_cuMemcpyWithAttributesAsync_v
 typedef PFN_cuMemcpy3DWithAttributesAsync_v13020 PFN_cuMemcpy3DWithAttributesAsync_v13020_ptsz;
 #endif
 
-/* The real driver's functions. vramgov never loads the driver; it finds it once the program has. */
-
-/* Called, but not hooked. */
+/* The driver functions that vramgov calls but does not hook. */
 #define DRIVER_HELPERS(HELPER)                                                                     \
     HELPER(cuDeviceGetCount, PFN_cuDeviceGetCount_v2000)                                           \
     HELPER(cuDeviceGetUuid, PFN_cuDeviceGetUuid_v9020)                                             \
@@ -105,14 +105,15 @@ struct driver {
 
 /* Never NULL: while no driver is loaded, it has no functions. */
 const struct driver *driver(void);
-const struct driver *driver_once_found(void); /* after that has given a function */
+const struct driver *
+driver_once_found(void); /* skips the check; only after driver() has found it */
 
 /* What a call to a missing function returns. */
 COLD CUresult driver_missing(void);
 
 bool driver_is_hooked(const char *symbol);
 
-/* Such a library can give a network card the pages of a block, with no CUDA call. */
+/* An RDMA library can give a network card the pages of a block, with no CUDA call. */
 bool driver_has_rdma_library(void);
 
 #define DRIVER_CALL(symbol, ...)                                                                   \

@@ -1,5 +1,5 @@
-/* Takes a call of the program's to the driver: through the guard that its kind needs, and again
- * after it has run out of memory. */
+/* Takes a call of the program's to the driver, inside the gate or lock that its kind needs, and
+ * repeats it after reclaiming if it runs out of memory. */
 #include <stdbool.h>
 
 #include "base/compiler.h"

@@ -1,5 +1,6 @@
-/* Keeps the gate closed while any stream captures. A wait or a free on any thread would ruin the
- * capture, and a ruined capture stays open until it is ended. */
+/* Tracks stream captures, and keeps the gate closed while any is open. A wait or a free on any
+ * thread would invalidate a capture, and an invalid capture stays open until the program ends
+ * it. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <utlist.h>
@@ -15,7 +16,7 @@
 #include "shim/runtime/log.h"
 #include "shim/runtime/process.h"
 
-/* Each holds the gate closed once. */
+/* Each open capture holds the gate closed once. */
 struct capture {
     CUstream origin;
     pthread_t thread;         /* tells one thread's default stream from another's */
@@ -24,7 +25,7 @@ struct capture {
     struct capture *next;
 };
 
-static struct capture *captures;
+static struct capture *captures; /* guarded by LOCK_BACKEND_RECORDS */
 
 CUstream captures_explicit_handle(CUstream stream, bool per_thread) {
     return !stream && per_thread ? CU_STREAM_PER_THREAD : stream;

@@ -1,4 +1,7 @@
-/* Working in a context, and noticing when one dies and takes its blocks with it. */
+/* The program's contexts: which exist, which is current, and which owns an allocation.
+ *
+ * A green context has a handle of its own, but is part of its device's primary context. What is
+ * allocated in it is freed with the primary, and a wait on the primary covers its work. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -13,12 +16,16 @@
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/runtime/log.h"
 
-static _Atomic(CUcontext) last_used;
 struct cuda_device cuda_devices[MAX_DEVICES];
+
+static _Atomic(CUcontext) last_used;
 static struct context_set created;
 static atomic_bool has_lost_count;
-
 static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
+
+/* Guarded by LOCK_BACKEND_RECORDS. */
+static struct green *greens;
+static atomic_bool has_seen_green;
 
 CUcontext contexts_current(void) {
     CUcontext context = NULL;
@@ -58,9 +65,9 @@ CUresult contexts_synchronize(CUcontext context) {
     return result;
 }
 
-void contexts_lock_lifetimes(bool is_for_death) {
+void contexts_lock_lifetimes(bool is_exclusive) {
     lock_note_taking(LOCK_CONTEXT_LIFETIMES);
-    (is_for_death ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&lifetimes);
+    (is_exclusive ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&lifetimes);
 }
 
 void contexts_unlock_lifetimes(void) {
@@ -68,7 +75,7 @@ void contexts_unlock_lifetimes(void) {
     lock_note_release(LOCK_CONTEXT_LIFETIMES);
 }
 
-/* Asks twice before it gives up, since a wrong "no" would write off live blocks. */
+/* Retries a failed query, since a wrong "no" would drop live blocks from the block table. */
 bool contexts_primary_is_active(CUdevice device) {
     unsigned flags;
     int active = 0;
@@ -78,7 +85,7 @@ bool contexts_primary_is_active(CUdevice device) {
     return false;
 }
 
-/* The CUDA runtime need not retain it through a public function. */
+/* The CUDA runtime may have retained the primary context through a private function, unseen. */
 static CUresult handle_of_active_primary(CUdevice device, CUcontext *context) {
     if ((*context = cuda_devices[device].primary))
         return CUDA_SUCCESS;
@@ -98,7 +105,6 @@ bool contexts_note_created(CUcontext context) {
     if (context_set_add(&created, context))
         return true;
     has_lost_count = true;
-
     LOG_ONCE(LOG_WARN, "trim", "caches are left alone, because the program has over %d contexts",
              CONTEXT_SET_CAPACITY);
     return false;
@@ -127,18 +133,13 @@ CUresult contexts_list(struct context_list *list) {
     return CUDA_SUCCESS;
 }
 
-/* A green context has a handle of its own, but is a part of its device's primary context. What is
- * allocated in it lives and dies with the primary, and a wait on the primary covers its work. */
-
-/* Guarded by LOCK_BACKEND_RECORDS. */
-static struct green *greens;
-static atomic_bool any_seen;
+/* Green contexts. */
 
 void contexts_add_green(struct green *green) {
     lock_take(LOCK_BACKEND_RECORDS);
     LL_PREPEND(greens, green);
     lock_release(LOCK_BACKEND_RECORDS);
-    any_seen = true;
+    has_seen_green = true;
 }
 
 struct green *contexts_take_green(CUgreenCtx handle) {
@@ -161,5 +162,5 @@ NOINLINE static CUcontext look_up_owner(CUcontext context) {
 }
 
 CUcontext contexts_owner_of(CUcontext context) {
-    return UNLIKELY(any_seen) && context ? look_up_owner(context) : context;
+    return UNLIKELY(has_seen_green) && context ? look_up_owner(context) : context;
 }

@@ -1,5 +1,5 @@
-/* Which device, and so which account, a call is about. Each function that gives an account has
- * opened it. Their errors are the driver's. */
+/* Finds which device, and so which quota, a call is about, and measures the card. Each function
+ * that gives a device has opened it. Errors are the driver's. */
 #include <stdint.h>
 
 #include "base/compiler.h"

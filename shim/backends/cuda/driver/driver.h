@@ -1,4 +1,9 @@
-/* What the files of this folder call in one another. */
+/* The bottom layer of the CUDA back end: calling the driver and waiting for it safely.
+ *
+ * api.h has the real functions, and call.c takes a program's call to one of them. contexts.c,
+ * devices.c and captures.c track the driver's state. To make the GPU idle, quiesce.c holds back new
+ * work with submit_gate.c and polls for queued work with fence.c. graph_walk.c iterates over
+ * graphs. */
 #pragma once
 
 #include <stdatomic.h>
@@ -28,7 +33,7 @@ static inline bool cuda_is_device(CUdevice device) {
     return device >= 0 && device < MAX_DEVICES;
 }
 
-/* A graph in a stream. Neither number is ever reused, unlike their handles. */
+/* Identifies a graph launched in a stream. Unlike the handles, neither number is ever reused. */
 struct launch_key {
     uint64_t graph; /* 0 for none */
     unsigned long long stream_id;
@@ -40,7 +45,7 @@ struct cuda_device {
     _Atomic bool has_measured_card;
     /* Guarded by LOCK_GRAPH_MEMORY. */
     uint64_t graph_bytes;          /* reserved for graphs, as charged */
-    struct launch_key last_launch; /* since the last trim, and so it still has its memory */
+    struct launch_key last_launch; /* that graph still has its memory; a trim resets this */
 };
 
 extern struct cuda_device cuda_devices[MAX_DEVICES];
@@ -74,15 +79,15 @@ static inline void context_set_remove(struct context_set *set, CUcontext context
 
 /* These give NULL if there is none. */
 CUcontext contexts_current(void);
-CUcontext contexts_current_owner(void); /* with which an allocation made now would die */
+CUcontext contexts_current_owner(void); /* the owner of an allocation made now */
 CUcontext contexts_active_primary(CUdevice device);
 bool contexts_primary_is_active(CUdevice device);
 
-/* The context in which the program last took memory, or NULL if that one has died. */
+/* The context in which the program last took memory, or NULL if that has been destroyed. */
 CUcontext contexts_last_used(void);
 void contexts_note_use(CUcontext owner);
 
-/* Every context that is alive, but for green ones, whose work counts as their primary's. */
+/* Every live context except green ones, whose work counts as their primary's. */
 struct context_list {
     CUcontext items[MAX_DEVICES + CONTEXT_SET_CAPACITY];
     size_t count;
@@ -93,8 +98,8 @@ CUresult contexts_list(struct context_list *list);
 /* False if there are too many to list. */
 bool contexts_note_created(CUcontext context);
 
-/* Whether a call on a context failed because it has died, by a route that is not hooked. */
-static inline bool contexts_says_dead(CUresult result) {
+/* Whether a call failed because its context was destroyed by a route that is not hooked. */
+static inline bool contexts_is_gone_error(CUresult result) {
     return result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
@@ -102,10 +107,10 @@ CUresult contexts_push(CUcontext context);
 void contexts_pop(void);
 CUresult contexts_synchronize(CUcontext context);
 
-/* Around a driver call that can bring a context to life or end one. Any number of births may
- * overlap. A death excludes all others, since its handle must not be issued again until it has been
- * forgotten everywhere. */
-void contexts_lock_lifetimes(bool is_for_death);
+/* Around a driver call that can create a context, or exclusively around a call that can destroy
+ * one. The driver must not issue a destroyed context's handle again until every table has dropped
+ * it. */
+void contexts_lock_lifetimes(bool is_exclusive);
 void contexts_unlock_lifetimes(void);
 void contexts_forget(CUcontext context);
 
@@ -137,32 +142,33 @@ CUresult cuda_device_of_stream(CUstream stream, struct device_context *place);
 /* Makes some context of the device current, until contexts_pop. False if it has none. */
 bool cuda_enter_device(int device);
 
-/* The pinned quota for the host, and NULL for a location that says nothing. */
+/* Gives the pinned quota for the host, and NULL for a location of another or unknown type. */
 CUresult cuda_quota_of_location(CUmemLocation location, struct quota **quota);
 
-/* The real card, whatever the limit. The first is as in struct backend. The second notes, once, how
- * much of the card is in use outside the quota, if the current context is of that device. */
+/* Measure the real card, whatever the limit. The first is `measure_card` of struct backend. The
+ * second records, once, how much of the card is in use outside the quota, if the current context is
+ * on that device. */
 bool cuda_measure_card(int device, struct card *card);
 void cuda_measure_card_once(int device);
 
 /* -1 if the driver cannot say. */
 int cuda_device_attribute(CUdevice device, CUdevice_attribute attribute);
 
-/* As in struct backend. It gives 0 until the program has called cuInit. */
+/* `list_devices` of struct backend. It gives 0 until the program has called cuInit. */
 int cuda_list_devices(struct uuid *uuids);
 
 /* For a call that is about to make a context: lifecycle_check_limits, unless there is no such
  * device. The program may then go on without a GPU. */
 void cuda_check_limits(CUdevice device);
 
-/* What a hook returns if it cannot keep the books. Usually the call is bad, and would fail in the
- * same way. If it is not, it must still not get past a limit. */
+/* For a hook that cannot account for a call. Under a limit the call must not get past uncharged, so
+ * `error` is returned; usually the call is invalid, and would fail in the same way. */
 #define UNLESS_LIMITED(error, call) (config_enforces_limit() ? (error) : (call))
 
 /* ---- captures.c ---- */
 
-/* Each takes a stream's explicit handle. For the first, the hook has suspended the governor. The
- * second gives the graph that the capture has made, or NULL. A failed end may or may not have
+/* These take a stream's explicit handle. Before the first, the hook has called governor_suspend.
+ * The second takes the graph that the capture made, or NULL. A failed end may or may not have
  * closed the capture. */
 void captures_note_begin(CUstream stream);
 void captures_note_end(CUstream stream, CUgraph graph);
@@ -170,7 +176,7 @@ void captures_note_failed_end(CUstream stream);
 
 bool captures_is_recording(CUstream stream);
 
-/* A name for the stream that means the same to both variants of a function. */
+/* A handle that means the same stream to the legacy and the per-thread variant of a function. */
 CUstream captures_explicit_handle(CUstream stream, bool per_thread);
 
 /* Between these, a capture in global mode does not bar this thread from unsafe calls. */
@@ -188,29 +194,24 @@ void captures_forget_context(CUcontext context);
 
 /* ---- fence.c ---- */
 
-/* Whether fences have to use this. */
-bool streams_are_followed(void);
-
+/* For old drivers, on which a fence has to query each stream. They do nothing on newer ones. */
 void streams_note_creation(CUstream stream, unsigned flags);
 void streams_before_destruction(CUstream stream);
 void streams_forget_context(CUcontext context);
 
-/* The program has streams that cannot be followed. `why` completes "because ...". */
+/* The program has streams that cannot be tracked. `why` completes "because ...". */
 void streams_lose_track(const char *why);
-
-/* CUDA_ERROR_NOT_READY while any of the context's streams has work. No capture may be open. */
-CUresult streams_query(CUcontext context);
 
 struct fence {
     CUcontext context;
     CUevent event; /* NULL if there is no fence */
 };
 
-/* Behind all the work that the context has queued now, in any stream. It must be current. */
+/* Records a fence behind all work now queued in any stream of the context, which must be
+ * current. */
 CUresult fence_record(CUcontext context, struct fence *fence);
 
-/* CUDA_ERROR_NOT_READY while some of that work is left. With an old driver (streams.h), later work
- * counts too. */
+/* CUDA_ERROR_NOT_READY while some of that work is left. Before CUDA 12.5, later work counts too. */
 CUresult fence_query(const struct fence *fence);
 void fence_destroy(struct fence *fence);
 
@@ -239,18 +240,19 @@ static inline CUresult submit_gate_leave_with(CUresult result) {
     return result;
 }
 
-/* Until this is called with NULL, work could fault, and passes only after `repair` has succeeded.
- */
+/* For when a block is left unmapped, so that work could fault. Until this is called with NULL, a
+ * thread passes the gate only after `repair` has succeeded. */
 void submit_gate_require_repair(bool (*repair)(void));
 
-/* One thread at a time. False if those inside have not left by the deadline, or shim/runtime/gate.h
- * closes. The same thread must open the gate in either case. */
+/* Keeps out all new work, for a move. One thread at a time. False if the threads inside have not
+ * left by the deadline, or if runtime/gate.h closes. The same thread must open the gate either
+ * way. */
 bool submit_gate_close(uint64_t deadline_ns);
 void submit_gate_open(void);
 
-/* As the last two, for any number of threads at once. A trim calls into a framework, and may need a
- * lock that a submitting thread holds. So nobody waits at a paused gate for more than two seconds.
- */
+/* The same for a trim, and for any number of threads at once. A trim calls into a framework, and
+ * may need a lock that a submitting thread holds, so no thread waits at a paused gate for over 2
+ * s. */
 bool submit_gate_pause(uint64_t deadline_ns);
 void submit_gate_resume(void);
 
@@ -263,11 +265,12 @@ bool submit_gate_holds_up_program(void);
 bool quiesce_begin(enum urgency urgency);
 void quiesce_end(void);
 
-/* Between those two: whether work has got past the work gate, in this context or any other. The
- * answer is kept for as long as the same context is asked about. */
+/* Between those two: confirms that no work has got past the submit gate in any context. The answer
+ * is cached for as long as the same context is asked about. */
 bool quiesce_still_holds(void *context);
 
-/* For the program's own free: whether the context's queued work ends soon. Holds nothing back. */
+/* For the program's own free: waits briefly for the context's queued work, and says whether it has
+ * finished. New work is not held back. */
 bool quiesce_await_context(CUcontext context);
 
 void quiesce_forget_context(CUcontext context);
@@ -277,7 +280,7 @@ void quiesce_forget_context(CUcontext context);
 struct graph_node {
     CUgraphNode handle;
     CUgraphNodeType type;
-    CUgraphNode outermost; /* the node of the first graph that is, or holds, this one */
+    CUgraphNode outermost; /* the node of the outermost graph that is or contains this one */
 };
 
 /* Stops at the first error, which may be the visitor's. */
@@ -299,8 +302,8 @@ struct call {
     } state;
     enum call_kind {
         CALL_PLAIN, /* made once */
-        /* The others have no effect when they run out of memory, and are repeated for as long as
-         * vramgov can get memory back. A success counts as work. */
+        /* The other kinds have no effect when they run out of memory, and are repeated for as long
+         * as vramgov can reclaim some. A success counts as work. */
         CALL_TAKES_MEMORY,
         CALL_ALLOCATES, /* the same, for memory that is charged; call_commit must follow */
         CALL_SUBMITS_WORK,
@@ -309,7 +312,7 @@ struct call {
     CUresult result;
     struct alloc alloc;
 
-    /* For the hook's own use. The first is called if the call fails. */
+    /* For the hook's own use. `on_failure` is called with `subject` if the call fails. */
     void (*on_failure)(void *subject);
     void *subject;
     uint64_t stamp;
@@ -324,7 +327,7 @@ static inline struct call call_takes_memory(struct quota *quota, uint64_t bytes)
     return call_of(CALL_TAKES_MEMORY, quota, bytes);
 }
 
-/* One that needs no more attempts. */
+/* A call whose result is known, so that the driver is not called. */
 static inline struct call call_answered(CUresult result) {
     return (struct call){CALL_DONE, .result = result};
 }

@@ -1,7 +1,8 @@
-/* For drivers before CUDA 12.5, which cannot record an event behind a whole context. There a
- * context is known to be idle by asking each of its streams. With newer drivers, this keeps
- * nothing.
- */
+/* Fences tell when a context's queued work is done, without ever blocking in the driver. No capture
+ * may be open, since the queries would invalidate it.
+ *
+ * From CUDA 12.5 a fence is one event behind the whole context. Older drivers cannot record such an
+ * event, so for them this file tracks the program's streams and queries each. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <utlist.h>
@@ -15,7 +16,14 @@
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/runtime/log.h"
 
-/* Only non-blocking streams are listed. The legacy stream answers for all the others. */
+#define MIN_SLEEP_NS (20 * MICROSECOND)
+#define MAX_SLEEP_NS MILLISECOND
+
+enum {
+    QUICK_POLLS = 16
+};
+
+/* Only non-blocking streams are listed. A query of the legacy stream covers all the others. */
 struct stream {
     CUcontext context;
     CUstream handle;   /* NULL once destroyed */
@@ -23,17 +31,19 @@ struct stream {
     struct stream *prev, *next;
 };
 
-/* Guarded by LOCK_STREAMS, which is held across queries so that no stream is destroyed during one.
- */
+/* Guarded by LOCK_STREAMS, which is held across queries so that no stream is destroyed
+ * meanwhile. */
 static struct stream *streams;
 static atomic_bool has_lost_track;
 
-bool streams_are_followed(void) {
+/* Streams, before CUDA 12.5. */
+
+static bool streams_are_tracked(void) {
     return !driver()->cuCtxRecordEvent;
 }
 
 void streams_lose_track(const char *why) {
-    if (streams_are_followed() && !atomic_exchange(&has_lost_track, true))
+    if (streams_are_tracked() && !atomic_exchange(&has_lost_track, true))
         LOG(LOG_WARN, "trim",
             "caches are left alone, because %s, and a driver before CUDA 12.5 cannot then say "
             "whether the GPU is busy",
@@ -41,7 +51,7 @@ void streams_lose_track(const char *why) {
 }
 
 void streams_note_creation(CUstream stream, unsigned flags) {
-    if (!streams_are_followed() || !(flags & CU_STREAM_NON_BLOCKING))
+    if (!streams_are_tracked() || !(flags & CU_STREAM_NON_BLOCKING))
         return;
     struct stream *record = malloc(sizeof *record);
     if (!record) {
@@ -79,10 +89,10 @@ static CUresult query_stream(struct stream *record) {
     return CUDA_SUCCESS;
 }
 
-/* A stream's work outlives it. Earlier streams that have finished go here too, or a program that is
- * never trimmed would collect them. */
+/* A stream's work outlives the stream, so an event takes its place. Finished events of earlier
+ * streams are dropped here too, or they would pile up in a program that is never trimmed. */
 void streams_before_destruction(CUstream stream) {
-    if (!streams_are_followed())
+    if (!streams_are_tracked())
         return;
     struct relaxation relaxation = captures_relax_thread(true);
     struct stream *record, *next;
@@ -109,7 +119,8 @@ void streams_forget_context(CUcontext context) {
     lock_release(LOCK_STREAMS);
 }
 
-CUresult streams_query(CUcontext context) {
+/* CUDA_ERROR_NOT_READY while any of the context's streams has work. */
+static CUresult streams_query(CUcontext context) {
     if (has_lost_track)
         return CUDA_ERROR_NOT_SUPPORTED;
     RETURN_IF_FAILED(contexts_push(context));
@@ -125,20 +136,12 @@ CUresult streams_query(CUcontext context) {
     return result;
 }
 
-/* Learns that a context's queued work is done, without ever blocking in the driver. No capture may
- * be open, since these would ruin it. */
-
-#define SHORTEST_NAP_NS (20 * MICROSECOND)
-#define LONGEST_NAP_NS MILLISECOND
-
-enum {
-    QUICK_POLLS = 16
-};
+/* Fences. */
 
 CUresult fence_record(CUcontext context, struct fence *fence) {
     *fence = (struct fence){context};
     RETURN_IF_FAILED(DRIVER_CALL(cuEventCreate, &fence->event, CU_EVENT_DISABLE_TIMING));
-    if (streams_are_followed())
+    if (streams_are_tracked())
         return CUDA_SUCCESS;
     CUresult result = DRIVER_CALL(cuCtxRecordEvent, context, fence->event);
     if (result != CUDA_SUCCESS)
@@ -147,8 +150,8 @@ CUresult fence_record(CUcontext context, struct fence *fence) {
 }
 
 CUresult fence_query(const struct fence *fence) {
-    return streams_are_followed() ? streams_query(fence->context)
-                                  : DRIVER_CALL(cuEventQuery, fence->event);
+    return streams_are_tracked() ? streams_query(fence->context)
+                                 : DRIVER_CALL(cuEventQuery, fence->event);
 }
 
 void fence_destroy(struct fence *fence) {
@@ -157,10 +160,10 @@ void fence_destroy(struct fence *fence) {
     fence->event = NULL;
 }
 
-/* The naps grow with the wait, so that they add a few percent to it at most. */
+/* The sleeps grow with the wait, so that they add a few percent to it at most. */
 CUresult fence_poll(CUresult (*query)(const void *), const void *subject, uint64_t deadline_ns,
                     bool (*must_stop)(void)) {
-    uint64_t nap_ns = SHORTEST_NAP_NS;
+    uint64_t sleep_ns = MIN_SLEEP_NS;
     for (unsigned polls = 0;; polls++) {
         CUresult result = query(subject);
         if (LIKELY(result != CUDA_ERROR_NOT_READY))
@@ -171,8 +174,8 @@ CUresult fence_poll(CUresult (*query)(const void *), const void *subject, uint64
             return result;
         if (must_stop && must_stop())
             return CUDA_ERROR_NOT_PERMITTED;
-        os_sleep(nap_ns);
-        nap_ns = min_u64(nap_ns + nap_ns / 16, LONGEST_NAP_NS);
+        os_sleep(sleep_ns);
+        sleep_ns = min_u64(sleep_ns + sleep_ns / 16, MAX_SLEEP_NS);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Every node of a graph and of its child graphs. */
+/* Iterates over every node of a graph and of its child graphs. */
 #include <stdint.h>
 #include <stdlib.h>
 

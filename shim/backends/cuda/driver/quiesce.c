@@ -14,18 +14,19 @@
 #include "shim/backends/cuda/driver/driver.h"
 #include "shim/runtime/gate.h"
 
-/* After this long the block goes to the driver, whose free waits or not as it always does. */
+/* How long a free of the program's waits for queued work, before its block goes to the driver
+ * instead of the own cache. */
 #define FREE_TIMEOUT_NS (50 * MILLISECOND)
 
-/* How long queued work may run on before vramgov gives up. A request's share is in `budget`. */
+/* How long queued work may run on before vramgov gives up. URGENCY_IN_REQUEST uses `budget`. */
 static const uint64_t TIMEOUT_NS[] = {
     [URGENCY_BACKGROUND] = 250 * MILLISECOND,
     [URGENCY_ORDERED] = SECOND,
     [URGENCY_NEEDED] = 10 * SECOND,
 };
 
-/* LOCK_QUIESCE guards the next three, and is held across no more than one query. */
-/* Behind work that has outlasted a wait, so that one persistent kernel costs one wait. */
+/* Guarded by LOCK_QUIESCE, which is held across no more than one query. `straggler` is a fence
+ * behind work that has outlasted a wait, so that a persistent kernel costs only one timeout. */
 static struct fence straggler;
 static _Atomic uint64_t straggler_since_ns; /* 0 if there is none */
 static struct wait_budget budget;
@@ -56,7 +57,8 @@ static CUresult query_straggler(const void *unused) {
     return is_running ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
-/* The worker makes way for a capture, a context's end or exit. */
+/* Except inside a request of the program's, a wait ends early for a capture, a context's
+ * destruction or exit. */
 static bool (*stop_rule(enum urgency urgency))(void) {
     return urgency == URGENCY_IN_REQUEST ? NULL : gate_is_closing;
 }
@@ -98,7 +100,7 @@ static bool drain_all(uint64_t deadline_ns, enum urgency urgency) {
         return false;
     for (size_t i = 0; i < all.count; i++) {
         CUresult result = drain(all.items[i], sub_sat(deadline_ns, os_now_ns()), urgency);
-        if (result != CUDA_SUCCESS && !contexts_says_dead(result))
+        if (result != CUDA_SUCCESS && !contexts_is_gone_error(result))
             return false;
     }
     return true;
@@ -107,7 +109,8 @@ static bool drain_all(uint64_t deadline_ns, enum urgency urgency) {
 static bool pause_and_drain(uint64_t timeout_ns, enum urgency urgency) {
     uint64_t deadline_ns = os_now_ns() + timeout_ns;
     bool is_paused = submit_gate_pause(deadline_ns);
-    /* In either case, so that work which holds a thread inside the gate is known next time. */
+    /* Drains even if the pause failed, so that work which blocks a submitting thread becomes the
+     * straggler. */
     if (drain_all(deadline_ns, urgency) && is_paused)
         return true;
     submit_gate_resume();
@@ -128,7 +131,7 @@ static void charge_since(uint64_t start_ns) {
     lock_release(LOCK_QUIESCE);
 }
 
-/* Work that is queued already is awaited with the gate open, so that only work which was submitted
+/* Work that is already queued is awaited with the submit gate open. So only work that was submitted
  * meanwhile can hold up the program's other threads. */
 static bool quiesce(enum urgency urgency) {
     bool is_in_request = urgency == URGENCY_IN_REQUEST;
@@ -172,7 +175,7 @@ bool quiesce_await_context(CUcontext context) {
            drain(context, FREE_TIMEOUT_NS, URGENCY_IN_REQUEST) == CUDA_SUCCESS;
 }
 
-/* The event has died with it. */
+/* The fence's event was destroyed with the context. */
 void quiesce_forget_context(CUcontext context) {
     lock_take(LOCK_QUIESCE);
     if (straggler.context == context) {

@@ -1,6 +1,5 @@
 /* Every call that submits GPU work passes this gate. A trim pauses it, and a move closes it. It is
- * the counterpart of shim/runtime/gate.h, which holds back vramgov's calls for the program's sake.
- */
+ * the counterpart of runtime/gate.h, which holds back vramgov's calls for the program's sake. */
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -13,8 +12,9 @@
 
 #define PAUSE_TIMEOUT_NS (2 * SECOND)
 
-/* Whoever enters or shuts the gate raises one count and then reads the other, so one of the two
- * always sees the other. All waits are on gate_changed, since some end when that gate closes. */
+/* A thread that enters and one that shuts the gate each raise a count and then read the other's, so
+ * one of the two always sees the other. All waits are on gate_changed, since some must also end
+ * when runtime/gate.h closes. */
 static atomic_uint threads_inside, pauses, waiting_threads;
 static atomic_bool is_closed;
 static bool (*_Atomic pending_repair)(void);
@@ -73,8 +73,8 @@ void submit_gate_require_repair(bool (*repair)(void)) {
 
 /* Shutting. */
 
-/* Or the next move, or the next slice of a long eviction, would shut the gate again before any
- * waiting thread had passed. */
+/* Without this, the next move or the next slice of a long eviction could shut the gate again before
+ * any waiting thread had passed. */
 static void let_waiting_threads_in(uint64_t timeout_ns) {
     condition_signal(&gate_changed);
     struct wait wait = {&gate_changed, os_now_ns() + timeout_ns};

@@ -1,5 +1,5 @@
-/* When each 2 MiB page of device addresses was last used. A launch takes no lock here.
- * This guides placement only: a use that is missed, or one that is imagined, costs only speed. */
+/* When each 2 MiB page of device addresses was last used, in a two-level table without locks. This
+ * guides placement only: a missed or a false use costs only speed. */
 #include <stdatomic.h>
 #include <stdlib.h>
 

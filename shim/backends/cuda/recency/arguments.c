@@ -1,4 +1,5 @@
-/* Where each kernel's parameters can hold a pointer. The driver is asked once for each kernel. */
+/* Finds the addresses that a launch or a copy names. Call the uses_ functions only for work that
+ * the driver has accepted, so that the arguments are safe to read. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@
 #include "shim/runtime/config.h"
 #include "shim/runtime/process.h"
 
+/* Where a kernel's parameters can hold a pointer. The driver is asked once for each kernel. */
 struct layout {
     struct table_entry entry; /* the key is the kernel */
     size_t count;
@@ -22,14 +24,16 @@ struct layout {
     } * words;
 };
 
-/* Guarded by LOCK_BACKEND_RECORDS. */
-static struct table layouts;
-
 struct reading {
     struct layout layout;
     size_t capacity;
     uint32_t parameters;
 };
+
+/* Guarded by LOCK_BACKEND_RECORDS. */
+static struct table layouts;
+
+/* Layouts. */
 
 static bool add_words(struct reading *reading, size_t offset, size_t size) {
     struct layout *layout = &reading->layout;
@@ -45,7 +49,7 @@ static bool add_words(struct reading *reading, size_t offset, size_t size) {
     return true;
 }
 
-/* Nothing gives the count, so this asks until the index is refused. */
+/* The driver does not give the number of parameters, so this asks until an index is refused. */
 static bool read_as(struct reading *reading, void *kernel, bool is_function) {
     for (;; reading->parameters++) {
         size_t index = reading->parameters, offset = 0, size = 0;
@@ -59,7 +63,7 @@ static bool read_as(struct reading *reading, void *kernel, bool is_function) {
     }
 }
 
-/* Nor does anything tell the two kinds of handle apart. */
+/* A CUfunction cannot be told from a CUkernel, so both queries are tried. */
 static bool read_layout(struct reading *reading, void *kernel) {
     bool is_whole = read_as(reading, kernel, true);
     return reading->parameters > 0 ? is_whole : read_as(reading, kernel, false) || is_whole;
@@ -88,8 +92,7 @@ void layouts_forget_all(void) {
     lock_release(LOCK_BACKEND_RECORDS);
 }
 
-/* The addresses that a piece of work names. Call these only for work that the driver has accepted,
- * and so with arguments that are sound. */
+/* Uses. */
 
 bool uses_are_wanted(void) {
     return config_wants_spill() ||
@@ -185,7 +188,7 @@ void uses_of_batch(const struct uses *uses, const CUDA_MEMCPY3D_BATCH_OP *copies
     }
 }
 
-/* Those that name an address have it in the same place. */
+/* Every kind of operation that names an address has it at the same offset. */
 void uses_of_stream_operations(const struct uses *uses, const CUstreamBatchMemOpParams *operations,
                                unsigned count) {
     for (unsigned i = 0; uses && i < count; i++)

@@ -98,7 +98,7 @@ static CUresult visit(void *argument, struct graph_node node) {
 
 /* The records. */
 
-/* Puts `news` in place of the entries of one node, or with NULL of all. */
+/* Replaces the entries of one node with `fresh`, or all entries if `node` is NULL. */
 static void replace(CUgraphExec executable, CUgraphNode node, struct list fresh) {
     lock_take(LOCK_BACKEND_RECORDS);
     struct record *record = table_find(&records, (uintptr_t)executable);
@@ -114,10 +114,6 @@ static void replace(CUgraphExec executable, CUgraphNode node, struct list fresh)
     }
     lock_release(LOCK_BACKEND_RECORDS);
     free(fresh.entries);
-}
-
-void graph_uses_learn(CUgraphExec executable, CUgraph graph) {
-    graph_uses_learn_node(executable, NULL, graph_uses_child(graph));
 }
 
 void graph_uses_learn_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters) {

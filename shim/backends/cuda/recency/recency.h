@@ -1,4 +1,6 @@
-/* What the files of this folder call in one another. */
+/* Tracks when device memory was last used, so that spill and the heartbeat can tell hot from cold.
+ * arguments.c finds the addresses in each launch or copy, graph_arguments.c lists those of a graph
+ * for its launches, and access_times.c keeps a time for each page. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,12 +15,12 @@ bool access_watch(uint64_t address, uint64_t size);
 bool access_any_watched(void);
 bool access_is_watched(uint64_t address);
 
-/* For good. Whatever stops spill may also unload kernels unseen, and then no arguments can be read
- * safely. */
+/* Stops tracking for good. Whatever stops spill may also unload kernels unseen, and then no
+ * arguments can be read safely. */
 void access_abandon(void);
 
-/* The clock of uses. It is cheap, and up to a few milliseconds behind os_now_ns, but each reading
- * is later than the one before. */
+/* The clock for access times. It is cheap, and up to a few milliseconds behind os_now_ns, but each
+ * reading is later than the one before. */
 uint64_t access_now_ns(void);
 
 void access_note(uint64_t address, uint64_t now_ns);
@@ -26,22 +28,22 @@ void access_note(uint64_t address, uint64_t now_ns);
 /* 0 if no use has been seen. */
 uint64_t access_latest(uint64_t address, uint64_t size);
 
-/* Takes a watched range. */
+/* The range must be watched. */
 void access_mark_spilled(uint64_t address, uint64_t size, bool is_spilled);
 bool access_is_spilled(uint64_t address);
 
-/* A use of a marked page wakes the worker, and no later one does until it has acknowledged that. */
+/* A use of a spilled page wakes the worker. Later uses do not, until the worker has acknowledged
+ * it. */
 bool access_saw_spilled_use(void);
 void access_acknowledge_spilled_use(void);
 
 /* ---- arguments.c ---- */
 
-/* Before any code is unloaded. Its handles are issued again, and with a stale layout a launch
- * would be read past the end of its arguments. */
+/* Call before any code is unloaded. The driver reissues kernel handles, and with a stale layout a
+ * launch would be read past the end of its arguments. */
 void layouts_forget_all(void);
 
-/* Where the addresses go: into a graph's list for its launches, or with no `take` to the touches.
- */
+/* Where the addresses go: through `take` into a graph's list, or without it to the access times. */
 struct uses {
     void (*take)(const struct uses *uses, uint64_t address);
     uint64_t now_ns;
@@ -80,16 +82,15 @@ static inline CUdeviceptr uses_side(CUmemorytype type, CUdeviceptr address) {
 
 /* ---- graph_arguments.c ---- */
 
-/* Call each after the driver has succeeded. */
-
-void graph_uses_learn(CUgraphExec executable, CUgraph graph);
+/* Call both after the driver has succeeded. The first lists the addresses of a changed node, or of
+ * the whole graph if `node` is NULL. The second counts them as used. */
 void graph_uses_learn_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters);
 void graph_uses_replay(const struct uses *uses, CUgraphExec executable);
 
 /* Before the driver can issue the handle again. */
 void graph_uses_forget(CUgraphExec executable);
 
-/* The older ways to describe a node, in the general form. */
+/* Convert the older ways to describe a node to the general form. */
 CUgraphNodeParams graph_uses_kernel(CUfunction function, CUkernel kernel, void **parameters,
                                     void **extra);
 CUgraphNodeParams graph_uses_copy(const CUDA_MEMCPY3D *copy);

@@ -27,7 +27,7 @@ enum {
     MAX_ROUNDS = 16
 };
 
-/* Most drivers need no lock for this, and an allocation then does not wait for a move. */
+/* On most drivers mapping needs no lock, so an allocation does not wait for a move. */
 static CUresult provide(struct mapped_piece *piece, enum site site) {
     if (!capability_of(piece->device)->mapping_waits)
         return backing_provide(piece, site);
@@ -54,7 +54,7 @@ static CUresult place_on_device(struct mapped_piece *piece, uint64_t remaining_b
     return result;
 }
 
-/* The resident limit refuses nothing, so with no room on the host either it is passed. */
+/* The resident limit refuses nothing, so if the host has no room either, the piece goes over it. */
 static CUresult place_elsewhere(struct mapped_piece *piece) {
     CUresult result = provide(piece, SITE_HOST);
     if (result == CUDA_SUCCESS) {
@@ -96,22 +96,23 @@ static CUresult create(struct device_context place, uint64_t size, struct movabl
     return result;
 }
 
-/* Programs find the size of the card by asking for too much. That must not spill everything. */
-static bool is_hopeless(int device, uint64_t size) {
+/* Whether the size cannot fit however much is spilled. Programs find the size of the card by asking
+ * for too much, and that must not spill everything. */
+static bool can_never_fit(int device, uint64_t size) {
     uint64_t beyond_host = sub_sat(size, space_on_host());
     return beyond_host > 0 &&
            beyond_host > add_sat(space_under_hard_limit(device), usage_reclaimable_bytes(device));
 }
 
-static bool has_hope_from_neighbours(int device, uint64_t size) {
+static bool fits_with_neighbours_help(int device, uint64_t size) {
     uint64_t max_bytes =
         min_u64(quota_limit(device_quota(device), HARD_LIMIT), devices[device].capacity_bytes);
     uint64_t live_bytes = sub_sat(device_held_bytes(device), usage_reclaimable_bytes(device));
     return add_sat(live_bytes, size) <= max_bytes && ask_neighbours_for_allocation(device, size) &&
-           !is_hopeless(device, size);
+           !can_never_fit(device, size);
 }
 
-static void conclude(struct movable_facts facts) {
+static void record_block(struct movable_facts facts) {
     blocks_add((struct block_facts){facts.place.context, facts.address, facts.size, facts.footprint,
                                     .device = facts.place.device, .use = USE_MOVABLE});
     balance_note_demand(facts.place.device);
@@ -124,7 +125,7 @@ static void conclude(struct movable_facts facts) {
 /* As spill_allocate. */
 NOINLINE static bool allocate(struct device_context place, CUdeviceptr *out, size_t size,
                               CUresult *result) {
-    if (is_hopeless(place.device, size) && !has_hope_from_neighbours(place.device, size)) {
+    if (can_never_fit(place.device, size) && !fits_with_neighbours_help(place.device, size)) {
         if (device_shortfall(place.device, size) > 0)
             alloc_note_refusal(&(struct alloc){device_quota(place.device), size});
         *result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -133,11 +134,12 @@ NOINLINE static bool allocate(struct device_context place, CUdeviceptr *out, siz
     struct movable_facts facts;
     if ((*result = create(place, size, &facts)) != CUDA_SUCCESS)
         return false;
-    if (spill_devices[place.device].has_peers) { /* whose grant may have missed this block */
+    if (spill_devices[place.device]
+            .has_peers) { /* the grant of peer access may have missed this block */
         spill_free(facts.address);
         return false;
     }
-    conclude(facts);
+    record_block(facts);
     *out = facts.address;
     return true;
 }
@@ -167,8 +169,9 @@ bool spill_is_backlogged(int device, uint64_t size) {
         native_bytes >= size && stuck_bytes >= min_u64(space_on_host(), native_bytes);
     if (is_backlogged)
         LOG_ONCE(LOG_WARN, "spill",
-                 "%s of freed blocks cannot go while a capture or another context's work goes on. "
-                 "Meanwhile new blocks stay native, and can pass the resident limit",
+                 "%s of freed blocks cannot be unmapped while a capture or another context's work "
+                 "goes on. "
+                 "Meanwhile new blocks are not movable, and can pass the resident limit",
                  units_size(stuck_bytes).text);
     return is_backlogged;
 }

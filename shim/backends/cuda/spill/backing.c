@@ -1,5 +1,6 @@
-/* The physical memory behind a piece of a movable block, and changing it. The caller sees to it
- * that no work can reach the piece meanwhile. */
+/* The physical memory behind the pieces of movable blocks: creating and exchanging it, and finding
+ * host memory that a device can spill to. The caller keeps all work away from a piece that
+ * changes. */
 #include "base/units.h"
 #include "config/settings.h"
 #include "os/linux.h"
@@ -12,7 +13,7 @@
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
 
-CUmemAllocationProp backing_properties(CUmemLocation location) {
+static CUmemAllocationProp properties_at(CUmemLocation location) {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location};
 }
 
@@ -30,8 +31,8 @@ CUresult backing_create(const struct mapped_piece *piece, enum site site, struct
     struct quota *quota = quota_of(piece, *backing);
     if (quota_try_reserve(quota, site == SITE_DEVICE ? BOTH_LIMITS : HARD_LIMIT, size) > 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUmemAllocationProp properties = backing_properties(
-        is_on_host ? capability_of(piece->device)->host : on_device(piece->device));
+    CUmemAllocationProp properties =
+        properties_at(is_on_host ? capability_of(piece->device)->host : on_device(piece->device));
     CUresult result = DRIVER_CALL(cuMemCreate, &backing->handle, size, &properties, 0);
     quota_settle(quota, size, USE_MOVABLE, result == CUDA_SUCCESS ? size : 0);
     if (result == CUDA_SUCCESS && is_on_host)
@@ -41,7 +42,7 @@ CUresult backing_create(const struct mapped_piece *piece, enum site site, struct
     return result;
 }
 
-/* "Invalid value" says that a device reset has taken it already. */
+/* "Invalid value" means that a device reset has released the memory already. */
 static bool is_gone(CUresult result) {
     return result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE;
 }
@@ -101,7 +102,7 @@ CUresult backing_withdraw(struct mapped_piece *piece) {
     return CUDA_SUCCESS;
 }
 
-/* If the wait fails the copy may still be running, so the scratch mapping is left to it. */
+/* If the wait fails the copy may still be running, so the scratch address stays mapped. */
 static CUresult copy_through(CUdeviceptr scratch, const struct mapped_piece *piece,
                              struct backing to, CUstream stream) {
     RETURN_IF_FAILED(map(scratch, piece, to));
@@ -114,7 +115,8 @@ static CUresult copy_through(CUdeviceptr scratch, const struct mapped_piece *pie
     return copied;
 }
 
-/* The scratch mapping waits until now because granting access may block behind running work. */
+/* The scratch mapping is made only now, with work halted, because granting access may block behind
+ * running work. */
 static CUresult copy(const struct mapped_piece *piece, struct backing to, CUstream stream) {
     CUdeviceptr scratch = 0;
     RETURN_IF_FAILED(DRIVER_CALL(cuMemAddressReserve, &scratch, piece->piece.size,
@@ -124,12 +126,12 @@ static CUresult copy(const struct mapped_piece *piece, struct backing to, CUstre
     return result;
 }
 
-CUresult backing_mend(struct mapped_piece *piece) {
+CUresult backing_remap(struct mapped_piece *piece) {
     CUresult result;
     /* The first call clears what a failed attempt may have left. */
     INSIST(result, (DRIVER_CALL(cuMemUnmap, piece->address, piece->piece.size),
                     map(piece->address, piece, piece->backing)));
-    piece->is_torn = result != CUDA_SUCCESS;
+    piece->is_unmapped = result != CUDA_SUCCESS;
     return result;
 }
 
@@ -138,7 +140,7 @@ CUresult backing_exchange(struct mapped_piece *piece, struct backing *other, CUs
     RETURN_IF_FAILED(DRIVER_CALL(cuMemUnmap, piece->address, piece->piece.size));
     CUresult result = map(piece->address, piece, *other);
     if (result != CUDA_SUCCESS) {
-        backing_mend(piece);
+        backing_remap(piece);
         return result;
     }
     struct backing old = piece->backing;
@@ -147,28 +149,27 @@ CUresult backing_exchange(struct mapped_piece *piece, struct backing *other, CUs
     return CUDA_SUCCESS;
 }
 
-/* The host memory that a device would spill to. */
+/* Finding host memory. */
 
 static uint64_t granule_at(CUmemLocation location) {
-    CUmemAllocationProp properties = backing_properties(location);
+    CUmemAllocationProp properties = properties_at(location);
     size_t bytes = 0;
     DRIVER_CALL(cuMemGetAllocationGranularity, &bytes, &properties,
                 CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     return bytes;
 }
 
-/* No attribute settles it: older drivers have none, and a container may forbid the NUMA calls that
- * the driver makes. */
+/* Allocates once as a test, since no attribute gives the answer: older drivers have none, and a
+ * container may forbid the NUMA calls that the driver makes. */
 static bool try_host(int device, CUmemLocation host, struct capability *capability) {
-    uint64_t on_device = granule_at((CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device});
-    uint64_t on_host = granule_at(host);
-    if (on_device == 0 || on_host == 0)
+    uint64_t device_granule = granule_at(on_device(device)), host_granule = granule_at(host);
+    if (device_granule == 0 || host_granule == 0)
         return false;
-    *capability =
-        (struct capability){round_up(round_up(DEVICE_PAGE, on_device), on_host), .host = host};
-    CUmemAllocationProp properties = backing_properties(host);
+    *capability = (struct capability){round_up(round_up(DEVICE_PAGE, device_granule), host_granule),
+                                      .host = host};
+    CUmemAllocationProp properties = properties_at(host);
     CUmemGenericAllocationHandle handle = 0;
-    CUresult result = DRIVER_CALL(cuMemCreate, &handle, on_host, &properties, 0);
+    CUresult result = DRIVER_CALL(cuMemCreate, &handle, host_granule, &properties, 0);
     if (result == CUDA_SUCCESS)
         INSIST(result, DRIVER_CALL(cuMemRelease, handle));
     return result == CUDA_SUCCESS;

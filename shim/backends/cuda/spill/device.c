@@ -1,9 +1,8 @@
-/* Whether spill is on, and how each device has proved able to do it. */
+/* Spill's state for each device: whether spill is on there, and how much room the device has. */
 #include <stdatomic.h>
 #include <stdio.h>
 
 #include "base/compiler.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "base/uuid.h"
 #include "config/settings.h"
@@ -21,33 +20,22 @@
 #include "shim/runtime/config.h"
 #include "state/report.h"
 
+/* If the card reports more than this to spare, a failed allocation had another cause. */
+#define MAX_UNUSABLE_BYTES (256 * MIB)
+
+/* Another process may have caused the failure, so the estimate of unusable memory expires. */
+#define UNUSABLE_EXPIRY_NS (2 * SECOND)
+
 static atomic_bool is_revoked;
 struct spill_device spill_devices[MAX_DEVICES];
 
-NOINLINE static bool settings_name(int device) {
+NOINLINE static bool settings_ask_for(int device) {
     return settings_spill_anywhere(config_at_start()) || settings_spill_anywhere(config()) ||
            devices[device].quota.soft_limit_bytes != UNLIMITED;
 }
 
 bool capability_is_wanted_on(int device) {
-    return config_wants_spill() && (spill_devices[device].is_granted || settings_name(device));
-}
-
-void capability_set(int device, struct capability capability) {
-    spill_devices[device].capability = capability;
-}
-
-void capability_grant(int device) {
-    spill_devices[device].is_granted = true;
-}
-
-void capability_deny(int device, const char *why) {
-    text_append(spill_devices[device].denial, sizeof spill_devices[device].denial, "%s", why);
-    spill_devices[device].is_denied = true;
-}
-
-bool capability_is_denied(int device) {
-    return spill_devices[device].is_denied;
+    return config_wants_spill() && (spill_devices[device].is_granted || settings_ask_for(device));
 }
 
 const struct capability *capability_of(int device) {
@@ -64,14 +52,14 @@ bool capability_revoke(void) {
     return !atomic_exchange(&is_revoked, true);
 }
 
+bool capability_is_revoked(void) {
+    return is_revoked;
+}
+
 void moves_await(uint64_t timeout_ns) {
     if (config_wants_spill() && !submit_gate_is_inside() &&
         lock_take_within(LOCK_MOVES, timeout_ns))
         lock_release(LOCK_MOVES);
-}
-
-bool capability_is_revoked(void) {
-    return is_revoked;
 }
 
 void capability_report(int device, struct device_report *report) {
@@ -90,14 +78,7 @@ void capability_report(int device, struct device_report *report) {
     report->spilled_bytes = spill_devices[device].spilled_bytes;
 }
 
-/* How much room there is for a device's memory. What the card has free counts only on a thread
- * whose context is of that device. */
-
-/* A refusal with more than this to spare has another cause. */
-#define MAX_UNUSABLE_BYTES (256 * MIB)
-
-/* It may also have been a neighbour's doing, so the lesson is soon forgotten. */
-#define LESSON_NS (2 * SECOND)
+/* Room. */
 
 static uint64_t reported_free(int device) {
     size_t free_bytes = 0, total_bytes = 0;
@@ -111,9 +92,9 @@ void space_note_refusal(int device, uint64_t bytes) {
     uint64_t free_bytes = reported_free(device);
     if (free_bytes < bytes || free_bytes - bytes > MAX_UNUSABLE_BYTES)
         return;
-    spill_devices[device].unusable.bytes =
-        2 * (free_bytes - bytes) + DEVICE_PAGE; /* so that few refusals find it */
-    spill_devices[device].unusable.until_ns = os_now_ns() + LESSON_NS;
+    /* Doubled, so that the estimate is large enough after few failures. */
+    spill_devices[device].unusable.bytes = 2 * (free_bytes - bytes) + DEVICE_PAGE;
+    spill_devices[device].unusable.until_ns = os_now_ns() + UNUSABLE_EXPIRY_NS;
 }
 
 uint64_t space_unusable(int device) {

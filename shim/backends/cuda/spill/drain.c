@@ -1,5 +1,5 @@
-/* Waits for the GPU without ever blocking in the driver. Call these with the moves' lock, and with
- * no capture open. */
+/* Waits for queued work before a move or an unmap, without ever blocking in the driver. Call these
+ * with LOCK_MOVES, and with no capture open. */
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -12,18 +12,19 @@
 #include "shim/backends/cuda/spill/internal.h"
 #include "shim/runtime/gate.h"
 
-#define GLANCE_NS (2 * MILLISECOND)
-#define GLANCE_INTERVAL_NS (20 * MILLISECOND)
+#define RECHECK_NS (2 * MILLISECOND)
+#define RECHECK_INTERVAL_NS (20 * MILLISECOND)
 
-/* So that one persistent kernel costs the program one wait. */
+/* A fence behind work that has outlasted a wait, so that a persistent kernel costs only one
+ * timeout. */
 static struct unfinished {
     struct fence fence;
     int device;
 } unfinished;
 
 static struct backoff backoff;
-static uint64_t late_deadline_ns, granted_ns; /* the last that was given out */
-static uint64_t next_glance_ns;
+static uint64_t late_deadline_ns, granted_ns; /* of the latest drain_late_deadline_ns */
+static uint64_t next_recheck_ns;
 static atomic_bool is_blocked;
 static _Atomic uint64_t last_wait_ns;
 
@@ -58,8 +59,8 @@ static void remember(struct unfinished work) {
 CUresult drain_check_earlier(struct drain_scope scope) {
     if (!unfinished.fence.event || !covers(scope, unfinished.fence.context, unfinished.device))
         return CUDA_SUCCESS;
-    uint64_t now_ns = os_now_ns(), deadline_ns = now_ns < next_glance_ns ? 0 : now_ns + GLANCE_NS;
-    next_glance_ns = deadline_ns ? now_ns + GLANCE_INTERVAL_NS : next_glance_ns;
+    uint64_t now_ns = os_now_ns(), deadline_ns = now_ns < next_recheck_ns ? 0 : now_ns + RECHECK_NS;
+    next_recheck_ns = deadline_ns ? now_ns + RECHECK_INTERVAL_NS : next_recheck_ns;
     CUresult result = fence_await(&unfinished.fence, deadline_ns, gate_is_closing);
     if (result != CUDA_ERROR_NOT_READY && result != CUDA_ERROR_NOT_PERMITTED) {
         remember((struct unfinished){0});
@@ -105,7 +106,7 @@ CUresult drain(struct drain_scope scope, uint64_t deadline_ns) {
     return CUDA_SUCCESS;
 }
 
-/* The event has died with it. */
+/* The fence's event was destroyed with the context. */
 void drain_forget_context(CUcontext context) {
     if (unfinished.fence.context == context) {
         unfinished.fence.event = NULL;

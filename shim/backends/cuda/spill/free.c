@@ -1,6 +1,5 @@
-/* The end of a movable block. Unmapping waits for nothing, so a freed block stays mapped until the
- * work that could use it is known to be over. Each of these takes any address in a reservation, and
- * answers as the driver would for ordinary memory. */
+/* Frees movable blocks. The driver's unmap does not wait for work, so a freed block stays mapped
+ * until the work that could use it is known to be over. A sweep then destroys the block. */
 #include <stdint.h>
 
 #include "base/units.h"
@@ -19,7 +18,7 @@ static bool is_out_of_use(const struct movable_facts *facts) {
     if (facts->ending.state == STATE_AWAITS_EVENT)
         return DRIVER_CALL(cuEventQuery, facts->ending.event) == CUDA_SUCCESS;
     struct drain_scope scope = {
-        facts->is_crossed ? ANY_DEVICE : facts->place.device,
+        facts->has_peer_use ? ANY_DEVICE : facts->place.device,
         facts->ending.state == STATE_AWAITS_OTHER_CONTEXTS ? facts->place.context : NULL};
     return drain(scope, drain_deadline_ns()) == CUDA_SUCCESS;
 }
@@ -36,7 +35,7 @@ static bool could_wait(const struct movable_facts *facts) {
            capability_of(facts->place.device)->mapping_waits;
 }
 
-/* Entered with the moves' lock, and drops it. */
+/* Entered with LOCK_MOVES, and releases it. */
 static void sweep_and_unlock(bool may_wait) {
     struct movable *block;
     for (CUdeviceptr cursor = 0; (block = movable_next_freed(cursor));) {
@@ -61,8 +60,7 @@ void free_sweep(void) {
 void spill_sweep_without_waiting(void) {
     if (!movable_any_freed() || !gate_enter_if_governed())
         return;
-    if (lock_take_within(LOCK_MOVES,
-                         10 * MILLISECOND)) /* for another sweep, but hardly for a move */
+    if (lock_take_within(LOCK_MOVES, 10 * MILLISECOND)) /* outlasts a sweep, but not a move */
         sweep_and_unlock(false);
     gate_leave();
 }
@@ -76,8 +74,8 @@ bool spill_sweep(void) {
 }
 
 static CUresult end(CUdeviceptr address, struct ending ending) {
-    if (!process_is_governed()) /* then the governor has not, and disguise.c still reads the books
-                                 */
+    /* At exit the core no longer updates the block table, but pointer_queries.c reads it. */
+    if (!process_is_governed())
         blocks_forget(address);
     if (!movable_end(address, ending))
         return CUDA_ERROR_INVALID_VALUE;
@@ -91,7 +89,7 @@ CUresult spill_free_cached(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
-/* The program's own free waits, as the driver's does. */
+/* The program's own free waits for its context's work, as the driver's free does. */
 static CUresult wait_and_free(CUdeviceptr address) {
     struct movable_facts facts = movable_around(address);
     if (facts.address != address || facts.ending.state != STATE_LIVE)
@@ -100,7 +98,7 @@ static CUresult wait_and_free(CUdeviceptr address) {
     return spill_free_cached(address);
 }
 
-/* A wait would ruin an open capture, and at exit the driver may be gone. */
+/* A wait would invalidate an open capture, and at exit the driver may be gone. */
 CUresult spill_free(CUdeviceptr address) {
     if (!gate_enter_if_governed())
         return end(address, (struct ending){STATE_AWAITS_ALL_WORK});
@@ -137,7 +135,7 @@ CUresult spill_free_in_stream(CUdeviceptr address, CUstream stream) {
     return result;
 }
 
-/* The sweep knows how to unmap without hanging, and tries again after a failure. */
+/* Leaves the block to the sweep, which unmaps without hanging and tries again after a failure. */
 void free_unfinished(struct movable *block) {
     lock_take(LOCK_MOVES);
     if (block->backed_count > 0 && movable_enter(block))
@@ -151,6 +149,6 @@ void free_unfinished(struct movable *block) {
 void spill_forget_context(CUcontext context) {
     lock_take(LOCK_MOVES);
     drain_forget_context(context);
-    movable_orphan(context);
+    movable_forget_context(context);
     lock_release(LOCK_MOVES);
 }

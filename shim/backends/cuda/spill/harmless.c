@@ -1,4 +1,4 @@
-/* The driver functions that need not pass the work gate. */
+/* The driver functions that need not pass the submit gate. */
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,7 +38,7 @@ static const char *const PATTERNS[] = {
 };
 /* clang-format on */
 
-/* A function with this in its name queues something, so no wildcard vouches for it. */
+/* A function with "Async" in its name queues something, so no wildcard may match it. */
 static bool matches(const char *pattern, const char *name) {
     return strstr(name, "Async") ? strcmp(pattern, name) == 0 : fnmatch(pattern, name, 0) == 0;
 }

@@ -1,4 +1,5 @@
-/* Ways to reach a movable block that go round the work gate. Each ends spill for good. */
+/* Detects libraries and driver functions that can reach a movable block without passing the submit
+ * gate. Each ends spill for good. */
 #include <stdio.h>
 #include <string.h>
 
@@ -42,8 +43,9 @@ bool hazards_is_unsafe(const char *symbol) {
     return may_be_unsafe(symbol) && is_the_drivers(symbol);
 }
 
-/* Other libraries have such names too. The loader can be asked about one only after the walk, so
- * each walk finds the next in alphabetical order. */
+/* Other libraries also have names that start with "cu". The loader can be asked whose a name is
+ * only after the walk over the imports, so each walk finds the next candidate in alphabetical
+ * order. */
 struct search {
     char after[SYMBOL_CAPACITY], next[SYMBOL_CAPACITY];
 };

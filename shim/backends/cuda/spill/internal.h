@@ -1,4 +1,13 @@
-/* What the files of this folder call in one another. */
+/* Inside spill; spill.h is its interface. A movable block (movable.c) is a range of addresses whose
+ * pieces are each backed by device or host memory (backing.c).
+ *
+ * allocate.c and free.c make and end blocks. make_room.c decides what to spill and restore.c what
+ * to bring back, and tick.c runs both on the worker. moves.c carries a move out, once drain.c has
+ * seen the GPU idle. pointer_queries.c, peer_copy.c and pinning.c make a block act as ordinary
+ * memory.
+ *
+ * Spill starts on a device (device.c) only after probe.c has tested the driver. It stops when
+ * hazards.c or tripwires.c finds a way round the submit gate. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,6 +24,7 @@
 
 /* ---- device.c ---- */
 
+/* What the probe has learnt about a device. */
 struct capability {
     uint64_t granule_bytes; /* suits both the device and the host */
     uint64_t piece_bytes;   /* UNLIMITED where a block must be wholly in one place */
@@ -25,35 +35,29 @@ struct capability {
 /* What spill keeps beside each struct device. */
 struct spill_device {
     struct capability capability;
-    _Atomic bool is_granted, is_denied;
-    char denial[128];
+    _Atomic bool is_granted, is_denied; /* the probe has passed, or failed */
+    char denial[128];                   /* why it failed; written before is_denied */
     _Atomic bool has_peers; /* another context has access to it, so no new block is movable */
 
-    _Atomic uint64_t spilled_bytes; /* of its memory, what is in host memory now */
+    _Atomic uint64_t spilled_bytes; /* the device's memory that is on the host now */
     _Atomic uint64_t sought_bytes;  /* room that threads are making now */
     struct {
         _Atomic uint64_t bytes, until_ns;
-    } unusable;
+    } unusable; /* see space_unusable */
 
     struct placement placement; /* guarded by LOCK_MOVABLE */
-    _Atomic bool leaves_wants;
-    uint64_t next_warning_ns; /* guarded by LOCK_MOVES */
+    _Atomic bool leaves_wants;  /* the last plan left used memory on the host */
+    uint64_t next_warning_ns;   /* guarded by LOCK_MOVES */
 
     /* The worker's own. */
     unsigned neighbour_requests_left;
-    bool has_vacated;
+    bool has_spilled_idle;
 };
 
 extern struct spill_device spill_devices[MAX_DEVICES];
 
 /* Whether the settings ask for spill on an open device. */
 bool capability_is_wanted_on(int device);
-
-/* For the probe: before it begins, and once the device has passed or failed. */
-void capability_set(int device, struct capability capability);
-void capability_grant(int device);
-void capability_deny(int device, const char *why);
-bool capability_is_denied(int device);
 
 const struct capability *capability_of(int device);
 
@@ -63,16 +67,16 @@ bool capability_is_on(int device);
 /* Returns once no move is under way. */
 void moves_await(uint64_t timeout_ns);
 
-/* For good, and on every device. True the first time. */
+/* Ends spill for good, on every device. True the first time. */
 bool capability_revoke(void);
 bool capability_is_revoked(void);
 
-/* As `describe` in struct backend. */
+/* `describe` of struct spill. */
 void capability_report(int device, struct device_report *report);
 
 #define WARN_NOT_SPILLED(what) LOG_ONCE(LOG_WARN, "spill", "spill leaves %s on the device", what)
 
-/* How much room there is. What the card has free counts only in a context of that device. */
+/* How much room there is. The card's free memory counts only if the current context is on it. */
 uint64_t space_on_card(int device); /* or UNLIMITED */
 uint64_t space_under_both_limits(int device);
 uint64_t space_under_hard_limit(int device);
@@ -81,7 +85,8 @@ uint64_t space_on_host(void);
 uint64_t space_excess(int device); /* over the limits */
 uint64_t space_shortfall(int device, uint64_t bytes);
 
-/* The driver has had no memory for this. A card gives somewhat less than it reports as free. */
+/* The driver has refused an allocation of this size. A card gives somewhat less than it reports as
+ * free, and this estimates the difference. */
 void space_note_refusal(int device, uint64_t bytes);
 
 /* What the card has lately reported as free, but refused. */
@@ -105,10 +110,10 @@ struct mapped_piece {
     CUdeviceptr address;
     int device;
     struct backing backing;
-    bool is_torn; /* holds its data, but the driver would not map it again */
+    bool is_unmapped; /* holds its data, but the driver would not map it again */
 };
 
-/* Memory for `piece`, charged to its account. A limit refuses with CUDA_ERROR_OUT_OF_MEMORY. */
+/* Memory for `piece`, charged to its quota. A limit refuses with CUDA_ERROR_OUT_OF_MEMORY. */
 CUresult backing_create(const struct mapped_piece *piece, enum site site, struct backing *backing);
 void backing_release(const struct mapped_piece *piece, struct backing backing);
 
@@ -118,28 +123,26 @@ CUresult backing_provide(struct mapped_piece *piece, enum site site);
 CUresult backing_withdraw(struct mapped_piece *piece);
 
 /* Copies the piece to `other` and maps that in its place. On success `other` is the old backing.
- * After a failure the piece is as it was, or else torn. */
+ * After a failure the piece is as it was, or else has `is_unmapped` set. */
 CUresult backing_exchange(struct mapped_piece *piece, struct backing *other, CUstream stream);
-/* Maps its own backing again, whatever is there now. */
-CUresult backing_mend(struct mapped_piece *piece);
+/* Maps the piece's own backing again, whatever is mapped there now. */
+CUresult backing_remap(struct mapped_piece *piece);
 
 CUresult backing_grant(CUdeviceptr address, size_t size, int device);
 void backing_free_addresses(CUdeviceptr address, size_t size);
 
-CUmemAllocationProp backing_properties(CUmemLocation location);
-
-/* Finds a kind that the driver really gives, and sets VRAMGOV_SPILL_LIMIT. Returns NULL, or else
- * what completes "spill is off, because ...". */
+/* Finds a kind of host memory that the driver really gives, and applies VRAMGOV_SPILL_LIMIT.
+ * Returns NULL, or else what completes "spill is off, because ...". */
 const char *host_backing_examine(int device, struct capability *capability);
 
-/* Sets VRAMGOV_SPILL_LIMIT anew, and returns it. */
+/* Applies VRAMGOV_SPILL_LIMIT to the spilled quota, and returns the limit. */
 uint64_t host_backing_apply_limit(void);
 
 /* ---- movable.c ---- */
 
 enum state {
     STATE_LIVE,
-    /* Freed by the program. The driver's unmap does not wait, so each of these names what must. */
+    /* Freed by the program. Each of these names what has to finish before the block is unmapped. */
     STATE_AWAITS_ALL_WORK,
     STATE_AWAITS_OTHER_CONTEXTS,
     STATE_AWAITS_EVENT,
@@ -157,7 +160,7 @@ struct movable_facts {
     struct device_context place;
     uint64_t serial;
     enum hold hold;
-    bool is_crossed; /* another device's work has been given its address */
+    bool has_peer_use; /* another device's work has been given its address */
     struct ending ending;
 };
 
@@ -181,15 +184,16 @@ bool movable_any_freed(void);
 /* The block whose reservation holds `address`, live or not. */
 struct movable_facts movable_around(CUdeviceptr address);
 
-/* Freed, and waiting for more than the stream in which they were. */
+/* The freed blocks that wait for more than the stream in which they were freed. */
 uint64_t movable_stuck_bytes(void);
 
-/* False unless a live block starts there. */
+/* Marks a block as freed. False unless a live block starts at `address`. */
 bool movable_end(CUdeviceptr address, struct ending ending);
 
-/* The rest needs the moves' lock. */
+/* The rest needs LOCK_MOVES. */
 
-/* The first that ends above `address`, or NULL: of a device's live blocks, or of all freed ones. */
+/* The first block that ends above `address`, or NULL: among a device's live blocks, or among all
+ * freed ones. */
 struct movable *movable_next_on(int device, CUdeviceptr address);
 struct movable *movable_next_freed(CUdeviceptr address);
 
@@ -197,15 +201,16 @@ static inline CUdeviceptr movable_limit(const struct movable *block) {
     return block->facts.address + block->facts.footprint;
 }
 
+/* Pins the block around `address`, unless it is pinned more firmly already. */
 void movable_hold(CUdeviceptr address, enum hold hold);
 
-/* The context has died, and with it its blocks and its events. */
-void movable_orphan(CUcontext context);
+/* The context has been destroyed, which frees its blocks and its events. */
+void movable_forget_context(CUcontext context);
 
 /* The device's live pieces with their latest uses, sorted. The caller frees `items`. */
 bool movable_survey(int device, struct pieces *pieces);
 
-/* After a move: from now on, a use of the block calls the worker only if part of it is spilled. */
+/* After a move. From now on, a use of the block wakes the worker only if part of it is spilled. */
 void movable_note_moved(CUdeviceptr address);
 
 /* ---- drain.c ---- */
@@ -218,17 +223,18 @@ struct drain_scope {
 /* For a move, since any context can copy from any block. */
 #define ALL_WORK ((struct drain_scope){ANY_DEVICE})
 
-/* A persistent kernel never ends, and a wait on a value may need a call that is held at the gate.
- * The second may be later, and is for bringing memory back. */
+/* Every drain has a deadline: a persistent kernel never ends, and a wait on a value may need a call
+ * that is held at the submit gate. The second backs off to later deadlines, and is for
+ * restoring. */
 uint64_t drain_deadline_ns(void);
 uint64_t drain_late_deadline_ns(void);
 
-/* Until the work that is queued now has run. Gives CUDA_ERROR_NOT_READY at the deadline, and at
- * once while the work that outlasted an earlier deadline is still running. It gives up, with
- * another error, for a capture, a context's death or exit. */
+/* Waits until the work that is queued now has run. Gives CUDA_ERROR_NOT_READY at the deadline, and
+ * at once while work that outlasted an earlier deadline is still running. It gives another error
+ * when a capture, a context's destruction or exit begins. */
 CUresult drain(struct drain_scope scope, uint64_t deadline_ns);
 
-/* Only the latter check. */
+/* Only checks for work that outlasted an earlier deadline. */
 CUresult drain_check_earlier(struct drain_scope scope);
 
 /* These two need no lock. */
@@ -242,20 +248,19 @@ void drain_forget_context(CUcontext context);
 /* LOCK_MOVES keeps pieces where they are. Its holder calls no framework, and evicts nothing. It is
  * taken inside the gate and before the submit gate is closed. */
 
-/* Inside shim/runtime/gate.h: takes the lock, unless this device's memory may not be moved now. */
+/* Inside the gate: takes LOCK_MOVES, unless this device's memory may not be moved now. */
 bool moves_begin(int device);
 
-/* Between moves_begin and moves_unlock. Returns how many pieces have moved, from the first on; the
- * others are as they were. `why` is logged. */
+/* After moves_begin. Returns how many pieces have moved, from the first on; the others are as they
+ * were. `why` is logged. */
 size_t moves_carry(const struct batch *batch, enum site site, const char *why);
 
-/* Inside shim/runtime/gate.h, without the lock: a bounded wait for the work that is queued now,
- * with the result of drain.h. */
+/* Inside the gate, without the lock: drains all work, with the usual deadline. */
 CUresult moves_await_work(int device);
 
-/* With the lock, around a grant or an unmap outside a move. On some drivers those wait for queued
- * work, which may in turn be waiting for this thread. There they are made only while work is
- * halted, and the first fails if it cannot be. */
+/* With the lock, around granting access or unmapping outside a move. On some drivers those calls
+ * wait for queued work, which may in turn be waiting for this thread. There the first halts all
+ * work, and fails if it cannot. */
 CUresult moves_begin_mapping(int device);
 void moves_end_mapping(int device);
 
@@ -264,7 +269,7 @@ void moves_forget_range(CUdeviceptr address, uint64_t size);
 
 /* ---- free.c ---- */
 
-/* For a block that was never entered, and may be backed only in part. */
+/* Frees a block that is not yet in the table, and may be backed only in part. */
 void free_unfinished(struct movable *block);
 
 /* Inside the gate: destroys the freed blocks whose work is over. */
@@ -281,7 +286,7 @@ struct room_request {
     const char *why;
 };
 
-/* Enters the gate itself. True if there is then room for the least that was asked. */
+/* Reclaims caches and then spills. Enters the gate itself. True if `min_bytes` then fit. */
 bool room_make(struct room_request request);
 
 /* What is free under both limits, less what other threads are making room for. */
@@ -290,10 +295,10 @@ uint64_t room_unclaimed(int device);
 /* The steps of room_make, for use inside the gate. */
 
 bool room_can_be_made(struct room_request request);
-/* Releases caches as far as the request needs. False if one that could help is out of reach now,
- * when nothing may be spilled. */
+/* Releases caches as far as the request needs. False if a cache that could help is out of reach
+ * now; nothing may be spilled then. */
 bool room_exhaust_caches(struct room_request request);
-/* One batch. */
+/* Spills one batch. */
 enum spill_outcome room_spill(struct room_request request);
 /* The same with victims of the caller's choice, after moves_begin. */
 enum spill_outcome room_carry_out(const struct batch *victims, bool is_idle, const char *why);
@@ -303,32 +308,31 @@ enum spill_outcome room_carry_out(const struct batch *victims, bool is_idle, con
 /* For the program's threads, which wait. True if there may now be more room. */
 bool ask_neighbours_for_allocation(int device, uint64_t bytes);
 
-/* The rest is for the worker. Each submission earns a few pleas at most, so that idle neighbours do
- * not take the card from each other for ever. */
+/* The rest is for the worker. Each submission of work allows only a few requests to neighbours, so
+ * that idle processes do not take the card from each other for ever. */
 void renew_neighbour_requests(void);
 
 /* Inside the gate. True while neighbours are being asked for room to restore. */
 bool ask_neighbours_for_restore(int device);
-/* Inside the gate. True if they are to be asked again shortly, even if no more work comes. */
+/* Inside the gate. True if neighbours are to be asked again shortly, even if no more work comes. */
 bool will_ask_neighbours_again(int device);
 
-/* One bounded step, inside the gate and in a context of the device. `guess_since_ns` is as in
- * struct placement_view. */
+/* One bounded step of restoring or of holding the resident limit. Call it inside the gate and in a
+ * context of the device. `guess_since_ns` is as in struct placement_view. */
 enum spill_outcome balance_step(int device, uint64_t guess_since_ns);
 
-/* Whether more room, or less on the device, is still called for. */
-bool balance_is_wanting(int device);
+/* Whether used memory is still on the host, or the device is over its limit. */
+bool balance_has_work(int device);
 
 /* After the program has been given a movable block. */
 void balance_note_demand(int device);
 
 /* ---- tick.c ---- */
 
-/* On any thread, and at once: brings back what is held on the device, as far as it fits. */
+/* On any thread, and at once: restores the device's pinned blocks, as far as they fit. */
 void restore_pinned(int device);
 
-/* The same for all of a device's blocks, which will not be spilled again. The resident limit ends.
- */
+/* Pins and restores all of a device's blocks, and drops its resident limit. */
 void restore_for_good(int device);
 
 /* ---- probe_workload.c ---- */
@@ -373,7 +377,8 @@ enum {
     SYMBOL_CAPACITY = 64
 };
 
-/* Ends spill for a hazard that may have struck already. `why` completes "spill is off, because". */
+/* Ends spill without restoring, for a hazard that may be active already. `why` completes "spill is
+ * off, because ...". */
 void hazards_stop_at_once(const char *why);
 
 /* Calls `stop` for a driver function that vramgov does not know. */

@@ -1,4 +1,5 @@
-/* Goes down the ladder, to its last tier, to make room on a device. */
+/* Makes room on a device: first from the caches, and then by spilling. This is the last tier of the
+ * reclaim order. */
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -18,6 +19,7 @@
 #include "shim/core/worker.h"
 #include "shim/runtime/gate.h"
 
+/* For a failed call that does not say what it takes: how much to spill, and how often. */
 #define GUESS_BYTES (64 * MIB)
 
 enum {
@@ -104,7 +106,7 @@ static bool enter(int device) {
 }
 
 static bool make(struct room_request request) {
-    uint64_t wanted_bytes = min_u64(request.bytes, TIB); /* several threads may be asking */
+    uint64_t wanted_bytes = min_u64(request.bytes, TIB); /* keeps the sum from overflowing */
     spill_devices[request.device].sought_bytes += wanted_bytes;
     if (movable_any_freed() && space_shortfall(request.device, request.bytes) > 0)
         moves_await_work(request.device); /* which ends the frees that are ordered by a stream */
@@ -126,8 +128,9 @@ bool room_make(struct room_request request) {
 }
 
 /* The card itself has run out. A call that does not say what it takes may have failed for another
- * reason, which must not cost the program all that it has on the device. */
-static bool relieve_card(int device, uint64_t bytes, struct reclaim_attempts *attempts) {
+ * reason, so only a bounded amount is spilled for it. */
+static bool spill_after_out_of_memory(int device, uint64_t bytes,
+                                      struct reclaim_attempts *attempts) {
     if ((bytes == 0 && attempts->spill_guesses++ >= MAX_GUESSES) || !enter(device))
         return false;
     struct room_request request = {device, bytes, bytes, .why = "out of memory"};
@@ -136,7 +139,7 @@ static bool relieve_card(int device, uint64_t bytes, struct reclaim_attempts *at
     else
         space_note_refusal(device, bytes);
     uint64_t before = space_on_card(device);
-    if (before < request.bytes) /* or it is not this card that is full */
+    if (before < request.bytes) /* otherwise it is not this card that is full */
         make(request);
     bool has_grown = space_on_card(device) > before;
     gate_leave();
@@ -145,7 +148,7 @@ static bool relieve_card(int device, uint64_t bytes, struct reclaim_attempts *at
 
 static bool release(const struct reclaim *request, uint64_t bytes) {
     if (request->out_of_memory)
-        return relieve_card(request->device, bytes, request->out_of_memory);
+        return spill_after_out_of_memory(request->device, bytes, request->out_of_memory);
     return room_make((struct room_request){request->device, bytes, bytes, .why = request->why});
 }
 

@@ -1,7 +1,7 @@
 /* Movable blocks: a reservation of addresses with pieces mapped in it, and the table of them all.
  *
- * A block leaves the table only under the moves' lock. So a pointer to one is good while that lock
- * is held, and without it one gets a copy of the facts. */
+ * A block leaves the table only under LOCK_MOVES. So a pointer to a block is valid while that lock
+ * is held, and callers without the lock get a copy of its facts. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,7 +51,7 @@ static void publish_placement(const struct movable *block) {
     access_mark_spilled(block->facts.address, block->facts.footprint, is_spilled);
 }
 
-/* Birth and death. */
+/* Creating and destroying. */
 
 CUresult movable_create(struct device_context place, uint64_t size, uint64_t piece_bytes,
                         struct movable **block) {
@@ -77,7 +77,7 @@ CUresult movable_create(struct device_context place, uint64_t size, uint64_t pie
     return CUDA_SUCCESS;
 }
 
-/* Its birth counts as a use, but not as one that asks for it to come back. */
+/* The allocation counts as a use, but not as a use that asks for a spilled piece to be restored. */
 bool movable_enter(struct movable *block) {
     uint64_t now_ns = access_now_ns();
     for (size_t i = 0; i < block->piece_count; i++)
@@ -110,7 +110,7 @@ CUresult movable_destroy(struct movable *block) {
     for (; block->backed_count > 0; block->backed_count--)
         RETURN_IF_FAILED(backing_withdraw(&block->pieces[block->backed_count - 1]));
     access_mark_spilled(block->facts.address, block->facts.footprint, false);
-    take_out(block); /* before the driver can give its addresses to another */
+    take_out(block); /* before the driver can reissue its addresses */
     backing_free_addresses(block->facts.address, block->facts.footprint);
     free(block);
     return CUDA_SUCCESS;
@@ -132,7 +132,7 @@ bool movable_end(CUdeviceptr address, struct ending ending) {
     return is_live;
 }
 
-void movable_orphan(CUcontext context) {
+void movable_forget_context(CUcontext context) {
     lock_take(LOCK_MOVABLE);
     for (size_t i = 0; i < count; i++) {
         const struct movable_facts *facts = &sorted[i]->facts;
@@ -167,7 +167,8 @@ CUdeviceptr spill_base_of(CUdeviceptr address) {
     return movable_around(address).address;
 }
 
-/* With spill, an allocation may have to evict, and must not wait as the driver's own free does. */
+/* With spill on, only movable blocks are cached: an allocation may have to evict, and the driver's
+ * free of an ordinary block waits for all work. */
 bool spill_allows_caching(const struct block_facts *block) {
     if (block->use != USE_MOVABLE)
         return block->use == USE_PLAIN && !capability_is_on(block->device);
@@ -213,7 +214,7 @@ void spill_note_peer_copy(CUdeviceptr address) {
     lock_take(LOCK_MOVABLE);
     struct movable *block = find(address);
     if (block && device_of(block) != NO_DEVICE)
-        block->facts.is_crossed = true;
+        block->facts.has_peer_use = true;
     lock_release(LOCK_MOVABLE);
 }
 

@@ -1,7 +1,7 @@
 /* Moving a batch of pieces safely.
  *
  * The driver cannot swap a mapping in one step. A write between the copy and the unmap would be
- * lost, and any access between the unmap and the map is fatal. So a move closes the work gate and
+ * lost, and any access between the unmap and the map is fatal. So a move closes the submit gate and
  * drains the GPU. It never relies on knowing which memory the work uses. */
 #include <inttypes.h>
 
@@ -20,30 +20,31 @@
 #include "shim/runtime/gate.h"
 #include "shim/runtime/log.h"
 
-/* At most one, since nothing moves until it is mended. */
-static struct mapped_piece *_Atomic torn;
+/* A piece that a failed move has left unmapped. There is at most one, since nothing moves until it
+ * is mapped again. */
+static struct mapped_piece *_Atomic unmapped;
 
-static void forget_torn(void) {
-    torn = NULL;
+static void forget_unmapped(void) {
+    unmapped = NULL;
     submit_gate_require_repair(NULL);
 }
 
-COLD static bool mend(void) {
-    if (torn && backing_mend(torn) == CUDA_SUCCESS)
-        forget_torn();
-    return !torn;
+COLD static bool repair(void) {
+    if (unmapped && backing_remap(unmapped) == CUDA_SUCCESS)
+        forget_unmapped();
+    return !unmapped;
 }
 
-static bool mend_before_work(void) {
+static bool repair_before_work(void) {
     lock_take(LOCK_MOVES);
-    bool is_whole = mend();
+    bool is_repaired = repair();
     lock_release(LOCK_MOVES);
-    return is_whole;
+    return is_repaired;
 }
 
 void moves_forget_range(CUdeviceptr address, uint64_t size) {
-    if (torn && torn->address - address < size)
-        forget_torn();
+    if (unmapped && unmapped->address - address < size)
+        forget_unmapped();
 }
 
 /* A thread that is submitting work would wait for itself. */
@@ -52,7 +53,7 @@ bool moves_begin(int device) {
         return false;
     hazards_look();
     lock_take(LOCK_MOVES);
-    if (capability_is_on(device) && !gate_is_closing() && mend())
+    if (capability_is_on(device) && !gate_is_closing() && repair())
         return true;
     lock_release(LOCK_MOVES);
     return false;
@@ -60,7 +61,8 @@ bool moves_begin(int device) {
 
 static void warn_of_endless_work(void) {
     LOG_ONCE(LOG_WARN, "spill",
-             "GPU work has outlasted a move's wait. Nothing moves while it runs");
+             "GPU work has outlasted the timeout of a move. No memory is spilled or restored until "
+             "that work ends");
 }
 
 CUresult moves_await_work(int device) {
@@ -73,11 +75,12 @@ CUresult moves_await_work(int device) {
     return result;
 }
 
-/* After a success no work is queued, and none can be submitted until the gate is opened. */
+/* After a success no work is queued, and none can be submitted until submit_gate_open. */
 static CUresult halt_work(uint64_t deadline_ns) {
     RETURN_IF_FAILED(drain_check_earlier(ALL_WORK));
     bool is_closed = submit_gate_close(deadline_ns);
-    /* In either case, so that work which holds a thread inside the gate is known next time. */
+    /* Drains even if the gate did not close, so that work which blocks a submitting thread is known
+     * next time. */
     CUresult result = drain(ALL_WORK, deadline_ns);
     if (result == CUDA_SUCCESS && is_closed)
         return CUDA_SUCCESS;
@@ -85,7 +88,8 @@ static CUresult halt_work(uint64_t deadline_ns) {
     return result == CUDA_SUCCESS ? CUDA_ERROR_NOT_PERMITTED : result;
 }
 
-/* Whoever closes shim/runtime/gate.h then waits for the lock, so a look at it is enough. */
+/* A thread that closes runtime/gate.h then waits for LOCK_MOVES, so one check of that gate is
+ * enough. */
 CUresult moves_begin_mapping(int device) {
     if (!capability_of(device)->mapping_waits)
         return CUDA_SUCCESS;
@@ -101,7 +105,7 @@ void moves_end_mapping(int device) {
 
 struct move {
     const struct batch *batch;
-    /* Each is first the piece's new backing, and once it has moved its old one. */
+    /* Each is first the piece's new backing, and after the move its old backing. */
     struct backing spares[COUNT_OF(((struct batch *)NULL)->pieces)];
     size_t prepared, moved;
     uint64_t moved_bytes, closed_ns;
@@ -126,9 +130,9 @@ static CUresult exchange_all(struct move *move, CUstream stream) {
     for (; move->moved < move->prepared; move->moved++) {
         struct mapped_piece *piece = piece_of(move, move->moved);
         CUresult result = backing_exchange(piece, &move->spares[move->moved], stream);
-        if (piece->is_torn) {
-            torn = piece;
-            submit_gate_require_repair(mend_before_work);
+        if (piece->is_unmapped) {
+            unmapped = piece;
+            submit_gate_require_repair(repair_before_work);
             LOG(LOG_ERROR, "fault",
                 "the driver will not map %#" PRIx64 " again. Its data is safe, but GPU work fails "
                 "with out-of-memory until the driver does",
@@ -146,8 +150,8 @@ static CUresult exchange_all(struct move *move, CUstream stream) {
 
 static CUresult exchange_behind_gate(struct move *move, CUstream stream) {
     uint64_t start_ns = os_now_ns();
-    bool is_return = !move->spares[0].is_on_host;
-    RETURN_IF_FAILED(halt_work(is_return ? drain_late_deadline_ns() : drain_deadline_ns()));
+    bool is_restore = !move->spares[0].is_on_host;
+    RETURN_IF_FAILED(halt_work(is_restore ? drain_late_deadline_ns() : drain_deadline_ns()));
     CUresult result = exchange_all(move, stream);
     submit_gate_open();
     move->closed_ns = os_now_ns() - start_ns;

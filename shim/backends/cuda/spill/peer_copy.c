@@ -1,5 +1,5 @@
-/* Copies between devices. Without peer access the driver stages such a copy for ordinary memory,
- * but for virtual memory only in the peer form, which names the contexts. */
+/* Copies between devices. Without peer access, the driver stages such a copy through the host for
+ * ordinary memory. For virtual memory it does so only in cuMemcpyPeer, which names the contexts. */
 #include <stdint.h>
 
 #include "base/units.h"
@@ -14,7 +14,8 @@ static bool is_open_to(CUdeviceptr address, int device) {
     return DRIVER_CALL(cuMemGetAccess, &flags, &location, address) == CUDA_SUCCESS && flags != 0;
 }
 
-/* No context for host memory. Virtual and pooled memory has none of its own either. */
+/* Gives no context for host memory. Virtual and pool memory has no context either, so one that can
+ * reach it is chosen. */
 static struct device_context place_of(CUdeviceptr address, struct movable_facts movable,
                                       struct device_context here) {
     if (movable.address)
@@ -38,7 +39,7 @@ static bool is_foreign(struct movable_facts movable, struct device_context here)
     return movable.address && movable.place.device != here.device;
 }
 
-/* The peer form cannot be captured. */
+/* cuMemcpyPeer cannot be captured. */
 bool spill_find_peer_copy(CUdeviceptr to, CUdeviceptr from, CUstream stream,
                           struct peer_copy *sides) {
     struct movable_facts to_block = movable_around(to), from_block = movable_around(from);

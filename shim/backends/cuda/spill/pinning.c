@@ -1,4 +1,5 @@
-/* Movable blocks that something outside the work gate can reach, or whose pages it remembers. */
+/* Pins movable blocks that something can reach without passing the submit gate, or whose pages
+ * something remembers: exports, textures, tensor maps and peer devices. */
 #include <inttypes.h>
 #include <stdatomic.h>
 
@@ -14,26 +15,26 @@
 #include "shim/runtime/config.h"
 #include "shim/runtime/log.h"
 
-static void hold(CUdeviceptr address, enum hold kind) {
+static void pin(CUdeviceptr address, enum hold kind) {
     lock_take(LOCK_MOVES);
     movable_hold(address, kind);
     lock_release(LOCK_MOVES);
 }
 
-/* False if there is no such block, or it was held so firmly already. */
-static bool fetch_and_hold(CUdeviceptr address, enum hold kind) {
+/* False if there is no such block, or it was pinned as firmly already. */
+static bool restore_and_pin(CUdeviceptr address, enum hold kind) {
     struct movable_facts facts = movable_around(address);
     if (!facts.address || facts.hold >= kind)
         return false;
-    hold(address, HOLD_ON_DEVICE);
+    pin(address, HOLD_ON_DEVICE);
     if (access_is_spilled(address))
         restore_pinned(facts.place.device);
-    hold(address, kind);
+    pin(address, kind);
     return true;
 }
 
 void spill_before_export(CUdeviceptr address) {
-    if (fetch_and_hold(address, HOLD_IN_PLACE))
+    if (restore_and_pin(address, HOLD_IN_PLACE))
         LOG_ONCE(LOG_WARN, "spill",
                  "blocks that are shared with another process or device are never moved. The "
                  "first is at %#" PRIx64,
@@ -41,7 +42,7 @@ void spill_before_export(CUdeviceptr address) {
 }
 
 void spill_before_descriptor(CUdeviceptr address) {
-    if (fetch_and_hold(address, HOLD_ON_DEVICE))
+    if (restore_and_pin(address, HOLD_ON_DEVICE))
         WARN_NOT_SPILLED("blocks that a texture or a tensor map describes");
 }
 
@@ -88,11 +89,11 @@ static CUresult open_to_current_device(CUcontext owner) {
     struct device_context from, to;
     RETURN_IF_FAILED(cuda_device_of_thread(&from));
     RETURN_IF_FAILED(cuda_device_of_context(owner, &to));
-    bool is_news = !atomic_exchange(&spill_devices[to.device].has_peers, true) &&
-                   capability_is_wanted_on(to.device);
+    bool must_warn = !atomic_exchange(&spill_devices[to.device].has_peers, true) &&
+                     capability_is_wanted_on(to.device);
     restore_for_good(to.device);
     CUresult result = grant_all(to.device, from.device);
-    if (is_news)
+    if (must_warn)
         LOG(LOG_WARN, "spill",
             "spill is off for device %d, because another context has peer access to it. %s stays "
             "in host memory",

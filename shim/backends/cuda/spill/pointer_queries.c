@@ -1,5 +1,5 @@
-/* Answers questions about an address in a movable block as the driver would for ordinary memory,
- * wherever the block is. Told that memory is the host's, a program would read it with the CPU. */
+/* Answers pointer queries about a movable block as the driver would for ordinary memory, wherever
+ * the block is. Told that the memory is the host's, a program would read it with the CPU. */
 #include <stdint.h>
 
 #include "policy/lru.h"
@@ -9,7 +9,7 @@
 #include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/blocks.h"
 
-/* Far above the driver's own, which it counts up from 1. */
+/* Buffer IDs start far above the driver's own, which count up from 1. */
 #define FIRST_ID (1ULL << 62)
 
 /* The driver is asked about this in place of an address that the program does not own. */
@@ -17,7 +17,7 @@
 
 #define ANSWER(type, value) (*(type *)out = (type)(value), true)
 
-/* A reused block has the size that its present holder asked for. */
+/* Whether the program owns `address`. Sets the size that the block's present holder asked for. */
 static bool owns(struct movable_facts *block, CUdeviceptr address) {
     struct block_facts entry = blocks_look_up(block->address);
     if (entry.size > 0)
@@ -26,7 +26,7 @@ static bool owns(struct movable_facts *block, CUdeviceptr address) {
            address - block->address < block->size;
 }
 
-/* False for what the driver says rightly of any virtual memory. */
+/* False for an attribute that the driver reports correctly for any virtual memory. */
 static bool answer(const struct movable_facts *block, void *out, CUpointer_attribute attribute,
                    CUdeviceptr address) {
     switch (attribute) {
@@ -66,7 +66,8 @@ CUresult spill_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
-/* In these two the driver is asked as if for work, or it could find the address unmapped. */
+/* These two query the driver inside the submit gate, or it could find the address unmapped by a
+ * move. */
 
 CUresult spill_get_attribute(void *out, CUpointer_attribute attribute, CUdeviceptr address) {
     struct movable_facts block = movable_around(address);

@@ -1,6 +1,6 @@
 /* Spill rests on behaviour that NVIDIA does not promise. So before a device serves its first
- * movable block, two granules of it make the round trip, and every kind of work is tried on them.
- */
+ * movable block, a small block is moved to the host and back, and every kind of work is tried on
+ * it. */
 #include <stdatomic.h>
 #include <stdio.h>
 
@@ -17,7 +17,7 @@
 /* Large enough that the calls cost little beside the copy. */
 #define PIECE_BYTES (64 * MIB)
 
-/* For its blocks and its module. */
+/* For the probe's block and its module. */
 #define PROBE_BYTES (16 * MIB)
 
 #define STALL_NS (300 * MILLISECOND)
@@ -32,6 +32,11 @@ struct probe {
 };
 
 #define STEP(name, call) RETURN_IF_FAILED((probe->step = (name), call))
+
+/* Static, since the driver may yet run `stall` after a wait for it has failed. */
+static atomic_uint stall_is_wanted;
+static atomic_bool stall_has_expired;
+static struct condition stall_changed;
 
 static CUresult set_up(struct probe *probe, struct device_context place) {
     uint64_t granule_bytes = capability_of(place.device)->granule_bytes;
@@ -77,7 +82,8 @@ static CUresult move(struct probe *probe, size_t index, enum site site) {
     return result == CUDA_SUCCESS ? workload_check_words(&probe->inside) : result;
 }
 
-/* A driver that plainly refuses these is safe with blocks that are wholly in one place. */
+/* Tries work that spans device and host memory. A driver that refuses it with an error is still
+ * safe with blocks that are wholly in one place. */
 static CUresult try_mixed(struct probe *probe) {
     CUresult result = workload_run(&probe->across);
     if (result == CUDA_SUCCESS)
@@ -87,11 +93,6 @@ static CUresult try_mixed(struct probe *probe) {
         return result;
     return DRIVER_CALL(cuStreamSynchronize, probe->across.stream);
 }
-
-/* Static, since the driver may yet run `stall` after a wait for it has failed. */
-static atomic_uint stall_is_wanted;
-static atomic_bool stall_has_expired;
-static struct condition stall_changed;
 
 static void stall(void *unused) {
     (void)unused;
@@ -103,7 +104,7 @@ static CUresult try_mapping_beside_work(struct probe *probe) {
     stall_is_wanted = true;
     stall_has_expired = false;
     RETURN_IF_FAILED(DRIVER_CALL(cuLaunchHostFunc, probe->inside.stream, stall, NULL));
-    CUresult result = backing_mend(&probe->block->pieces[1]);
+    CUresult result = backing_remap(&probe->block->pieces[1]);
     probe->mapping_waits = stall_has_expired;
     stall_is_wanted = false;
     condition_signal(&stall_changed);
@@ -134,7 +135,8 @@ static CUresult make_round_trip(struct probe *probe, struct device_context place
 }
 
 static void fail(int device, const char *why) {
-    capability_deny(device, why);
+    snprintf(spill_devices[device].denial, sizeof spill_devices[device].denial, "%s", why);
+    spill_devices[device].is_denied = true;
     LOG(LOG_WARN, "spill", "spill is off for device %d, because %s. Its allocations stay native",
         device, why);
 }
@@ -153,8 +155,8 @@ static void pass(int device, struct capability capability, const struct probe *p
     capability.mapping_waits = probe->mapping_waits;
     capability.piece_bytes =
         accepts_mixed ? round_up(PIECE_BYTES, capability.granule_bytes) : UNLIMITED;
-    capability_set(device, capability);
-    capability_grant(device);
+    spill_devices[device].capability = capability;
+    spill_devices[device].is_granted = true;
     LOG(LOG_INFO, "spill",
         "spill is on for device %d (experimental): the probe has passed, blocks move %s, and the "
         "limit on pinned host memory is %s. Legacy IPC, which tensor-parallel servers need, fails "
@@ -162,7 +164,7 @@ static void pass(int device, struct capability capability, const struct probe *p
         device, accepts_mixed ? "in pieces" : "whole", units_size(spilled_quota.limit_bytes).text);
 }
 
-/* Loading a module may wait for the GPU, without a deadline. */
+/* The GPU is drained first, since loading a module may wait for it without a deadline. */
 static void run(struct device_context place) {
     struct capability capability;
     const char *obstacle = host_backing_examine(place.device, &capability);
@@ -174,7 +176,7 @@ static void run(struct device_context place) {
         LOG_ONCE(LOG_WARN, "spill", "blocks stay native until the GPU pauses for the probe");
         return;
     }
-    capability_set(place.device, capability);
+    spill_devices[place.device].capability = capability;
     struct probe probe = {0};
     CUresult result = make_round_trip(&probe, place);
     tear_down(&probe);
@@ -187,11 +189,12 @@ static void run(struct device_context place) {
 }
 
 static bool is_undecided(int device) {
-    return !capability_is_denied(device) && !capability_is_on(device) && !capability_is_revoked();
+    return !spill_devices[device].is_denied && !capability_is_on(device) &&
+           !capability_is_revoked();
 }
 
 bool probe_has_passed(struct device_context place) {
-    if (!capability_is_denied(place.device))
+    if (!spill_devices[place.device].is_denied)
         hazards_look();
     if (is_undecided(place.device)) /* or the program's first blocks would stay native */
         ask_neighbours_for_allocation(place.device, PROBE_BYTES);

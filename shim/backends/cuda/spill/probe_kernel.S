@@ -1,3 +1,4 @@
+/* Embeds probe.ptx as a C string. */
 #ifdef __CET__
 #include <cet.h> /* one unmarked library would turn shadow stacks off for the whole process */
 #endif

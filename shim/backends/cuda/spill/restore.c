@@ -1,5 +1,6 @@
-/* When spill would leave memory on the host for want of the card, neighbours are asked first. Call
- * these in a context of the device. */
+/* Brings spilled memory back as policy/spill_placement.h plans, and holds the resident limit
+ * against memory that has grown unannounced. Before memory is left on the host because the card is
+ * full, neighbours are asked for room. Call these in a context of the device. */
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -19,17 +20,20 @@
 #include "shim/service/service.h"
 #include "state/peer_request.h"
 
-/* Between two pleas, so that the room there is gets used. */
-#define REST_NS (250 * MILLISECOND)
+/* Between two requests to neighbours, so that the room which there is gets used. */
+#define REQUEST_INTERVAL_NS (250 * MILLISECOND)
+#define WARNING_INTERVAL_NS (3600 * SECOND)
 
 enum {
     MAX_PEER_REQUESTS = 4
 };
 
-static uint64_t rest_until_ns;
+static uint64_t next_request_ns;
 static bool has_found_neighbours;
 
-/* What the card should have free, or 0 if it is not the neighbours who are in the way. */
+/* Asking neighbours. */
+
+/* How much the card should have free, or 0 if neighbours are not what stands in the way. */
 static uint64_t to_ask_for(int device, uint64_t bytes) {
     struct quota quota = quota_read(device_quota(device));
     uint64_t card_bytes =
@@ -63,33 +67,33 @@ static uint64_t wanted_bytes(int device) {
     return bytes;
 }
 
-/* Spares a survey. */
+/* A cheap test that saves a survey of the pieces. */
 static bool may_lack_card(int device) {
     uint64_t spilled_bytes = spill_devices[device].spilled_bytes;
     return spilled_bytes > 0 && to_ask_for(device, spilled_bytes) > 0;
 }
 
-/* A plea that was met may not have been enough: the driver can refuse room that it reports, and a
- * third process can take it. */
+/* A request that was met may not have been enough: the driver can refuse room that it reports, and
+ * a third process can take it. */
 static uint64_t next_peer_request_bytes(int device) {
-    bool is_earned =
+    bool is_allowed =
         spill_devices[device].neighbour_requests_left == MAX_PEER_REQUESTS ||
-        (spill_devices[device].neighbour_requests_left > 0 && neighbours_have_met_peer_request());
-    return is_earned && neighbours_may_be_asked() && may_lack_card(device)
+        (spill_devices[device].neighbour_requests_left > 0 && neighbours_have_met_request());
+    return is_allowed && neighbours_may_be_asked() && may_lack_card(device)
                ? to_ask_for(device, wanted_bytes(device))
                : 0;
 }
 
 bool ask_neighbours_for_restore(int device) {
     if (!neighbours_are_being_asked()) {
-        uint64_t free_bytes = os_now_ns() >= rest_until_ns ? next_peer_request_bytes(device) : 0;
+        uint64_t free_bytes = os_now_ns() >= next_request_ns ? next_peer_request_bytes(device) : 0;
         if (free_bytes == 0)
             return false;
-        neighbours_begin_peer_request(device, free_bytes, PEER_REQUEST_FOR_RESTORE);
+        neighbours_begin_request(device, free_bytes, PEER_REQUEST_FOR_RESTORE);
         has_found_neighbours = neighbours_are_being_asked();
         spill_devices[device].neighbour_requests_left--;
     }
-    rest_until_ns = os_now_ns() + REST_NS;
+    next_request_ns = os_now_ns() + REQUEST_INTERVAL_NS;
     return neighbours_are_being_asked();
 }
 
@@ -97,10 +101,7 @@ bool will_ask_neighbours_again(int device) {
     return has_found_neighbours && next_peer_request_bytes(device) > 0;
 }
 
-/* Brings spilled memory back, as policy/spill_placement.h says, and holds the resident limit
- * against what has grown without asking. */
-
-#define WARNING_INTERVAL_NS (3600 * SECOND)
+/* Restoring. */
 
 static uint64_t demand_bytes(int device) {
     return device_held_bytes(device) + spill_devices[device].spilled_bytes;
@@ -113,7 +114,7 @@ void balance_note_demand(int device) {
     lock_release(LOCK_MOVABLE);
 }
 
-bool balance_is_wanting(int device) {
+bool balance_has_work(int device) {
     return spill_devices[device].leaves_wants || space_excess(device) > 0;
 }
 
@@ -160,7 +161,7 @@ static enum spill_outcome restore(int device, const struct batch *batch) {
     return moved > 0 ? SPILL_MOVED : SPILL_PUT_OFF;
 }
 
-/* Leaves a trim to the caller, since it cannot be done under the moves' lock. */
+/* Leaves a trim to the caller, since none may be done under LOCK_MOVES. */
 static enum spill_outcome follow_plan(int device, struct placement_view view,
                                       struct placement_step *step) {
     step->action = PLACEMENT_NOTHING;

@@ -17,7 +17,7 @@
 extern const struct spill CUDA_SPILL;
 extern const struct reclaimer SPILL_RECLAIMER;
 
-/* As in struct backend. */
+/* `start` and `is_fit_to_keep` of struct backend. */
 void spill_start(void);
 bool spill_allows_caching(const struct block_facts *block);
 
@@ -31,9 +31,9 @@ bool spill_is_asleep(void);
  * asked for an ordinary block instead. */
 bool spill_allocate(struct device_context place, CUdeviceptr *out, size_t size, CUresult *result);
 
-/* Lets freed blocks go, and says whether those that cannot yet take more than the room that is
- * left. The driver's own blocks need no such wait, so an ordinary one is then the better choice, if
- * it fits. */
+/* Sweeps, and says whether the freed blocks that cannot be unmapped yet take more than the room
+ * that is left. An ordinary block of this size is then the better choice, since its free needs no
+ * such wait. */
 bool spill_is_backlogged(int device, uint64_t size);
 
 bool spill_has_blocks(void);
@@ -49,7 +49,7 @@ CUresult spill_free_in_stream(CUdeviceptr address, CUstream stream);
 /* For a block that the work of its own context no longer uses. Call it inside the gate. */
 CUresult spill_free_cached(CUdeviceptr address);
 
-/* With the gate closed for the context's death. A sweep should follow. */
+/* With the gate closed for the context's destruction. A sweep should follow. */
 void spill_forget_context(CUcontext context);
 
 /* Destroys the freed blocks whose work is over. True if it could enter the gate, and blocks are
@@ -57,7 +57,7 @@ void spill_forget_context(CUcontext context);
 bool spill_sweep(void);
 void spill_sweep_without_waiting(void);
 
-/* Questions about an address in a movable block, answered as for ordinary memory. */
+/* Pointer queries about a movable block, answered as for ordinary memory. */
 
 CUresult spill_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);
 CUresult spill_get_attribute(void *out, CUpointer_attribute attribute, CUdeviceptr address);
@@ -84,7 +84,7 @@ struct peer_copy {
     CUcontext to, from;
 };
 
-/* Whether this copy needs the peer form because one side is a movable block. */
+/* Whether this copy has to go through cuMemcpyPeer because one side is a movable block. */
 bool spill_find_peer_copy(CUdeviceptr to, CUdeviceptr from, CUstream stream,
                           struct peer_copy *sides);
 
@@ -98,9 +98,9 @@ void spill_note_peer_copy(CUdeviceptr address);
 void spill_stop(const char *why);
 
 /* For a driver function that the program has looked up, and that has no hook. If it could submit
- * work, returns a stand-in that stops spill before it calls the function. A lookup alone proves
+ * work, returns a stub that stops spill before it calls the function. A lookup alone proves
  * nothing: the CUDA runtime looks up hundreds of functions that it never calls. */
 void *spill_guard(const char *name, void *function);
 
-/* For a lookup of a driver function that nothing can be put in front of. */
+/* For a global lookup of a driver function, whose result cannot be replaced with such a stub. */
 void spill_note_unguarded(const char *symbol);

@@ -1,4 +1,4 @@
-/* The worker's part in spill: the idle spill, yielding, and keeping each device in balance. */
+/* The worker's part in spill: spilling when idle, yielding to neighbours, and restoring. */
 #include <stdint.h>
 
 #include "base/units.h"
@@ -26,16 +26,16 @@
 #define SWEEP_INTERVAL_NS (50 * MILLISECOND)
 
 enum {
-    /* Ends a fetch even if the program keeps asking for other memory. */
-    MAX_FETCH_STEPS = 1024
+    /* Ends restore_pinned even if the program keeps asking for other memory. */
+    MAX_RESTORE_STEPS = 1024
 };
 
 /* The worker's own. */
 static struct spill_timers timers;
-static bool heart_has_beaten;
+static bool has_new_beat;
 
 void spill_note_beat(void) {
-    heart_has_beaten = true;
+    has_new_beat = true;
 }
 
 bool spill_is_asleep(void) {
@@ -56,13 +56,13 @@ static CUcontext any_owner_on(int device) {
     return owner;
 }
 
-static enum spill_outcome vacate(int device) {
+static enum spill_outcome spill_everything(int device) {
     struct room_request request = {device, UNLIMITED, .is_idle = true, .why = "idle"};
     enum spill_outcome outcome = room_exhaust_caches(request) ? room_spill(request) : SPILL_PUT_OFF;
-    spill_devices[device].has_vacated |= outcome == SPILL_MOVED;
-    if (outcome != SPILL_SETTLED || !spill_devices[device].has_vacated)
+    spill_devices[device].has_spilled_idle |= outcome == SPILL_MOVED;
+    if (outcome != SPILL_SETTLED || !spill_devices[device].has_spilled_idle)
         return outcome;
-    spill_devices[device].has_vacated = false;
+    spill_devices[device].has_spilled_idle = false;
     LOG(LOG_INFO, "spill", "idle: %s is spilled, and %s stays on device %d",
         units_size(spill_devices[device].spilled_bytes).text,
         units_size(device_held_bytes(device)).text, device);
@@ -71,13 +71,12 @@ static enum spill_outcome vacate(int device) {
 
 /* Neighbours make way before this program's own blocks do. */
 static enum spill_outcome balance(int device, uint64_t guess_since_ns) {
-    bool may_claim = worker_is_this_thread();
-    if (may_claim && ask_neighbours_for_restore(device))
+    bool may_ask = worker_is_this_thread();
+    if (may_ask && ask_neighbours_for_restore(device))
         return SPILL_BLOCKED;
     enum spill_outcome outcome = balance_step(device, guess_since_ns);
-    return outcome == SPILL_SETTLED && may_claim && will_ask_neighbours_again(device)
-               ? SPILL_BLOCKED
-               : outcome;
+    return outcome == SPILL_SETTLED && may_ask && will_ask_neighbours_again(device) ? SPILL_BLOCKED
+                                                                                    : outcome;
 }
 
 static enum spill_outcome act_on(int device, enum spill_action action, uint64_t guess_since_ns) {
@@ -88,7 +87,8 @@ static enum spill_outcome act_on(int device, enum spill_action action, uint64_t 
     CUcontext owner = any_owner_on(device);
     enum spill_outcome outcome = owner ? SPILL_PUT_OFF : SPILL_SETTLED;
     if (owner && contexts_push(owner) == CUDA_SUCCESS) {
-        outcome = action == SPILL_EVERYTHING ? vacate(device) : balance(device, guess_since_ns);
+        outcome =
+            action == SPILL_EVERYTHING ? spill_everything(device) : balance(device, guess_since_ns);
         contexts_pop();
     }
     gate_leave();
@@ -96,7 +96,7 @@ static enum spill_outcome act_on(int device, enum spill_action action, uint64_t 
 }
 
 void restore_pinned(int device) {
-    for (int step = 0; step < MAX_FETCH_STEPS; step++)
+    for (int step = 0; step < MAX_RESTORE_STEPS; step++)
         if (act_on(device, SPILL_BALANCE, NEVER) != SPILL_MOVED)
             return;
 }
@@ -111,7 +111,7 @@ void restore_for_good(int device) {
     restore_pinned(device);
 }
 
-static enum spill_outcome give_up(int device, uint64_t bytes, const char *why) {
+static enum spill_outcome yield_one_batch(int device, uint64_t bytes, const char *why) {
     struct room_request request = {device, add_sat(space_under_both_limits(device), bytes),
                                    .is_idle = true, .why = why};
     free_sweep();
@@ -123,17 +123,16 @@ static bool yield(int device, uint64_t bytes, const char *why) {
         return reclaim_on_worker(device, bytes, FROM_GPU_CACHES, why);
     if (!cuda_enter_device(device))
         return false;
-    enum spill_outcome outcome = give_up(device, bytes, why);
+    enum spill_outcome outcome = yield_one_batch(device, bytes, why);
     contexts_pop();
     if (outcome == SPILL_MOVED)
         spill_timers_note_yield(&timers);
     return outcome != SPILL_PUT_OFF;
 }
 
-/* One device's progress is not held up by another's setback. */
+/* Acts on every device. One that is blocked does not hold up the others. */
 static enum spill_outcome act(enum spill_action action) {
-    uint64_t guess_since_ns =
-        heart_has_beaten ? sub_sat(os_now_ns(), config()->keep_alive_ns) : NEVER;
+    uint64_t guess_since_ns = has_new_beat ? sub_sat(os_now_ns(), config()->keep_alive_ns) : NEVER;
     access_acknowledge_spilled_use();
     enum spill_outcome all = SPILL_SETTLED;
     for (int device = 0; device < MAX_DEVICES; device++) {
@@ -141,13 +140,13 @@ static enum spill_outcome act(enum spill_action action) {
         if (outcome == SPILL_MOVED || all == SPILL_SETTLED)
             all = outcome;
     }
-    heart_has_beaten &= all != SPILL_SETTLED;
+    has_new_beat &= all != SPILL_SETTLED;
     return all == SPILL_PUT_OFF && drain_is_blocked() ? SPILL_BLOCKED : all;
 }
 
-static bool any_is_wanting(void) {
+static bool any_balance_has_work(void) {
     for (int device = 0; device < MAX_DEVICES; device++)
-        if (capability_is_on(device) && balance_is_wanting(device))
+        if (capability_is_on(device) && balance_has_work(device))
             return true;
     return false;
 }
@@ -163,13 +162,13 @@ static uint64_t tick(struct changes changes) {
     if (changes.submitted)
         renew_neighbour_requests();
     bool is_sweeping = spill_sweep();
-    bool has_cause = access_saw_spilled_use() || heart_has_beaten ||
-                     changes.settings_have_changed || (changes.worked && any_is_wanting());
+    bool has_cause = access_saw_spilled_use() || has_new_beat || changes.settings_have_changed ||
+                     (changes.worked && any_balance_has_work());
     enum spill_action action = spill_timers_decide(
         &timers, (struct spill_look){os_now_ns(), changes.worked, changes.submitted, has_cause,
                                      changes.is_told_to_sleep});
-    if (action == SPILL_EVERYTHING) /* it would not use the room */
-        neighbours_withdraw_peer_request();
+    if (action == SPILL_EVERYTHING) /* an idle process would not use the room */
+        neighbours_withdraw_request();
     if (action != SPILL_WAIT) {
         enum spill_outcome outcome = act(action);
         spill_timers_note(&timers, os_now_ns(), action, outcome);

@@ -1,5 +1,4 @@
-/* Ends spill before the program calls a driver function that has no hook, and that may submit work.
- */
+/* Stops spill before the program calls a driver function that has no hook and may submit work. */
 #include "shim/backends/cuda/spill/tripwires.h"
 
 #include <stdatomic.h>
@@ -12,7 +11,12 @@
 #include "shim/runtime/config.h"
 #include "shim/runtime/process.h"
 
-/* Another thread that meets a hazard meanwhile ends the last moves early, which is safe. */
+static struct tripwire {
+    void *function;
+    char name[SYMBOL_CAPACITY];
+} armed[TRIPWIRE_COUNT];
+
+/* If another thread meets a hazard meanwhile, it cuts the restoring short, which is safe. */
 void spill_stop(const char *why) {
     static atomic_flag has_begun = ATOMIC_FLAG_INIT;
     bool is_first = !atomic_flag_test_and_set(&has_begun);
@@ -21,11 +25,6 @@ void spill_stop(const char *why) {
             restore_for_good(device);
     hazards_stop_at_once(why);
 }
-
-static struct tripwire {
-    void *function;
-    char name[SYMBOL_CAPACITY];
-} armed[TRIPWIRE_COUNT];
 
 void *tripwire_spring(unsigned index) {
     if (!process.is_forked_child)

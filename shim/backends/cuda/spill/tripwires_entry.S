@@ -1,3 +1,4 @@
+/* The stubs that tripwires.h declares, for x86-64 and AArch64. */
 #include "shim/backends/cuda/spill/tripwires.h"
 
 #ifdef __CET__
