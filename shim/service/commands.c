@@ -1,5 +1,5 @@
-/* `vramgov trim`, `sleep` and `wake`. For the worker. Each returns its answer, and says what has
- * happened in `sentence`. */
+/* Carries out the requests in this process's mailbox, among them `vramgov trim`, `sleep` and
+ * `wake`. Each returns its answer, and says what has happened in `sentence`. For the worker. */
 #include <stdint.h>
 
 #include "base/text.h"
@@ -72,7 +72,7 @@ static bool empty_caches(uint64_t *released_bytes, uint64_t *kept_bytes, char *s
     return true;
 }
 
-enum message_type commands_trim(char sentence[MESSAGE_TEXT_CAPACITY]) {
+static enum message_type trim(char *sentence) {
     uint64_t released_bytes, kept_bytes;
     if (!may_act("trim", sentence) || !empty_caches(&released_bytes, &kept_bytes, sentence))
         return MESSAGE_FAILED;
@@ -84,7 +84,7 @@ enum message_type commands_trim(char sentence[MESSAGE_TEXT_CAPACITY]) {
     return MESSAGE_DONE;
 }
 
-enum message_type commands_sleep(char sentence[MESSAGE_TEXT_CAPACITY]) {
+static enum message_type begin_sleep(char *sentence) {
     uint64_t kept_bytes;
     if (!may_act("sleep", sentence) || !empty_caches(&latest.released_bytes, &kept_bytes, sentence))
         return MESSAGE_FAILED;
@@ -93,7 +93,7 @@ enum message_type commands_sleep(char sentence[MESSAGE_TEXT_CAPACITY]) {
     return MESSAGE_PENDING;
 }
 
-enum message_type commands_wake(char sentence[MESSAGE_TEXT_CAPACITY]) {
+static enum message_type begin_wake(char *sentence) {
     if (!may_act("wake", sentence))
         return MESSAGE_FAILED;
     latest.word = MESSAGE_WAKE;
@@ -154,14 +154,15 @@ static enum message_type conclude_waking(char *sentence) {
     return MESSAGE_DONE;
 }
 
-/* A busy program that does not fit goes on moving memory for ever. */
+/* A busy program that does not fit goes on moving memory for ever. So a wake counts as done once as
+ * much has been restored as was spilled. */
 static bool is_under_way(enum wakefulness state) {
     if (latest.word == MESSAGE_SLEEP)
         return state == FALLING_ASLEEP;
     return state == WAKING && stats.restored_bytes - latest.restored_bytes < latest.spilled_bytes;
 }
 
-enum message_type commands_progress(const char *of, char sentence[MESSAGE_TEXT_CAPACITY]) {
+static enum message_type report_progress(const char *of, char *sentence) {
     if (!text_equals(of, message_spelling(latest.word))) {
         SAY("a later %s has overtaken it", message_spelling(latest.word));
         return MESSAGE_FAILED;
@@ -173,32 +174,27 @@ enum message_type commands_progress(const char *of, char sentence[MESSAGE_TEXT_C
                                         : conclude_waking(sentence);
 }
 
-/* Carries out the requests in this process's mailbox. For the worker. */
-
-static enum message_type carry_out(const struct message *request,
-                                   char sentence[MESSAGE_TEXT_CAPACITY]) {
+static enum message_type carry_out(const struct message *request, char *sentence) {
     switch (request->word) {
     case MESSAGE_SET:
         return reconfigure(request->text, sentence);
     case MESSAGE_TRIM:
-        return commands_trim(sentence);
+        return trim(sentence);
     case MESSAGE_SLEEP:
-        return commands_sleep(sentence);
+        return begin_sleep(sentence);
     case MESSAGE_WAKE:
-        return commands_wake(sentence);
+        return begin_wake(sentence);
     case MESSAGE_PROGRESS:
-        return commands_progress(request->text, sentence);
+        return report_progress(request->text, sentence);
     case MESSAGE_YIELD:
         return keep_free_answer(request);
     case MESSAGE_UNREADABLE:
-        text_append(sentence, MESSAGE_TEXT_CAPACITY,
-                    "the request is too long or has a bad escape: a line has at most %d bytes, "
-                    "and its text %d",
-                    MESSAGE_LINE_CAPACITY, MESSAGE_TEXT_CAPACITY - 1);
+        SAY("the request is too long or has a bad escape: a line has at most %d bytes, "
+            "and its text %d",
+            MESSAGE_LINE_CAPACITY, MESSAGE_TEXT_CAPACITY - 1);
         return MESSAGE_FAILED;
     default:
-        text_append(sentence, MESSAGE_TEXT_CAPACITY,
-                    "it runs vramgov " VRAMGOV_VERSION ", which does not know this request");
+        SAY("it runs vramgov " VRAMGOV_VERSION ", which does not know this request");
         return MESSAGE_FAILED;
     }
 }

@@ -18,7 +18,7 @@ static bool wire_is_on(void) {
     return backend->features & FEATURE_WIRE && config()->wire.bytes != UNLIMITED;
 }
 
-/* Checked at every look, since a program may wire for one request and then stop, as mlx-lm's
+/* Checked at every tick, since a program may wire for one request and then stop, as mlx-lm's
  * generate does. */
 static void wire(const struct residency *residency) {
     if (residency->survey(false) != RESIDENT_NOTHING || residency->is_under_pressure() ||
@@ -75,7 +75,7 @@ static void tick_residency(struct heartbeat *heartbeat) {
     backend->unbind_thread();
 }
 
-/* A beat that falls behind a closed gate is skipped. */
+/* A beat that is due while the gate is closed is skipped. */
 static void tick_beat(struct heartbeat *heartbeat) {
     if (os_now_ns() < heartbeat->next_ns)
         return;
@@ -88,7 +88,7 @@ static void tick_beat(struct heartbeat *heartbeat) {
 
 uint64_t keep_alive_tick(struct changes changes) {
     static struct heartbeat heartbeat;
-    static bool has_begun; /* memory that is wired before any GPU work can stay so after its free */
+    static bool has_begun; /* waits for GPU work: memory wired earlier can outlive its free */
     if (!has_begun && !(changes.submitted && governor_wants_keep_alive()))
         return NEVER;
     if (!has_begun)

@@ -1,5 +1,6 @@
-/* Host memory is governed beside any GPU: it starts, idles and forks by itself, and shares the
- * worker, the log and the ceiling. Its back end is in libvramgov-host.so alone. */
+/* Connects the host back end to the worker. Host memory is governed beside any GPU: it starts,
+ * idles and forks by itself, and shares the worker, the log and the ceiling. Its back end is in
+ * libvramgov-host.so alone. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -21,8 +22,9 @@
 #define RETRY_NS (10 * MILLISECOND)
 
 static const struct host_backend *_Atomic host;
-static atomic_bool has_started, has_ended, is_headless, timer_is_running;
+static atomic_bool has_started, has_ended, main_thread_has_ended, timer_is_running;
 static struct work_flag work;
+static pthread_key_t main_thread_key; /* its destructor runs when the main thread ends */
 
 /* The worker's own. */
 static struct timers timers;
@@ -43,7 +45,7 @@ void host_memory_note_work(void) {
         trace_follow_settings();
     }
     if (is_first && state_dir_is_wanted())
-        registration_introduce(summon_worker);
+        registration_start(summon_worker);
     else if (must_summon)
         summon_worker();
 }
@@ -59,31 +61,28 @@ bool host_memory_dismiss_worker(void) {
     return true;
 }
 
-static pthread_key_t main_thread_mark;
-
 static void note_end_of_main_thread(void *unused) {
     (void)unused;
-    is_headless = true;
+    main_thread_has_ended = true;
     worker_wake();
 }
 
 /* A server that loads its model and then forks does all of its work in the children. */
 static void start_afresh(void) {
-    pthread_setspecific(main_thread_mark, &main_thread_mark);
-    has_started = is_headless = timer_is_running = trim_is_due = false;
+    pthread_setspecific(main_thread_key, &main_thread_key);
+    has_started = main_thread_has_ended = timer_is_running = trim_is_due = false;
     work = (struct work_flag){0};
     timers = timers_start(config()->idle_trim_ns);
 }
 
 static void start_afresh_in_child(void) {
     worker_forget_in_child();
-
     start_afresh();
 }
 
 bool host_memory_attach(const struct host_backend *attached) {
     static const struct fork_handlers HANDLERS = {.child = start_afresh_in_child};
-    if (pthread_key_create(&main_thread_mark, note_end_of_main_thread) != 0 ||
+    if (pthread_key_create(&main_thread_key, note_end_of_main_thread) != 0 ||
         !fork_register(FORK_HOST_TIMERS, &HANDLERS))
         return false;
     start_afresh();
@@ -123,8 +122,8 @@ bool host_memory_measure(struct host_usage *usage) {
     return usage->is_known;
 }
 
-bool host_memory_is_headless(void) {
-    return is_headless;
+bool host_memory_main_thread_has_ended(void) {
+    return main_thread_has_ended;
 }
 
 uint64_t host_memory_tick(bool *has_worked) {
@@ -147,7 +146,8 @@ uint64_t host_memory_tick(bool *has_worked) {
     return min_u64(look_ns, trim_is_due ? seen.now_ns + RETRY_NS : NEVER);
 }
 
-/* Not an exit handler: to register one from inside free could wait for a lock of its caller's. */
+/* Not an atexit handler: registering that from inside free could wait for a lock that the caller
+ * holds. */
 __attribute__((destructor)) static void on_unload(void) {
     has_ended = true;
     if (!has_started)

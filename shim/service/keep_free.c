@@ -20,9 +20,9 @@
 #include "state/peer_request.h"
 #include "state/report.h"
 
-/* Nobody is known to be waiting, so the mark takes a longer pause than a neighbour does. */
-#define IDLE_FOR_MARK_NS SECOND
-/* A program that is not governed sends no word. */
+/* No neighbour is known to be waiting, so giving memory back unasked needs a longer idle time. */
+#define MIN_IDLE_NS SECOND
+/* A program that is not governed sends no request, so the card has to be polled. */
 #define POLL_INTERVAL_NS (500 * MILLISECOND)
 
 bool keep_free_is_on(void) {
@@ -30,7 +30,7 @@ bool keep_free_is_on(void) {
            settings_yield(config());
 }
 
-static uint64_t mark_bytes(int device) {
+static uint64_t target_bytes(int device) {
     return units_share_of(config()->keep_free, devices[device].capacity_bytes);
 }
 
@@ -74,27 +74,28 @@ enum message_type keep_free_answer(const struct message *request) {
     uint64_t bytes = lacking_bytes(device, terms.free_bytes);
     if (bytes == 0)
         return MESSAGE_DONE;
-    neighbours_withdraw_peer_request();
+    neighbours_withdraw_request();
     return give(device, bytes, "a neighbour asks");
 }
 
-/* Returns how soon to look again. Whoever has been idle for longer goes first. */
-static uint64_t keep_mark(int device, struct keep_free_progress *progress) {
+/* Keeps the target free on one device, and returns how soon to look again. Neighbours that have
+ * been idle for longer are asked to give first. */
+static uint64_t keep_target_free(int device, struct keep_free_progress *progress) {
     if (!device_is_open(device) || progress->has_nothing_left || device_held_bytes(device) == 0 ||
-        mark_bytes(device) == 0)
+        target_bytes(device) == 0)
         return NEVER;
     if (neighbours_are_being_asked())
         return POLL_INTERVAL_NS;
-    uint64_t bytes = lacking_bytes(device, mark_bytes(device));
-    /* If the elders had enough, they go first again. */
+    uint64_t bytes = lacking_bytes(device, target_bytes(device));
+    /* If those neighbours had enough, they are asked first next time too. */
     if (bytes == 0 || bytes == UNKNOWN ||
-        (progress->has_asked_elders && neighbours_have_met_peer_request())) {
+        (progress->has_asked_elders && neighbours_have_met_request())) {
         progress->has_asked_elders = false;
         return POLL_INTERVAL_NS;
     }
     if (!progress->has_asked_elders) {
         progress->has_asked_elders = true;
-        neighbours_begin_peer_request(device, mark_bytes(device), PEER_REQUEST_FOR_MARK);
+        neighbours_begin_request(device, target_bytes(device), PEER_REQUEST_FOR_MARK);
         return 0;
     }
     enum message_type outcome = give(device, bytes, "under VRAMGOV_KEEP_FREE");
@@ -108,11 +109,11 @@ uint64_t keep_free_tick(struct changes changes) {
     for (int device = 0; (changes.worked || changes.settings_have_changed) && device < MAX_DEVICES;
          device++)
         devices[device].keep_free = (struct keep_free_progress){0};
-    uint64_t wait_ns = sub_sat(IDLE_FOR_MARK_NS, worker_idle_ns());
+    uint64_t wait_ns = sub_sat(MIN_IDLE_NS, worker_idle_ns());
     if (wait_ns > 0)
         return os_now_ns() + wait_ns;
     wait_ns = NEVER;
     for (int device = 0; device < MAX_DEVICES; device++)
-        wait_ns = min_u64(wait_ns, keep_mark(device, &devices[device].keep_free));
+        wait_ns = min_u64(wait_ns, keep_target_free(device, &devices[device].keep_free));
     return add_sat(os_now_ns(), wait_ns);
 }

@@ -29,7 +29,8 @@ static bool reclaim_in_background(uint64_t bytes, const char *why) {
                                     URGENCY_BACKGROUND, why});
 }
 
-/* Behind a kernel that never ends, an empty cache is no reason to keep waking up. */
+/* False if the trim has to be tried again. With nothing left to trim it need not be, or a kernel
+ * that never ends would keep the worker waking up. */
 static bool trim_when_idle(void) {
     bool is_done = reclaim_in_background(UNLIMITED, "idle");
     uint64_t left_bytes = usage_reclaimable_bytes(ANY_DEVICE);
@@ -48,7 +49,8 @@ static bool act(enum timers_action action) {
                : reclaim_in_background(DOWN_TO_CEILING, "over the ceiling");
 }
 
-/* What falls due behind a closed gate is skipped: reopening counts as work and restarts timers. */
+/* What falls due while the gate is closed is skipped: reopening counts as work, which restarts the
+ * timers. */
 static uint64_t tick_caches(struct timers *timers, struct changes *changes) {
     bool is_inside = gate_enter();
     *changes = worker_take_changes();
@@ -89,8 +91,9 @@ static uint64_t tick(struct timers *timers) {
     return look_ns;
 }
 
-/* Answering a reader is no reason to look at the GPU, and so does not end the rest. */
-static void rest(uint64_t look_ns) {
+/* Serves the mailbox until `look_ns` or a wake-up. A request alone is no reason to look at the
+ * GPU. */
+static void serve_until(uint64_t look_ns) {
     do {
         commands_serve();
         uint64_t until_ns = min_u64(look_ns, reporter_tick());
@@ -99,10 +102,11 @@ static void rest(uint64_t look_ns) {
     } while (!worker_is_woken() && os_now_ns() < look_ns);
 }
 
-/* A program that ends with its last thread must not wait for this one. */
+/* Ends the worker if nothing needs it. A process whose main thread has ended lives until its last
+ * thread does, and must not be kept alive by this one. */
 static bool retire(void) {
-    if (worker_serves_gpu() ||
-        (registration_is_joined() && !host_memory_is_headless() && !worker_is_dismissed()))
+    if (worker_serves_gpu() || (registration_is_joined() && !host_memory_main_thread_has_ended() &&
+                                !worker_is_dismissed()))
         return false;
     registration_leave();
     return worker_end();
@@ -115,12 +119,12 @@ void *loop_run(void *unused) {
         uint64_t look_ns = tick(&timers);
         if ((look_ns == NEVER || worker_is_dismissed()) && retire())
             return unused;
-        rest(look_ns);
+        serve_until(look_ns);
     }
 }
 
 void loop_start_services(void) {
     trace_follow_settings();
     if (state_dir_is_wanted())
-        registration_introduce(worker_start);
+        registration_start(worker_start);
 }

@@ -1,5 +1,5 @@
 /* Asks governed neighbours to give memory back, until a device's card has `free_bytes` free. The
- * device's account must be open. state/peer_request.h bounds every wait. */
+ * device must be open. state/peer_request.h bounds every wait. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,7 +41,8 @@ struct neighbour {
     bool was_silent, owes_answer;
 };
 
-/* It can last seconds, so it holds no descriptor but its mailbox, which is checked at each use. */
+/* One request to the neighbours. It can last seconds, during which the program may close
+ * descriptors. So it holds none but its mailbox, which is checked at each use. */
 struct exchange {
     int device;
     uint64_t free_bytes, began_ns;
@@ -57,17 +58,18 @@ struct exchange {
 static atomic_uint waiting_threads;
 
 static struct exchange *workers_exchange;
-static bool is_workers_peer_request_met;
+static bool is_workers_request_met;
+
+/* A stopped neighbour would cost each allocation a timeout. So a neighbour that did not answer is
+ * asked last until it writes another report, which it does on finding the request. */
+static _Atomic uint64_t silent_fingerprints[32];
 
 bool neighbours_may_be_asked(void) {
     return state_dir_is_wanted() && config()->mode == MODE_ENFORCE &&
            process_phase() != PHASE_STOPPED;
 }
 
-/* One that is stopped would cost each allocation a wait, so it goes last until it writes another
- * report. It does that on finding the request. */
-
-static _Atomic uint64_t silent_fingerprints[32];
+/* Whom to ask. */
 
 static uint64_t fingerprint_of(struct id id, const struct report *report) {
     return strtoull(id.digits, NULL, 16) ^ report->written_at_ms;
@@ -87,9 +89,7 @@ static void remember_the_silent(const struct neighbour *neighbours, size_t count
             silent_fingerprints[next++ % COUNT_OF(silent_fingerprints)] = neighbours[i].fingerprint;
 }
 
-/* Whom to ask. */
-
-/* One that lists no card yet may have taken this one since. */
+/* A neighbour whose report lists no card yet may have taken this card since. */
 static bool may_yield(const struct report *report, const struct uuid *card) {
     bool has_card = report->device_count == 0;
     for (size_t i = 0; i < report->device_count; i++)
@@ -132,7 +132,7 @@ static void find_neighbours(int folder, void *argument) {
     exchange->count = count;
 }
 
-/* One appeal. */
+/* One request. */
 
 static void remove_mailbox(int folder, void *argument) {
     const struct exchange *exchange = argument;
@@ -197,7 +197,7 @@ static void take_step(int folder, void *argument) {
     exchange->is_waiting = action == PEER_REQUEST_WAIT;
 }
 
-/* False once it is over, or the folder has gone. */
+/* False once the request is over, or the state folder has gone. */
 static bool advance(struct exchange *exchange) {
     take_answers(exchange);
     exchange->is_waiting = false;
@@ -239,8 +239,8 @@ enum help neighbours_ask(int device, uint64_t free_bytes) {
     return help;
 }
 
-/* Programs find the size of the card by asking for too much. And a framework that is refused
- * empties its own cache first. */
+/* Not for a size that can never fit, since programs find the size of the card by asking for too
+ * much. Nor for a framework that will empty its own cache when it is refused. */
 static bool is_worth_asking(int device, uint64_t bytes) {
     struct bytes_by_use held = quota_read(device_quota(device)).held;
     uint64_t unmovable_bytes = held.total_bytes - held.bytes[USE_MOVABLE];
@@ -269,21 +269,21 @@ bool neighbours_hold_up_program(void) {
 
 /* The worker. */
 
-void neighbours_begin_peer_request(int device, uint64_t free_bytes, enum peer_request_kind kind) {
-    is_workers_peer_request_met = false;
+void neighbours_begin_request(int device, uint64_t free_bytes, enum peer_request_kind kind) {
+    is_workers_request_met = false;
     if (!workers_exchange)
         workers_exchange = begin(device, free_bytes, kind);
 }
 
-bool neighbours_have_met_peer_request(void) {
-    return is_workers_peer_request_met;
+bool neighbours_have_met_request(void) {
+    return is_workers_request_met;
 }
 
 bool neighbours_are_being_asked(void) {
     return workers_exchange != NULL;
 }
 
-void neighbours_withdraw_peer_request(void) {
+void neighbours_withdraw_request(void) {
     if (workers_exchange)
         discard(workers_exchange);
     workers_exchange = NULL;
@@ -293,7 +293,7 @@ uint64_t neighbours_tick(void) {
     if (!workers_exchange)
         return NEVER;
     if (!advance(workers_exchange)) {
-        is_workers_peer_request_met = workers_exchange->peer_request.is_met;
+        is_workers_request_met = workers_exchange->peer_request.is_met;
         conclude(workers_exchange);
         workers_exchange = NULL;
     }

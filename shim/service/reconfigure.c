@@ -24,7 +24,7 @@
 #define SAY(...) text_append(sentence, MESSAGE_TEXT_CAPACITY, __VA_ARGS__)
 #define IS_SETTING(setting, field) ((setting)->offset == offsetof(struct settings, field))
 
-/* The last complaint of the setting that is being changed. */
+/* The setting that is being changed, and the last complaint about it. */
 static const struct setting *subject;
 static char complaint[SETTINGS_COMPLAINT_CAPACITY];
 
@@ -36,7 +36,7 @@ static void note_complaint(enum log_level level, const char *message) {
     text_append(complaint, sizeof complaint, "%s", message);
 }
 
-/* Nothing is taken from the program. It is refused until it holds less. */
+/* Only caches are reclaimed. The program's allocations are refused until it holds less. */
 static void hold_limits(char *sentence) {
     FOR_EACH_OPEN_DEVICE(device) {
         if (device_shortfall(device, 0) == 0)
@@ -50,7 +50,6 @@ static void hold_limits(char *sentence) {
 
 static void tell_of_excess(char *sentence) {
     FOR_EACH_OPEN_DEVICE(device) {
-
         uint64_t bytes = sub_sat(device_held_bytes(device), devices[device].quota.soft_limit_bytes);
         if (bytes > 0 && config()->mode == MODE_ENFORCE)
             SAY("; device %d is %s over it, and spills what is movable", device,
@@ -58,7 +57,7 @@ static void tell_of_excess(char *sentence) {
     }
 }
 
-/* Small blocks that were cached with no limit are not kept under one. */
+/* A new limit empties the own cache, since small blocks are not cached under a limit. */
 static void hold_gpu_to(const struct setting *setting, char *sentence) {
     if (IS_SETTING(setting, limits) || (IS_SETTING(setting, reuse) && !config()->reuse))
         own_cache_empty("a setting has changed");
@@ -68,7 +67,7 @@ static void hold_gpu_to(const struct setting *setting, char *sentence) {
         tell_of_excess(sentence);
 }
 
-/* Behind a closed gate the caches are left to the timers. */
+/* While the gate is closed, the caches are left to the timers. */
 static void take_effect(const struct setting *setting, char *sentence) {
     worker_note_settings();
     trace_follow_settings();

@@ -1,4 +1,5 @@
-/* This process's way into the state folder. */
+/* This process's place in the state folder: its mailbox and its report, across fork and exit.
+ * Whatever goes wrong here, governing goes on. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -22,90 +23,27 @@
 #include "state/report.h"
 #include "state/roster.h"
 
-/* Scripts choose low numbers, and a program that has closed every descriptor reuses those first. */
+#define TIMEOUT_NS SECOND
+#define FIRST_REPORT_TIMEOUT_NS (250 * MILLISECOND)
+
+/* Where the mailbox goes. Scripts choose low descriptors, and a program that has closed every
+ * descriptor reuses those first. */
 static const int HIGH_DESCRIPTORS[] = {1000, 200};
 
-/* A relative path is fixed at the start. The default is not, since a server may change its user. */
+/* A relative path is resolved at load. The default is not, since a server may change its user. */
 static char fixed_path[PATH_MAX];
 static atomic_bool is_given_up;
 
-__attribute__((constructor)) static void locate_on_load(void) {
-    int saved_errno = errno;
-    if (state_dir_is_wanted() && strcmp(config()->state_dir, "auto") != 0)
-        folder_locate(config()->state_dir, fixed_path);
-    errno = saved_errno;
-}
-
-bool state_dir_is_wanted(void) {
-    return config()->state_dir[0] != '\0' && config()->mode != MODE_OFF && !is_given_up;
-}
-
-void state_dir_give_up(void) {
-    is_given_up = true;
-}
-
-void state_dir_locate(char path[PATH_MAX]) {
-    folder_locate(fixed_path[0] ? fixed_path : config()->state_dir, path);
-}
-
-struct folder state_dir_open(void) {
-    char path[PATH_MAX];
-    state_dir_locate(path);
-    return folder_open(path);
-}
-
-/* This fails, but has Linux grow its table, which takes milliseconds once there are threads. */
-void state_dir_prepare(void) {
-    dup2(-1, HIGH_DESCRIPTORS[0]);
-}
-
-int state_dir_open_mailbox(struct mailbox *mailbox) {
-    struct folder folder = state_dir_open();
-    int error = mailbox_open(folder.descriptor, mailbox), higher = -1;
-    folder_close(&folder);
-    for (size_t i = 0; error == 0 && higher < 0 && i < COUNT_OF(HIGH_DESCRIPTORS); i++)
-        higher = fcntl(mailbox->descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS[i]);
-    if (higher >= 0) {
-        mailbox_close(-1, mailbox);
-        mailbox->descriptor = higher;
-    }
-    return error;
-}
-
-struct visit {
-    void (*chore)(int folder, void *);
-    void *argument;
-    struct folder folder;
-};
-
-static void carry_out(void *argument) {
-    struct visit *visit = argument;
-    visit->folder = state_dir_open();
-    if (visit->folder.descriptor >= 0)
-        visit->chore(visit->folder.descriptor, visit->argument);
-    folder_close(&visit->folder);
-}
-
-struct folder state_dir_visit(void (*chore)(int folder, void *), void *argument) {
-    struct visit visit = {chore, argument};
-    os_call_with_own_descriptors(carry_out, &visit);
-    return visit.folder;
-}
-
-/* This process's mailbox and report in the state folder, across fork and exit. Whatever goes wrong
- * here, governing goes on. */
-
-#define TIMEOUT_NS SECOND
-#define INTRODUCTION_NS (250 * MILLISECOND)
-
-/* The worker's. Other threads count themselves as users, and touch it only if it is then joined. */
+/* The worker owns the mailbox. Other threads count themselves in `users`, and touch it only if
+ * `is_joined` is then set. */
 static struct mailbox mailbox = {.descriptor = -1};
 static atomic_bool is_joined;
 static atomic_uint users, reports_to_await = 1;
 static bool has_lost_sender;
 
-/* A child must know the descriptor to close it, or its parent would seem to live as long as it
- * does. So a fork and a join each raise a count and then read the other's. */
+/* A child must know the mailbox's descriptor to close it, or its parent would seem alive for as
+ * long as the child is. So a fork and a join exclude each other: each raises a count and reads the
+ * other's. */
 static atomic_uint forks, joins;
 
 /* Signalled when any of those counts falls. */
@@ -115,13 +53,63 @@ static struct condition changed;
 static atomic_bool has_exited;
 static _Atomic pid_t owner;
 
+/* The folder. */
+
+bool state_dir_is_wanted(void) {
+    return config()->state_dir[0] != '\0' && config()->mode != MODE_OFF && !is_given_up;
+}
+
+static void state_dir_locate(char path[PATH_MAX]) {
+    folder_locate(fixed_path[0] ? fixed_path : config()->state_dir, path);
+}
+
+static struct folder state_dir_open(void) {
+    char path[PATH_MAX];
+    state_dir_locate(path);
+    return folder_open(path);
+}
+
+int state_dir_open_mailbox(struct mailbox *opened) {
+    struct folder folder = state_dir_open();
+    int error = mailbox_open(folder.descriptor, opened), higher = -1;
+    folder_close(&folder);
+    for (size_t i = 0; error == 0 && higher < 0 && i < COUNT_OF(HIGH_DESCRIPTORS); i++)
+        higher = fcntl(opened->descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS[i]);
+    if (higher >= 0) {
+        mailbox_close(-1, opened);
+        opened->descriptor = higher;
+    }
+    return error;
+}
+
+struct folder_task {
+    void (*run)(int folder, void *);
+    void *argument;
+    struct folder folder;
+};
+
+static void carry_out(void *argument) {
+    struct folder_task *task = argument;
+    task->folder = state_dir_open();
+    if (task->folder.descriptor >= 0)
+        task->run(task->folder.descriptor, task->argument);
+    folder_close(&task->folder);
+}
+
+struct folder state_dir_visit(void (*run)(int folder, void *), void *argument) {
+    struct folder_task task = {run, argument};
+    os_call_with_own_descriptors(carry_out, &task);
+    return task.folder;
+}
+
 /* The program's threads. */
 
-void registration_introduce(void (*start_worker)(void)) {
+void registration_start(void (*start_worker)(void)) {
     struct os_thread_state saved = os_save_thread_state();
-    state_dir_prepare();
+    /* This fails, but has Linux grow its descriptor table, which is slow once there are threads. */
+    dup2(-1, HIGH_DESCRIPTORS[0]);
     start_worker();
-    condition_await_zero(&changed, &reports_to_await, INTRODUCTION_NS);
+    condition_await_zero(&changed, &reports_to_await, FIRST_REPORT_TIMEOUT_NS);
     os_restore_thread_state(saved);
 }
 
@@ -204,7 +192,8 @@ static struct folder write_files(struct delivery *delivery) {
     return state_dir_visit(deliver, delivery);
 }
 
-/* Where the command is never run, nobody else would. */
+/* Listing the folder removes dead processes' files. Where the command is never run, nobody else
+ * would. */
 static void sweep(int folder, void *unused) {
     (void)unused;
     free(roster_list(folder, mailbox.id).members);
@@ -220,7 +209,8 @@ static enum publication fail(const char *why) {
     return PUBLICATION_FAILED;
 }
 
-/* Such a program could close a file that vramgov has open, and lose the next that it opens. */
+/* A program that closes descriptors which are not its own could close a file of vramgov's, and then
+ * lose its next file when vramgov closes that number. */
 static bool must_withdraw(void) {
     return !os_has_own_descriptors() &&
            (folder_has_lost_descriptor() || (is_joined && !mailbox_is_held(&mailbox)));
@@ -228,7 +218,7 @@ static bool must_withdraw(void) {
 
 static enum publication withdraw(void) {
     registration_leave();
-    state_dir_give_up();
+    is_given_up = true;
     LOG_ONCE(LOG_WARN, "state",
              "the program closes descriptors that are not its own, and this system cannot keep "
              "vramgov's apart, so it has left the state folder. Governing goes on, but the vramgov "
@@ -319,7 +309,6 @@ static void after_fork_in_child(void) {
     reports_to_await = 1;
     owner = 0;
     is_joined = false;
-
     if (mailbox.descriptor >= 0)
         mailbox_close(-1, &mailbox);
 }
@@ -327,8 +316,13 @@ static void after_fork_in_child(void) {
 __attribute__((constructor)) static void on_load(void) {
     static const struct fork_handlers HANDLERS = {before_fork, after_fork_in_parent,
                                                   after_fork_in_child};
-    if (state_dir_is_wanted())
-        fork_register(FORK_REGISTRATION, &HANDLERS);
+    if (!state_dir_is_wanted())
+        return;
+    int saved_errno = errno;
+    if (strcmp(config()->state_dir, "auto") != 0)
+        folder_locate(config()->state_dir, fixed_path);
+    fork_register(FORK_REGISTRATION, &HANDLERS);
+    errno = saved_errno;
 }
 
 /* The descriptor stays open, since the worker may be waiting on it. */

@@ -1,4 +1,10 @@
-/* What the files of this folder call in one another. */
+/* What runs on top of the core, mostly on the worker. loop.c is the worker's loop, and calls each
+ * service's tick.
+ *
+ * Through the state folder (registration.c), reporter.c publishes the process's figures, commands.c
+ * and reconfigure.c obey the vramgov command, and neighbours.c and keep_free.c share a card with
+ * other processes. heartbeat.c keeps idle memory resident, and host_memory.c drives the host back
+ * end. trace.c and summary.c write to the log, with sums from totals.c. */
 #pragma once
 
 #include <limits.h>
@@ -17,27 +23,21 @@
 /* ---- registration.c ---- */
 
 bool state_dir_is_wanted(void);
-/* From then on it is not. */
-void state_dir_give_up(void);
-void state_dir_locate(char path[PATH_MAX]);
-struct folder state_dir_open(void);
 
-/* Before the first thread is started, to make the next quick. */
-void state_dir_prepare(void);
-/* At a high descriptor. Returns 0 or an errno value. */
-int state_dir_open_mailbox(struct mailbox *mailbox);
+/* Opens a new mailbox at a high descriptor. Returns 0 or an errno value. */
+int state_dir_open_mailbox(struct mailbox *opened);
 
-/* For work beside a program that may close every descriptor at any moment. Calls
- * `chore` with the open folder, as os_call_with_own_descriptors does, so it cannot use one that the
- * process holds. Returns the folder, closed, for its problem. */
-struct folder state_dir_visit(void (*chore)(int folder, void *), void *argument);
+/* Calls `run` with the open state folder, safely beside a program that may close every descriptor
+ * at any moment. As with os_call_with_own_descriptors, `run` cannot use the process's descriptors.
+ * Returns the folder, closed, so that the caller can read its `problem`. */
+struct folder state_dir_visit(void (*run)(int folder, void *), void *argument);
 
 /* On any thread. */
 
 /* Calls `start_worker` and waits a bounded time for the first report. So the command sees the
  * process once its first call has returned, and a program of one thread cannot close descriptors
  * while the mailbox is being opened. */
-void registration_introduce(void (*start_worker)(void));
+void registration_start(void (*start_worker)(void));
 
 struct id registration_id(void); /* empty unless joined */
 /* Ends registration_await. Takes no lock and allocates nothing. */
@@ -54,14 +54,14 @@ enum publication {
 /* Joins the folder first, if this process is not or is no longer there. */
 enum publication registration_publish(const struct report *report);
 bool registration_is_joined(void);
-/* The program may have closed the mailbox or changed its user. To publish settles that. */
+/* Whether the program may have closed the mailbox or changed its user. Publishing settles that. */
 bool registration_is_in_doubt(void);
 void registration_leave(void);
 
 /* False, at once, if there is no mailbox to wait on. */
 bool registration_await(uint64_t deadline_ns);
 
-/* Passes over a request whose sender has given up. */
+/* False if no request has come, or its sender has given up. */
 bool registration_take_request(struct message *request);
 void registration_answer(const struct message *request, enum message_type word, const char *text);
 
@@ -78,12 +78,7 @@ bool reporter_refresh(void);
 
 /* ---- commands.c ---- */
 
-enum message_type commands_trim(char sentence[MESSAGE_TEXT_CAPACITY]);
-enum message_type commands_sleep(char sentence[MESSAGE_TEXT_CAPACITY]);
-enum message_type commands_wake(char sentence[MESSAGE_TEXT_CAPACITY]);
-enum message_type commands_progress(const char *of, char sentence[MESSAGE_TEXT_CAPACITY]);
-
-/* Serves one, if one has come. */
+/* Serves one request, if any has come. */
 void commands_serve(void);
 
 /* ---- reconfigure.c ---- */
@@ -96,12 +91,13 @@ enum message_type reconfigure(const char *assignment, char sentence[MESSAGE_TEXT
 /* When the card itself has run out. */
 extern const struct reclaimer NEIGHBOUR_RECLAIMER;
 
-/* They may be even before vramgov governs, since the card may have no room for a context. */
+/* Neighbours may be asked even before vramgov governs, since the card may have no room for a
+ * context. */
 bool neighbours_may_be_asked(void);
 
 enum help {
     HELP_NOT_SOUGHT, /* there is nobody to ask */
-    HELP_NOT_GIVEN,  /* but one may have freed memory, or ended, during the wait */
+    HELP_NOT_GIVEN,  /* but a neighbour may have freed memory, or ended, during the wait */
     HELP_GIVEN,
 };
 
@@ -109,13 +105,13 @@ enum help {
 enum help neighbours_ask(int device, uint64_t free_bytes);
 bool neighbours_hold_up_program(void);
 
-/* The rest is for the worker, which must not wait, since it has others to answer. It makes one plea
- * at a time. */
+/* The rest is for the worker, which must not wait, since it has others to answer. It makes one
+ * request at a time. */
 
-void neighbours_begin_peer_request(int device, uint64_t free_bytes, enum peer_request_kind kind);
+void neighbours_begin_request(int device, uint64_t free_bytes, enum peer_request_kind kind);
 bool neighbours_are_being_asked(void);
-bool neighbours_have_met_peer_request(void);
-void neighbours_withdraw_peer_request(void);
+bool neighbours_have_met_request(void);
+void neighbours_withdraw_request(void);
 
 /* Returns when to call again, or NEVER. */
 uint64_t neighbours_tick(void);
@@ -124,10 +120,10 @@ uint64_t neighbours_tick(void);
 
 bool keep_free_is_on(void);
 
-/* Gives one batch at most, and returns the answer. */
+/* Answers a neighbour's request, giving back one batch at most. */
 enum message_type keep_free_answer(const struct message *request);
 
-/* Watches the mark. Returns when to call again, or NEVER. */
+/* Gives memory back while the card has too little free. Returns when to call again, or NEVER. */
 uint64_t keep_free_tick(struct changes changes);
 
 /* ---- heartbeat.c ---- */
@@ -181,7 +177,7 @@ bool host_memory_measure(struct host_usage *usage);
 
 /* Whether the main thread has ended. The process then ends with its last thread, whichever that is.
  */
-bool host_memory_is_headless(void);
+bool host_memory_main_thread_has_ended(void);
 
 /* ---- totals.c ---- */
 

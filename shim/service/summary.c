@@ -36,7 +36,8 @@ static void log_device(int device) {
         text_append(text, sizeof text, "; %" PRIu64 " refused at the limit of %s",
                     (uint64_t)devices[device].refusals.count, units_size(quota.limit_bytes).text);
     if (devices[device].outside_bytes > 0)
-        text_append(text, sizeof text, "; another %s was unattributed or other processes'",
+        text_append(text, sizeof text,
+                    "; another %s of the card was used by the driver or other processes",
                     units_size(devices[device].outside_bytes).text);
     LOG(LOG_INFO, "peak", "device %d: held at most %s%s", device,
         units_size(peak->total_bytes).text, text);
@@ -70,8 +71,8 @@ static void log_counts(void) {
     adapters_describe(adapters, sizeof adapters);
     LOG(LOG_INFO, "exit",
         "exit: %" PRIu64 " blocks from the driver, %" PRIu64 " reused, %" PRIu64
-        " refused once; released %s from own cache, %s from pools, %s from the framework; "
-        "adapter: %s",
+        " refused to make the program empty its cache; released %s from own cache, %s from pools, "
+        "%s from the framework; adapter: %s",
         (uint64_t)stats.driver_blocks, (uint64_t)stats.reused_blocks,
         (uint64_t)stats.retried_refusals, units_size(stats.released_bytes[TIER_OWN_CACHE]).text,
         units_size(stats.released_bytes[TIER_POOLS]).text,

@@ -343,7 +343,7 @@ def meet_the_limit():
 def test_the_summary_gives_the_peak_the_refusals_and_what_is_unattributed():
     assert (
         "info: device 0: held at most 164MiB (100MiB plain, 64MiB virtual); 1 refused at the limit "
-        "of 256MiB; another 300MiB was unattributed or other processes'\n"
+        "of 256MiB; another 300MiB of the card was used by the driver or other processes\n"
     ) in run(meet_the_limit, **LIMIT, CUDASIM_CONTEXT_COST="300M")
 
 

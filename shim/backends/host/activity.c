@@ -1,5 +1,5 @@
-/* What counts as work on the host, and where the worker may be started from. `caller` is the code
- * that called the hook. Call these with no lock held. */
+/* Decides what counts as work on the host, and so when the worker may be started. `caller` is the
+ * code that called the hook. Call these with no lock held. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -20,11 +20,11 @@ static struct turnover turnover;
 static atomic_bool has_begun;
 
 static struct os_image libc, libpthread, loader;
-/* Where frees pass unseen, or through a wrapper that hides their caller, requests count instead. */
+/* Set where frees are not seen, or pass through a wrapper that hides their caller. Requests then
+ * count as work in their place. */
 static bool counts_requests;
 
 void activity_prepare(bool sees_frees) {
-
     libc = os_image_at(os_symbol(RTLD_NEXT, "getauxval"));
     libpthread = os_image_at(os_symbol(RTLD_NEXT, "pthread_join"));
     loader = os_image_at((void *)getauxval(AT_BASE));
@@ -64,8 +64,8 @@ static bool free_counts(const void *caller) {
     return !counts_requests && !activity_is_c_library(caller);
 }
 
-/* A tool such as sort takes one large buffer in case it needs it, which must start nothing. Nor may
- * such buffers pile up in the cache, whose size stands for resident memory. */
+/* A tool such as sort allocates one large buffer and hardly touches it. Its free must not start the
+ * worker. Nor may such buffers pile up in the cache, whose size is taken for resident memory. */
 static bool is_hardly_used(struct extent pages) {
     return (!has_begun || host_cache_bytes() > MAX_UNCHECKED_BYTES) && pages.length >= 2 * MIB &&
            !residency_has(pages.start + pages.length / 2);

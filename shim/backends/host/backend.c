@@ -1,4 +1,4 @@
-/* VRAMGOV_MODE=observe for host memory: how much freed memory glibc keeps, by its own account. */
+/* The host back end's life cycle: starting, deciding whether to serve, trimming, fork and exit. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -19,46 +19,14 @@
 #include "shim/runtime/log.h"
 #include "shim/service/service.h"
 
-/* struct mallinfo2, which the headers have only from glibc 2.33. */
-struct heap_figures {
-    size_t other[8], free_bytes, top_bytes;
-};
-
-static struct heap_figures (*measure_heap)(void);
-
-void heap_dry_run_prepare(void) {
-    void *function = os_symbol(RTLD_NEXT, "mallinfo2");
-    measure_heap = os_in_same_library(function, next_allocator()->malloc) ? function : NULL;
-}
-
-/* A server is usually ended by a signal, and then runs no destructor. */
-void heap_dry_run_note_idle(void) {
-    static uint64_t reported_bytes;
-    uint64_t kept_bytes = measure_heap ? measure_heap().free_bytes : 0;
-    if (kept_bytes <= reported_bytes + reported_bytes / 8)
-        return;
-    reported_bytes = kept_bytes;
-    LOG(LOG_INFO, "observe",
-        "the idle program's allocator keeps %s of freed host memory, most of which vramgov would "
-        "have released",
-        units_size(kept_bytes).text);
-}
-
-void heap_dry_run_report(uint64_t large_requests) {
-    LOG(LOG_INFO, "observe", "vramgov would have served %" PRIu64 " large host blocks",
-        large_requests);
-}
-
-/* The host back end's life: its start, whether it serves, and its fork and exit. */
-
 #define EXIT_TIMEOUT_NS SECOND
 #define RETRY_NS (10 * MILLISECOND)
 #define NOT_GOVERNING "not governing host memory, because "
 
 enum {
-    /* Each may need a mapping, and the program must keep its part of the kernel's usual 65,530. */
+    /* Each block may need a mapping, and the kernel usually allows a process 65,530 in all. */
     MAX_LIVE_BLOCKS = 32768,
-    /* A program that makes fewer large requests is not told that vramgov has stood down. */
+    /* A program that makes fewer large requests is not warned that vramgov does not serve them. */
     REQUESTS_BEFORE_WARNING = 16,
 };
 
@@ -71,9 +39,10 @@ static _Atomic enum {
     SERVING,
 } state;
 
-/* Why nothing is served for now, or NULL. A limit on address space would count the cache against
- * mappings that glibc makes where no hook sees them: thread stacks and libraries. */
-static const char *_Atomic passing_obstacle, *_Atomic lasting_obstacle;
+/* Why nothing is served, for now and for good, or NULL. Under a limit on address space, the cache
+ * could make mappings fail that glibc creates where no hook sees them: thread stacks and
+ * libraries. */
+static const char *_Atomic temporary_obstacle, *_Atomic permanent_obstacle;
 static const char *other_allocator;
 
 static _Atomic uint64_t served, reused, declined;
@@ -82,8 +51,36 @@ static _Atomic uint64_t served, reused, declined;
 static struct quiet_watch quiet_watch;
 static bool has_surveyed;
 
-/* A fork waits for the worker's trim, on LOCK_HOST_TRIM, since tcmalloc has no fork handlers. */
+/* Above 0 during a fork and from exit on. A fork also waits for a trim that is under way, on
+ * LOCK_HOST_TRIM, since tcmalloc has no fork handlers. */
 static atomic_uint trims_barred;
+
+/* struct mallinfo2, which the headers have only from glibc 2.33. */
+struct heap_figures {
+    size_t other[8], free_bytes, top_bytes;
+};
+
+static struct heap_figures (*measure_heap)(void);
+
+/* VRAMGOV_MODE=observe: how much freed memory glibc keeps, by its own count. */
+
+static void heap_dry_run_prepare(void) {
+    void *function = os_symbol(RTLD_NEXT, "mallinfo2");
+    measure_heap = os_in_same_library(function, next_allocator()->malloc) ? function : NULL;
+}
+
+/* Logs when idle, since a server is usually ended by a signal and then runs no destructor. */
+static void heap_dry_run_note_idle(void) {
+    static uint64_t reported_bytes;
+    uint64_t kept_bytes = measure_heap ? measure_heap().free_bytes : 0;
+    if (kept_bytes <= reported_bytes + reported_bytes / 8)
+        return;
+    reported_bytes = kept_bytes;
+    LOG(LOG_INFO, "observe",
+        "the idle program's allocator keeps %s of freed host memory, most of which vramgov would "
+        "have released",
+        units_size(kept_bytes).text);
+}
 
 /* For the hooks. */
 
@@ -93,8 +90,8 @@ void host_note_served(bool is_reused) {
 }
 
 static const char *obstacle(void) {
-    const char *limit = passing_obstacle;
-    return limit ? limit : lasting_obstacle;
+    const char *limit = temporary_obstacle;
+    return limit ? limit : permanent_obstacle;
 }
 
 bool host_is_on(void) {
@@ -113,7 +110,7 @@ static void decline(const char *limit) {
             other_allocator);
 }
 
-/* The C library's own large buffers are left to it, since their frees could start no worker. */
+/* The C library's own large buffers are left to it, since their frees cannot start the worker. */
 bool host_admits(uint64_t size, const void *caller) {
     if (state == PROBING)
         state = PROBE_ARRIVED;
@@ -130,7 +127,7 @@ bool host_admits(uint64_t size, const void *caller) {
     return state == SERVING && page_bitmap_count() < MAX_LIVE_BLOCKS;
 }
 
-bool host_can_header(void) {
+bool host_can_attach_header(void) {
     return state == SERVING;
 }
 
@@ -140,7 +137,7 @@ static void hold(uint64_t max_cached_bytes) {
     host_cache_set_ceiling(host_is_on() ? max_cached_bytes : 0);
 }
 
-/* Until the worker has shared the ceiling out. */
+/* Applies until the worker has divided the ceiling between the host and the GPU. */
 static void hold_whole_ceiling(void) {
     hold(config()->reuse ? config()->cache_limit_bytes : 0);
 }
@@ -151,15 +148,15 @@ static const char *limit_on_addresses(void) {
                : NULL;
 }
 
-/* The worker and the thread that sets a limit may both be here, so each looks again at the end. */
+/* The worker and the thread that sets a limit may both be here, so each checks again at the end. */
 void host_check_limits(void) {
     for (bool is_settled = state < OBSERVING; !is_settled;) {
         const char *limit = limit_on_addresses();
-        passing_obstacle = limit;
+        temporary_obstacle = limit;
         hold_whole_ceiling();
         if (limit && served > 0 && state == SERVING) {
             host_cache_await_evictions();
-            loans_recall();
+            reused_drop_unwritten();
             next_allocator()->malloc_trim(0); /* searches of its heap may have extended it */
         }
         is_settled = limit == limit_on_addresses();
@@ -192,14 +189,14 @@ static bool trim_when_idle(void) {
     if (!begin_trim())
         return false;
     host_cache_empty("idle");
-    loans_recall();
-    loans_restart();
+    reused_drop_unwritten();
+    reused_reset_tolerance();
     quiet_watch_want_trim(&quiet_watch);
     lock_release(LOCK_HOST_TRIM);
     return true;
 }
 
-static uint64_t trim_in_a_quiet_watch(void) {
+static uint64_t trim_when_quiet(void) {
     uint64_t now_ns = os_now_ns();
     struct quiet_watch_decision decision =
         quiet_watch_decide(&quiet_watch, now_ns, config()->idle_trim_ns, filter_has_seen_request());
@@ -221,7 +218,7 @@ static void survey(void *unused) {
     (void)unused;
     supply_set_memory_size(os_host_memory_bytes());
     if (rss_commit_is_strict())
-        lasting_obstacle = "the system limits committed memory (vm.overcommit_memory is 2)";
+        permanent_obstacle = "the system limits committed memory (vm.overcommit_memory is 2)";
 }
 
 static uint64_t tick(void) {
@@ -229,12 +226,12 @@ static uint64_t tick(void) {
         os_call_with_own_descriptors(survey, NULL);
     has_surveyed = true;
     if (rss_has_failed())
-        lasting_obstacle = "/proc does not say how much memory the process has";
-    if (lasting_obstacle)
+        permanent_obstacle = "/proc does not say how much memory the process has";
+    if (permanent_obstacle)
         hold(0);
-    if (passing_obstacle != limit_on_addresses())
+    if (temporary_obstacle != limit_on_addresses())
         host_check_limits(); /* another process may have set one */
-    return min_u64(growth_tick(), trim_in_a_quiet_watch());
+    return min_u64(growth_tick(), trim_when_quiet());
 }
 
 static struct host_usage measure(void) {
@@ -250,7 +247,8 @@ static void conclude(void) {
         lock_release(LOCK_HOST_TRIM);
     struct host_cache_figures cache = host_cache_figures();
     if (state == OBSERVING)
-        heap_dry_run_report(served);
+        LOG(LOG_INFO, "observe", "vramgov would have served %" PRIu64 " large host blocks",
+            (uint64_t)served);
     else if (state == SERVING)
         LOG(LOG_INFO, "exit",
             "exit: %" PRIu64 " host blocks, %" PRIu64
@@ -269,7 +267,7 @@ static void before_fork(void) {
     lock_take(LOCK_HOST_TRIM);
     lock_release(LOCK_HOST_TRIM);
     host_cache_before_fork();
-    loans_recall(); /* the kernel would not drop pages that a child shares */
+    reused_drop_unwritten(); /* the kernel would not drop pages that a child shares */
 }
 
 static void after_fork_in_parent(void) {
@@ -278,20 +276,20 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
-
     trims_barred = 0;
     served = reused = 0;
     quiet_watch = (struct quiet_watch){0};
     activity_forget_in_child();
     host_cache_after_fork_in_child();
-    loans_after_fork_in_child();
+    reused_after_fork_in_child();
     hold_whole_ceiling();
 }
 
 /* Start. */
 
-/* A library before this one may pass calls on, as a profiler does, or keep them. Only a call can
- * tell. If it keeps them, its free would not know a pointer from another of these hooks. */
+/* A library before this one may pass calls on, as a profiler does, or serve them itself. Only a
+ * test call can tell. If it serves them, its free would not know a pointer from vramgov's other
+ * hooks. */
 static bool calls_arrive(void) {
     if (os_in_same_library(malloc, calls_arrive))
         return true;
@@ -314,8 +312,8 @@ static void begin_serving(void) {
     state = SERVING;
 }
 
-/* Of two copies of this library, only the first governs. No other library replaces this function.
- */
+/* Of two copies of this library, only the first governs. No other library replaces
+ * pkey_mprotect. */
 static bool follows_another_copy(void) {
     void *first = os_symbol(os_loaded_library(NULL), "pkey_mprotect");
     return !os_in_same_library(first, follows_another_copy) &&
@@ -348,8 +346,8 @@ static void start(void) {
     host_check_limits(); /* and so sets the first ceiling */
 }
 
-/* Everything that needs the loader happens here. Inside malloc, its lock could deadlock with one
- * that the caller holds, such as Python's. */
+/* Everything that needs the loader happens here. Inside malloc, the loader's lock could deadlock
+ * with a lock that the caller holds, such as Python's. */
 __attribute__((constructor)) static void on_load(void) {
     int saved_errno = errno;
     if (config()->mode != MODE_OFF)

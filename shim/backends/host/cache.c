@@ -1,6 +1,5 @@
-/* The host cache behind its lock, with the eviction that goes with it. No call is made under that
- * lock, and nobody waits for a fork: while one is under way, the cache gives and keeps nothing.
- */
+/* The host cache behind its lock, and eviction from it. No system call is made under that lock.
+ * Nobody waits for a fork: while a fork is under way, the cache gives and keeps nothing. */
 #include <inttypes.h>
 #include <stdatomic.h>
 
@@ -14,24 +13,24 @@
 #include "shim/backends/host/host.h"
 #include "shim/core/events.h"
 
-/* A smaller rise of the need is not worth a measurement. */
+/* A smaller rise in the estimated need is not worth a measurement. */
 #define DOUBT_BYTES MIB
 
 static _Thread_local volatile bool is_entered_here;
 static struct runs runs;
 static struct footprint footprint;
 
-/* To hold the lock across a fork could deadlock: another library's fork handler may wait for a
- * thread that is allocating. */
+/* Forks under way. Holding the lock across a fork could deadlock: another library's fork handler
+ * may wait for a thread that is allocating. */
 static atomic_uint forks;
 
-/* As of the last change. */
+/* Copies for readers without the lock, as of the last change. */
 static _Atomic uint64_t cached_bytes;
 static atomic_bool doubts_peak, watches_mapping;
 
 static atomic_uint evictors;
 static struct condition evictor_left;
-static _Atomic uint64_t victims; /* pieces so far */
+static _Atomic uint64_t victims; /* extents evicted so far */
 static _Atomic uint64_t ceiling_bytes, max_held_bytes, max_live_bytes, max_cached_bytes,
     released_bytes;
 /* An estimate, since glibc frees and resizes some blocks unseen. */
@@ -99,9 +98,9 @@ struct eviction {
     uint64_t bytes, resident_bytes;
 };
 
-/* Entered with the lock. */
+/* Entered with the lock, and releases it. */
 static struct eviction evict_and_leave(uint64_t keep_bytes, bool is_for_miss) {
-    /* What other threads cache meanwhile must not keep this one here for ever. */
+    /* Bounded, so that what other threads cache meanwhile cannot keep this thread here for ever. */
     uint64_t max_bytes = runs.bytes;
     struct eviction done = {0};
     struct extent victim = next_victim(keep_bytes, is_for_miss);
@@ -125,7 +124,7 @@ static struct eviction evict_and_leave(uint64_t keep_bytes, bool is_for_miss) {
     return done;
 }
 
-/* A block above the ceiling would push out every other one. */
+/* A block that is larger than the ceiling is not kept, since it would push out all the others. */
 void host_cache_put(struct extent spare) {
     if (spare.length == 0)
         return;
@@ -253,9 +252,9 @@ void host_cache_after_fork_in_parent(void) {
     forks--;
 }
 
-/* The parent will write to these pages again, which would leave the child with copies. */
+/* The child drops the cache: the parent will write to these pages, which would leave it with
+ * copies. */
 void host_cache_after_fork_in_child(void) {
-
     forks = 0;
     for (struct extent each; (each = extents_evict(&runs, 0)).length > 0;)
         pages_release(each);

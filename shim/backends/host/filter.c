@@ -1,5 +1,5 @@
-/* Picks the requests that a hook looks at: every large one, and a small one after each 256 KiB
- * that a thread has asked for. The rest cost one addition and one comparison. */
+/* Picks the requests that a hook examines: every large request, and a small request after each 256
+ * KiB that a thread has asked for. The rest cost one addition and one comparison. */
 #include <stdint.h>
 
 #include "os/os.h"

@@ -1,4 +1,5 @@
-/* What vramgov knows of glibc's own allocator, whichever one is beneath it. */
+/* What vramgov knows of glibc's own allocator: the form of its chunks, its thresholds and its
+ * heaps. */
 #include <errno.h>
 #include <gnu/libc-version.h>
 #include <malloc.h>
@@ -19,7 +20,8 @@ enum {
     MIN_CHUNK_BYTES = 32,
 };
 
-/* What a chunk's size leaves out at the end of its mapping: nothing, or from 2.43 a header. */
+/* What a chunk's size leaves out at the end of its mapping: nothing, or from glibc 2.43 a
+ * header. */
 static size_t trailer_bytes;
 
 /* glibc's own functions, past any wrapper. */
@@ -63,7 +65,7 @@ static struct chunk sample(size_t size) {
 
 bool glibc_learn_form(void) {
     struct chunk header = sample(REUSE_GIANT_BYTES);
-    if ((header.size_and_flags & CHUNK_FLAGS) != CHUNK_IS_MAPPED) /* it is tuned to map less */
+    if ((header.size_and_flags & CHUNK_FLAGS) != CHUNK_IS_MAPPED) /* glibc is tuned not to map it */
         return strverscmp(gnu_get_libc_version(), "2.42") <= 0;
     trailer_bytes = -reach_of(&header) % pages_size();
     return trailer_bytes == 0 || trailer_bytes == sizeof header;

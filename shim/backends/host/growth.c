@@ -1,6 +1,6 @@
-/* Keeps the cache's footprint up to date with the kernel's figure, so that the cache gives way to
- * memory that vramgov does not serve: the small heap, mappings, stacks and pages touched late.
- * While the cache is small, none of these makes a system call. */
+/* Follows the process's resident size, so that the cache shrinks when memory grows that vramgov
+ * does not serve: the small heap, mappings, stacks and pages that are touched late. While the cache
+ * is small, nothing here makes a system call. */
 #include <stdint.h>
 
 #include "base/units.h"
@@ -19,24 +19,25 @@
 
 static _Atomic uint64_t looked_at_ns, grew_at_ns, noted_need_bytes;
 
-static bool host_cache_is_large(uint64_t more_bytes) {
-    return host_cache_bytes() + loans_recallable_bytes() + more_bytes > FOOTPRINT_FLOOR;
+static bool cache_is_large(uint64_t more_bytes) {
+    return host_cache_bytes() + reused_droppable_bytes() + more_bytes > FOOTPRINT_FLOOR;
 }
 
-/* Unwritten loans are no part of the need, so they must not count towards a new peak. */
+/* Reused pages that are still unwritten are not needed, so they must not count towards a new
+ * peak. */
 static void measure(bool settles) {
     uint64_t need_bytes = host_cache_measure(settles);
     if (need_bytes > 0 && (settles || need_bytes > noted_need_bytes + NOTABLE_GROWTH)) {
         noted_need_bytes = need_bytes;
         grew_at_ns = os_now_ns();
     }
-    if (loans_recallable_bytes() > 0) {
+    if (reused_droppable_bytes() > 0) {
         if (!host_cache_doubts_peak())
             return;
-        loans_recall();
+        reused_drop_unwritten();
         need_bytes = host_cache_measure(true);
     }
-    if (!loans_are_being_recalled())
+    if (!reused_are_being_dropped())
         host_cache_confirm_peak(need_bytes);
 }
 
@@ -65,43 +66,44 @@ void growth_note_requests(uint64_t bytes) {
         growth_note_mapping(bytes);
         return;
     }
-    if (!host_cache_is_large(0) || (unseen_bytes += bytes) < REQUESTS_BETWEEN_LOOKS)
+    if (!cache_is_large(0) || (unseen_bytes += bytes) < REQUESTS_BETWEEN_LOOKS)
         return;
     unseen_bytes = 0;
     look();
 }
 
 void growth_note_mapping(uint64_t bytes) {
-    if (!host_cache_is_large(0) || host_cache_is_entered_here())
+    if (!cache_is_large(0) || host_cache_is_entered_here())
         return;
     look();
     host_cache_count_mapping(bytes);
     if (host_cache_doubts_peak())
-        loans_recall();
+        reused_drop_unwritten();
 }
 
-/* Afterwards, a mapping that was filled would look like one that was never written. */
+/* Measures before the unmap. Afterwards, a mapping that was filled would look as if never
+ * written. */
 void growth_note_unmapping(uint64_t bytes) {
     if (bytes >= NOTABLE_GROWTH && host_cache_watches_mapping() && !host_cache_is_entered_here())
         measure(true);
 }
 
 void growth_note_block(uint64_t bytes, bool is_miss) {
-    if (host_cache_is_large(0))
+    if (cache_is_large(0))
         look();
     host_cache_count_mapped(bytes, is_miss);
     if (host_cache_doubts_peak())
-        loans_recall();
+        reused_drop_unwritten();
 }
 
 void growth_note_peak(uint64_t freed_bytes) {
-    if (host_cache_is_large(freed_bytes) &&
+    if (cache_is_large(freed_bytes) &&
         (host_cache_doubts_peak() || host_cache_watches_mapping() || reading_is_due(os_now_ns())))
         measure(true);
 }
 
 uint64_t growth_tick(void) {
-    if (!host_cache_is_large(0))
+    if (!cache_is_large(0))
         return NEVER;
     uint64_t now_ns = os_now_ns();
     if (reading_is_due(now_ns)) {

@@ -1,5 +1,13 @@
-/* Two bits for each page: whether one of vramgov's pointers lies in it, and whether the program has
- * changed how it is mapped. They take no lock, since every free in the process asks. */
+/* Recognises vramgov's own pointers, by a page bitmap and a header before each pointer.
+ *
+ * The bitmap has two bits for each page: whether one of vramgov's pointers lies in it, and whether
+ * the program has changed how it is mapped. It takes no lock, since every free in the process reads
+ * it.
+ *
+ * The header is the only record of a live block. It ends like the header of a chunk that glibc has
+ * mapped. So code that goes round vramgov to glibc's free or realloc, as a plug-in loaded with
+ * RTLD_DEEPBIND does, unmaps or remaps the block correctly. It follows that vramgov may touch a
+ * live block only when it is passed the pointer. */
 #include <stdatomic.h>
 
 #include "base/units.h"
@@ -7,25 +15,33 @@
 #include "policy/host_cache.h"
 #include "shim/backends/host/host.h"
 
-/* Pages are taken to be of the smallest size, and mmap gives no longer address unasked. */
+/* Pages are taken to be of the smallest size. mmap gives no address beyond 48 bits unless asked
+ * to. */
 enum {
     PAGE_BITS = 12,
     REGION_BITS = 32,
     ADDRESS_BITS = 48,
-};
-
-enum {
-    WORDS = (1 << (REGION_BITS - PAGE_BITS)) / 64
+    WORDS = (1 << (REGION_BITS - PAGE_BITS)) / 64,
 };
 
 struct region {
     _Atomic uint64_t pointers[WORDS], altered[WORDS];
 };
 
+struct header {
+    /* A page's bit outlives a block that glibc has unmapped, and the address may then be anyone's.
+     * The seal tells a real header from other data. */
+    uint64_t seal;
+    struct chunk chunk;
+};
+
 /* A region stays once it is made. Only the parts of it that are written cost memory. */
 static struct region *_Atomic regions[1 << (ADDRESS_BITS - REGION_BITS)];
 
 static atomic_size_t count;
+static uint64_t secret;
+
+/* The page bitmap. */
 
 static struct region *_Atomic *slot_of(const void *pointer) {
     return &regions[(uintptr_t)pointer >> REGION_BITS];
@@ -51,7 +67,8 @@ static bool add_region(struct region *_Atomic *slot) {
     return *slot != NULL;
 }
 
-bool page_bitmap_set(const void *pointer) {
+/* False if there is no memory for a new region. */
+static bool page_bitmap_set(const void *pointer) {
     if (!*slot_of(pointer) && !add_region(slot_of(pointer)))
         return false;
     _Atomic uint64_t *word = &region_of(pointer)->pointers[word_of(pointer)];
@@ -60,12 +77,12 @@ bool page_bitmap_set(const void *pointer) {
     return true;
 }
 
-void page_bitmap_clear(const void *pointer) {
+static void page_bitmap_clear(const void *pointer) {
     region_of(pointer)->pointers[word_of(pointer)] &= ~bit_of(pointer);
     count--;
 }
 
-bool page_bitmap_has(const void *pointer) {
+static bool page_bitmap_has(const void *pointer) {
     struct region *region = region_of(pointer);
     return region && region->pointers[word_of(pointer)] & bit_of(pointer);
 }
@@ -98,19 +115,7 @@ bool page_bitmap_take_altered(struct extent pages) {
     return was_altered;
 }
 
-/* What stands before each pointer that vramgov hands out, and is the only record of a live block.
- *
- * It ends as the header of a chunk that glibc has mapped. So code that goes round vramgov to
- * glibc's free or realloc, as a plug-in loaded with RTLD_DEEPBIND does, unmaps or remaps the block
- * correctly. It follows that vramgov may touch a live block only when it is passed the pointer. */
-
-struct header {
-    /* A mark outlives a block that glibc has unmapped, and its address may then be anyone's. */
-    uint64_t seal;
-    struct chunk chunk;
-};
-
-static uint64_t secret;
+/* Headers. */
 
 static struct header *header_of(const void *pointer) {
     return (struct header *)pointer - 1;

@@ -1,4 +1,11 @@
-/* What the files of this folder call in one another. */
+/* The host back end, in libvramgov-host.so: it serves large malloc requests from a cache of freed
+ * pages, and passes all others to the next allocator (next_allocator.c), which is usually glibc's.
+ *
+ * A request goes from malloc_hooks.c through filter.c to large_blocks.c. That takes pages from
+ * supply.c, which draws on cache.c or the kernel (pages.c), and writes a header (header.c,
+ * glibc.c). growth.c and reused_pages.c keep the cache from raising the process's peak, using the
+ * figures of rss.c and page_usage.c. syscall_hooks.c notes what the program does to its mappings,
+ * activity.c decides what counts as work, and backend.c starts and stops it all. */
 #pragma once
 
 #include <malloc.h>
@@ -63,10 +70,10 @@ static inline const struct allocator *next_allocator(void) {
 /* Looks up what the functions below need. It calls the loader, and they do not. */
 void next_allocator_examine(void);
 
-/* Whether malloc_usable_size knows its pointers, rather than being left to glibc. */
+/* Whether the next allocator has a malloc_usable_size of its own for its pointers. */
 bool next_allocator_tells_sizes(void);
 
-/* Has it give its free pages back to the kernel. */
+/* Has the next allocator give its free pages back to the kernel. */
 void next_allocator_trim(void);
 
 /* ---- pages.c ---- */
@@ -79,27 +86,30 @@ struct extent pages_map(uint64_t length);
 
 /* Keeps the contents. It fails, and leaves `old` as it was, if that is not one mapping. */
 struct extent pages_grow(struct extent old, uint64_t length);
-/* For those that are not. Copies `from` into fresh pages and releases it, a piece at a time, so
+/* For when pages_grow fails. Copies `from` into fresh pages and releases it, a piece at a time, so
  * that no more is resident than before. */
 void pages_move(struct extent from, uint64_t to);
 
-/* Undoes what would crash their next holder: protection, and advice on what a fork leaves out. */
+/* Undoes what would crash the pages' next holder: protection, and advice on what a fork leaves
+ * out. */
 void pages_reset(struct extent extent);
 bool pages_any_locked(struct extent extent);
 
 /* False if the aligned `word` differs from `value`, or cannot be read. It never faults. */
 bool pages_may_hold(const void *word, uint32_t value);
 
-/* Lets the kernel take them back whenever it is short of memory, until they are next written. */
+/* MADV_FREE: the kernel may take the pages whenever it is short of memory, until they are
+ * written. */
 void pages_offer(struct extent extent);
-/* Has it take now those that were offered and not written since. It changes no other contents. */
+/* Has the kernel take now the pages that were offered and not written since. Others keep their
+ * data. */
 void pages_drop_offered(struct extent extent);
-/* They stay mapped, and read as zero. False if they could not be dropped. */
+/* The pages stay mapped, and read as zero. False if they could not be dropped. */
 bool pages_drop(struct extent extent);
-/* The same, and they lose all advice too. */
+/* The same, and the pages also lose all madvise settings. */
 bool pages_renew(struct extent extent);
 void pages_release(struct extent extent);
-/* The same for a part of a longer run. */
+/* Releases a part of a longer run. */
 void pages_cut_off(struct extent extent);
 
 /* ---- page_usage.c ---- */
@@ -107,15 +117,15 @@ void pages_cut_off(struct extent extent);
 bool residency_has(uint64_t address);
 uint64_t residency_bytes(struct extent pages);
 
-/* For a block of used pages, which are resident whether they are written or not. It puts a canary
- * in each sampled page. */
+/* Reused pages are resident whether or not their new holder writes to them. So the first puts a
+ * canary in a sample of a block's pages, and the second says whether nearly all were
+ * overwritten. */
 void density_prepare(struct extent block);
-
 bool density_is_full(struct extent block);
 
 /* ---- glibc.c ---- */
 
-/* Stands right before a pointer. */
+/* glibc's chunk header, which stands right before a pointer. */
 struct chunk {
     size_t bytes_before; /* from the start of the mapping */
     size_t size_and_flags;
@@ -128,9 +138,9 @@ bool glibc_serves(void *(*allocate)(size_t), void (*release)(void *));
 /* Learns the header from a chunk of glibc's own. False if it is of no known form. */
 bool glibc_learn_form(void);
 
-/* glibc trims a heap at twice the largest mapped chunk that it has freed. This shows it a free that
- * went to vramgov, or it would shrink and grow its heaps more often than in the bare program.
- * Unlike mallopt, it overrides nobody's tuning. */
+/* glibc trims a heap at twice the largest mapped chunk that it has freed. This shows glibc a free
+ * that went to vramgov, or it would shrink and grow its heaps more often than without vramgov.
+ * Unlike mallopt, this overrides nobody's tuning. */
 void glibc_note_free(size_t size);
 
 /* A block from the free memory of glibc's heaps, or NULL unless that is resident already. */
@@ -145,13 +155,10 @@ size_t glibc_dead_bytes(void);
 
 /* ---- header.c ---- */
 
-/* False if there is no memory for it. */
-bool page_bitmap_set(const void *pointer);
-void page_bitmap_clear(const void *pointer);
-bool page_bitmap_has(const void *pointer);
-size_t page_bitmap_count(void);
+size_t page_bitmap_count(void); /* of vramgov's live pointers */
 
-/* Any address will do. A bit that is left from other memory only keeps one block from the cache. */
+/* The program has changed how this page is mapped. Any address will do: a stale bit from other
+ * memory only keeps one block out of the cache. */
 void page_bitmap_set_altered(uintptr_t number);
 /* Whether any of these pages was altered. Clears their bits. */
 bool page_bitmap_take_altered(struct extent pages);
@@ -163,9 +170,9 @@ enum {
 void header_prepare(void);
 
 /* `pointer` must lie a power of two into `block`, and at most a page. False if there is no memory
- * to mark it. */
+ * for the page bitmap. */
 bool header_attach(void *pointer, struct extent block);
-/* Afterwards glibc takes a free of the pointer for the fault that it is. */
+/* Afterwards glibc reports a second free of the pointer as an error. */
 void header_detach(void *pointer);
 struct extent header_read(const void *pointer);
 
@@ -194,18 +201,17 @@ static inline bool filter_catches(size_t size) {
                     atomic_load_explicit(&filter_threshold_bytes, memory_order_relaxed));
 }
 
-/* After a catch, one of these. The second leaves this thread's next request to be caught too. */
+/* Call one of these after a catch. The second has this thread's next request caught too. */
 void filter_restart(void);
 void filter_catch_next(void);
 
-/* Has the program's next request caught, to learn whether there is one. */
+/* The first has the program's next request caught. The second says whether that has come since. */
 void filter_watch(void);
-/* Whether there has been one since. */
 bool filter_has_seen_request(void);
 
 /* ---- activity.c ---- */
 
-/* A small tool is silent at every level. */
+/* A small tool that never does enough to count as work logs nothing, at any level. */
 #define LOG_IF_AT_WORK(...) (activity_has_begun() ? LOG(__VA_ARGS__) : (void)0)
 
 /* Calls the loader. */
@@ -222,21 +228,21 @@ void activity_note_request(uint64_t bytes);
 /* For a large block whose free will not be seen. */
 void activity_count(uint64_t bytes);
 
-/* Whether these freed pages are sure of an idle trim if they are cached. */
+/* Whether freed pages may be cached, which they may only if an idle trim is sure to follow. */
 bool activity_may_cache(struct extent pages, const void *caller);
-/* Once they are cached or released. */
+/* After freed pages have been cached or released. */
 void activity_note_free(uint64_t bytes, const void *caller);
 
 bool activity_has_begun(void);
 
 /* ---- rss.c ---- */
 
-/* Whether the process may have grown since the last reading. It is cheaper than one. */
+/* Whether the process may have grown since the last reading. This is cheaper than rss_read. */
 bool rss_may_have_grown(uint64_t now_ns);
 
 /* The resident memory, or 0 if it cannot be read. It briefly opens a file. */
 uint64_t rss_read(void);
-/* Whether it never will be. */
+/* Whether it cannot be read at all. */
 bool rss_has_failed(void);
 
 /* RLIMIT_AS or RLIMIT_DATA. */
@@ -256,19 +262,20 @@ void host_cache_put(struct extent spare);
 uint64_t host_cache_bytes(void);
 void host_cache_count_live(int64_t change_bytes);
 
-/* The allowance is the ceiling, or less, as policy/host_footprint.h says. */
+/* The cache's allowance is the ceiling, or less where that would raise the process's peak. The
+ * "need" is the resident size without the cache. See policy/host_footprint.h. */
 
-/* Evicts to make up for new pages. `is_miss` if cached ones would have done instead. */
+/* Evicts to make up for new pages. `is_miss` if cached pages could have served instead. */
 void host_cache_count_mapped(uint64_t bytes, bool is_miss);
 /* Evicts to make up for a mapping of the program's own. */
 void host_cache_count_mapping(uint64_t bytes);
-/* Whether it has, and has yet to measure how much of that mapping is written. */
+/* Whether such a mapping has caused an eviction, and its written part is still to be measured. */
 bool host_cache_watches_mapping(void);
 /* For pages that were live and did not come to the cache. */
 void host_cache_count_unmapped(uint64_t bytes);
 /* Whether the estimate of the need is above the measured peak. */
 bool host_cache_doubts_peak(void);
-/* Reads the kernel's figure. Returns the need that it shows, or 0 if it shows none. */
+/* Reads the resident size. Returns the need, or 0 if the reading is of no use. */
 uint64_t host_cache_measure(bool settles);
 void host_cache_confirm_peak(uint64_t need_bytes);
 void host_cache_give_way(void);
@@ -300,26 +307,27 @@ void host_cache_after_fork_in_child(void);
 /* ---- reused_pages.c ---- */
 
 /* Before the block is handed out. */
-void loans_make(struct extent block);
-/* For calloc. Zeros would keep every page from a recall, so the pages may be dropped instead. */
-void loans_make_zeroed(struct extent block);
+void reused_prepare(struct extent block);
+/* The same for calloc. Writing zeros would make every page look used, so the pages may be dropped
+ * instead. */
+void reused_prepare_zeroed(struct extent block);
 
 /* The program has asked for huge pages, as NumPy does for each large array. That advice stays with
- * cached pages, where one write would keep 2 MiB. So from now on, a loan beyond the tolerance gets
- * new pages. */
-void loans_note_huge_pages(void);
+ * cached pages, where one write would keep 2 MiB resident. So from now on, a block beyond the
+ * tolerance gets new pages. */
+void reused_note_huge_pages(void);
 
 /* For any block that is freed or resized. */
-void loans_end(struct extent block);
+void reused_forget(struct extent block);
 
-uint64_t loans_recallable_bytes(void);
-/* Drops the unwritten pages of recallable loans. */
-void loans_recall(void);
-bool loans_are_being_recalled(void);
+uint64_t reused_droppable_bytes(void);
+/* Drops the unwritten pages of the blocks that were handed out beyond the tolerance. */
+void reused_drop_unwritten(void);
+bool reused_are_being_dropped(void);
 
 /* Lowers the tolerance to where it began. */
-void loans_restart(void);
-void loans_after_fork_in_child(void);
+void reused_reset_tolerance(void);
+void reused_after_fork_in_child(void);
 
 /* ---- growth.c ---- */
 
@@ -328,7 +336,7 @@ void growth_note_requests(uint64_t bytes);
 /* The program is about to map this much that it can write to, or to unmap this much. */
 void growth_note_mapping(uint64_t bytes);
 void growth_note_unmapping(uint64_t bytes);
-/* vramgov has mapped this much for a block. `is_miss` as in cache.h. */
+/* vramgov has mapped this much for a block. `is_miss` is as for host_cache_count_mapped. */
 void growth_note_block(uint64_t bytes, bool is_miss);
 /* Before a block stops being live, which is when the need is highest. */
 void growth_note_peak(uint64_t freed_bytes);
@@ -345,13 +353,13 @@ struct supply {
 
 /* Cached pages that fit, if this size may have used ones. */
 struct supply supply_from_cache(uint64_t length);
-/* Otherwise. It may still build on a cached run. */
+/* New pages, which may extend a cached run. */
 struct supply supply_from_kernel(uint64_t length);
 /* Nothing but fresh pages. */
 struct supply supply_fresh(uint64_t length);
 
 /* Makes a block of used pages ready for its new owner. */
-void supply_lend(struct extent block, bool is_zeroed);
+void supply_prepare_used(struct extent block, bool is_zeroed);
 
 /* Keeps the contents. A failure leaves `block` as it was. */
 struct extent supply_extend(struct extent block, uint64_t length);
@@ -365,23 +373,13 @@ void supply_set_memory_size(uint64_t bytes);
 
 /* ---- large_blocks.c ---- */
 
-/* Scratch buffers that come and go too fast to be filled. The cache's lock would show in their
- * cost, and glibc reuses them with no shared lock. */
-void shortcuts_note_reuse(size_t size);
-void shortcuts_note_free(void);
-bool shortcuts_is_scratch(size_t size);
-
-/* Memory that small blocks have left resident in glibc's heaps, or NULL. New pages beside it would
- * make the process bigger than the bare program. */
-void *shortcuts_take_from_heap(size_t size, size_t alignment);
-
 #define LARGE_MIN_BYTES FILTER_BYTES
 #define CALLER __builtin_return_address(0)
 
 /* These two take any request that the filter has caught. */
 void *large_allocate(size_t size, size_t alignment, const void *caller);
 void *large_allocate_zeroed(size_t size, const void *caller);
-/* For one that is left to the next allocator. */
+/* For a caught request that is left to the next allocator. */
 void large_pass_on(size_t size);
 
 /* For a hook. */
@@ -397,22 +395,16 @@ size_t large_usable_bytes(const void *pointer);
 
 /* ---- backend.c ---- */
 
-/* Calls the loader. */
-void heap_dry_run_prepare(void);
-
-void heap_dry_run_note_idle(void);
-void heap_dry_run_report(uint64_t large_requests);
-
 /* Whether vramgov serves this large request. Never before the library's constructor has run. */
 bool host_admits(uint64_t size, const void *caller);
 
-/* False while it has stood down. */
+/* False while an obstacle, such as a limit on address space, keeps vramgov from serving. */
 bool host_is_on(void);
 
 void host_note_served(bool is_reused);
 
 /* Whether glibc would know one of vramgov's pointers, should it be passed one. */
-bool host_can_header(void);
+bool host_can_attach_header(void);
 
-/* Stands down under a limit on address space, and resumes without one. */
+/* Stops serving under a limit on address space, and resumes without one. */
 void host_check_limits(void);

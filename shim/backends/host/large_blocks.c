@@ -1,4 +1,5 @@
-/* The large requests that glibc serves better than vramgov could. Each thread judges for itself. */
+/* Serves, resizes and frees large blocks. NULL always means "ask the next allocator", and nothing
+ * here changes errno. `caller` is the code that called the hook. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -12,13 +13,21 @@
 #include "shim/core/events.h"
 
 #define SCRATCH_GAP_NS (4 * MICROSECOND)
-/* A search in vain costs a few system calls, and the heap gains little free memory in this time. */
+/* A failed search of glibc's heaps costs a few system calls, so the next waits this long. */
 #define SEARCH_PAUSE_NS MILLISECOND
 
 enum {
     REQUESTS_PER_VERDICT = 256,
     MAX_SCRATCH_BUFFERS = 8, /* more at once are a batch that is about to be filled */
     FASTEST_FILL_BYTES_PER_NS = 200,
+};
+
+/* No machine has more. It also keeps the sums below from overflowing. */
+#define MAX_BYTES (128 * TIB)
+
+struct request {
+    size_t size, alignment;
+    bool is_zeroed;
 };
 
 static _Thread_local struct {
@@ -31,7 +40,9 @@ static _Thread_local struct {
 static _Thread_local struct {
     size_t size;
     uint64_t until_ns;
-} search_in_vain;
+} failed_search;
+
+/* The requests that glibc serves better. Each thread judges for itself. */
 
 static void count(size_t size) {
     if (size >= REUSE_GIANT_BYTES)
@@ -50,44 +61,35 @@ static void count(size_t size) {
     scratch.began_ns = now_ns;
 }
 
-void shortcuts_note_reuse(size_t size) {
+static void note_reuse(size_t size) {
     scratch.max_held = max_u64(scratch.max_held, ++scratch.held);
     count(size);
 }
 
-void shortcuts_note_free(void) {
-    scratch.held -= scratch.held > 0;
-}
-
-bool shortcuts_is_scratch(size_t size) {
+/* Scratch buffers come and go too fast to be filled. The cache's lock would show in their cost, and
+ * glibc reuses them with no shared lock. */
+static bool is_scratch(size_t size) {
     if (size > scratch.up_to_bytes)
         return false;
     count(size);
     return true;
 }
 
-void *shortcuts_take_from_heap(size_t size, size_t alignment) {
+/* Memory that small blocks have left resident in glibc's heaps, or NULL. New pages beside it would
+ * make the process larger than without vramgov. */
+static void *take_from_heap(size_t size, size_t alignment) {
     uint64_t now_ns = os_now_ns();
-    if (now_ns < search_in_vain.until_ns && size > search_in_vain.size / 2)
+    if (now_ns < failed_search.until_ns && size > failed_search.size / 2)
         return NULL;
     void *block = glibc_take_resident(size, alignment);
     if (!block) {
-        search_in_vain.size = size;
-        search_in_vain.until_ns = now_ns + SEARCH_PAUSE_NS;
+        failed_search.size = size;
+        failed_search.until_ns = now_ns + SEARCH_PAUSE_NS;
     }
     return block;
 }
 
-/* The large blocks that vramgov serves. NULL always means "ask the next allocator", and nothing
- * here changes errno. `caller` is the code that called the hook. */
-
-/* No machine has more. It also keeps the sums below from overflowing. */
-#define MAX_BYTES (128 * TIB)
-
-struct request {
-    size_t size, alignment;
-    bool is_zeroed;
-};
+/* Serving. */
 
 /* The end of a block whose data ends here. */
 static uint64_t end_for(uint64_t data_end) {
@@ -98,7 +100,7 @@ static uint64_t length_for(struct request request) {
     return end_for(max_u64(request.alignment, HEADER_ROOM) + request.size);
 }
 
-static void host_cache_around(struct extent block, struct extent whole) {
+static void cache_surplus(struct extent block, struct extent whole) {
     host_cache_put((struct extent){whole.start, block.start - whole.start});
     host_cache_put((struct extent){extent_end(block), extent_end(whole) - extent_end(block)});
 }
@@ -110,13 +112,13 @@ static void *hand_out(struct supply supply, struct request request) {
     struct extent block = {(address - HEADER_ROOM) & -pages_size()};
     block.length = end_for(address + request.size) - block.start;
     if (supply.is_used)
-        supply_lend(block, request.is_zeroed);
+        supply_prepare_used(block, request.is_zeroed);
     if (!header_attach((void *)address, block)) {
         pages_release(supply.extent);
         return NULL;
     }
     host_cache_count_live((int64_t)block.length);
-    host_cache_around(block, supply.extent);
+    cache_surplus(block, supply.extent);
     host_note_served(supply.is_used);
     event_emit((struct event){supply.is_used ? EVENT_REUSE : EVENT_ALLOCATE, ANY_DEVICE, USE_HOST,
                               address, request.size});
@@ -130,10 +132,10 @@ static void *allocate_large(struct request request) {
         return hand_out(supply_fresh(length), request);
     struct supply cached = supply_from_cache(length);
     if (cached.extent.length > 0) {
-        shortcuts_note_reuse(request.size);
+        note_reuse(request.size);
         return hand_out(cached, request);
     }
-    void *in_heap = shortcuts_take_from_heap(request.size, request.alignment);
+    void *in_heap = take_from_heap(request.size, request.alignment);
     if (!in_heap)
         return hand_out(supply_from_kernel(length), request);
     activity_count(request.size);
@@ -162,7 +164,7 @@ static bool is_own(struct extent block) {
 }
 
 static void *allocate(struct request request, const void *caller) {
-    if (request.size >= LARGE_MIN_BYTES && shortcuts_is_scratch(request.size)) {
+    if (request.size >= LARGE_MIN_BYTES && is_scratch(request.size)) {
         filter_restart();
         growth_note_requests(FILTER_BYTES); /* about as much of it as is written */
         return NULL;
@@ -174,7 +176,7 @@ static void *allocate(struct request request, const void *caller) {
         filter_catch_next();
         bool fits = is_valid && request.alignment <= HEADER_ROOM &&
                     is_own((struct extent){.length = length_for(request)});
-        return fits && host_can_header() ? allocate_own(request) : NULL;
+        return fits && host_can_attach_header() ? allocate_own(request) : NULL;
     }
     if (!is_valid || request.size < LARGE_MIN_BYTES || !host_admits(request.size, caller)) {
         large_pass_on(request.size);
@@ -213,7 +215,7 @@ void *large_resize(void *pointer, size_t size, const void *caller) {
         header_attach(pointer, old);
         return NULL;
     }
-    /* Should no memory be left to mark it, it still is a chunk that glibc can free. */
+    /* If the page bitmap has no memory for it, the block is still a chunk that glibc can free. */
     pointer = (void *)(block.start + offset);
     header_attach(pointer, block);
     host_cache_count_live((int64_t)(length - old.length));
@@ -233,7 +235,7 @@ void large_free(void *pointer, const void *caller) {
     }
     event_emit((struct event){EVENT_FREE, ANY_DEVICE, USE_HOST, (uintptr_t)pointer, block.length});
     host_cache_count_live(-(int64_t)block.length);
-    shortcuts_note_free();
+    scratch.held -= scratch.held > 0;
     count_as_work(supply_return_block(block, caller), caller);
 }
 

@@ -25,7 +25,7 @@ OS_EXPORT void *calloc(size_t count, size_t size) {
     return pointer ? pointer : next_allocator()->calloc(count, size);
 }
 
-NOINLINE static void free_suspect(void *pointer, const void *caller) {
+NOINLINE static void free_candidate(void *pointer, const void *caller) {
     if (header_is_genuine(pointer))
         large_free(pointer, caller);
     else
@@ -34,14 +34,15 @@ NOINLINE static void free_suspect(void *pointer, const void *caller) {
 
 OS_EXPORT void free(void *pointer) {
     if (header_may_be_on(pointer))
-        free_suspect(pointer, CALLER);
+        free_candidate(pointer, CALLER);
     else
         next_allocator()->free(pointer);
 }
 
 /* realloc. */
 
-/* A block that is large already stays with the next allocator, which can grow it without a copy. */
+/* Moves a small block of the next allocator's into a block of vramgov's. A block that is large
+ * already stays with the next allocator, which can grow it without a copy. */
 static void *move_in(void *pointer, size_t size, const void *caller) {
     if (!pointer)
         return large_allocate(size, 1, caller);

@@ -20,7 +20,7 @@ static void *refuse(size_t count, size_t size) {
 }
 
 /* Before glibc 2.34 a lookup calls calloc, and does without if that fails. No second thread can be
- * here, since starting one allocates. */
+ * here, since starting a thread allocates. */
 const struct allocator *next_allocator_bind(void) {
     static struct allocator found = {.calloc = refuse};
     static atomic_flag has_begun = ATOMIC_FLAG_INIT;
@@ -33,8 +33,8 @@ const struct allocator *next_allocator_bind(void) {
 }
 
 void next_allocator_examine(void) {
-    /* A lookup that fails frees its message. A wrapper that chose this first free to look up the
-     * next one would free the message again. */
+    /* A failed lookup frees its error message. A wrapper of free that looks up the next free on its
+     * first call would then free that message again. So the first call is made here. */
     free(malloc(1));
     tells_sizes =
         os_in_same_library(next_allocator()->malloc, next_allocator()->malloc_usable_size);

@@ -1,5 +1,5 @@
-/* Which anonymous pages are in memory. One that cannot be asked about counts as absent. Nothing
- * here changes errno. */
+/* Which anonymous pages are resident, and whether the program has written to all of a block. A page
+ * that cannot be queried counts as absent. Nothing here changes errno. */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,9 +10,13 @@
 #include "policy/host_cache.h"
 #include "shim/backends/host/host.h"
 
+#define CANARY UINT32_C(0x9e3779b9)
+
 enum {
     BATCH_BYTES = 1024, /* on the stack of a thread that may have little */
     PRESENT_BIT = 63,   /* of an entry in the page map */
+    SAMPLES = 16,
+    MAX_UNWRITTEN = 1,
 };
 
 static uint64_t count_with_mincore(uint64_t first, uint64_t end) {
@@ -28,8 +32,8 @@ static uint64_t count_with_mincore(uint64_t first, uint64_t end) {
     return resident;
 }
 
-/* Another thread may close the descriptor and be given its number. No other file can be read at
- * such an offset, so one that cannot is left open. */
+/* Another thread may close the descriptor and be given its number for another file. No other file
+ * can be read at such an offset, so after a failed read the descriptor is left open. */
 static uint64_t count_in_page_map(uint64_t first, uint64_t end) {
     uint64_t entries[BATCH_BYTES / sizeof(uint64_t)], resident = 0;
     int file = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
@@ -59,16 +63,9 @@ bool residency_has(uint64_t address) {
     return residency_bytes((struct extent){address & -pages_size(), pages_size()}) > 0;
 }
 
-/* Tells whether the program wrote to all of a block, from a sample of its pages. */
+/* Sampling a block. */
 
-#define CANARY UINT32_C(0x9e3779b9)
-
-enum {
-    SAMPLES = 16,
-    MAX_UNWRITTEN = 1,
-};
-
-/* One in each sixteenth of the block, at uneven places, so that no stride matches them. */
+/* One sample in each sixteenth of the block, at uneven places, so that no stride matches them. */
 static uint32_t *sample_in(struct extent block, uint64_t number) {
     uint64_t pages = block.length / SAMPLES / pages_size();
     uint64_t page = number * pages + 1 + (uint32_t)(CANARY * (number + 1)) % (pages - 1);

@@ -86,7 +86,8 @@ bool pages_any_locked(struct extent extent) {
     return is_refused;
 }
 
-/* The kernel compares, and then wakes and moves no waiter. Sandboxes allow futex. */
+/* Has the kernel compare the word, with a futex call that wakes and moves no waiter. Sandboxes
+ * allow futex. */
 bool pages_may_hold(const void *word, uint32_t value) {
     int saved_errno = errno;
     long result = syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, value);
@@ -99,8 +100,8 @@ void pages_offer(struct extent extent) {
     advise(extent, MADV_FREE);
 }
 
-/* The advice would also send written pages to swap. With swap it is left to the kernel, which takes
- * offered pages first when it is short of memory. */
+/* MADV_PAGEOUT would also send written pages to swap. So with swap nothing is done; the kernel
+ * takes offered pages first when it is short of memory. */
 void pages_drop_offered(struct extent extent) {
     int saved_errno = errno;
     struct sysinfo system;
@@ -122,7 +123,8 @@ bool pages_renew(struct extent extent) {
     return start != MAP_FAILED;
 }
 
-/* A hole costs one more mapping, which the kernel may refuse. The pages can go all the same. */
+/* Unmapping a hole costs one more mapping, which the kernel may refuse. The pages are then
+ * dropped. */
 void pages_release(struct extent extent) {
     int saved_errno = errno;
     if (extent.length > 0 && next_allocator()->munmap((void *)extent.start, extent.length) != 0)

@@ -14,7 +14,7 @@
 /* Not /proc/self, whose figures are all 0 once the main thread has ended. */
 #define FIGURES "/proc/thread-self/statm"
 
-/* A few faults may each have brought in a huge page, so they too count after a while. */
+/* A few faults may each have brought in a huge page, so after this long a single fault counts. */
 #define FEW_FAULTS_MATTER_NS (50 * MILLISECOND)
 
 enum {
@@ -23,6 +23,7 @@ enum {
 
 /* As of the last reading. */
 static _Atomic uint64_t known_faults, known_peak, read_at_ns;
+static atomic_bool has_failed;
 
 bool rss_may_have_grown(uint64_t now_ns) {
     struct rusage usage = {0};
@@ -37,15 +38,14 @@ bool rss_may_have_grown(uint64_t now_ns) {
     return true;
 }
 
-static atomic_bool has_failed;
-
 struct text {
     char bytes[64]; /* empty if the file cannot be read */
     bool may_work_later;
 };
 
-/* For a file of numbers. Another thread may close the descriptor and be given its number. So the
- * read consumes nothing, and a file that holds anything else is left open. */
+/* Reads the start of a file of numbers. Another thread may close the descriptor and be given its
+ * number for another file. So the read consumes nothing, and a file that holds anything else is
+ * left open. */
 static struct text start_of(const char *path) {
     struct text text = {""};
     struct os_thread_state saved = os_save_thread_state();

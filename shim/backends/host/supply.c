@@ -16,7 +16,8 @@
 #define MAX_KEPT_AT_ONCE (2 * REUSE_GIANT_BYTES)
 
 enum {
-    /* Beyond this part of the machine or the cgroup, cached pages are offered to the kernel. */
+    /* Once the cache is above this fraction of the machine or the cgroup, new cached pages are
+     * offered to the kernel. */
     FIRM_DIVISOR = 16
 };
 
@@ -35,7 +36,7 @@ static bool may_reuse(uint64_t length) {
     return reuse_judge(&history, length) == REUSE_ALLOWED;
 }
 
-/* Before the new pages are touched, for the sake of the peak. */
+/* Evicts before the new pages are touched, so that they do not raise the peak. */
 static void make_way_for(uint64_t new_bytes, uint64_t length) {
     if (reuse_judge(&history, length) != REUSE_SPARSE)
         growth_note_block(new_bytes, !is_giant(length) && may_reuse(length));
@@ -69,8 +70,8 @@ struct supply supply_from_kernel(uint64_t length) {
     return (struct supply){grown, .is_used = true};
 }
 
-void supply_lend(struct extent block, bool is_zeroed) {
-    (is_zeroed ? loans_make_zeroed : loans_make)(block);
+void supply_prepare_used(struct extent block, bool is_zeroed) {
+    (is_zeroed ? reused_prepare_zeroed : reused_prepare)(block);
     if (!is_zeroed && is_giant(block.length))
         density_prepare(block);
 }
@@ -105,7 +106,7 @@ static struct extent extend_with_fresh_pages(struct extent block, uint64_t lengt
 }
 
 struct extent supply_extend(struct extent block, uint64_t length) {
-    loans_end(block);
+    reused_forget(block);
     bool is_altered = page_bitmap_take_altered(block);
     struct extent whole = {0};
     if (!is_altered && may_reuse(length))
@@ -126,8 +127,8 @@ static uint64_t release(struct extent pages) {
     return LARGE_MIN_BYTES;
 }
 
-/* The kernel can take offered pages before it would kill a
- * process for want of memory, sooner than vramgov could learn of the shortage. */
+/* The kernel takes offered pages before it would kill a process for lack of memory, and sooner than
+ * vramgov could learn of the shortage. */
 static uint64_t keep(struct extent pages, const void *caller) {
     if (!activity_may_cache(pages, caller))
         return release(pages);
@@ -137,8 +138,9 @@ static uint64_t keep(struct extent pages, const void *caller) {
     return pages.length;
 }
 
-/* Programs count on munmap for a giant block, and may have changed it by a bare system call. The
- * first of a very large size is not kept, since that may be a file that was loaded once. */
+/* Programs count on the free of a giant block to unmap it, and may have changed its pages by a raw
+ * system call, so they are reset. The first block of a very large size is not kept, since it may be
+ * a file that was loaded once. */
 static uint64_t return_giant(struct extent block, const void *caller) {
     bool is_wanted = block.length <= MAX_KEPT_AT_ONCE + pages_size() || may_reuse(block.length) ||
                      settings_was_given(config(), "VRAMGOV_CACHE_LIMIT");
@@ -153,7 +155,7 @@ static uint64_t return_giant(struct extent block, const void *caller) {
 }
 
 uint64_t supply_return_block(struct extent block, const void *caller) {
-    loans_end(block);
+    reused_forget(block);
     growth_note_peak(block.length);
     if (!is_giant(block.length) && reuse_note_free(&history, block.length))
         glibc_note_free(block.length - pages_size());
@@ -163,7 +165,7 @@ uint64_t supply_return_block(struct extent block, const void *caller) {
 }
 
 uint64_t supply_return_tail(struct extent tail, struct extent block, const void *caller) {
-    loans_end(block);
+    reused_forget(block);
     growth_note_peak(tail.length);
     bool is_altered = page_bitmap_take_altered(block);
     if (is_altered)

@@ -1,10 +1,14 @@
-/* The program's own calls on its mappings and their limits. Each is noted and passed on. */
+/* The program's own system calls on its mappings, limits and namespaces. Each is noted and passed
+ * on. */
 #include <errno.h>
 
 #include "base/units.h"
 #include "os/os.h"
 #include "shim/backends/host/host.h"
 #include "shim/service/service.h"
+
+/* From the worker's last step until the kernel has forgotten it. */
+#define THREAD_EXIT_NS (100 * MILLISECOND)
 
 enum {
     ADVICE_GUARD_INSTALL = 102 /* since Linux 6.13 */
@@ -30,7 +34,7 @@ OS_EXPORT int munmap(void *address, size_t length) {
     return next_allocator()->munmap(address, length);
 }
 
-/* What these do to a block would pass to its next owner, so that block is not cached. */
+/* The effect of these would pass to a block's next holder, so an altered block is not cached. */
 
 OS_EXPORT int mprotect(void *address, size_t length, int protection) {
     page_bitmap_set_altered((uintptr_t)address);
@@ -57,7 +61,7 @@ OS_EXPORT int madvise(void *address, size_t length, int advice) {
         advice == MADV_MERGEABLE || advice == ADVICE_GUARD_INSTALL)
         page_bitmap_set_altered((uintptr_t)address);
     if (advice == MADV_HUGEPAGE)
-        loans_note_huge_pages();
+        reused_note_huge_pages();
     return next_allocator()->madvise(address, length, advice);
 }
 
@@ -90,9 +94,6 @@ OS_EXPORT int prlimit64(pid_t pid, enum __rlimit_resource resource, const struct
 /* The kernel lets only a process of one thread change its user, mount or time namespace, as a
  * sandbox does. So the worker ends if it may be what stands in the way. */
 
-/* From the worker's last step until the kernel has forgotten it. */
-#define THREAD_EXIT_NS (100 * MILLISECOND)
-
 static bool may_be_for_threads(int result) {
     return result != 0 && (errno == EINVAL || errno == EUSERS);
 }
@@ -114,13 +115,13 @@ static int call_alone(int (*call)(int, int), int file, int flags) {
     return result;
 }
 
-static int unshare_next_allocator(int unused, int flags) {
+static int next_unshare(int unused, int flags) {
     (void)unused;
     return next_allocator()->unshare(flags);
 }
 
 OS_EXPORT int unshare(int flags) {
-    return call_alone(unshare_next_allocator, -1, flags);
+    return call_alone(next_unshare, -1, flags);
 }
 
 OS_EXPORT int setns(int file, int kinds) {
