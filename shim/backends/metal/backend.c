@@ -32,7 +32,8 @@ static bool is_under_pressure(void) {
            level > PRESSURE_NORMAL;
 }
 
-/* A framework is known only by its adapter. An operator who sets a ceiling knows of a cache. */
+/* Without an adapter, vramgov cannot tell whether the program has a cache. It assumes so if some
+ * adapters were turned off, or if the operator has set a ceiling. */
 static const char *hidden_cache(void) {
     bool all_have_looked = (config()->adapters & ADAPTERS_AUTO) == ADAPTERS_AUTO;
     bool may_have_cache = !all_have_looked || settings_have_explicit_ceiling(config());

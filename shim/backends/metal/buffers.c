@@ -1,4 +1,4 @@
-/* The hooks on a device's methods that allocate, or say how much may be. */
+/* The hooks on a device's methods that allocate, or that report how much can be allocated. */
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -20,8 +20,8 @@
 #include "shim/runtime/log.h"
 #include "shim/runtime/process.h"
 
-/* Before the real dealloc, after which another object may be given the same address. Nothing is
- * ever retained: PyTorch acts on retain counts. */
+/* Refunds before the real dealloc, after which another object may be given the same address.
+ * vramgov never retains a buffer, since PyTorch acts on retain counts. */
 static uintptr_t deallocate(const struct call *call) {
     struct block_facts block;
     own_cache_free((uintptr_t)call->self, false, &block);
@@ -34,7 +34,8 @@ static uintptr_t deallocate(const struct call *call) {
 
 static const struct hook BUFFER_HOOKS[] = {{"dealloc", deallocate, HOOK_ALWAYS}, {NULL}};
 
-/* A heap is charged once, as a whole. Its buffers only make whatever they call an inner call. */
+/* A heap is charged once, as a whole. Its buffer methods are hooked only so that any hooked method
+ * which they call counts as an inner call, and is not charged again. */
 static const struct hook HEAP_HOOKS[] = {
     {"dealloc", deallocate, HOOK_ALWAYS},
     {"newBufferWithLength:options:", patch_call_original, HOOK_IF_PRESENT},
@@ -42,7 +43,8 @@ static const struct hook HEAP_HOOKS[] = {
     {NULL},
 };
 
-/* Neither Apple's frameworks nor a trim would survive a nil. What they take still counts. */
+/* Neither Apple's frameworks nor vramgov's own trim would survive a nil. What they take is still
+ * charged. */
 static bool can_be_refused(const struct call *call) {
     return !gate_is_inside() && !metal_is_system_code(call->caller);
 }
@@ -100,7 +102,8 @@ static void warn_if_out_of_reach(void) {
             "if it has one. For tinygrad, set VRAMGOV_ADAPTERS=retry");
 }
 
-/* The one method that tinygrad retries, and the one that MLX calls without its lock. */
+/* This is the only method that tinygrad retries, and the only one that MLX calls without its
+ * lock. */
 uintptr_t buffers_new_buffer(const struct call *call) {
     uint64_t size = call->arguments[0], unused;
     if (config()->adapters & ADAPTER_RETRY && can_be_refused(call) &&
@@ -131,7 +134,7 @@ uintptr_t buffers_new_view(const struct call *call) {
     bool is_admitted = adapters_need_view(call->caller) || admit(call, &alloc, NULL);
     id buffer = is_admitted ? (id)patch_call_original(call) : nil;
     views_finish(view, buffer && patch_class_of(buffer, BUFFER_HOOKS) ? buffer : nil);
-    (buffer ? alloc_commit : alloc_abort)(&alloc);
+    alloc_abort(&alloc); /* ends the reservation; a view does not grow the process */
     return (uintptr_t)buffer;
 }
 

@@ -1,19 +1,20 @@
-/* The places where ggml, which llama.cpp and whisper.cpp run on, would not survive a limit.
+/* Recognises the callers that would not survive a limit: Apple's own code, and some functions of
+ * ggml, which llama.cpp and whisper.cpp run on.
  *
- * It wraps its weights and its temporary copies with the same method, so the calling function's
- * name is all that tells them apart. A stripped static build is not recognised. */
+ * ggml wraps its weights and its temporary copies with the same method, so only the calling
+ * function's name tells them apart. A stripped static build is not recognised. */
 #include <string.h>
 
 #include "os/os.h"
 #include "shim/backends/metal/metal.h"
 
 static bool is_one_of(const void *caller, const char *const *names) {
-    static _Thread_local const void *stranger; /* the last one, since the search is slow */
-    if (caller == stranger)
+    static _Thread_local const void *last_outside_ggml; /* cached, since the search is slow */
+    if (caller == last_outside_ggml)
         return false;
     const char *name = os_function_around(caller);
     if (strncmp(name, "ggml_", strlen("ggml_")) != 0)
-        stranger = caller;
+        last_outside_ggml = caller;
     for (; *names; names++)
         if (strcmp(name, *names) == 0)
             return true;

@@ -6,7 +6,7 @@
 #include "shim/init.h"
 
 #ifdef __APPLE__
-/* dyld sends every other image's use of the second to the first, dlsym's answers included. */
+/* dyld sends every other image's use of `original` to `replacement`, dlsym's answers included. */
 #define HOOK(name, ...)                                                                            \
     static id hook_##name(__VA_ARGS__);                                                            \
     __attribute__((used, section("__DATA,__interpose"))) static const struct {                     \

@@ -1,4 +1,5 @@
-/* From a device to every class that it leads to. Each is hooked when its first object appears. */
+/* The hooked methods of devices, queues and command buffers. Each class is hooked when its first
+ * object appears. */
 #include <stdatomic.h>
 
 #include "shim/backends/metal/metal.h"
@@ -14,7 +15,8 @@ static uintptr_t submit(const struct call *call) {
     return result;
 }
 
-/* A command buffer goes after its completion handlers, in which MLX frees what the work used. */
+/* A command buffer is deallocated after its completion handlers, in which MLX frees what the work
+ * used. */
 static uintptr_t retire(const struct call *call) {
     uintptr_t result = patch_call_original(call);
     governor_note_work(BACKEND_METAL);
@@ -70,7 +72,7 @@ static const struct hook DEVICE_HOOKS[] = {
 };
 
 void metal_adopt_device(id object, const void *caller) {
-    static const void *_Atomic last_caller; /* spares a program that keeps asking the search */
+    static const void *_Atomic last_caller; /* spares a repeated caller the slow search */
     governor_note_work(BACKEND_METAL);
     if (!process_is_governed())
         return;

@@ -1,4 +1,8 @@
-/* What the files of this folder call in one another. */
+/* The Metal back end, in plain C on the Objective-C runtime. entry.c intercepts the functions that
+ * give a program its devices (devices.c). From a device, hooks.c follows each object to its class,
+ * whose methods patch.c replaces. buffers.c and views.c charge memory to the quota, callers.c says
+ * who must not be refused, and residency.c renews residency for the heartbeat. backend.c presents
+ * all of it to the core. */
 #pragma once
 
 #include <dlfcn.h>
@@ -56,8 +60,8 @@ struct call {
     method_fn *original;
 };
 
-/* Otherwise a hook runs only while vramgov governs, and only for the outermost call on its thread.
- * That is how each byte counts once when a method calls another, its superclass or a wrapped
+/* Without HOOK_ALWAYS, a hook runs only while vramgov governs, and only for the outermost call on
+ * its thread. So each byte counts once when a method calls another, its superclass or a wrapped
  * object. */
 enum hook_flag {
     HOOK_ALWAYS = 1 << 0,
@@ -87,12 +91,12 @@ struct metal_device {
     struct ranges viewed;       /* belongs to views.c */
 };
 
-/* Enters a device that is new. NULL if there are too many. */
+/* Adds the device if it is new. NULL if there are too many. */
 struct metal_device *metal_device_of(id object);
 
 uint64_t metal_smallest_working_set(void);
 
-/* As in struct backend. It asks Metal past the hooks, and so adopts no device. */
+/* `list_devices` of struct backend. It asks Metal past the hooks, and so adopts no device. */
 int metal_list_devices(struct uuid *uuids);
 
 /* ---- views.c ---- */
@@ -107,8 +111,8 @@ struct view {
  * memory. */
 bool views_begin(struct view *view);
 
-/* Charges the view; with a nil buffer it ends at once. An ending view refunds what only it covered.
- */
+/* The first charges the view, or with a nil buffer cancels it. The second refunds the bytes that no
+ * other view covers. */
 void views_finish(struct view view, id buffer);
 void views_end(id buffer);
 
@@ -117,10 +121,11 @@ void views_end(id buffer);
 /* Whether the code belongs to one of Apple's own frameworks or drivers. */
 bool metal_is_system_code(const void *code);
 
-/* It is copying a tensor to or from the host, and aborts if it gets no buffer. */
+/* Whether ggml is copying a tensor to or from the host. It aborts if it gets no buffer for that. */
 bool ggml_is_copying(const void *caller);
 
-/* It is about to subtract the allocated size from the working set, in unsigned arithmetic. */
+/* Whether ggml is about to subtract the allocated size from the working set, which could
+ * underflow. */
 bool ggml_is_measuring(const void *caller);
 
 /* ---- buffers.c ---- */

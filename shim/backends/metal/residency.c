@@ -1,8 +1,8 @@
-/* The program's residency sets, held weakly, and the heartbeat's turn on each of them.
+/* Tracks the program's residency sets, without retaining them, and renews them for the heartbeat.
  *
- * A set has no lock of its own, so the program and the worker take turns. The program's threads
- * never wait for one another here, and the worker never waits at all: no lock is held across a
- * call, in which a buffer's deallocator could run any code of the program's. */
+ * A set is not thread-safe, so the program and the worker take turns on it. The program's threads
+ * never wait for one another here, and the worker never waits at all. No lock is held across a call
+ * on a set, since a buffer's deallocator could run any code of the program's there. */
 #include <stdlib.h>
 
 #include "base/table.h"
@@ -20,15 +20,15 @@ struct set {
     unsigned users; /* the program's calls, in progress or waiting; keeps the worker out */
 };
 
-static struct table sets;
+static struct table sets; /* guarded by LOCK_BACKEND_RECORDS */
 static struct condition worker_left;
 
 static _Thread_local bool is_surveying;
 
 /* The program's turn. */
 
-/* Call with the lock. NULL for a set that is not tracked. Counting as a user while it waits, the
- * caller is let in after one beat, however closely the next follows. */
+/* With the lock: waits until the worker has left the set. NULL for a set that is not tracked. The
+ * caller counts as a user while it waits, so the next beat cannot get in before it. */
 static struct set *take_turn(id object) {
     struct set *set = table_find(&sets, (uintptr_t)object);
     if (set)
@@ -54,8 +54,7 @@ static uintptr_t call_in_turn(const struct call *call, const bool *is_resident) 
     uintptr_t result = patch_call_original(call);
 
     lock_take(LOCK_BACKEND_RECORDS);
-    set =
-        table_find(&sets, (uintptr_t)call->self); /* the call may have dropped the last reference */
+    set = table_find(&sets, (uintptr_t)call->self); /* the call may have deallocated it */
     if (set && set->users > 0)
         set->users--;
     lock_release(LOCK_BACKEND_RECORDS);
@@ -85,7 +84,7 @@ static uintptr_t deallocate(const struct call *call) {
     return patch_call_original(call);
 }
 
-/* These go on during exit, when the worker may still be in a set. */
+/* These run during exit too, when the worker may still be in a set. */
 static const struct hook SET_HOOKS[] = {
     {"addAllocation:", use, HOOK_ALWAYS},       {"addAllocations:count:", use, HOOK_ALWAYS},
     {"removeAllocation:", use, HOOK_ALWAYS},    {"removeAllocations:count:", use, HOOK_ALWAYS},
@@ -116,7 +115,7 @@ uintptr_t residency_new_set(const struct call *call) {
 /* The worker's turn. */
 
 /* Entered and left with the lock. False if the set is empty, as MLX's are until it wires. */
-static bool visit(struct set *set, bool renew) {
+static bool survey_set(struct set *set, bool renew) {
     set->has_worker = true;
     lock_release(LOCK_BACKEND_RECORDS);
     bool has_members = send_to((id)set->entry.key, "allocationCount") > 0;
@@ -132,12 +131,12 @@ enum resident residency_survey(bool renew) {
     enum resident found = RESIDENT_NOTHING;
     is_surveying = true;
     lock_take(LOCK_BACKEND_RECORDS);
-    /* Not TABLE_FOR_EACH: the next set may go during a visit. */
+    /* Not TABLE_FOR_EACH: the next set may be removed while the lock is released. */
     for (struct set *set = (void *)sets.first; set && process_is_governed();
          set = set->entry.hh.next) {
         if (set->is_resident && set->users > 0)
             found = RESIDENT_CHANGING;
-        else if (set->is_resident && visit(set, renew) && found == RESIDENT_NOTHING)
+        else if (set->is_resident && survey_set(set, renew) && found == RESIDENT_NOTHING)
             found = RESIDENT_SOMETHING;
     }
     lock_release(LOCK_BACKEND_RECORDS);

@@ -16,7 +16,7 @@ struct record {
     struct view view;
 };
 
-static struct table views;
+static struct table views; /* guarded by LOCK_BACKEND_RECORDS */
 
 bool views_begin(struct view *view) {
     lock_take(LOCK_BACKEND_RECORDS);
@@ -25,7 +25,8 @@ bool views_begin(struct view *view) {
     return is_added;
 }
 
-/* `uncharged_bytes` is what the view was still to be charged. */
+/* Removes the view's range, and refunds what only it covered. `uncharged_bytes` of that were never
+ * charged. */
 static void uncover(struct view view, uint64_t uncharged_bytes) {
     uint64_t uncovered_bytes = ranges_remove(&view.device->viewed, view.range);
     quota_restate(device_quota(view.device->index), USE_PLAIN, &uncovered_bytes, uncharged_bytes);
