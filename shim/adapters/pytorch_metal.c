@@ -1,10 +1,11 @@
-/* PyTorch on Metal has no limit on its cache, and only one lever that refuses no request: the
- * low watermark. Once the process holds more than that in all, each large allocation that misses
- * the cache first releases what is idle. That too can wait on the stream's dispatch queue in older
- * releases, and has PyTorch commit more often, so it is done only for a ceiling that was asked for.
+/* The adapter for PyTorch on Metal, which has no limit on its cache. Only one of its controls
+ * refuses no request: the low watermark. Once the process holds more than that in all, each large
+ * allocation that misses the cache first releases what is idle. That can wait on the stream's
+ * dispatch queue in older releases, and has PyTorch commit more often, so it is set only for an
+ * explicit ceiling.
  *
- * The others are unsafe. emptyCache and a refused heap both wait on the stream's dispatch queue,
- * which is fatal on a thread that is already running on it. */
+ * The other controls are unsafe. emptyCache and a refused heap both wait on the stream's dispatch
+ * queue, which is fatal on a thread that is already running on that queue. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,7 +23,8 @@
 
 static struct os_image pytorch;
 
-/* Written without a decimal point, which PyTorch would read by the locale. 0 would mean none. */
+/* The ratio has no decimal point, which PyTorch would read by the locale. 0 would mean no
+ * watermark. */
 static bool set_low_watermark(uint64_t bytes, uint64_t working_set_bytes) {
     uint64_t millionths = (uint64_t)(1e6 * (double)bytes / (double)working_set_bytes);
     char ratio[32];
@@ -64,13 +66,12 @@ static enum detection recognise(struct client client) {
     return FRAMEWORK_ATTACHED;
 }
 
-/* It wraps the host side of every copy in a view, for as long as the copy takes. */
+/* PyTorch wraps the host side of every copy in a view, for as long as the copy takes. */
 static bool needs_its_views(const void *caller) {
     return os_image_holds(pytorch, caller);
 }
 
 const struct adapter PYTORCH_ADAPTER = {
-
     .recognise = recognise,
     .needs_its_views = needs_its_views,
 };

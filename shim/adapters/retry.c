@@ -1,5 +1,6 @@
-/* For programs that answer out-of-memory by emptying their cache and trying again: tinygrad, CuPy
- * and numba do. Their cache is out of sight, so a refusal is the only way to reach it. */
+/* The adapter for programs that answer out-of-memory by emptying their cache and trying again, as
+ * tinygrad, CuPy and numba do. vramgov cannot see their cache, so a refusal is the only way to trim
+ * it. */
 #include "base/units.h"
 #include "config/settings.h"
 #include "os/lock.h"
@@ -15,7 +16,7 @@ static struct retry_policy retry_policy;
 static _Thread_local bool was_refused, is_retrying;
 
 static enum detection detect(void) {
-    return FRAMEWORK_ATTACHED; /* the operator's word is all there is to go by */
+    return FRAMEWORK_ATTACHED; /* the operator has asked for this adapter by name */
 }
 
 static bool refuses(uint64_t size) {
@@ -41,7 +42,6 @@ static enum free_reason explain_free(uint64_t address, struct handed_over *segme
 }
 
 const struct adapter RETRY_ADAPTER = {
-
     .detect = detect,
     .note_refusal = note_refusal,
     .refuses = refuses,

@@ -1,4 +1,4 @@
-/* MLX's memory functions, which are the same for its Metal, CUDA and CPU back ends. */
+/* Finds MLX's memory functions, which are the same for its Metal, CUDA and CPU back ends. */
 #include <string.h>
 
 #include "os/os.h"
@@ -45,8 +45,8 @@ static bool methods_have_their_names(const struct allocator *allocator) {
            strstr(os_export_at(allocator->methods->free).name, "Allocator4freeE");
 }
 
-/* Linux cannot name an unexported function, so there the version must vouch for the layout. Only
- * builds that hide the methods get here, and in those version() returns a C string. */
+/* On Linux an unexported function has no name to check, so the release number must prove the
+ * layout. Only builds that hide the methods get here, and in those version() returns a C string. */
 static bool is_known_cuda_release(const struct mlx *mlx) {
     bool (*has_cuda)(void) = function(mlx, MLX_CORE("2cu12is_availableEv"), NULL);
     const char *(*version)(void) = function(mlx, MLX_CORE("7versionEv"), NULL);

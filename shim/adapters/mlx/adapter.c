@@ -1,10 +1,8 @@
-/* What the hooks on MLX's own functions ask the adapter.
+/* Holds MLX's cache under the ceiling, oldest buffers first, through MLX's own cache limit.
  *
- * Holds MLX's cache under the ceiling, oldest buffers first, through MLX's own cache limit.
- *
- * That limit stands above the ceiling, and is lowered for a moment to trim. MLX is called only
- * from the worker, and where MLX itself is about to allocate, submit or evaluate. Anywhere else it
- * may hold its lock or be starting up. */
+ * That limit normally stands above the ceiling, and is lowered for a moment to trim. MLX is called
+ * only from the worker, and where MLX itself is about to allocate, submit or evaluate. Anywhere
+ * else it may hold its lock or be starting up. */
 #include <stdint.h>
 
 #include "base/units.h"
@@ -36,11 +34,11 @@ static _Atomic enum {
 /* Guarded by LOCK_MLX, which is held across calls into MLX, and so never taken under MLX's own. */
 static struct cache_limit cache_limit = {UNLIMITED, UNLIMITED};
 
-static _Thread_local bool is_visiting;
+static _Thread_local bool is_inside_mlx;
 /* Set while this thread is at a call of MLX's where a trim is safe. */
 static _Thread_local const struct gpu_call *safe_call;
 
-/* These run inside visit(). */
+/* These run inside call_mlx. */
 
 /* Goes round again if the replaced limit shows that the program has chosen a lower one. */
 static void install(uint64_t max_bytes) {
@@ -51,7 +49,7 @@ static void install(uint64_t max_bytes) {
     } while (limit != cache_limit_to_install(&cache_limit, max_bytes));
 }
 
-static void relax(void *unused) {
+static void restore_limit(void *unused) {
     (void)unused;
     install(cache_limit_above(config()->cache_limit_bytes));
 }
@@ -72,7 +70,7 @@ static void trim(void *argument) {
     if (bytes >= cached)
         mlx.clear_cache();
     else if (trim_to(cached - bytes))
-        relax(NULL);
+        restore_limit(NULL);
 }
 
 static void wire_unless_program_does(void *argument) {
@@ -85,27 +83,27 @@ static void wire_unless_program_does(void *argument) {
 
 /* Calling MLX. */
 
-static void visit(void (*task)(void *), uint64_t bytes) {
+static void call_mlx(void (*task)(void *), uint64_t bytes) {
     lock_take(LOCK_MLX);
-    is_visiting = true;
+    is_inside_mlx = true;
     if (state != ABANDONED && !os_call_catching(mlx.library, task, &bytes)) {
         state = ABANDONED;
         LOG(LOG_WARN, "adapter", "MLX threw an exception, so its cache is left alone from now on");
     }
-    is_visiting = false;
+    is_inside_mlx = false;
     lock_release(LOCK_MLX);
 }
 
-static void visit_from_worker(void (*task)(void *), uint64_t bytes) {
+static void call_mlx_from_worker(void (*task)(void *), uint64_t bytes) {
     if (state == GOVERNED && framework_enter()) {
-        visit(task, bytes);
+        call_mlx(task, bytes);
         framework_leave();
     }
 }
 
-static void take_charge(void *unused) {
+static void start_governing(void *unused) {
     if (config()->mode == MODE_ENFORCE)
-        relax(unused);
+        restore_limit(unused);
     else
         mlx.get_cache_memory(); /* constructs the allocator, here where that is safe */
     if (state == UNTOUCHED && lifecycle_guard_framework())
@@ -116,7 +114,8 @@ static void take_charge(void *unused) {
 
 /* The adapter. */
 
-/* On the CPU even this takes MLX's lock. MLX has one figure, which is put down to device 0. */
+/* On the CPU even this query takes MLX's lock. MLX has one figure, which is reported for device
+ * 0. */
 static uint64_t cached_bytes(int device) {
     bool is_worker = worker_is_this_thread();
     if (device > 0 || state != GOVERNED || (is_worker && !framework_enter()))
@@ -131,16 +130,17 @@ static void release(int device, uint64_t bytes) {
     if (device > 0)
         return;
     if (worker_is_this_thread())
-        visit_from_worker(trim, bytes);
+        call_mlx_from_worker(trim, bytes);
     else if (safe_call)
-        visit(trim, bytes);
+        call_mlx(trim, bytes);
 }
 
-/* A submission takes no new memory, and what was just freed may be about to be reused. */
+/* Trims only before an allocation. A submission takes no new memory, and what was just freed may be
+ * about to be reused. */
 static void at_call(struct gpu_call call) {
     if (!os_image_holds(mlx.image, call.caller))
         return;
-    visit(take_charge, 0);
+    call_mlx(start_governing, 0);
     if (!call.allocates)
         return;
     safe_call = &call;
@@ -154,7 +154,7 @@ static void at_call(struct gpu_call call) {
 
 static void wire(uint64_t bytes) {
     if (mlx.set_wired_limit)
-        visit_from_worker(wire_unless_program_does, bytes);
+        call_mlx_from_worker(wire_unless_program_does, bytes);
 }
 
 static enum detection recognise(struct client client) {
@@ -176,7 +176,6 @@ static enum detection recognise(struct client client) {
 }
 
 const struct adapter MLX_ADAPTER = {
-
     .recognise = recognise,
     .cached_bytes = cached_bytes,
     .release = release,
@@ -187,8 +186,8 @@ const struct adapter MLX_ADAPTER = {
 const struct backend MLX_ON_CPU_BACKEND = {
     .name = "MLX", .provisional = true, .hidden_cache = hidden_caches_on_gpu};
 
-bool mlx_is_visiting(void) {
-    return is_visiting;
+bool mlx_is_called_by_vramgov(void) {
+    return is_inside_mlx;
 }
 
 uint64_t mlx_program_limit(const void *code, uint64_t limit_bytes) {

@@ -1,4 +1,5 @@
-/* What the files of this folder call in one another. */
+/* The adapter for MLX. abi.c finds MLX's functions, and adapter.c trims its cache through them. On
+ * Linux, linux_hooks.c tells the adapter when MLX is at work; on a Mac the Metal back end does. */
 #pragma once
 
 #include <stdbool.h>
@@ -39,22 +40,12 @@ bool mlx_abi_provoke_trim(const struct mlx *mlx);
 
 /* ---- adapter.c ---- */
 
-/* Stands in until the program uses a GPU, if it ever does. */
+/* The provisional back end, which governs until the program uses a GPU. */
 extern const struct backend MLX_ON_CPU_BACKEND;
 
 /* Whether this thread is inside MLX at vramgov's request. */
-bool mlx_is_visiting(void);
+bool mlx_is_called_by_vramgov(void);
 
-/* The limit that the program believes to be in force, given the one that is, in the copy of MLX
- * that holds `code`. */
+/* Translates the cache limit that is really in force to the limit that the program has set, for the
+ * copy of MLX that holds `code`. */
 uint64_t mlx_program_limit(const void *code, uint64_t limit_bytes);
-
-/* ---- linux_hooks.c ---- */
-
-struct mlx_binding;
-
-/* The function `name` for the code at `caller`, or NULL if there is no MLX. `known` starts as NULL,
- * and keeps the answer for each library that has called. */
-void *mlx_binding_find(struct mlx_binding *_Atomic *known, const char *name, const void *caller);
-
-bool mlx_binding_has_two_copies(void);

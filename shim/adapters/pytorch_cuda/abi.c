@@ -1,6 +1,7 @@
-/* The allocator's methods are virtual and not exported, and their slots move between releases.
- * But PyTorch exports the vtable and the methods of a sibling class, CUDAPluggableAllocator. Where
- * a method sits in that table gives its slot, and its mangled name proves its parameters. */
+/* Finds and verifies the methods of PyTorch's allocator. They are virtual and not exported, and
+ * their slots move between releases. But PyTorch exports the vtable and the methods of a sibling
+ * class, CUDAPluggableAllocator. Where a method sits in that table gives its slot, and its mangled
+ * name proves its parameters. */
 #include "shim/adapters/pytorch_cuda/abi.h"
 
 #include <string.h>

@@ -28,7 +28,7 @@ enum pytorch_outcome {
 /* What torch.cuda.empty_cache() does. Only after PYTORCH_NATIVE. */
 enum pytorch_outcome pytorch_abi_empty_cache(void);
 
-/* The rest is also only for then. */
+/* The rest also needs PYTORCH_NATIVE. */
 
 /* Has `then` called after each of the program's own releases of the whole cache. */
 void pytorch_abi_follow_empty_cache(void (*then)(void));

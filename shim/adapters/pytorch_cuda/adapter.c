@@ -1,6 +1,4 @@
-/* What hooks.c tells the adapter. PyTorch holds its allocator's (recursive) lock during both.
- *
- * Holds PyTorch's cache under the ceiling without refusing it anything or changing its options.
+/* Holds PyTorch's cache under the ceiling without refusing it anything or changing its options.
  *
  * PyTorch can only release its whole cache. Its segments land in vramgov's own cache, stamped with
  * their last use; the oldest are evicted there, and the rest go back to PyTorch when it next asks
@@ -33,8 +31,8 @@
 #include "shim/runtime/log.h"
 #include "shim/runtime/process.h"
 
-/* PyTorch's release visits every free block of every segment. In a request it must therefore gain
- * this much for each segment, or its cost would grow with their number. */
+/* PyTorch's release walks every free block of every segment. Inside an allocation it must therefore
+ * gain this much for each segment, or its cost would grow with their number. */
 #define MIN_GAIN_PER_SEGMENT (128 * KIB)
 
 static atomic_bool attached;
@@ -42,7 +40,7 @@ static atomic_bool attached;
 /* Guarded by LOCK_PYTORCH, which is never held across a call that takes PyTorch's own lock. */
 static struct shadow shadows[INT8_MAX + 1];
 static int shadow_count;          /* one more than the highest device seen */
-static uint64_t known_generation; /* of graph_reach.h */
+static uint64_t known_generation; /* of graph_reach_generation */
 
 static atomic_uint devices_in_use, allocating_threads;
 static _Thread_local bool this_thread_allocates, this_thread_is_releasing;
@@ -171,8 +169,9 @@ static void empty_cache(void) {
         LOG_ONCE(LOG_WARN, "adapter", "PyTorch threw an exception when asked to release its cache");
 }
 
-/* Never waits for its turn: this thread may hold the PyTorch lock that the other one needs. Any
- * other thread than these two kinds is here for another framework, and may have no context. */
+/* Never waits for another thread's release: this thread may hold the PyTorch lock that the other
+ * needs. Only the worker and PyTorch's allocating threads release. Any other thread is here for
+ * another framework, and may have no context. */
 static void release(int device, uint64_t bytes) {
     (void)device, (void)bytes;
     if (!may_release())
@@ -203,7 +202,7 @@ static enum free_reason explain_free(uint64_t address, struct handed_over *hande
     return reason;
 }
 
-/* It does not retry during a capture, which is when the gate is closed. */
+/* PyTorch does not retry during a capture, which is when the gate is closed. */
 static bool note_refusal(void) {
     bool will_retry = this_thread == ASKING && gate_enter();
     if (will_retry)
@@ -224,10 +223,11 @@ static void note_allocating_thread(void) {
     this_thread_allocates = true;
 }
 
-/* Releasing on the spot is what keeps the peak down, but there are two places to keep out of. A
- * thread that only frees may be the driver's callback thread, where no driver call is allowed. And
- * releasing takes every device's lock while this thread holds one; so may another thread's cache
- * miss, when PyTorch collects tensors that were shared between processes. */
+/* Releasing on the calling thread keeps the peak down, but is unsafe in two cases. A thread that
+ * only frees may be the driver's callback thread, where no driver call is allowed. And a release
+ * takes every device's lock while this thread holds one of them. That can deadlock with another
+ * thread's cache miss, which does the same when PyTorch collects tensors that were shared between
+ * processes. */
 static bool can_release_here(void) {
     return this_thread_allocates && (devices_in_use <= 1 || allocating_threads == 1);
 }
@@ -326,7 +326,7 @@ static enum detection detect(void) {
     if (finding == PYTORCH_ABSENT)
         return FRAMEWORK_ABSENT;
     if (finding == PYTORCH_ASYNC)
-        return FRAMEWORK_ATTACHED; /* it reports nothing, and the pools' tier does the work */
+        return FRAMEWORK_ATTACHED; /* it reports nothing, and reclaiming the pools does the work */
     if (!why && !lifecycle_guard_framework())
         why = "there is no memory for fork and exit handlers";
     if (why) {
@@ -342,7 +342,6 @@ static enum detection detect(void) {
 }
 
 const struct adapter PYTORCH_ADAPTER = {
-
     .detect = detect,
     .cached_bytes = cached_bytes,
     .release = release,

@@ -1,7 +1,8 @@
 /* Keeps chosen idle segments in PyTorch's cache through a release, which has no way to spare one.
  *
- * A tensor is allocated in each, and freed afterwards. PyTorch thus goes on owning the segment, and
- * reuses or frees it just as it would without vramgov. For the worker, while it visits PyTorch. */
+ * A tensor is allocated in each segment, and freed afterwards. PyTorch thus goes on owning the
+ * segment, and reuses or frees it just as it would without vramgov. For the worker, inside
+ * framework_enter. */
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -15,7 +16,7 @@
 
 static _Thread_local bool is_placing;
 
-static bool add(struct pins *pins, struct pin pin) {
+bool pins_add(struct pins *pins, struct pin pin) {
     struct pin *items = array_with_room(pins->items, sizeof pin, pins->count, &pins->capacity);
     if (!items)
         return false;
@@ -24,11 +25,8 @@ static bool add(struct pins *pins, struct pin pin) {
     return true;
 }
 
-void pins_add(struct pins *pins, struct pin pin) {
-    add(pins, pin);
-}
-
-/* Any free block that is as good a fit may come first, and is held until this one has come. */
+/* PyTorch may first hand out other free blocks that fit as well. They are held until it hands out
+ * the wanted one. */
 static void place(struct pin *pin) {
     struct pins others = {0};
     uint64_t size = pin->size == SMALL_SEGMENT ? SMALL_SEGMENT / 2 : pin->size;
@@ -37,7 +35,7 @@ static void place(struct pin *pin) {
             pin->tensor = tensor;
             break;
         }
-        if (!add(&others, (struct pin){.tensor = tensor})) {
+        if (!pins_add(&others, (struct pin){.tensor = tensor})) {
             pytorch_abi_free(tensor);
             break;
         }

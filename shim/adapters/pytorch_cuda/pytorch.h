@@ -1,4 +1,7 @@
-/* What the files of this folder call in one another. */
+/* The adapter for PyTorch on CUDA. hooks.c sees each tensor and each cache miss, and shadow.c
+ * builds a model of PyTorch's allocator from them. adapter.c decides when to release the cache,
+ * which it does through the private interface that abi.c has verified. pins.c spares segments from
+ * a release. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,10 +25,10 @@ struct pins {
     size_t count, capacity;
 };
 
-/* Without host memory it is left out. */
-void pins_add(struct pins *pins, struct pin pin);
+/* False if there is no host memory. */
+bool pins_add(struct pins *pins, struct pin pin);
 
-/* Pins those that it can. The second undoes that, and empties the list. */
+/* The first pins each segment that it can. The second undoes that, and empties the list. */
 void pins_place(struct pins *pins);
 void pins_remove(struct pins *pins);
 
@@ -33,6 +36,8 @@ void pins_remove(struct pins *pins);
 bool pins_are_being_placed(void);
 
 /* ---- adapter.c ---- */
+
+/* For hooks.c. PyTorch holds its allocator's recursive lock during both. */
 
 /* A tensor was allocated or freed on this CUDA device. */
 void pytorch_on_report(int device, struct tensor_report report);

@@ -1,3 +1,4 @@
+/* Keeps the shadow's lists and totals up to date. shadow.h defines the terms. */
 #include "shim/adapters/pytorch_cuda/shadow.h"
 
 #include <search.h>
@@ -138,7 +139,8 @@ uint64_t shadow_note_release(struct shadow *shadow, uint64_t stamp) {
     return shadow->withheld_bytes - before;
 }
 
-/* Nothing tells which pool was that graph's. The next release shows what is still withheld. */
+/* Nothing tells which private pool belonged to the destroyed graph, so all withheld memory counts
+ * as cached again. The next release shows what is still withheld. */
 static void reconsider(struct shadow *shadow, struct segment *list,
                        bool (*is_reachable)(struct interval)) {
     struct segment *segment, *next;

@@ -1,4 +1,4 @@
-/* A picture of a framework's allocator on one device, drawn from its reports of each tensor.
+/* A model of a framework's allocator on one device, built from its reports of each tensor.
  *
  * A segment is one driver block that the framework cuts into tensors. It can be released only
  * when it holds none, so its idle bytes are known exactly, and so is the time of its last use.
@@ -57,7 +57,7 @@ struct tensor_report {
     uint64_t stamp;
     bool is_private;           /* it lies in the pool of a live graph */
     struct interval reachable; /* the life of a freed tensor that a live graph may use */
-    bool is_lent;              /* a graph other than its pool's may be that one */
+    bool is_lent;              /* that graph may not be the one that owns its pool */
 };
 
 /* The segment around `address`, or NULL. */
