@@ -14,8 +14,10 @@ from spilling import BLOCK, are_intact, assert_becomes, blocks, placed, spilling
 CONTEXT, DEVICE_POINTER, HOST_POINTER, IS_MANAGED, MAPPED, ACCESS = 1, 3, 4, 8, 13, 16
 DMA_BUF = 1
 
+
 def as_if_bare(**variables):
     return pytest.mark.bare_and_governed(**spilling(**variables).kwargs)
+
 
 def attributes(address, *which):
     values = [c_uint64() for _ in which]
@@ -23,15 +25,18 @@ def attributes(address, *which):
     call("cuPointerGetAttributes", len(which), gpu.ints(*which), outputs, address)
     return [value.value for value in values]
 
+
 def address_range(address):
     base, size = c_uint64(), c_uint64()
     result = attempt("cuMemGetAddressRange_v2", byref(base), byref(size), address)
     return (base.value, size.value) if result == 0 else result
 
+
 def assert_is_unknown(address):
     assert address_range(address) == gpu.NOT_FOUND
     assert attempt("cuPointerGetAttribute", out(), gpu.MEMORY_TYPE, address) == INVALID_VALUE
     assert attributes(address, gpu.MEMORY_TYPE, CONTEXT) == [0, 0]
+
 
 @as_if_bare(CUDASIM_DEVICES=2)
 def test_questions_get_the_same_answers_wherever_the_block_is(is_governed):
@@ -61,6 +66,7 @@ def test_questions_get_the_same_answers_wherever_the_block_is(is_governed):
         assert_is_unknown(inside + 1)
         blocks(4)
 
+
 @as_if_bare()
 def test_a_freed_block_is_gone_and_bad_frees_do_no_harm():
     gpu.use_primary_context()
@@ -75,6 +81,7 @@ def test_a_freed_block_is_gone_and_bad_frees_do_no_harm():
     assert new("cuPointerGetAttribute", gpu.BUFFER_ID, allocate(BLOCK)) != identity
     assert are_intact(others)
 
+
 @as_if_bare(VRAMGOV_RESIDENT_LIMIT="64M")
 def test_a_reused_block_has_the_size_that_was_asked_for():
     gpu.use_primary_context()
@@ -83,6 +90,7 @@ def test_a_reused_block_has_the_size_that_was_asked_for():
     assert address_range(first) == (first, 31 * MIB)
     assert_is_unknown(first + 31 * MIB)
 
+
 @as_if_bare(VRAMGOV_REUSE="off")
 def test_a_free_waits_for_queued_work():
     gpu.use_primary_context()
@@ -90,6 +98,7 @@ def test_a_free_waits_for_queued_work():
     free(address)
     assert has_run()
     assert mib("used") == 0
+
 
 @as_if_bare()
 def test_a_free_in_a_stream_waits_for_that_stream_alone():
@@ -104,6 +113,7 @@ def test_a_free_in_a_stream_waits_for_that_stream_alone():
         call("cuStreamSynchronize", ours)
         assert new("cuMemGetInfo_v2", out()) == 16 * 2**30
 
+
 @spilling(VRAMGOV_REUSE="off")
 def test_a_free_waits_for_a_copy_in_another_context():
     first = gpu.use_primary_context()
@@ -115,6 +125,7 @@ def test_a_free_waits_for_a_copy_in_another_context():
     free(address)
     assert (landing.value != 0, mib("used")) == (True, 0)
     call("cuCtxDestroy_v2", second)
+
 
 @as_if_bare(VRAMGOV_LIMIT="16M")
 def test_a_capture_survives_allocations_and_frees(is_governed):
@@ -134,6 +145,7 @@ def test_a_capture_survives_allocations_and_frees(is_governed):
     assert_becomes([*held, extra], "DDDD" if is_governed else "DDDDD")
     assert gpu.read(extra) == b"\7\7\7\7"
 
+
 @as_if_bare()
 @pytest.mark.parametrize("end", ["destroy", "reset", "release"])
 def test_blocks_die_with_their_context(end):
@@ -150,6 +162,7 @@ def test_blocks_die_with_their_context(end):
     assert (mib("used"), mib("host_virtual")) == (0, 0)
     gpu.use_primary_context()
     assert are_intact(blocks(5))
+
 
 @as_if_bare(CUDASIM_DEVICES=2, VRAMGOV_RESIDENT_LIMIT="0=16M")
 def test_a_peer_reaches_old_and_new_blocks_and_they_move_no_more(is_governed):
@@ -168,6 +181,7 @@ def test_a_peer_reaches_old_and_new_blocks_and_they_move_no_more(is_governed):
     assert not eventually(lambda: [remaps(each, BLOCK) for each in held[:5]] != moves, seconds=0.2)
     assert ("another context has peer access" in log()) == is_governed
 
+
 @as_if_bare(CUDASIM_DEVICES=2)
 def test_a_copy_between_devices_needs_no_peer_access():
     gpu.use_primary_context(1)
@@ -182,6 +196,7 @@ def test_a_copy_between_devices_needs_no_peer_access():
         call("cuStreamSynchronize", stream)
         assert gpu.read(resident + 64) == gpu.read(source)
 
+
 @as_if_bare(CUDASIM_DEVICES=2)
 def test_a_copy_reaches_another_cards_memory_that_is_mapped_for_this_one():
     gpu.use_primary_context(1)
@@ -189,6 +204,7 @@ def test_a_copy_reaches_another_cards_memory_that_is_mapped_for_this_one():
     [block], mapped = blocks(1), virtual.block(BLOCK, (virtual.DEVICE, 1))
     call("cuMemcpy", mapped, block, 4)
     assert gpu.read(mapped) == gpu.read(block)
+
 
 @spilling(CUDASIM_MEMORY="64M", VRAMGOV_SPILL_LIMIT="32M")
 def test_frees_beside_a_long_capture_do_not_run_the_program_out_of_memory():
@@ -202,12 +218,15 @@ def test_frees_beside_a_long_capture_do_not_run_the_program_out_of_memory():
     assert (mib("used"), mib("host_virtual")) == (4, 0)
     assert are_intact(held)
 
+
 def describe_by_texture(address):
     resource = (c_uint64 * 18)(2, address, 0x20 | 1 << 32, 1024)
     new("cuTexObjectCreate", resource, gpu.ints(), None)
 
+
 def export(address):
     call("cuMemGetHandleForAddressRange", out(), address, BLOCK, DMA_BUF, 0)
+
 
 @spilling()
 @pytest.mark.parametrize(
@@ -223,6 +242,7 @@ def test_a_block_whose_pages_are_known_is_fetched_and_stays(share, reason):
     assert reason in log()
     free(shared)
     assert placed(blocks(5)) == "HDDDD"
+
 
 @spilling()
 def test_legacy_ipc_fails_with_the_reason_except_for_small_blocks():
