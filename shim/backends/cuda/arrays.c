@@ -42,26 +42,28 @@ static CUresult call_driver(const struct request *request) {
     return ((PFN_cuArrayCreate_v3020)request->real)(request->out, &flat);
 }
 
-/* Both return 0 if the driver will not report the size. */
-
-static uint64_t measure(const CUDA_ARRAY3D_DESCRIPTOR *deferred, CUdevice device) {
-    CUarray unbacked = NULL;
-    CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
-    if (DRIVER_CALL(cuArray3DCreate_v2, &unbacked, deferred) != CUDA_SUCCESS)
-        return 0;
-    CUresult result = DRIVER_CALL(cuArrayGetMemoryRequirements, &needs, unbacked, device);
-    DRIVER_CALL(cuArrayDestroy, unbacked);
-    return result == CUDA_SUCCESS ? needs.size : 0;
+static void destroy(const struct request *request, void *array) {
+    if (request->kind == MIPMAPPED)
+        DRIVER_CALL(cuMipmappedArrayDestroy, array);
+    else
+        DRIVER_CALL(cuArrayDestroy, array);
 }
 
-static uint64_t measure_mipmapped(const CUDA_ARRAY3D_DESCRIPTOR *deferred, unsigned levels,
-                                  CUdevice device) {
-    CUmipmappedArray unbacked = NULL;
-    CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
-    if (DRIVER_CALL(cuMipmappedArrayCreate, &unbacked, deferred, levels) != CUDA_SUCCESS)
+/* Returns 0 if the driver will not report the size. */
+static uint64_t measure(const struct request *request, CUdevice device) {
+    CUDA_ARRAY3D_DESCRIPTOR shape = request->shape;
+    shape.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
+    CUarray plain = NULL;
+    CUmipmappedArray mipmapped = NULL;
+    CUresult result = request->kind == MIPMAPPED
+                          ? DRIVER_CALL(cuMipmappedArrayCreate, &mipmapped, &shape, request->levels)
+                          : DRIVER_CALL(cuArray3DCreate_v2, &plain, &shape);
+    if (result != CUDA_SUCCESS)
         return 0;
-    CUresult result = DRIVER_CALL(cuMipmappedArrayGetMemoryRequirements, &needs, unbacked, device);
-    DRIVER_CALL(cuMipmappedArrayDestroy, unbacked);
+    CUDA_ARRAY_MEMORY_REQUIREMENTS needs = {0};
+    result = plain ? DRIVER_CALL(cuArrayGetMemoryRequirements, &needs, plain, device)
+                   : DRIVER_CALL(cuMipmappedArrayGetMemoryRequirements, &needs, mipmapped, device);
+    destroy(request, plain ? (void *)plain : mipmapped);
     return result == CUDA_SUCCESS ? needs.size : 0;
 }
 
@@ -89,14 +91,11 @@ static uint64_t estimate(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) 
 }
 
 static uint64_t cost_of(const struct request *request, CUdevice device) {
-    CUDA_ARRAY3D_DESCRIPTOR deferred = request->shape;
-    if (deferred.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
+    if (request->shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0;
-    deferred.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
     uint64_t size = 0;
     if (gate_enter()) {
-        size = request->kind == MIPMAPPED ? measure_mipmapped(&deferred, request->levels, device)
-                                          : measure(&deferred, device);
+        size = measure(request, device);
         gate_leave();
     }
     return cuda_footprint(size > 0 ? size : estimate(&request->shape, request->levels));
@@ -110,10 +109,7 @@ static CUresult record_array(const struct request *request, struct device_contex
                     place.context) ||
         !quota_is_limited(device_quota(place.device)))
         return CUDA_SUCCESS;
-    if (request->kind == MIPMAPPED)
-        DRIVER_CALL(cuMipmappedArrayDestroy, array);
-    else
-        DRIVER_CALL(cuArrayDestroy, array);
+    destroy(request, array);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 

@@ -166,18 +166,9 @@ void graphs_note_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParam
     graph_reach_note_change(executable, NULL);
 }
 
-CUresult graphs_clone(PFN_cuGraphClone_v10000 real, CUgraph *out, CUgraph graph) {
-    RETURN_IF_FAILED(real(out, graph));
-    graph_reach_note_change(*out, graph);
-    return CUDA_SUCCESS;
-}
-
-CUresult graphs_destroy_source(PFN_cuGraphDestroy_v10000 real, CUgraph graph) {
-    uint64_t stamp = stamp_next();
-    RETURN_IF_FAILED(real(graph));
+void graphs_note_destruction(const void *graph, uint64_t stamp) {
     graph_reach_forget(graph, stamp);
     own_cache_note_graph_end();
-    return CUDA_SUCCESS;
 }
 
 struct instantiation {
@@ -296,7 +287,6 @@ CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executab
     graph_uses_forget(executable);
     RETURN_IF_FAILED(real(executable));
     forget(executable, stamp);
-    graph_reach_forget(executable, stamp);
-    own_cache_note_graph_end();
+    graphs_note_destruction(executable, stamp);
     return CUDA_SUCCESS;
 }

@@ -10,6 +10,7 @@
 #include "shim/backends/cuda/recency/recency.h"
 #include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/governor.h"
+#include "shim/core/graph_reach.h"
 #include "shim/core/own_cache.h"
 #include "shim/core/quota.h"
 #include "shim/init.h"
@@ -91,22 +92,7 @@ static struct call ends_capture(CUstream stream) {
     return (struct call){.on_failure = note_failed_end_of_capture, .subject = stream};
 }
 
-/* Sharing and describing memory. */
-
-static struct call exports(CUdeviceptr address) {
-    pointers_before_export(address);
-    return (struct call){0};
-}
-
-static struct call describes(void *address) {
-    spill_before_descriptor((CUdeviceptr)address);
-    return (struct call){0};
-}
-
-static struct call creates_texture(const CUDA_RESOURCE_DESC *resource) {
-    spill_before_texture(resource);
-    return (struct call){0};
-}
+/* Sharing memory. */
 
 static void note_peer_access(struct call *call, CUcontext peer) {
     own_cache_stop("one context can reach another's memory");
@@ -116,8 +102,11 @@ static void note_peer_access(struct call *call, CUcontext peer) {
 /* A movable block answers as ordinary memory does. Otherwise NCCL would export its pages. */
 static CUresult retain_handle(PFN_cuMemRetainAllocationHandle_v11000 real,
                               CUmemGenericAllocationHandle *out, void *address) {
-    return spill_base_of((CUdeviceptr)address) ? CUDA_ERROR_INVALID_VALUE
-                                               : virtual_retain(real, out, address);
+    if (spill_base_of((CUdeviceptr)address))
+        return CUDA_ERROR_INVALID_VALUE;
+    RETURN_IF_FAILED(real(out, address));
+    virtual_note_reference(*out, false);
+    return CUDA_SUCCESS;
 }
 
 /* Other hooks. */
@@ -126,15 +115,6 @@ static CUresult get_memory_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes,
                                 size_t *total_bytes) {
     spill_sweep_without_waiting();
     return card_get_info(real, free_bytes, total_bytes);
-}
-
-static struct call frees_handle(void) {
-    return (struct call){.stamp = stamp_next()};
-}
-
-static struct call unloads_code(void) {
-    layouts_forget_all();
-    return (struct call){0};
 }
 
 /* Whether a hook should only forward its call, in a process that vramgov does not govern. At exit,

@@ -35,8 +35,8 @@ void lifetimes_note_creation(CUcontext context);
 CUresult lifetimes_retain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *out, CUdevice device);
 CUresult lifetimes_destroy(PFN_cuCtxDestroy_v4000 real, CUcontext context);
 CUresult lifetimes_detach(PFN_cuCtxDetach_v2000 real, CUcontext context);
-CUresult lifetimes_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device);
-CUresult lifetimes_reset(PFN_cuDevicePrimaryCtxReset_v11000 real, CUdevice device);
+CUresult lifetimes_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device,
+                           bool is_reset);
 CUresult lifetimes_create_green(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *out,
                                 CUdevResourceDesc resources, CUdevice device, unsigned flags);
 CUresult lifetimes_destroy_green(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx green);
@@ -154,16 +154,13 @@ CUresult pools_allocate_from(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdevicept
 
 CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandle *out, size_t size,
                         const CUmemAllocationProp *properties, unsigned long long flags);
-CUresult virtual_import(PFN_cuMemImportFromShareableHandle_v10020 real,
-                        CUmemGenericAllocationHandle *out, void *shared,
-                        CUmemAllocationHandleType type);
-CUresult virtual_retain(PFN_cuMemRetainAllocationHandle_v11000 real,
-                        CUmemGenericAllocationHandle *out, void *address);
-CUresult virtual_release(PFN_cuMemRelease_v10020 real, CUmemGenericAllocationHandle handle);
-
 CUresult virtual_map(PFN_cuMemMap_v10020 real, CUdeviceptr address, size_t size, size_t offset,
                      CUmemGenericAllocationHandle handle, unsigned long long flags);
-CUresult virtual_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t size);
+
+/* After a successful call. `stamp` was taken before it. */
+void virtual_note_reference(CUmemGenericAllocationHandle handle, bool is_imported);
+void virtual_note_release(CUmemGenericAllocationHandle handle, uint64_t stamp);
+void virtual_note_unmap(CUdeviceptr address, size_t size, uint64_t stamp);
 
 /* A handle that has been mapped into an array stays charged until that array is destroyed. */
 CUresult virtual_map_arrays(PFN_cuMemMapArrayAsync_v11010 real, CUarrayMapInfo *changes,
@@ -225,8 +222,9 @@ CUresult graphs_instantiate_with_options(PFN_cuGraphInstantiateWithParams_v12000
 /* After a node of an executable graph has been changed. */
 void graphs_note_node(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams parameters);
 
-CUresult graphs_clone(PFN_cuGraphClone_v10000 real, CUgraph *out, CUgraph graph);
-CUresult graphs_destroy_source(PFN_cuGraphDestroy_v10000 real, CUgraph graph);
+/* After a graph of either kind has been destroyed. `stamp` was taken before that. */
+void graphs_note_destruction(const void *graph, uint64_t stamp);
+
 CUresult graphs_upload(PFN_cuGraphUpload_v11010 real, CUgraphExec executable, CUstream stream);
 CUresult graphs_launch(PFN_cuGraphLaunch_v10000 real, CUgraphExec executable, CUstream stream);
 CUresult graphs_destroy(PFN_cuGraphExecDestroy_v10000 real, CUgraphExec executable);

@@ -113,17 +113,11 @@ static void end_release(CUdevice device, CUcontext primary, bool is_destroyed) {
     end_destruction();
 }
 
-CUresult lifetimes_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device) {
+CUresult lifetimes_release(PFN_cuDevicePrimaryCtxRelease_v11000 real, CUdevice device,
+                           bool is_reset) {
     CUcontext primary = begin_release(device);
     CUresult result = real(device);
-    end_release(device, primary, false);
-    return result;
-}
-
-CUresult lifetimes_reset(PFN_cuDevicePrimaryCtxReset_v11000 real, CUdevice device) {
-    CUcontext primary = begin_release(device);
-    CUresult result = real(device);
-    end_release(device, primary, result == CUDA_SUCCESS);
+    end_release(device, primary, is_reset && result == CUDA_SUCCESS);
     return result;
 }
 

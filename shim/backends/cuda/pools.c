@@ -329,12 +329,10 @@ static uint64_t leaving_from(int device) {
     return device_is_open(device) ? quota_read(device_quota(device)).held.bytes[USE_LEAVING] : 0;
 }
 
-uint64_t queued_frees_bytes(int device) {
-    if (device != ANY_DEVICE)
-        return leaving_from(device);
+uint64_t queued_frees_bytes(int wanted) {
     uint64_t bytes = 0;
-    for (device = 0; device < MAX_DEVICES; device++)
-        bytes += leaving_from(device);
+    for (int device = 0; device < MAX_DEVICES; device++)
+        bytes += wanted == ANY_DEVICE || wanted == device ? leaving_from(device) : 0;
     return bytes;
 }
 

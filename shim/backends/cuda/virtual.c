@@ -1,6 +1,5 @@
 /* Virtual memory. A handle is charged to the location in its properties, from its creation until
  * its last reference and its last mapping are gone. */
-#include <stdlib.h>
 
 #include "base/ranges.h"
 #include "base/table.h"
@@ -115,7 +114,7 @@ CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandl
 }
 
 /* A process may import its own memory, and be given the handle that it has already. */
-static void add_reference(CUmemGenericAllocationHandle handle, bool is_imported) {
+void virtual_note_reference(CUmemGenericAllocationHandle handle, bool is_imported) {
     lock_take(LOCK_BACKEND_RECORDS);
     struct physical *physical = find(handle, NEVER);
     if (physical)
@@ -125,24 +124,7 @@ static void add_reference(CUmemGenericAllocationHandle handle, bool is_imported)
     lock_release(LOCK_BACKEND_RECORDS);
 }
 
-CUresult virtual_import(PFN_cuMemImportFromShareableHandle_v10020 real,
-                        CUmemGenericAllocationHandle *out, void *shared,
-                        CUmemAllocationHandleType type) {
-    RETURN_IF_FAILED(real(out, shared, type));
-    add_reference(*out, true);
-    return CUDA_SUCCESS;
-}
-
-CUresult virtual_retain(PFN_cuMemRetainAllocationHandle_v11000 real,
-                        CUmemGenericAllocationHandle *out, void *address) {
-    RETURN_IF_FAILED(real(out, address));
-    add_reference(*out, false);
-    return CUDA_SUCCESS;
-}
-
-CUresult virtual_release(PFN_cuMemRelease_v10020 real, CUmemGenericAllocationHandle handle) {
-    uint64_t stamp = stamp_next();
-    RETURN_IF_FAILED(real(handle));
+void virtual_note_release(CUmemGenericAllocationHandle handle, uint64_t stamp) {
     lock_take(LOCK_BACKEND_RECORDS);
     struct physical *physical = find(handle, stamp);
     if (physical && physical->references > 0) {
@@ -150,7 +132,6 @@ CUresult virtual_release(PFN_cuMemRelease_v10020 real, CUmemGenericAllocationHan
         forget_if_unused(physical);
     }
     lock_release(LOCK_BACKEND_RECORDS);
-    return CUDA_SUCCESS;
 }
 
 /* Mappings. */
@@ -172,13 +153,10 @@ CUresult virtual_map(PFN_cuMemMap_v10020 real, CUdeviceptr address, size_t size,
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult virtual_unmap(PFN_cuMemUnmap_v10020 real, CUdeviceptr address, size_t size) {
-    uint64_t stamp = stamp_next();
-    RETURN_IF_FAILED(real(address, size));
+void virtual_note_unmap(CUdeviceptr address, size_t size, uint64_t stamp) {
     lock_take(LOCK_BACKEND_RECORDS);
     drop_mappings(&at_addresses, (struct range){address, address + size}, stamp);
     lock_release(LOCK_BACKEND_RECORDS);
-    return CUDA_SUCCESS;
 }
 
 static bool add_to_array(const CUarrayMapInfo *change) {

@@ -1,6 +1,5 @@
 /* The host cache behind its lock, and eviction from it. No system call is made under that lock.
  * Nobody waits for a fork: while a fork is under way, the cache gives and keeps nothing. */
-#include <inttypes.h>
 #include <stdatomic.h>
 
 #include "base/units.h"

@@ -1,6 +1,5 @@
 /* Serves, resizes and frees large blocks. NULL always means "ask the next allocator", and nothing
  * here changes errno. `caller` is the code that called the hook. */
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/units.h"

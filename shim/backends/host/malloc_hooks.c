@@ -1,6 +1,5 @@
 /* The C allocation functions. Each offers a large request to vramgov, and passes on whatever that
  * does not serve, so every error is the next allocator's own. */
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -48,8 +48,7 @@ struct metal_device *metal_device_of(id object) {
 uint64_t metal_smallest_working_set(void) {
     uint64_t bytes = UNLIMITED;
     for (size_t i = 0, count = device_count; i < count; i++)
-        if (known_devices[i].working_set_bytes < bytes)
-            bytes = known_devices[i].working_set_bytes;
+        bytes = min_u64(bytes, known_devices[i].working_set_bytes);
     return bytes;
 }
 

@@ -3,7 +3,6 @@
  * A set is not thread-safe, so the program and the worker take turns on it. The program's threads
  * never wait for one another here, and the worker never waits at all. No lock is held across a call
  * on a set, since a buffer's deallocator could run any code of the program's there. */
-#include <stdlib.h>
 
 #include "base/table.h"
 #include "base/units.h"

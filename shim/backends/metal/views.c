@@ -1,6 +1,5 @@
 /* No-copy buffers, which are views of the program's own memory. llama.cpp's views of one model
  * overlap, so a device is charged for their union. */
-#include <stdlib.h>
 
 #include "base/ranges.h"
 #include "base/table.h"

@@ -4,7 +4,6 @@
  * allocated in it is freed with the primary, and a wait on the primary covers its work. */
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <utlist.h>
 
 #include "base/compiler.h"

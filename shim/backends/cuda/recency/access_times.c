@@ -87,8 +87,7 @@ uint64_t access_latest(uint64_t address, uint64_t size) {
     uint64_t latest_ns = 0;
     FOR_EACH_PAGE(at, address, size) {
         const struct page *page = page_of(at);
-        uint64_t used_ns = page ? page->used_ns : 0;
-        latest_ns = used_ns > latest_ns ? used_ns : latest_ns;
+        latest_ns = max_u64(latest_ns, page ? page->used_ns : 0);
     }
     return latest_ns;
 }

@@ -74,15 +74,6 @@ bool room_exhaust_caches(struct room_request request) {
            usage_reclaimable_bytes(request.device) == 0 || trim(request, UNLIMITED);
 }
 
-static enum spill_outcome spill_from(struct pieces pieces, struct room_request request) {
-    struct batch victims;
-    placement_choose_victims(pieces, space_shortfall(request.device, request.bytes),
-                             space_on_host(), &victims);
-    if (victims.count == 0)
-        return SPILL_SETTLED;
-    return room_carry_out(&victims, request.is_idle, request.why);
-}
-
 enum spill_outcome room_carry_out(const struct batch *victims, bool is_idle, const char *why) {
     size_t moved = moves_carry(victims, SITE_HOST, why);
     for (size_t i = 0; i < moved; i++)
@@ -94,8 +85,14 @@ enum spill_outcome room_spill(struct room_request request) {
     if (!moves_begin(request.device))
         return SPILL_PUT_OFF;
     struct pieces pieces;
-    enum spill_outcome outcome =
-        movable_survey(request.device, &pieces) ? spill_from(pieces, request) : SPILL_PUT_OFF;
+    enum spill_outcome outcome = SPILL_PUT_OFF;
+    if (movable_survey(request.device, &pieces)) {
+        struct batch victims;
+        placement_choose_victims(pieces, space_shortfall(request.device, request.bytes),
+                                 space_on_host(), &victims);
+        outcome = victims.count > 0 ? room_carry_out(&victims, request.is_idle, request.why)
+                                    : SPILL_SETTLED;
+    }
     lock_release(LOCK_MOVES);
     free(pieces.items);
     return outcome;
