@@ -260,6 +260,6 @@ void host_cache_after_fork_in_child(void) {
     footprint_restart(&footprint);
     doubts_peak = true;
     watches_mapping = false;
-    cached_bytes = evictors = 0;
-    max_held_bytes = max_live_bytes = max_cached_bytes = released_bytes = 0;
+    evictors = 0;
+    cached_bytes = max_held_bytes = max_live_bytes = max_cached_bytes = released_bytes = 0;
 }

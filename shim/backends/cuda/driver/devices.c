@@ -144,7 +144,7 @@ void cuda_measure_card_once(int device) {
         !gate_enter_if_governed())
         return;
     cuda_devices[device].has_measured_card = true;
-    struct device_context here;
+    struct device_context here = {0};
     struct card card;
     if (cuda_device_of_thread(&here) == CUDA_SUCCESS && here.device == device &&
         measure_current(&card))

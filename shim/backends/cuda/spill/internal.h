@@ -37,7 +37,8 @@ struct spill_device {
     struct capability capability;
     _Atomic bool is_granted, is_denied; /* the probe has passed, or failed */
     char denial[128];                   /* why it failed; written before is_denied */
-    _Atomic bool has_peers; /* another context has access to it, so no new block is movable */
+    _Atomic bool has_peers;    /* another context has access to it, so no new block is movable */
+    _Atomic bool leaves_wants; /* the last plan left used memory on the host */
 
     _Atomic uint64_t spilled_bytes; /* the device's memory that is on the host now */
     _Atomic uint64_t sought_bytes;  /* room that threads are making now */
@@ -46,7 +47,6 @@ struct spill_device {
     } unusable; /* see space_unusable */
 
     struct placement placement; /* guarded by LOCK_MOVABLE */
-    _Atomic bool leaves_wants;  /* the last plan left used memory on the host */
     uint64_t next_warning_ns;   /* guarded by LOCK_MOVES */
 
     /* The worker's own. */
