@@ -213,7 +213,7 @@ def test_frees_beside_a_long_capture_do_not_run_the_program_out_of_memory():
     call("cuStreamBeginCapture_v2", stream, gpu.CAPTURE_RELAXED)
     for _ in range(100):
         free(allocate(BLOCK))
-    assert "of freed blocks cannot go while a capture" in log()
+    assert "of freed blocks cannot be unmapped while a capture" in log()
     get("cuStreamEndCapture", stream)
     assert (mib("used"), mib("host_virtual")) == (4, 0)
     assert are_intact(held)

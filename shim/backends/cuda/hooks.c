@@ -10,6 +10,7 @@
 #include "shim/backends/cuda/recency/recency.h"
 #include "shim/backends/cuda/spill/spill.h"
 #include "shim/core/governor.h"
+#include "shim/core/graph_reach.h"
 #include "shim/core/own_cache.h"
 #include "shim/core/quota.h"
 #include "shim/init.h"
@@ -46,7 +47,7 @@ static struct call copies_shape_to_peer(const CUDA_MEMCPY3D_PEER *copy) {
     return submits();
 }
 
-/* These two turn a copy between devices into its peer form where spill needs that. */
+/* These two replace a copy between devices with cuMemcpyPeer where spill needs that. */
 
 static struct call copies_now(CUdeviceptr to, CUdeviceptr from, size_t size, bool per_thread) {
     struct peer_copy sides;
@@ -76,7 +77,7 @@ static struct call begins_capture(void) {
     return (struct call){.on_failure = resume_governor};
 }
 
-/* The next capture may begin before the worker has a turn to sweep. */
+/* Sweeps at once, since the next capture may begin before the worker runs. */
 static void note_end_of_capture(CUstream stream, const CUgraph *graph) {
     captures_note_end(stream, graph ? *graph : NULL);
     spill_sweep();
@@ -91,22 +92,7 @@ static struct call ends_capture(CUstream stream) {
     return (struct call){.on_failure = note_failed_end_of_capture, .subject = stream};
 }
 
-/* Sharing and describing memory. */
-
-static struct call exports(CUdeviceptr address) {
-    pointers_before_export(address);
-    return (struct call){0};
-}
-
-static struct call describes(void *address) {
-    spill_before_descriptor((CUdeviceptr)address);
-    return (struct call){0};
-}
-
-static struct call creates_texture(const CUDA_RESOURCE_DESC *resource) {
-    spill_before_texture(resource);
-    return (struct call){0};
-}
+/* Sharing memory. */
 
 static void note_peer_access(struct call *call, CUcontext peer) {
     own_cache_stop("one context can reach another's memory");
@@ -116,11 +102,14 @@ static void note_peer_access(struct call *call, CUcontext peer) {
 /* A movable block answers as ordinary memory does. Otherwise NCCL would export its pages. */
 static CUresult retain_handle(PFN_cuMemRetainAllocationHandle_v11000 real,
                               CUmemGenericAllocationHandle *out, void *address) {
-    return spill_base_of((CUdeviceptr)address) ? CUDA_ERROR_INVALID_VALUE
-                                               : virtual_retain(real, out, address);
+    if (spill_base_of((CUdeviceptr)address))
+        return CUDA_ERROR_INVALID_VALUE;
+    RETURN_IF_FAILED(real(out, address));
+    virtual_note_reference(*out, false);
+    return CUDA_SUCCESS;
 }
 
-/* The rest. */
+/* Other hooks. */
 
 static CUresult get_memory_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes,
                                 size_t *total_bytes) {
@@ -128,17 +117,9 @@ static CUresult get_memory_info(PFN_cuMemGetInfo_v3020 real, size_t *free_bytes,
     return card_get_info(real, free_bytes, total_bytes);
 }
 
-static struct call frees_handle(void) {
-    return (struct call){.stamp = stamp_next()};
-}
-
-static struct call unloads_code(void) {
-    layouts_forget_all();
-    return (struct call){0};
-}
-
-/* For a hook of a process that vramgov does not govern, or not yet. Late destructors free, copy and
- * ask about movable blocks, which the driver does not know as ordinary ones. */
+/* Whether a hook should only forward its call, in a process that vramgov does not govern. At exit,
+ * hooks that concern blocks stay active while movable blocks exist: late destructors free, copy and
+ * query those, and the driver does not know them as ordinary memory. */
 COLD static bool passes_through(enum fallback if_unknown) {
     init_registry();
     bool concerns_blocks = if_unknown == GIVE_UP_BLOCKS || if_unknown == GIVE_UP_MOVING;

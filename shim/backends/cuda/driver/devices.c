@@ -1,5 +1,5 @@
-/* Which device, and so which account, a call is about. Each function that gives an account has
- * opened it. Their errors are the driver's. */
+/* Finds which device, and so which quota, a call is about, and measures the card. Each function
+ * that gives a device has opened it. Errors are the driver's. */
 #include <stdint.h>
 
 #include "base/compiler.h"
@@ -144,7 +144,7 @@ void cuda_measure_card_once(int device) {
         !gate_enter_if_governed())
         return;
     cuda_devices[device].has_measured_card = true;
-    struct device_context here;
+    struct device_context here = {0};
     struct card card;
     if (cuda_device_of_thread(&here) == CUDA_SUCCESS && here.device == device &&
         measure_current(&card))

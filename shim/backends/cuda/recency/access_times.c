@@ -1,5 +1,5 @@
-/* When each 2 MiB page of device addresses was last used. A launch takes no lock here.
- * This guides placement only: a use that is missed, or one that is imagined, costs only speed. */
+/* When each 2 MiB page of device addresses was last used, in a two-level table without locks. This
+ * guides placement only: a missed or a false use costs only speed. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -87,8 +87,7 @@ uint64_t access_latest(uint64_t address, uint64_t size) {
     uint64_t latest_ns = 0;
     FOR_EACH_PAGE(at, address, size) {
         const struct page *page = page_of(at);
-        uint64_t used_ns = page ? page->used_ns : 0;
-        latest_ns = used_ns > latest_ns ? used_ns : latest_ns;
+        latest_ns = max_u64(latest_ns, page ? page->used_ns : 0);
     }
     return latest_ns;
 }
