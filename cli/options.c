@@ -1,14 +1,21 @@
-/* Not getopt_long, which accepts abbreviations and cannot take a switch's optional word. */
-#include "cli/options.h"
-
+/* Parses a subcommand's flags and prints its --help. getopt_long does not fit: it accepts
+ * abbreviations, and cannot give a switch an optional separate word. */
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/complain.h"
-#include "cli/help.h"
-#include "cli/suggestion.h"
-#include "config/types.h"
+#include "cli/command.h"
+#include "cli/strings.h"
+
+#define SHORTEST_NS (50 * MILLISECOND)
+#define EXPECTED "is not valid: expected a duration of at least 50ms, such as 500ms, 15s or 2m"
+
+enum {
+    MEANING_COLUMN = 26,
+    MAX_EDITS = 3,
+    SHORTEST_ABBREVIATION = 3,
+};
 
 static const struct flag HELP_FLAG = {"help", NULL, "Show this help"};
 
@@ -21,13 +28,15 @@ const char *options_setting_flag(const struct setting *setting) {
     return name;
 }
 
-const char *options_setting(const struct options *options, const char *variable) {
-    return options->settings[settings_named((struct span){variable, strlen(variable)}) - SETTINGS];
+const struct command *command_named(const struct command *const *commands, const char *name) {
+    while (*commands && strcmp((*commands)->name, name) != 0)
+        commands++;
+    return *commands;
 }
 
-bool options_flag_at(const struct usage *usage, size_t position, struct known_flag *known) {
-    size_t setting_count = usage->takes_settings ? SETTINGS_COUNT : 0, own_count = 0;
-    while (own_count < MAX_FLAGS && usage->flags[own_count].name)
+bool options_flag_at(const struct command *command, size_t position, struct known_flag *known) {
+    size_t setting_count = command->takes_settings ? SETTINGS_COUNT : 0, own_count = 0;
+    while (own_count < MAX_FLAGS && command->flags[own_count].name)
         own_count++;
     if (position < setting_count) {
         const struct setting *row = &SETTINGS[position];
@@ -36,14 +45,16 @@ bool options_flag_at(const struct usage *usage, size_t position, struct known_fl
         return true;
     }
     size_t index = position - setting_count;
-    *known = (struct known_flag){index < own_count ? usage->flags[index] : HELP_FLAG, NULL, index};
+    *known =
+        (struct known_flag){index < own_count ? command->flags[index] : HELP_FLAG, NULL, index};
     return index <= own_count;
 }
 
-bool options_flag_named(const struct usage *usage, struct span name, struct known_flag *known) {
-    for (size_t i = 0; options_flag_at(usage, i, known); i++)
-        if (strlen(known->flag.name) == name.length &&
-            memcmp(known->flag.name, name.start, name.length) == 0)
+bool options_flag_named(const struct command *command, const char *word, struct known_flag *known) {
+    size_t length = strcspn(word, "=");
+    for (size_t i = 0; string_starts_with(word, "--") && options_flag_at(command, i, known); i++)
+        if (strlen(known->flag.name) == length - 2 &&
+            string_starts_with(word + 2, known->flag.name))
             return true;
     return false;
 }
@@ -59,56 +70,91 @@ bool options_flag_takes(const struct known_flag *known, const char *next) {
     return !is_switch(known) || units_parse_switch(next, &on);
 }
 
+static void show_description(const char *text) {
+    for (struct span rest = span_of(text); rest.length > 0;) {
+        struct span line = text_cut(&rest, '\n');
+        if (line.start[0] == ' ')
+            printf("%.*s\n", (int)line.length, line.start);
+        else
+            print_wrapped(line.start, 0);
+    }
+}
+
+static void show_flag(const struct known_flag *known) {
+    const struct flag *flag = &known->flag;
+    int width = printf("  %s--%s", strcmp(flag->name, "help") == 0 ? "-h, " : "", flag->name);
+    if (flag->placeholder)
+        width += printf(is_switch(known) ? "[=%s]" : " %s", flag->placeholder);
+    if (width + 2 > MEANING_COLUMN)
+        printf("\n%*s", MEANING_COLUMN, "");
+    else
+        printf("%*s", MEANING_COLUMN - width, "");
+    char meaning[512] = "";
+    text_append(meaning, sizeof meaning, "%s", flag->meaning);
+    if (known->setting && known->setting->fallback[0] != '\0')
+        text_append(meaning, sizeof meaning, " [%s]", known->setting->fallback);
+    print_wrapped(meaning, MEANING_COLUMN);
+}
+
+void command_print_help(const struct command *command) {
+    int width = printf("Usage: vramgov %s ", command->name);
+    print_wrapped(command->synopsis, width);
+    putchar('\n');
+    show_description(command->description);
+    printf("\nFlags%s:\n", command->takes_settings ? ", with their defaults" : "");
+    struct known_flag known;
+    for (size_t i = 0; options_flag_at(command, i, &known); i++)
+        show_flag(&known);
+}
+
 _Noreturn static void reject_flag(const struct command *command, const char *word) {
     const char *name = word + strspn(word, "-");
     struct suggestion suggestion = {.typed = {name, strcspn(name, "=")}};
     struct known_flag known;
-    for (size_t i = 0; options_flag_at(command->usage, i, &known); i++)
+    for (size_t i = 0; options_flag_at(command, i, &known); i++)
         suggestion_consider(&suggestion, known.flag.name);
     char hint[64] = "";
     if (suggestion.best)
         text_append(hint, sizeof hint, ". Did you mean --%s?", suggestion.best);
-    exit(complain_of_usage(command->name, "%s has no flag %.*s%s", command->name,
-                           (int)strcspn(word, "="), word, hint));
+    exit(usage_error(command->name, "%s has no flag %.*s%s", command->name, (int)strcspn(word, "="),
+                     word, hint));
 }
 
-/* Returns how many words it used. */
+/* Returns how many words the flag consumed. */
 static int take_flag(const struct command *command, char **words, struct options *options) {
     const char *word = strcmp(words[0], "-h") == 0 ? "--help" : words[0];
     struct known_flag known;
-    if (word[1] != '-' ||
-        !options_flag_named(command->usage, (struct span){word + 2, strcspn(word + 2, "=")},
-                            &known))
+    if (!options_flag_named(command, word, &known))
         reject_flag(command, word);
     if (known.flag.name == HELP_FLAG.name) {
-        help_show(command);
-        exit(complain_if_output_lost(STATUS_OK));
+        command_print_help(command);
+        exit(flush_stdout(STATUS_OK));
     }
     const char *equals = strchr(word, '=');
     bool takes_next = !equals && options_flag_takes(&known, words[1]);
     /* In "run --strict true", the last word must be the program. */
-    if (takes_next && is_switch(&known) && !words[2] &&
-        command->usage->operands == OPERANDS_PROGRAM)
+    if (takes_next && is_switch(&known) && !words[2] && command->operands == OPERANDS_PROGRAM)
         takes_next = false;
     if (equals && !known.flag.placeholder)
-        exit(complain_of_usage(command->name, "--%s takes no value", known.flag.name));
+        exit(usage_error(command->name, "--%s takes no value", known.flag.name));
     const char *alone = is_switch(&known) ? "on" : "";
     const char *value = equals ? equals + 1 : takes_next ? words[1] : alone;
-    /* An empty one is probably a variable that was never set. */
+    /* An empty value is probably a shell variable that was never set. */
     if (known.flag.placeholder && *text_skip_spaces(value) == '\0')
-        exit(complain_of_usage(command->name, "--%s needs a value: --%s %s", known.flag.name,
-                               known.flag.name, known.flag.placeholder));
+        exit(usage_error(command->name, "--%s needs a value: --%s %s", known.flag.name,
+                         known.flag.name, known.flag.placeholder));
     const char **values = known.setting ? options->settings : options->flags;
     values[known.index] = value;
     return 1 + takes_next;
 }
 
-struct options options_parse(int count, char **arguments) {
-    const struct command *command = command_named(arguments[0]);
-    enum operands kind = command->usage->operands;
-    struct options options = {.operands = arguments + 1};
+struct options options_parse(const struct command *command, int count, char **arguments) {
+    if (!command->summary)
+        return (struct options){command, .operands = arguments, .operand_count = count};
+    enum operands kind = command->operands;
+    struct options options = {command, .operands = arguments};
     bool takes_flags = true;
-    for (int i = 1; i < count;) {
+    for (int i = 0; i < count;) {
         if (takes_flags && strcmp(arguments[i], "--") == 0) {
             options.has_separator = true;
             takes_flags = false;
@@ -117,7 +163,7 @@ struct options options_parse(int count, char **arguments) {
             i += take_flag(command, arguments + i, &options);
         } else {
             options.operands[options.operand_count++] = arguments[i++];
-            takes_flags &= kind != OPERANDS_PROGRAM && kind != OPERANDS_PROCESS_OR_PROGRAM;
+            takes_flags &= !command_takes_program(command);
         }
     }
     options.operands[options.operand_count] = NULL;
@@ -125,7 +171,38 @@ struct options options_parse(int count, char **arguments) {
                : kind == OPERANDS_COMMAND || kind == OPERANDS_SHELL ? 1
                                                                     : count;
     if (options.operand_count > most)
-        exit(complain_of_usage(command->name, "%s did not expect \"%s\"", command->name,
-                               options.operands[most]));
+        exit(usage_error(command->name, "%s did not expect \"%s\"", command->name,
+                         options.operands[most]));
     return options;
+}
+
+uint64_t options_interval(const struct options *options, int flag, uint64_t fallback_ns) {
+    const char *text = options->flags[flag];
+    uint64_t ns = fallback_ns;
+    if (text && (!units_parse_duration(text, &ns) || ns < SHORTEST_NS || ns == NEVER))
+        exit(usage_error(options->command->name, "--interval \"%s\" " EXPECTED, text));
+    return ns;
+}
+
+uint64_t options_timeout(const struct options *options, int flag, uint64_t fallback_ns) {
+    const char *text = options->flags[flag];
+    uint64_t ns = fallback_ns;
+    if (text && (!units_parse_duration(text, &ns) || ns < SHORTEST_NS))
+        exit(usage_error(options->command->name, "--timeout \"%s\" " EXPECTED ", or off", text));
+    return ns;
+}
+
+/* An abbreviation is suggested but never accepted: a future flag could make it ambiguous. */
+static bool abbreviates(struct span typed, const char *word) {
+    return typed.length >= SHORTEST_ABBREVIATION && strncmp(typed.start, word, typed.length) == 0;
+}
+
+void suggestion_consider(struct suggestion *suggestion, const char *word) {
+    struct span typed = suggestion->typed;
+    size_t edits = abbreviates(typed, word) ? 1 : text_distance(typed.start, typed.length, word);
+    bool is_close = edits <= MAX_EDITS && 2 * edits <= strlen(word) + 1 && edits < typed.length;
+    if (is_close && (!suggestion->best || edits < suggestion->edits)) {
+        suggestion->best = word;
+        suggestion->edits = edits;
+    }
 }

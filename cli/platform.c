@@ -22,7 +22,7 @@ bool platform_has_capabilities(const char *path) {
 #include <sys/auxv.h>
 #include <sys/xattr.h>
 
-/* The name that was given to exec serves where /proc is not mounted. */
+/* Where /proc is not mounted, falls back on the path that was given to exec. */
 bool platform_own_path(char path[PATH_MAX]) {
     return realpath("/proc/self/exe", path) || realpath((const char *)getauxval(AT_EXECFN), path);
 }

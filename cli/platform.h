@@ -1,4 +1,4 @@
-/* What differs between Linux and macOS. Most of it hangs on ON_A_MAC, which the tests also set in a
+/* What differs between Linux and macOS. Most of it depends on ON_A_MAC, which tests also set in a
  * build for Linux. */
 #pragma once
 

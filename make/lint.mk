@@ -5,7 +5,7 @@
 
 C_FILES := $(shell find $(PRODUCT_FOLDERS) examples tests -name '*.[chm]')
 CXX_FILES := $(shell find tests -name '*.cc' -o -name '*.hh')
-DARWIN_ONLY := $(wildcard os/darwin*.[cm]) cli/doctor/facts_darwin.c
+DARWIN_ONLY := $(wildcard os/darwin*.[cm]) cli/doctor/process_info_darwin.c
 RUFF = $(DEPS)/lint/packages/bin/ruff
 
 TIDIED := $(BUILD)/tidied

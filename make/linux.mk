@@ -49,7 +49,7 @@ $(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/backends/host/replaceab
 all demo: $(HOST_LIBRARY)
 $(LIBRARY) $(HOST_LIBRARY): LINK_OPTIMISATION := $(if $(WHOLE_PROGRAM),-flto -flto-partition=one)
 
-$(call objects,cli/completion/scripts.c): $(COMPLETION_SCRIPTS)
+$(call objects,cli/completion/completion.c): $(COMPLETION_SCRIPTS)
 $(COMMAND): $(call objects,$(COMMAND_SOURCES))
 	$(call step,link)
 	$(Q)$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ -ldl -o $@

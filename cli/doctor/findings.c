@@ -1,41 +1,28 @@
-#include "cli/doctor/findings.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/complain.h"
-#include "cli/wrap.h"
+#include "cli/doctor/doctor.h"
 
-static bool has_problem;
-static size_t complaint_count;
+size_t finding_counts[SEVERITY_COUNT];
 
-void finding(enum verdict verdict, const char *format, ...) {
+void finding(enum severity severity, const char *format, ...) {
     static const char *const LABELS[] = {[OK] = "ok", [WARNING] = "warning", [PROBLEM] = "problem"};
-    char line[COMPLAINT_CAPACITY];
+    char line[PRINT_LINE_CAPACITY];
     va_list arguments;
     va_start(arguments, format);
-    complain_format(line, format, arguments);
+    format_message(line, format, arguments);
     va_end(arguments);
 
-    has_problem |= verdict == PROBLEM;
-    complaint_count += verdict != OK;
-    int column = printf("%-9s", LABELS[verdict]);
+    finding_counts[severity]++;
+    int column = printf("%-9s", LABELS[severity]);
     if (isatty(STDOUT_FILENO))
-        wrap_print(line, column);
+        print_wrapped(line, column);
     else
         puts(line);
-    fflush(stdout); /* the next may take long */
+    fflush(stdout); /* the next check may take long */
 }
 
 void finding_of_setting(enum log_level level, const char *message) {
     finding(level == LOG_ERROR ? PROBLEM : WARNING, "%s", message);
-}
-
-size_t findings_complaint_count(void) {
-    return complaint_count;
-}
-
-enum status findings_status(void) {
-    return has_problem ? STATUS_FAILED : STATUS_OK;
 }

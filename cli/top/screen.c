@@ -1,74 +1,71 @@
-#include "cli/top/screen.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/top/graphics.h"
-#include "cli/view/cells.h"
-#include "cli/view/notes.h"
+#include "cli/top/top.h"
 
 #define APPEND(line, ...) text_append(line, TABLE_LINE_CAPACITY, __VA_ARGS__)
 
 enum {
     WIDEST_SCREEN = 400,
-    ROOMY_GRAPHICS = 36, /* columns for a bar and a sparkline */
+    GRAPHS_WIDTH = 36, /* columns for a bar and a sparkline */
     MIN_FOR_SPARKLINE = 16,
-    CARD_BAR_LEAST = 8,
-    CARD_BAR_MOST = 60,
+    MIN_CARD_BAR = 8,
+    MAX_CARD_BAR = 60,
     SHORT_UUID = sizeof "GPU-12345678" - 1,
 };
 
 struct screen {
-    const struct survey *survey;
+    const struct snapshot *snapshot;
     const struct history *history;
     struct cards cards;
     struct table table;
     int width, height;
     int drawn;       /* lines */
-    bool is_stacked; /* a row's graphics are under it, not beside it */
+    bool is_stacked; /* a row's graphs are under the row, not beside it */
     int indent, bar_width, sparkline_width;
-    uint64_t scale; /* of every row's bar */
+    uint64_t scale; /* the bytes that a full bar stands for */
     int body_line, first_shown, shown_count;
 };
 
-static int least(int a, int b) {
+static int min_int(int a, int b) {
     return a < b ? a : b;
 }
 
-static int most(int a, int b) {
+static int max_int(int a, int b) {
     return a > b ? a : b;
 }
 
-/* Erasing first would flicker, and erasing after a full line would take its last character. */
-static void put_line(struct screen *screen, enum tone tone, char *line) {
+/* Erases the rest of the line after writing, since erasing first would flicker. A full line is not
+ * erased, since that would remove its last character. */
+static void put_line(struct screen *screen, enum style style, char *line) {
     if (screen->drawn >= screen->height)
         return;
-    cells_cut(line, screen->width);
-    printf("\033[%dH%s%s%s%s", ++screen->drawn, graphics_tone(tone), line,
-           graphics_tone(TONE_PLAIN), cells_width(line) < screen->width ? "\033[K" : "");
+    display_truncate(line, screen->width);
+    printf("\033[%dH%s%s%s%s", ++screen->drawn, style_sequence(style), line,
+           style_sequence(STYLE_PLAIN), display_width(line) < screen->width ? "\033[K" : "");
 }
 
 static void put_blank_line(struct screen *screen) {
-    put_line(screen, TONE_PLAIN, (char[]){""});
+    put_line(screen, STYLE_PLAIN, (char[]){""});
 }
 
 /* The top of the screen. */
 
 static void draw_title(struct screen *screen) {
-    const struct survey *survey = screen->survey;
+    const struct snapshot *snapshot = screen->snapshot;
     struct amounts sum = {0};
-    for (size_t i = 0; i < survey->count; i++)
-        sum = figures_plus(sum, figures_of_process(survey->processes[i].report));
+    for (size_t i = 0; i < snapshot->count; i++)
+        sum = amounts_add(sum, amounts_of_process(snapshot->processes[i].report));
     char line[TABLE_LINE_CAPACITY] = "", totals[TABLE_LINE_CAPACITY] = "";
-    APPEND(line, "vramgov: %zu process%s", survey->count, survey->count == 1 ? "" : "es");
-    if (survey->unreadable_count > 0)
-        APPEND(line, " and %zu unreadable", survey->unreadable_count);
-    APPEND(totals, ", %s live, %s cached, %s spilled", cells_size(sum.live, "unknown").text,
-           cells_size(sum.cached, "unknown").text, cells_size(sum.spilled, "unknown").text);
-    if (survey->count > 0 && cells_width(line) + cells_width(totals) <= screen->width)
+    APPEND(line, "vramgov: %zu process%s", snapshot->count, snapshot->count == 1 ? "" : "es");
+    if (snapshot->unreadable_count > 0)
+        APPEND(line, " and %zu unreadable", snapshot->unreadable_count);
+    APPEND(totals, ", %s live, %s cached, %s spilled", display_size(sum.live, "unknown").text,
+           display_size(sum.cached, "unknown").text, display_size(sum.spilled, "unknown").text);
+    if (snapshot->count > 0 && display_width(line) + display_width(totals) <= screen->width)
         APPEND(line, "%s", totals);
-    put_line(screen, TONE_BOLD, line);
+    put_line(screen, STYLE_BOLD, line);
 }
 
 static void draw_card(struct screen *screen, const struct card_use *card) {
@@ -78,37 +75,38 @@ static void draw_card(struct screen *screen, const struct card_use *card) {
     text_append(uuid, sizeof uuid, "%s", card->uuid);
     if (screen->cards.count > 1)
         APPEND(line, "%s ", table_card_letter(screen->cards, card).text);
-    cells_append(line, sizeof line, uuid);
+    display_append(line, sizeof line, uuid);
     APPEND(line, " ");
-    int room = screen->width - cells_width(line);
-    bool is_long = room >= CARD_BAR_LEAST + (int)sizeof LONG;
+    int room = screen->width - display_width(line);
+    bool is_long = room >= MIN_CARD_BAR + (int)sizeof LONG;
     room -= (int)(is_long ? sizeof LONG : sizeof SHORT);
     uint64_t parts[PART_COUNT] = {
         card->amounts.live, card->amounts.visible_cached, [PART_UNATTRIBUTED] = card->unattributed};
-    graphics_bar(line, least(most(room, 0), CARD_BAR_MOST), parts, card->capacity);
+    graph_bar(line, min_int(max_int(room, 0), MAX_CARD_BAR), parts, card->capacity);
     bool is_whole = card->unattributed != UNKNOWN;
     uint64_t used =
         add_sat(add_sat(parts[PART_LIVE], parts[PART_CACHED]), is_whole ? card->unattributed : 0);
-    APPEND(line, " %s%s of %s", cells_size(used, "?").text, is_whole ? "" : "+",
-           cells_size(card->capacity, "?").text);
+    APPEND(line, " %s%s of %s", display_size(used, "?").text, is_whole ? "" : "+",
+           display_size(card->capacity, "?").text);
     if (is_long)
-        APPEND(line, " in use, unattributed %s", cells_size(card->unattributed, "unknown").text);
-    put_line(screen, TONE_PLAIN, line);
+        APPEND(line, " in use, unattributed %s", display_size(card->unattributed, "unknown").text);
+    put_line(screen, STYLE_PLAIN, line);
 }
 
-static void draw_absence(struct screen *screen) {
-    const struct survey *survey = screen->survey;
+static void draw_empty(struct screen *screen) {
+    const struct snapshot *snapshot = screen->snapshot;
     char text[TABLE_LINE_CAPACITY] = "";
-    if (survey->problem[0] == '\0')
+    if (snapshot->problem[0] == '\0')
         APPEND(text, "Waiting for a governed process in ");
-    cells_append(text, sizeof text, survey->problem[0] != '\0' ? survey->problem : survey->path);
-    put_line(screen, TONE_PLAIN, text);
+    display_append(text, sizeof text,
+                   snapshot->problem[0] != '\0' ? snapshot->problem : snapshot->path);
+    put_line(screen, STYLE_PLAIN, text);
 }
 
 /* The rows. */
 
 static struct amounts drawn_amounts(const struct row *row) {
-    return row->device ? figures_of_device(row->process->report, row->device) : (struct amounts){0};
+    return row->device ? amounts_of_device(row->process->report, row->device) : (struct amounts){0};
 }
 
 static uint64_t largest_row(const struct table *table) {
@@ -116,7 +114,7 @@ static uint64_t largest_row(const struct table *table) {
     for (const struct row *row = table->rows; row < table->rows + table->count; row++) {
         uint64_t peak =
             row->device && row->device->peak_bytes != UNKNOWN ? row->device->peak_bytes : 0;
-        largest = max_u64(largest, max_u64(peak, figures_total(drawn_amounts(row))));
+        largest = max_u64(largest, max_u64(peak, amounts_total(drawn_amounts(row))));
     }
     return largest;
 }
@@ -125,25 +123,26 @@ static int line_count(const struct screen *screen) {
     int count = 0;
     for (size_t i = 0; i < screen->table.count; i++) {
         struct notes notes;
-        notes_write(&notes, screen->survey, &screen->table.rows[i], screen->width - screen->indent);
+        notes_write(&notes, screen->snapshot, &screen->table.rows[i],
+                    screen->width - screen->indent);
         count += 1 + screen->is_stacked + (int)notes.count;
     }
     return count;
 }
 
-/* Graphics go beside a row if they fit, else under it if all rows then fit, and else they take
- * the place of some columns. */
+/* Graphs go beside a row if they fit. Otherwise they go under the row if all rows still fit on the
+ * screen, and failing that they replace some columns. */
 static void lay_out(struct screen *screen) {
     struct table *table = &screen->table;
-    screen->indent = screen->width < 2 * ROOMY_GRAPHICS ? 2 : table->widths[COLUMN_PID] + 3;
-    screen->is_stacked = table_width(table) + ROOMY_GRAPHICS > screen->width;
+    screen->indent = screen->width < 2 * GRAPHS_WIDTH ? 2 : table->widths[COLUMN_PID] + 3;
+    screen->is_stacked = table_width(table) + GRAPHS_WIDTH > screen->width;
     if (line_count(screen) > screen->shown_count)
         screen->is_stacked = false;
-    int reserved = screen->is_stacked ? 0 : least(screen->width / 4, ROOMY_GRAPHICS);
-    table_force(table, screen->width - reserved);
+    int reserved = screen->is_stacked ? 0 : min_int(screen->width / 4, GRAPHS_WIDTH);
+    table_fit(table, screen->width - reserved);
     int room =
-        most(screen->width - (screen->is_stacked ? screen->indent : table_width(table) + 2), 0);
-    screen->sparkline_width = room < MIN_FOR_SPARKLINE ? 0 : least(room / 2, HISTORY_LENGTH);
+        max_int(screen->width - (screen->is_stacked ? screen->indent : table_width(table) + 2), 0);
+    screen->sparkline_width = room < MIN_FOR_SPARKLINE ? 0 : min_int(room / 2, HISTORY_LENGTH);
     screen->bar_width = room - screen->sparkline_width - (screen->sparkline_width > 0);
     screen->scale = largest_row(table);
 }
@@ -151,42 +150,42 @@ static void lay_out(struct screen *screen) {
 static void draw_heading(struct screen *screen) {
     char line[TABLE_LINE_CAPACITY], bar[32] = "";
     table_line(&screen->table, NULL, line);
-    text_append(bar, sizeof bar, "0 TO %s", cells_size(screen->scale, "?").text);
+    text_append(bar, sizeof bar, "0 TO %s", display_size(screen->scale, "?").text);
     if (!screen->is_stacked && screen->bar_width >= (int)strlen(bar))
         APPEND(line, "  %-*s%s", screen->bar_width, bar, screen->sparkline_width ? " HISTORY" : "");
-    APPEND(line, "%*s", most(screen->width - cells_width(line), 0), "");
-    put_line(screen, TONE_HEADING, line);
+    APPEND(line, "%*s", max_int(screen->width - display_width(line), 0), "");
+    put_line(screen, STYLE_HEADING, line);
 }
 
-static void put_body_line(struct screen *screen, enum tone tone, char *line) {
+static void put_body_line(struct screen *screen, enum style style, char *line) {
     int position = screen->body_line++ - screen->first_shown;
     if (position >= 0 && position < screen->shown_count)
-        put_line(screen, tone, line);
+        put_line(screen, style, line);
 }
 
 static void draw_row(struct screen *screen, const struct row *row) {
     char line[TABLE_LINE_CAPACITY];
     table_line(&screen->table, row, line);
     if (screen->is_stacked) {
-        put_body_line(screen, TONE_PLAIN, line);
+        put_body_line(screen, STYLE_PLAIN, line);
         line[0] = '\0';
     }
     APPEND(line, "%*s", screen->is_stacked ? screen->indent : 2, "");
     struct amounts amounts = drawn_amounts(row);
     uint64_t parts[PART_COUNT] = {amounts.live, amounts.visible_cached, amounts.spilled};
-    graphics_bar(line, screen->bar_width, parts, screen->scale);
+    graph_bar(line, screen->bar_width, parts, screen->scale);
     if (screen->sparkline_width > 0) {
         APPEND(line, " ");
-        graphics_sparkline(line, screen->sparkline_width,
-                           history_of(screen->history, row->process, row->device));
+        graph_sparkline(line, screen->sparkline_width,
+                        history_of(screen->history, row->process, row->device));
     }
-    put_body_line(screen, TONE_PLAIN, line);
+    put_body_line(screen, STYLE_PLAIN, line);
 
     struct notes notes;
-    notes_write(&notes, screen->survey, row, screen->width - screen->indent);
+    notes_write(&notes, screen->snapshot, row, screen->width - screen->indent);
     for (size_t i = 0; i < notes.count; i++) {
         snprintf(line, sizeof line, "%*s%s", screen->indent, "", notes.lines[i]);
-        put_body_line(screen, row->process->response == RESPONSE_MISSING ? TONE_ALARM : TONE_NOTE,
+        put_body_line(screen, row->process->response == RESPONSE_MISSING ? STYLE_ALARM : STYLE_NOTE,
                       line);
     }
 }
@@ -194,19 +193,19 @@ static void draw_row(struct screen *screen, const struct row *row) {
 static int largest_first(const void *first, const void *second) {
     const struct process *a = *(const struct process *const *)first;
     const struct process *b = *(const struct process *const *)second;
-    uint64_t a_bytes = figures_total(figures_of_process(a->report));
-    uint64_t b_bytes = figures_total(figures_of_process(b->report));
+    uint64_t a_bytes = amounts_total(amounts_of_process(a->report));
+    uint64_t b_bytes = amounts_total(amounts_of_process(b->report));
     return a_bytes != b_bytes ? (a_bytes < b_bytes) - (a_bytes > b_bytes) : (a > b) - (a < b);
 }
 
 static void draw_table(struct screen *screen, struct scroll *scroll) {
     struct targets all;
-    targets_find(screen->survey, NULL, 0, &all);
+    targets_find(screen->snapshot, NULL, 0, &all);
     qsort(all.processes, all.count, sizeof(void *), largest_first);
-    screen->table = table_make(screen->survey, screen->cards, all);
-    scroll->page = screen->shown_count = most(screen->height - screen->drawn - 2, 1);
+    screen->table = table_make(screen->snapshot, screen->cards, all);
+    scroll->page = screen->shown_count = max_int(screen->height - screen->drawn - 2, 1);
     lay_out(screen);
-    screen->first_shown = most(least(scroll->offset, line_count(screen) - scroll->page), 0);
+    screen->first_shown = max_int(min_int(scroll->offset, line_count(screen) - scroll->page), 0);
     scroll->offset = screen->first_shown;
     draw_heading(screen);
     for (size_t i = 0; i < screen->table.count; i++)
@@ -220,32 +219,32 @@ static void draw_footer(struct screen *screen) {
     if (screen->body_line > screen->shown_count)
         APPEND(keys, "%d-%d of %d, %s", screen->first_shown + 1,
                screen->first_shown + screen->shown_count, screen->body_line,
-               screen->width < 2 * ROOMY_GRAPHICS ? "" : "j/k scroll, ");
+               screen->width < 2 * GRAPHS_WIDTH ? "" : "j/k scroll, ");
     APPEND(keys, "q quits");
-    int room = screen->width - cells_width(keys);
-    graphics_legend(line, room);
-    if (screen->is_stacked && cells_width(line) + (int)sizeof " full bar: 1023M " <= room)
-        APPEND(line, " full bar: %s", cells_size(screen->scale, "?").text);
-    APPEND(line, "%*s", most(screen->width - cells_width(line), 0), keys);
+    int room = screen->width - display_width(keys);
+    graph_legend(line, room);
+    if (screen->is_stacked && display_width(line) + (int)sizeof " full bar: 1023M " <= room)
+        APPEND(line, " full bar: %s", display_size(screen->scale, "?").text);
+    APPEND(line, "%*s", max_int(screen->width - display_width(line), 0), keys);
     while (screen->drawn < screen->height - 1)
         put_blank_line(screen);
-    put_line(screen, TONE_PLAIN, line);
+    put_line(screen, STYLE_PLAIN, line);
 }
 
-void screen_draw(const struct survey *survey, const struct history *history,
+void screen_draw(const struct snapshot *snapshot, const struct history *history,
                  struct scroll *scroll) {
-    struct screen screen = {survey, history, figures_of_cards(survey), .width = 80, .height = 24};
-    cells_terminal_size(&screen.width, &screen.height);
-    screen.width = least(screen.width, WIDEST_SCREEN);
+    struct screen screen = {snapshot, history, cards_of(snapshot), .width = 80, .height = 24};
+    display_terminal_size(&screen.width, &screen.height);
+    screen.width = min_int(screen.width, WIDEST_SCREEN);
     draw_title(&screen);
     for (size_t i = 0; i < screen.cards.count && screen.drawn < screen.height * 2 / 5; i++)
         draw_card(&screen, &screen.cards.items[i]);
     if (screen.drawn < screen.height / 3)
         put_blank_line(&screen);
-    if (survey->count > 0)
+    if (snapshot->count > 0)
         draw_table(&screen, scroll);
     else
-        draw_absence(&screen);
+        draw_empty(&screen);
     draw_footer(&screen);
     free(screen.cards.items);
 }

@@ -1,5 +1,3 @@
-#include "cli/top/terminal.h"
-
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,10 +7,10 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "base/units.h"
+#include "cli/top/top.h"
 #include "os/os.h"
 
-/* The alternate screen, with no cursor and no wrapping. It is left empty, for the terminals that
+/* The alternate screen, with no cursor and no wrapping. LEAVE also clears it, for terminals that
  * have only one screen. */
 #define ENTER "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE "\033[0m\033[H\033[J\033[?7h\033[?25h\033[?1049l"
@@ -88,14 +86,14 @@ static void leave(void) {
     handle_signals(SIG_DFL);
 }
 
-void terminal_take(void) {
-    static char frame[1 << 16]; /* one write a frame does not flicker */
+void terminal_enter(void) {
+    static char frame[1 << 16]; /* one write for each frame avoids flicker */
     setvbuf(stdout, frame, _IOFBF, sizeof frame);
     atexit(leave);
     enter();
 }
 
-void terminal_give_back(void) {
+void terminal_restore(void) {
     leave();
     if (fatal_signal)
         raise(fatal_signal);
@@ -116,7 +114,7 @@ static enum event next_key(void) {
     return event;
 }
 
-/* Signals are held back until the wait has begun, so that none is missed. */
+/* Signals are blocked until pselect has begun, so that none is missed. */
 static bool await_keyboard(uint64_t wait_ns) {
     sigset_t all, previous;
     sigfillset(&all);

@@ -1,30 +1,16 @@
+/* `vramgov top`. */
+#include "cli/top/top.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/complain.h"
-#include "cli/options.h"
-#include "cli/shared_flags.h"
-#include "cli/top/screen.h"
-#include "cli/top/terminal.h"
-#include "cli/view/cells.h"
-#include "cli/view/status.h"
 #include "os/os.h"
 
 enum {
     FLAG_INTERVAL,
     FLAG_STATE_DIR,
-};
-
-const struct usage TOP_USAGE = {
-    .synopsis = "[FLAG]...",
-    .description =
-        "Shows what status does, live, with the largest process first. Each row has a bar of its "
-        "live, cached and spilled memory, and the recent history of live plus cached. q quits. The "
-        "arrow keys, j, k and the page keys scroll.\n\n"
-        "Without a terminal it prints the table of status: once, or at each --interval.",
-    .flags = {{"interval", "TIME", "How often to look [1s]"}, STATE_DIR_FLAG},
 };
 
 static bool has_screen(void) {
@@ -52,10 +38,10 @@ static void move(struct scroll *scroll, enum event event) {
 }
 
 /* False if it is time to quit. */
-static bool show_until(uint64_t deadline_ns, const struct survey *survey,
+static bool show_until(uint64_t deadline_ns, const struct snapshot *snapshot,
                        const struct history *history, struct scroll *scroll) {
     do {
-        screen_draw(survey, history, scroll);
+        screen_draw(snapshot, history, scroll);
         enum event event = fflush(stdout) == 0 ? terminal_await(deadline_ns) : EVENT_QUIT;
         if (event == EVENT_QUIT)
             return false;
@@ -64,32 +50,43 @@ static bool show_until(uint64_t deadline_ns, const struct survey *survey,
     return true;
 }
 
-/* A folder that is refused later is said on the screen, since that may pass. */
+/* If the folder becomes unusable later, the screen says so and top goes on, since that may pass. */
 static enum status watch(const char *state_dir, uint64_t interval_ns) {
-    struct survey survey;
-    if (!survey_take(&survey, state_dir, SURVEY_QUIET))
-        return complain("%s", survey.problem);
+    struct snapshot snapshot;
+    if (!snapshot_take(&snapshot, state_dir, SNAPSHOT_QUIET))
+        return print_error("%s", snapshot.problem);
     struct history history = {0};
     struct scroll scroll = {0};
-    terminal_take();
+    terminal_enter();
     uint64_t next_ns;
     do {
         next_ns = add_sat(os_now_ns(), interval_ns);
-        survey_free(&survey);
-        survey_take(&survey, state_dir, SURVEY_FRESH | SURVEY_QUIET);
-        history_record(&history, &survey);
-    } while (show_until(next_ns, &survey, &history, &scroll));
-    terminal_give_back();
-    survey_free(&survey);
+        snapshot_free(&snapshot);
+        snapshot_take(&snapshot, state_dir, SNAPSHOT_REFRESH | SNAPSHOT_QUIET);
+        history_record(&history, &snapshot);
+    } while (show_until(next_ns, &snapshot, &history, &scroll));
+    terminal_restore();
+    snapshot_free(&snapshot);
     free(history.series);
     return STATUS_OK;
 }
 
-enum status top_command(int count, char **arguments) {
-    struct options options = options_parse(count, arguments);
-    const char *state_dir = options.flags[FLAG_STATE_DIR];
-    uint64_t interval_ns =
-        shared_flags_interval("top", options.flags[FLAG_INTERVAL], has_screen() ? SECOND : NEVER);
-    cells_start();
+static enum status top_main(struct options *options) {
+    const char *state_dir = options->flags[FLAG_STATE_DIR];
+    uint64_t interval_ns = options_interval(options, FLAG_INTERVAL, has_screen() ? SECOND : NEVER);
+    display_start();
     return has_screen() ? watch(state_dir, interval_ns) : print_tables(state_dir, interval_ns);
 }
+
+const struct command TOP_COMMAND = {
+    "top",
+    top_main,
+    .summary = "The same, live, with bars and history",
+    .synopsis = "[FLAG]...",
+    .description =
+        "Shows what status does, live, with the largest process first. Each row has a bar of its "
+        "live, cached and spilled memory, and the recent history of live plus cached. q quits. The "
+        "arrow keys, j, k and the page keys scroll.\n\n"
+        "Without a terminal it prints the table of status: once, or at each --interval.",
+    .flags = {{"interval", "TIME", "How often to look [1s]"}, STATE_DIR_FLAG},
+};

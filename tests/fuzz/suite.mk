@@ -23,9 +23,9 @@ $(FUZZ)/obj/%.o: % | $(call need,uthash cuda)
 # The readers are built for fuzzing. The rest of the product is as `make` builds it.
 FUZZED := $(wildcard config/*.c) $(addprefix base/,text.c units.c uuid.c) shim/runtime/log.c \
           $(addprefix shim/service/,commands.c keep_free.c reconfigure.c) \
-          $(addprefix cli/program/,elf.c image.c mach_o.c script.c) \
-          $(addprefix cli/top/,graphics.c history.c screen.c) \
-          $(wildcard state/*.c) $(filter-out %/metrics.c,$(wildcard cli/view/*.c))
+          $(addprefix cli/run/,elf_mach_o.c file_image.c script.c) \
+          $(addprefix cli/top/,graphs.c screen.c) \
+          $(wildcard state/*.c cli/status/*.c)
 for_fuzzing = $(foreach source,$(1), \
                 $(if $(filter $(source),$(FUZZED)),$(FUZZ),$(BUILD))/obj/$(source).o)
 

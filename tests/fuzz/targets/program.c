@@ -2,9 +2,7 @@
  * and whatever they name is in it. */
 #include <elf.h>
 
-#include "cli/program/binary.h"
-#include "cli/program/image.h"
-#include "cli/program/script.h"
+#include "cli/run/run.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct span file;
@@ -78,7 +76,7 @@ static void check_binary(void) {
 }
 
 static void check_script(void) {
-    struct words words = script_interpreter("");
+    struct strings words = script_interpreter("");
     CHECK(words.count <= 2 && (words.count == 0 || memcmp(file.start, "#!", 2) == 0));
     for (size_t i = 0; i < words.count; i++)
         CHECK(holds(file, words.items[i]) && !strchr(words.items[i], '\n'));

@@ -1,9 +1,6 @@
 /* The input is up to three report files, with a form feed between them. One that is read survives
  * being written again, and status, top and metrics print it in valid form. */
-#include "cli/top/screen.h"
-#include "cli/view/cells.h"
-#include "cli/view/prometheus.h"
-#include "cli/view/status.h"
+#include "cli/top/top.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/judges.h"
 
@@ -14,22 +11,22 @@ enum {
 };
 
 static struct process processes[MAX_REPORTS];
-static struct survey survey = {.processes = processes, .now_ms = 1000000};
+static struct snapshot snapshot = {.processes = processes, .now_ms = 1000000};
 static int screen_width, screen_height;
 
 /* The linker sends these calls here, so that there is neither a folder nor a terminal. */
 
-bool __wrap_survey_take(struct survey *taken, const char *state_dir, unsigned manner) {
-    (void)state_dir, (void)manner;
-    *taken = survey;
+bool __wrap_snapshot_take(struct snapshot *taken, const char *state_dir, unsigned flags) {
+    (void)state_dir, (void)flags;
+    *taken = snapshot;
     return true;
 }
 
-void __wrap_survey_free(struct survey *taken) {
+void __wrap_snapshot_free(struct snapshot *taken) {
     (void)taken;
 }
 
-bool __wrap_cells_terminal_size(int *width, int *height) {
+bool __wrap_display_terminal_size(int *width, int *height) {
     *width = screen_width;
     *height = screen_height;
     return true;
@@ -37,8 +34,8 @@ bool __wrap_cells_terminal_size(int *width, int *height) {
 
 void fuzz_start(void) {
     setenv("LC_ALL", "C.UTF-8", true);
-    cells_start();
-    CHECK(cells_have_unicode());
+    display_start();
+    CHECK(display_has_unicode());
 }
 
 static void check_round_trip(const struct report *report) {
@@ -55,9 +52,9 @@ static void check_round_trip(const struct report *report) {
 
 static void add_process(struct span text) {
     static struct report reports[MAX_REPORTS];
-    struct report *report = &reports[survey.count];
+    struct report *report = &reports[snapshot.count];
     if (report_parse(text, report) != REPORT_READ) {
-        survey.unreadable_count++;
+        snapshot.unreadable_count++;
         return;
     }
     check_round_trip(report);
@@ -66,8 +63,8 @@ static void add_process(struct span text) {
                               report->pid % 2,
                               (enum response)(report->pid % 3),
                               report};
-    process.id.digits[0] = (char)('0' + survey.count);
-    processes[survey.count++] = process;
+    process.id.digits[0] = (char)('0' + snapshot.count);
+    processes[snapshot.count++] = process;
 }
 
 static void print_status(void) {
@@ -79,13 +76,13 @@ static void print_json(void) {
 }
 
 static void print_metrics(void) {
-    prometheus_write(stdout, &survey);
+    prometheus_write(stdout, &snapshot);
 }
 
 static void print_screen(void) {
     struct history history = {0};
-    history_record(&history, &survey);
-    screen_draw(&survey, &history, &(struct scroll){screen_width % 4});
+    history_record(&history, &snapshot);
+    screen_draw(&snapshot, &history, &(struct scroll){screen_width % 4});
     free(history.series);
 }
 
@@ -105,7 +102,7 @@ static bool is_a_screen(const char *text) {
     }
     bool is_valid = is_safe_on_a_terminal(lines);
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));)
-        is_valid &= cells_width(line) <= screen_width;
+        is_valid &= display_width(line) <= screen_width;
     free(lines);
     return is_valid;
 }
@@ -124,7 +121,7 @@ static void check_output(void (*print)(void), bool (*is_valid)(const char *)) {
 
 /* A label has no escape for a control character, and so shows it as these would look. */
 static bool may_have_labels_alike(void) {
-    for (const struct process *each = processes; each < processes + survey.count; each++)
+    for (const struct process *each = processes; each < processes + snapshot.count; each++)
         for (size_t i = 0; i < each->report->device_count; i++)
             if (strstr(each->report->devices[i].name, "\\x") ||
                 strstr(each->report->devices[i].uuid, "\\x"))
@@ -135,10 +132,10 @@ static bool may_have_labels_alike(void) {
 void fuzz_one(struct span input) {
     screen_width = 1 + (int)(input.length % WIDEST_SCREEN);
     screen_height = 1 + (int)(input.length * 7 % TALLEST_SCREEN);
-    survey.count = survey.unreadable_count = 0;
-    while (input.length > 0 && survey.count < MAX_REPORTS)
+    snapshot.count = snapshot.unreadable_count = 0;
+    while (input.length > 0 && snapshot.count < MAX_REPORTS)
         add_process(text_cut(&input, '\f'));
-    if (survey.count == 0)
+    if (snapshot.count == 0)
         return;
     check_output(print_status, is_safe_on_a_terminal);
     check_output(print_json, is_json);

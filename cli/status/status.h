@@ -1,0 +1,133 @@
+/* Showing a snapshot: as a table, as JSON and as Prometheus metrics. `top` uses the table too. */
+#pragma once
+
+#include <stdio.h>
+
+#include "cli/client/client.h"
+#include "cli/command.h"
+
+/* totals.c: sums over devices and processes. A sum with an UNKNOWN part is UNKNOWN. */
+
+struct amounts {
+    uint64_t live, cached, spilled;
+    uint64_t visible_cached; /* known even where a framework hides its cache */
+};
+
+struct amounts amounts_add(struct amounts a, struct amounts b);
+struct amounts amounts_of_device(const struct report *report, const struct device_report *device);
+struct amounts amounts_of_process(const struct report *report);
+/* Leaves out the parts that are UNKNOWN. */
+uint64_t amounts_total(struct amounts amounts);
+
+bool has_last_refusal(const struct device_report *device);
+
+/* A GPU that has a UUID, summed over all the processes on it. */
+struct card_use {
+    char digits[33]; /* the UUID as the reports have it */
+    char uuid[48];   /* the UUID as nvidia-smi writes it */
+    struct amounts amounts;
+    uint64_t capacity, unattributed;
+    const struct device_report *latest; /* with the newest measurement of the card, or NULL */
+};
+
+struct cards {
+    struct card_use *items; /* sorted by UUID; the caller frees the array */
+    size_t count;
+};
+
+struct cards cards_of(const struct snapshot *snapshot);
+/* NULL for a device that has no UUID. */
+const struct card_use *cards_find(struct cards cards, const struct device_report *device);
+
+/* display.c: text that is safe to send to a terminal, and whose width is known. */
+
+/* Adopts the user's locale. Unless that is UTF-8, only ASCII is shown. */
+void display_start(void);
+bool display_has_unicode(void);
+
+/* Appends any bytes. Those that cannot be printed are escaped, as in \x1b. */
+void display_append(char *buffer, size_t capacity, const char *text);
+
+/* These two take text that is already escaped, in which colour sequences have no width. Truncated
+ * text ends with "~", and never grows. */
+int display_width(const char *text);
+void display_truncate(char *text, int width);
+
+/* Short enough for a column: 1.5G, 200M and 0; 0s, 45s, 12m, 3h and 2d. */
+struct units_text display_size(uint64_t bytes, const char *if_unknown);
+struct units_text display_age(uint64_t ms);
+
+/* False, with neither value changed, if stdout is not a terminal or has no size. */
+bool display_terminal_size(int *width, int *height);
+
+/* table.c: a row for each device of each process, and the notes under it. */
+
+enum column {
+    COLUMN_PID,
+    COLUMN_NAME,
+    COLUMN_DEVICE,
+    COLUMN_LIVE,
+    COLUMN_CACHED,
+    COLUMN_SPILLED,
+    COLUMN_PEAK,
+    COLUMN_CEILING,
+    COLUMN_LIMIT,
+    COLUMN_IDLE,
+    COLUMN_ADAPTER,
+    COLUMN_COUNT,
+};
+
+enum {
+    CELL_CAPACITY = 4 * SETTINGS_NAME_CAPACITY,
+    TABLE_LINE_CAPACITY = 8192,
+    MAX_NOTES = 12,
+    NOTE_CAPACITY = 5 * REPORT_NOTE_CAPACITY,
+};
+
+struct row {
+    const struct process *process;
+    const struct device_report *device; /* NULL if the process has no device */
+    char cells[COLUMN_COUNT][CELL_CAPACITY];
+};
+
+struct table {
+    struct row *rows; /* the caller frees the array */
+    size_t count;
+    int widths[COLUMN_COUNT]; /* 0 hides a column */
+    int gap;
+};
+
+struct table table_make(const struct snapshot *snapshot, struct cards cards,
+                        struct targets targets);
+int table_width(const struct table *table);
+
+/* Narrows the gaps and truncates long names, which may not be enough. */
+void table_squeeze(struct table *table, int width);
+/* Squeezes, and hides the least important columns until the table fits. */
+void table_fit(struct table *table, int width);
+
+/* A NULL row gives the heading. Lines are padded to the table's width. */
+void table_line(const struct table *table, const struct row *row, char line[TABLE_LINE_CAPACITY]);
+
+/* Processes number the same cards differently, so where there are several each gets a letter. */
+struct units_text table_card_letter(struct cards cards, const struct card_use *card);
+
+/* What a row has to say that fits no column, such as "asleep". */
+struct notes {
+    char lines[MAX_NOTES][NOTE_CAPACITY]; /* escaped */
+    size_t count;
+    int width;
+};
+
+/* Notes share a line as far as `width` allows. A note that is wider is not broken. */
+void notes_write(struct notes *notes, const struct snapshot *snapshot, const struct row *row,
+                 int width);
+
+/* json.c, metrics.c and status.c. Scripts and dashboards rely on the names of fields and metrics,
+ * and docs/command.md lists each. */
+
+void json_print(const struct snapshot *snapshot, struct cards cards, struct targets targets);
+void prometheus_write(FILE *stream, const struct snapshot *snapshot);
+
+/* No words show every process. */
+enum status status_show(const char *state_dir, char *const *words, int word_count, bool as_json);
