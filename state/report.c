@@ -15,54 +15,15 @@ struct field {
     size_t capacity; /* of a text; 0 for a number */
 };
 
-#define NUMBER(type, name)                                                                         \
-    { #name, offsetof(struct type, name) }
-#define TEXT(type, name)                                                                           \
-    { #name, offsetof(struct type, name), sizeof(((struct type *)NULL)->name) }
+#define TEXT(key, capacity, ...) {#key, OFFSET(key), capacity},
+#define NUMBER(key, ...) {#key, OFFSET(key)},
 
-/* A member's name is its key, and so part of the format. */
+#define OFFSET(key) offsetof(struct report, key)
 static const struct field PROCESS_FIELDS[] = {
-    TEXT(report, version),
-    TEXT(report, name),
-    TEXT(report, backend),
-    TEXT(report, adapter),
-    TEXT(report, mode),
-    TEXT(report, hidden_cache),
-    TEXT(report, settings),
-    NUMBER(report, pid),
-    NUMBER(report, written_at_ms),
-    NUMBER(report, worked_at_ms),
-    NUMBER(report, joined_at_ms),
-    NUMBER(report, cache_limit_bytes),
-    NUMBER(report, is_asleep),
-    NUMBER(report, yields),
-    NUMBER(report, released_bytes),
-    NUMBER(report, spill_bytes),
-    NUMBER(report, restore_bytes),
-    NUMBER(report, yielded_bytes),
-    {0},
-};
-
-static const struct field DEVICE_FIELDS[] = {
-    TEXT(device_report, uuid),
-    TEXT(device_report, spill),
-    TEXT(device_report, spill_note),
-    NUMBER(device_report, live_bytes),
-    NUMBER(device_report, cached_bytes),
-    NUMBER(device_report, has_hidden_cache),
-    NUMBER(device_report, spilled_bytes),
-    NUMBER(device_report, peak_bytes),
-    NUMBER(device_report, capacity_bytes),
-    NUMBER(device_report, limit_bytes),
-    NUMBER(device_report, resident_limit_bytes),
-    NUMBER(device_report, refusals),
-    NUMBER(device_report, refused_bytes),
-    NUMBER(device_report, refused_at_ms),
-    NUMBER(device_report, looked_at_ms),
-    NUMBER(device_report, outside_bytes),
-    NUMBER(device_report, processes_at_look),
-    {0},
-};
+    PROCESS_STATISTICS(TEXT, NUMBER, STATISTIC_OMITTED){0}};
+#undef OFFSET
+#define OFFSET(key) offsetof(struct device_report, key)
+static const struct field DEVICE_FIELDS[] = {DEVICE_STATISTICS(TEXT, NUMBER, STATISTIC_OMITTED){0}};
 
 static void clear_fields(const struct field *field, char *record) {
     for (; field->key; field++) {

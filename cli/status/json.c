@@ -1,5 +1,5 @@
 /* `status --json`. A key is NULL at the top level and inside an array. */
-#include <inttypes.h>
+
 #include <stdio.h>
 #include <string.h>
 
@@ -45,16 +45,7 @@ static void json_close(struct json *json, char bracket) {
     json->follows_value = true;
 }
 
-static void json_null(struct json *json, const char *key) {
-    start_value(json, key);
-    fputs("null", stdout);
-}
-
-static void json_bool(struct json *json, const char *key, bool value) {
-    start_value(json, key);
-    fputs(value ? "true" : "false", stdout);
-}
-
+/* An empty text is null. */
 static void json_text(struct json *json, const char *key, const char *text) {
     start_value(json, key);
     if (text[0] == '\0')
@@ -63,59 +54,43 @@ static void json_text(struct json *json, const char *key, const char *text) {
         print_string(text);
 }
 
-static void json_number(struct json *json, const char *key, uint64_t number) {
+static void json_number(struct json *json, const char *key, uint64_t number, enum format format) {
     start_value(json, key);
-    if (number == UNKNOWN)
-        fputs("null", stdout);
+    if (number == UNKNOWN || format == AS_BOOLEAN)
+        fputs(number == UNKNOWN ? "null" : number ? "true" : "false", stdout);
     else
-        printf("%" PRIu64, number);
+        statistic_write_number(stdout, number, format);
 }
 
-static void json_seconds(struct json *json, const char *key, uint64_t ms) {
-    json_number(json, key, ms == UNKNOWN ? UNKNOWN : ms / 1000);
-    if (ms != UNKNOWN)
-        printf(".%03" PRIu64, ms % 1000);
-}
-
-static void print_amounts(struct json *json, struct amounts amounts) {
-    json_number(json, "live_bytes", amounts.live);
-    json_number(json, "cached_bytes", amounts.cached);
-    json_number(json, "spilled_bytes", amounts.spilled);
-    json_number(json, "visible_cached_bytes", amounts.visible_cached);
-}
-
-static void print_refusals(struct json *json, const struct snapshot *snapshot,
-                           const struct device_report *device) {
-    json_number(json, "refusals", device->refusals);
-    if (!has_last_refusal(device)) {
-        json_null(json, "last_refusal");
-        return;
+static void print_fields(struct json *json, const struct statistic *row, struct subject subject) {
+    for (; !row->is_last; row++) {
+        const void *value = statistic_value(row, &subject);
+        if (row->json && row->format == AS_TEXT)
+            json_text(json, row->json, value);
+        else if (row->json)
+            json_number(json, row->json, *(const uint64_t *)value, row->format);
     }
-    json_open(json, "last_refusal", '{');
-    json_number(json, "bytes", device->refused_bytes);
-    json_seconds(json, "seconds_ago", snapshot_age_ms(snapshot, device->refused_at_ms));
-    json_close(json, '}');
 }
 
 static void print_device(struct json *json, const struct snapshot *snapshot,
-                         const struct card_use *card, const struct report *report,
-                         const struct device_report *device) {
+                         struct subject subject) {
+    const struct device_report *device = subject.device;
     uint64_t index;
     json_open(json, NULL, '{');
     if (text_parse_number(span_of(device->name), &index))
-        json_number(json, "device", index);
+        json_number(json, "device", index, AS_INTEGER);
     else
         json_text(json, "device", device->name);
-    json_text(json, "uuid", card ? card->uuid : "");
-    print_amounts(json, amounts_of_device(report, device));
-    json_number(json, "unattributed_bytes", card ? card->unattributed : UNKNOWN);
-    json_number(json, "peak_bytes", device->peak_bytes);
-    json_number(json, "capacity_bytes", device->capacity_bytes);
-    json_number(json, "limit_bytes", device->limit_bytes);
-    json_number(json, "resident_limit_bytes", device->resident_limit_bytes);
-    json_text(json, "spill", device->spill);
-    json_text(json, "spill_note", device->spill_note);
-    print_refusals(json, snapshot, device);
+    print_fields(json, DEVICE_TABLE, subject);
+    if (has_last_refusal(device)) {
+        json_open(json, "last_refusal", '{');
+        json_number(json, "bytes", device->refused_bytes, AS_INTEGER);
+        json_number(json, "seconds_ago", snapshot_age_ms(snapshot, device->refused_at_ms),
+                    AS_SECONDS);
+        json_close(json, '}');
+    } else {
+        json_text(json, "last_refusal", "");
+    }
     json_close(json, '}');
 }
 
@@ -134,37 +109,11 @@ static void print_settings(struct json *json, const struct report *report) {
     json_close(json, '}');
 }
 
-static void print_state(struct json *json, const struct snapshot *snapshot,
-                        const struct process *process) {
-    const struct report *report = process->report;
-    json_text(json, "id", process->id.digits);
-    json_number(json, "own_pid", report->pid);
-    json_text(json, "version", report->version);
-    json_text(json, "backend", report->backend);
-    json_text(json, "adapter", report->adapter);
-    json_text(json, "mode", report->mode);
-    if (process->response == RESPONSE_NOT_ASKED)
-        json_null(json, "responding");
-    else
-        json_bool(json, "responding", process->response == RESPONSE_GIVEN);
-    json_bool(json, "asleep", report->is_asleep == 1);
-    json_seconds(json, "idle_seconds", snapshot_age_ms(snapshot, report->worked_at_ms));
-    json_number(json, "cache_limit_bytes", report->cache_limit_bytes);
-    json_text(json, "hidden_cache", report->hidden_cache);
-    json_number(json, "released_bytes", report->released_bytes);
-    json_number(json, "spill_bytes", report->spill_bytes);
-    json_number(json, "restore_bytes", report->restore_bytes);
-    json_number(json, "yielded_bytes", report->yielded_bytes);
-}
-
 static void print_process(struct json *json, const struct snapshot *snapshot, struct cards cards,
                           const struct process *process) {
     const struct report *report = process->report;
     json_open(json, NULL, '{');
-    json_number(json, "pid", process->pid);
-    json_text(json, "name", report->name);
-    print_amounts(json, amounts_of_process(report));
-    print_state(json, snapshot, process);
+    print_fields(json, PROCESS_TABLE, subject_of_process(snapshot, process));
     print_settings(json, report);
     json_open(json, "warnings", '[');
     for (size_t i = 0; i < report->warning_count; i++)
@@ -172,8 +121,7 @@ static void print_process(struct json *json, const struct snapshot *snapshot, st
     json_close(json, ']');
     json_open(json, "devices", '[');
     for (size_t i = 0; i < report->device_count; i++)
-        print_device(json, snapshot, cards_find(cards, &report->devices[i]), report,
-                     &report->devices[i]);
+        print_device(json, snapshot, subject_of_device(cards, process, &report->devices[i]));
     json_close(json, ']');
     json_close(json, '}');
 }

@@ -39,6 +39,43 @@ struct cards cards_of(const struct snapshot *snapshot);
 /* NULL for a device that has no UUID. */
 const struct card_use *cards_find(struct cards cards, const struct device_report *device);
 
+/* statistics.c: the rows of state/statistics.def, and their values. */
+
+enum format {
+    AS_INTEGER,
+    AS_TEXT,
+    AS_SECONDS, /* from milliseconds */
+    AS_BOOLEAN,
+    AS_INFO, /* a metric whose labels hold the process's texts */
+};
+
+struct statistic {
+    size_t offset; /* into the subject if derived, or else into its report */
+    enum format format;
+    bool is_derived, is_last;
+    const char *json, *metric, *help; /* NULL where the value is not shown */
+};
+
+/* Each ends with a row that has only is_last. */
+extern const struct statistic PROCESS_TABLE[], DEVICE_TABLE[], CARD_TABLE[];
+
+/* A process, one of its devices or a card, with the values that are derived for it. */
+struct subject {
+    struct process process;             /* its report is NULL for a card */
+    const struct device_report *device; /* NULL for a process or a card */
+    struct card_use card;
+    struct amounts amounts;
+    uint64_t one, is_responding, is_asleep, idle_ms;
+};
+
+struct subject subject_of_process(const struct snapshot *snapshot, const struct process *process);
+struct subject subject_of_device(struct cards cards, const struct process *process,
+                                 const struct device_report *device);
+
+/* Points to a string for AS_TEXT, and otherwise to a uint64_t. */
+const void *statistic_value(const struct statistic *statistic, const struct subject *subject);
+void statistic_write_number(FILE *stream, uint64_t number, enum format format);
+
 /* display.c: text that is safe to send to a terminal, and whose width is known. */
 
 /* Adopts the user's locale. Unless that is UTF-8, only ASCII is shown. */
