@@ -1,8 +1,8 @@
 /* The framework adapters. To add one, add a row here, and define ID_ADAPTER in a new file under
  * shim/adapters/. Adapters are asked in this order, so those that guess come last.
  *
- * `is_automatic` puts it in VRAMGOV_ADAPTERS=auto. `retry` is a promise about the program, which
- * only the operator can make. */
+ * `is_automatic` includes the adapter in VRAMGOV_ADAPTERS=auto. `retry` is left out: it is safe
+ * only if the program retries a refused allocation, which only the operator can know. */
 #pragma once
 
 #include <stdbool.h>

@@ -40,7 +40,7 @@ static bool add_named(struct limit_list *list, struct span item) {
     return valid;
 }
 
-/* The limit for all others can only come first, or "0=1,5G" would be read as two limits. */
+/* The limit for all other devices must come first, or "0=1,5G" would be read as two limits. */
 bool limit_list_parse(const char *text, struct limit_list *list) {
     struct limit_list parsed = {.others = {UNLIMITED}};
     struct span first = text_next_item(&text);

@@ -12,7 +12,7 @@ struct named_limit {
 
 struct limit_list {
     struct share others;
-    bool has_others; /* it was written, if only as off */
+    bool has_others; /* the list gave `others` a value, if only off */
     size_t count;
     struct named_limit named[16];
 };
@@ -27,10 +27,10 @@ void limit_list_show_name(const struct named_limit *limit, char *buffer, size_t 
 bool limit_list_limits_any(const struct limit_list *list);
 bool limit_list_names(const struct named_limit *limit, int index, const struct uuid *uuid);
 
-/* These give an index into `devices`, or -1: the first device that `limit` names, and the first for
- * which the list has no value at all. */
+/* Both return an index into `devices`, or -1: the first device that `limit` names, and the first
+ * device to which the list gives no value. */
 int limit_list_find_device(const struct named_limit *limit, const struct uuid *devices, int count);
 int limit_list_first_omitted(const struct limit_list *list, const struct uuid *devices, int count);
 
-/* The longest UUID that matches comes first, then the index, then the limit for all others. */
+/* A device's limit: by the longest matching UUID, else by its index, else `others`. */
 struct share limit_list_share(const struct limit_list *list, int index, const struct uuid *uuid);

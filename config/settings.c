@@ -56,8 +56,8 @@ _Static_assert(COUNT_OF(SETTINGS) <= MAX_SETTINGS, "settings.given has a bit for
 enum {
     PREFIX_LENGTH = sizeof PREFIX - 1,
     LONGEST_QUOTATION = 64,
-    MAX_TYPING_SLIPS = 3,
-    MAX_SLIPS_WITHOUT_PREFIX = 2, /* three would take in VRAM_LIMIT, which may be the program's */
+    MAX_EDITS = 3,
+    MAX_EDITS_WITHOUT_PREFIX = 2, /* three would match a program's own VRAM_LIMIT */
 };
 
 static int quotable_length(struct span span) {
@@ -84,8 +84,8 @@ static struct span without_quotes(struct span span) {
     return span;
 }
 
-/* A misplaced quote, or line ends that the loader does not know, put several settings in one value.
- * This gives a limit that is among the later ones, or NULL. */
+/* A misplaced quote, or line ends that an env file's reader does not know, can put several settings
+ * in one value. Returns a limit that was swallowed in this way, or NULL. */
 static const struct setting *limit_inside(const char *value) {
     for (const char *at = value; (at = strstr(at, PREFIX)); at++) {
         struct span name = {at, strcspn(at, "=")};
@@ -96,7 +96,7 @@ static const struct setting *limit_inside(const char *value) {
     return NULL;
 }
 
-/* A comment ends with its line, and so hides no line after it. */
+/* A value with a second line keeps its #: cutting the comment would hide the later lines. */
 static bool has_second_line(const char *value) {
     return *text_skip_spaces(value + strcspn(value, "\r\n")) != '\0';
 }
@@ -137,7 +137,7 @@ static void reject_value(const struct setting *setting, struct span value, bool 
     complain(LOG_ERROR, message);
 }
 
-/* False, with nothing said or changed, if the value is not valid. */
+/* False, with nothing reported or changed, if the value is not valid. */
 static bool apply(struct settings *settings, const struct setting *setting, struct span value,
                   settings_complaint_fn *complain) {
     char text[SETTINGS_PATH_CAPACITY] = "";
@@ -172,14 +172,14 @@ bool settings_assign(struct settings *settings, const struct setting *setting, c
 
 const struct setting *settings_nearest(struct span name) {
     const struct setting *nearest = NULL;
-    size_t fewest_slips = MAX_TYPING_SLIPS + 1;
+    size_t fewest_edits = MAX_EDITS + 1;
     for (size_t i = 0; i < SETTINGS_COUNT; i++) {
-        size_t slips = text_distance(name.start, name.length, SETTINGS[i].variable);
+        size_t edits = text_distance(name.start, name.length, SETTINGS[i].variable);
         /* Three edits turn any short word into any other. */
-        bool recognisable = 2 * slips <= strlen(SETTINGS[i].variable) - PREFIX_LENGTH;
-        if (recognisable && slips < fewest_slips) {
+        bool recognisable = 2 * edits <= strlen(SETTINGS[i].variable) - PREFIX_LENGTH;
+        if (recognisable && edits < fewest_edits) {
             nearest = &SETTINGS[i];
-            fewest_slips = slips;
+            fewest_edits = edits;
         }
     }
     return nearest;
@@ -194,7 +194,7 @@ static const struct setting *limit_meant_by(struct span name) {
         span_of(typos_has_word(name, "SPILL") ? PREFIX "SPILL_LIMIT" : PREFIX "LIMIT"));
 }
 
-/* False if a limit was meant. */
+/* Reports an unknown variable. False if it was probably meant as a limit. */
 static bool reject_name(struct span name, struct span bare_name, struct span value,
                         settings_complaint_fn *complain) {
     const struct setting *meant = settings_nearest(bare_name);
@@ -213,7 +213,8 @@ static bool reject_name(struct span name, struct span bare_name, struct span val
             text_append(message, sizeof message, " %s", SETTINGS[i].variable + PREFIX_LENGTH);
     }
     complain(LOG_ERROR, message);
-    /* VRAMGOV_INIT=yes is two edits from a limit, and is none. */
+    /* The value must look like a limit too: VRAMGOV_INIT=yes is only two edits from VRAMGOV_LIMIT.
+     */
     return !meant || !(meant->traits & FAILS_CLOSED) ||
            !(strpbrk(value.start, "0123456789") || typos_reads_as_limit(bare_name, value));
 }
@@ -230,14 +231,13 @@ static const char *skip(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0 ? text + strlen(start) : text;
 }
 
-/* As VRAM_GOV_LIMIT. A name that has something in front, as OLD_VRAMGOV_LIMIT, is off on purpose.
- */
-static bool is_limit_with_slip_in_prefix(struct span name) {
+/* Matches VRAM_GOV_LIMIT, but not OLD_VRAMGOV_LIMIT, which someone has disabled on purpose. */
+static bool is_limit_with_typo_in_prefix(struct span name) {
     if (name.length == 0 || (name.start[0] != 'V' && name.start[0] != 'v'))
         return false;
     const struct setting *nearest = settings_nearest(name);
     return nearest && nearest->traits & FAILS_CLOSED &&
-           text_distance(name.start, name.length, nearest->variable) <= MAX_SLIPS_WITHOUT_PREFIX;
+           text_distance(name.start, name.length, nearest->variable) <= MAX_EDITS_WITHOUT_PREFIX;
 }
 
 bool settings_read(struct settings *settings, const char *entry, settings_complaint_fn *complain) {
@@ -249,7 +249,7 @@ bool settings_read(struct settings *settings, const char *entry, settings_compla
         return true;
     struct span name = {entry, (size_t)(equals - entry)};
     struct span bare_name = text_without_spaces((struct span){start, (size_t)(equals - start)});
-    if (!text_span_equals(start, PREFIX_LENGTH, PREFIX) && !is_limit_with_slip_in_prefix(bare_name))
+    if (!text_span_equals(start, PREFIX_LENGTH, PREFIX) && !is_limit_with_typo_in_prefix(bare_name))
         return true;
 
     const struct setting *setting = settings_named(name);
@@ -291,151 +291,9 @@ bool settings_have_explicit_ceiling(const struct settings *settings) {
     return settings_have_explicit_cache_limit(settings) && settings->cache_limit_bytes != UNLIMITED;
 }
 
-static bool has_room_for_spill(const struct settings *settings) {
-    return settings->spill_limit.bytes > 0 || settings->spill_limit.millionths > 0;
-}
-
-bool settings_ask_for_spill(const struct settings *settings) {
-    return limit_list_limits_any(&settings->resident_limits) || settings_spill_anywhere(settings);
-}
-
-bool settings_spill_anywhere(const struct settings *settings) {
-    return settings->idle_spill_ns != NEVER ||
-           (settings_yield(settings) && has_room_for_spill(settings));
-}
-
-bool settings_yield(const struct settings *settings) {
-    return settings->keep_free.bytes != UNLIMITED;
-}
-
 void settings_show(const struct settings *settings, const struct setting *setting, char *buffer,
                    size_t capacity) {
     setting->type->show((const char *)settings + setting->offset, buffer, capacity);
-}
-
-static const char *why_in_vain(const struct settings *settings, const struct setting *setting,
-                               unsigned features) {
-    unsigned missing = setting->needs & ~features;
-    if (missing == FEATURE_REUSE)
-        return "vramgov keeps blocks of its own only on CUDA and in libvramgov-host.so";
-    if (missing == FEATURE_LIMIT)
-        return "it limits GPUs, and the program has not used one so far";
-    if (missing == FEATURE_HEARTBEAT)
-        return "the heartbeat is for GPUs, and the program has not used one so far";
-    if (missing == FEATURE_WIRE)
-        return "only Metal unwires the memory of an idle program";
-    if (missing == FEATURE_SPILL)
-        return "only CUDA has device memory apart from the host's";
-    if (setting->offset == FIELD(spill_limit) && !settings_ask_for_spill(settings) &&
-        !settings_yield(settings))
-        return PREFIX "RESIDENT_LIMIT, " PREFIX "IDLE_SPILL and " PREFIX "KEEP_FREE are off";
-    if ((setting->offset == FIELD(resident_limits) || setting->offset == FIELD(idle_spill_ns)) &&
-        !has_room_for_spill(settings))
-        return PREFIX "SPILL_LIMIT is 0";
-    if (setting->offset == FIELD(heartbeat_ns) && settings->keep_alive_ns == 0)
-        return PREFIX "KEEP_ALIVE is off";
-    if (setting->offset == FIELD(keep_alive_ns) && settings->heartbeat_ns == NEVER)
-        return PREFIX "HEARTBEAT is off";
-    if (setting->offset == FIELD(keep_alive_ns) && settings->keep_alive_ns < settings->heartbeat_ns)
-        return "it ends before the first " PREFIX "HEARTBEAT";
-    return NULL;
-}
-
-static bool tracks_use(const struct settings *settings, unsigned features) {
-    return settings->keep_alive_ns > 0 ||
-           (features & FEATURE_SPILL ? settings_ask_for_spill(settings)
-                                     : settings->wire.bytes != UNLIMITED);
-}
-
-const char *settings_why_fixed(const struct settings *at_start, const struct settings *wanted,
-                               const struct setting *setting, unsigned features) {
-    if (setting->traits & FIXED)
-        return "it is read only at the start";
-    if (setting->needs & ~features)
-        return why_in_vain(wanted, setting, features);
-    bool needs_spill =
-        (setting->offset == FIELD(idle_spill_ns) && wanted->idle_spill_ns != NEVER) ||
-        (setting->offset == FIELD(resident_limits) &&
-         limit_list_limits_any(&wanted->resident_limits));
-    if (needs_spill && !settings_ask_for_spill(at_start))
-        return "spill was off at the start, so the program's blocks are not movable";
-    if (setting->offset == FIELD(keep_alive_ns) && wanted->keep_alive_ns > 0 &&
-        !tracks_use(at_start, features))
-        return "it was off at the start, so vramgov has not followed what to keep resident";
-    return NULL;
-}
-
-void settings_check(const struct settings *settings, unsigned features,
-                    settings_complaint_fn *complain) {
-    for (const struct setting *setting = SETTINGS; setting < SETTINGS + SETTINGS_COUNT; setting++) {
-        const char *why = why_in_vain(settings, setting, features);
-        if (!why || !settings_was_given(settings, setting->variable))
-            continue;
-        char value[LONGEST_QUOTATION] = "", message[SETTINGS_COMPLAINT_CAPACITY] = "";
-        settings_show(settings, setting, value, sizeof value);
-        text_append(message, sizeof message, "%s=%s has no effect here: %s", setting->variable,
-                    value, why);
-        if (!text_equals(value, "off"))
-            complain(LOG_WARN, message);
-    }
-}
-
-static bool check_names(const char *variable, const struct limit_list *list,
-                        const struct uuid *devices, int count, settings_complaint_fn *complain) {
-    int unlimited = limit_list_first_omitted(list, devices, count);
-    bool holds = true;
-    for (const struct named_limit *limit = list->named; limit < list->named + list->count;
-         limit++) {
-        if (limit_list_find_device(limit, devices, count) >= 0)
-            continue;
-        char message[SETTINGS_COMPLAINT_CAPACITY] = "", name[16] = "";
-        limit_list_show_name(limit, name, sizeof name);
-        text_append(message, sizeof message,
-                    "%s names device %s, which this process cannot see. An index counts only the "
-                    "visible devices, from 0",
-                    variable, name);
-        bool leaves_gap = unlimited >= 0 && limit->share.bytes != UNLIMITED;
-        if (leaves_gap)
-            text_append(message, sizeof message,
-                        ". Device %d would have no limit: write %d=%s, or start the list with "
-                        "\"off,\" if it is to have none",
-                        unlimited, unlimited, units_share(limit->share).text);
-        complain(leaves_gap ? LOG_ERROR : LOG_WARN, message);
-        holds &= !leaves_gap;
-    }
-    return holds;
-}
-
-bool settings_name_devices(const struct settings *settings) {
-    return settings->limits.count + settings->resident_limits.count > 0;
-}
-
-bool settings_check_devices(const struct settings *settings, const struct uuid *devices, int count,
-                            settings_complaint_fn *complain) {
-    bool holds = check_names(PREFIX "LIMIT", &settings->limits, devices, count, complain);
-    return check_names(PREFIX "RESIDENT_LIMIT", &settings->resident_limits, devices, count,
-                       complain) &&
-           holds;
-}
-
-static void check_size(const char *variable, struct share share, int device,
-                       uint64_t capacity_bytes, settings_complaint_fn *complain) {
-    uint64_t bytes = units_share_of(share, capacity_bytes);
-    if (bytes == UNLIMITED || bytes <= capacity_bytes)
-        return;
-    char message[SETTINGS_COMPLAINT_CAPACITY] = "";
-    text_append(message, sizeof message, "%s gives device %d %s, but the card has only %s",
-                variable, device, units_size(bytes).text, units_size(capacity_bytes).text);
-    complain(LOG_WARN, message);
-}
-
-void settings_check_card(const struct settings *settings, int device, const struct uuid *uuid,
-                         uint64_t capacity_bytes, settings_complaint_fn *complain) {
-    check_size(PREFIX "LIMIT", limit_list_share(&settings->limits, device, uuid), device,
-               capacity_bytes, complain);
-    check_size(PREFIX "RESIDENT_LIMIT", limit_list_share(&settings->resident_limits, device, uuid),
-               device, capacity_bytes, complain);
-    check_size(PREFIX "KEEP_FREE", settings->keep_free, device, capacity_bytes, complain);
 }
 
 void settings_describe(const struct settings *settings, unsigned features, char *buffer,

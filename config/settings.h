@@ -72,7 +72,7 @@ struct settings {
 enum setting_trait {
     ANNOUNCED = 1 << 0, /* in the start-up line */
     FIXED = 1 << 1,     /* a running process cannot change it */
-    /* It bounds memory, and its default is looser. A process that cannot read it may use no GPU. */
+    /* It bounds memory and its default is looser, so a bad value denies the process all GPUs. */
     FAILS_CLOSED = 1 << 2,
 };
 
@@ -91,25 +91,25 @@ extern const size_t SETTINGS_COUNT;
 
 extern const char *const LOG_LEVEL_NAMES[], *const MODE_NAMES[];
 
-/* LOG_ERROR: the variable was not used. LOG_WARN: it was, but is probably a slip. */
+/* Gets each problem. LOG_ERROR: the value was not used. LOG_WARN: it was, but is probably a
+ * mistake. */
 typedef void settings_complaint_fn(enum log_level level, const char *message);
 
-/* Whether a complaint is of this setting's value. */
+/* Whether a problem's message is about this setting's value. */
 bool settings_is_about(const struct setting *setting, const char *message);
 
 /* `environment` is a NULL-terminated list of NAME=VALUE. */
 void settings_parse(struct settings *settings, char *const *environment,
                     settings_complaint_fn *complain);
 
-/* Reads one more NAME=VALUE. False if that is a limit which is unreadable or misspelt. */
+/* Reads one more NAME=VALUE. False for a limit whose value is invalid or whose name is misspelt. */
 bool settings_read(struct settings *settings, const char *entry, settings_complaint_fn *complain);
 
-/* Changes one. An empty value means the default. On false nothing has changed. */
+/* Changes one setting. An empty value means the default. On false nothing has changed. */
 bool settings_assign(struct settings *settings, const struct setting *setting, const char *value,
                      settings_complaint_fn *complain);
 
-/* These take a whole variable's name, and give NULL if there is none: the same, or a likely slip.
- */
+/* The setting with this variable name, and the setting that it probably misspells; or NULL. */
 const struct setting *settings_named(struct span name);
 const struct setting *settings_nearest(struct span name);
 
@@ -119,11 +119,12 @@ void settings_show(const struct settings *settings, const struct setting *settin
 
 bool settings_was_given(const struct settings *settings, const char *variable);
 
-/* Whether VRAMGOV_CACHE_LIMIT was given; and as a size, not as off. These suit a hot path. */
+/* Whether VRAMGOV_CACHE_LIMIT was given at all, and whether it was given as a size rather than off.
+ * Both are cheap enough for a hot path. */
 bool settings_have_explicit_cache_limit(const struct settings *settings);
 bool settings_have_explicit_ceiling(const struct settings *settings);
 
-/* Whether a setting that spills live memory is on; and one that does so on every device. */
+/* Whether any setting that spills live memory is on, and whether one does so on every device. */
 bool settings_ask_for_spill(const struct settings *settings);
 bool settings_spill_anywhere(const struct settings *settings);
 
@@ -133,8 +134,9 @@ bool settings_yield(const struct settings *settings);
 /* Whether a list of limits names any device. */
 bool settings_name_devices(const struct settings *settings);
 
-/* Complains of each name that matches none of these devices. That is an error, and the result is
- * false, if the list also leaves a device without a limit and does not say so. */
+/* Warns of each name in a list of limits that matches none of these devices. If the list also
+ * leaves a device with no limit, the name may be a typo for that device: that is an error, and the
+ * result is false. */
 bool settings_check_devices(const struct settings *settings, const struct uuid *devices, int count,
                             settings_complaint_fn *complain);
 

@@ -84,7 +84,7 @@ const struct setting_type SETTING_SHARE = {
     .show = show_share,
 };
 
-/* A share for which 0 has a use. */
+/* Like SETTING_SHARE, but 0 is a useful value and gets no warning. */
 const struct setting_type SETTING_AMOUNT = {
     .placeholder = "SIZE",
     .parse = parse_share,
@@ -325,7 +325,7 @@ static const char *doubt_free_text(const char *text, const void *field) {
 }
 
 static bool parse_log_path(const char *text, void *field) {
-    /* stdout belongs to the program, and nobody means a file of that name, or one named off. */
+    /* stdout belongs to the program, and nobody means a file named "stdout" or "off". */
     bool on;
     if (text_equals(text, "stdout") || units_parse_switch(text, &on))
         return false;

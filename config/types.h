@@ -17,7 +17,7 @@ struct setting_type {
     const char *(*doubt)(const char *text, const void *field);
     /* Appends the value to a terminated buffer. */
     void (*show)(const void *field, char *buffer, size_t capacity);
-    /* Optional: whether a value that starts so is a path or a label, in which # is no comment. */
+    /* Optional: whether a value with this start is a path or a label, where # is no comment. */
     bool (*is_free_text)(struct span start);
 };
 

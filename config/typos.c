@@ -95,7 +95,7 @@ static void add_unit(char *guess) {
 static const struct repair {
     void (*apply)(char *guess);
     const char *cause;
-    bool is_kept; /* for the repairs after it, since one value may have several faults */
+    bool is_kept; /* later repairs build on this one, as a value may have several faults */
 } REPAIRS[] = {
     {replace_word_for_off, "It reads as no limit"},
     {remove_stray_characters, "It has stray characters", true},

@@ -1,5 +1,4 @@
-/* What was probably meant by a limit that cannot be read. A guess is only ever shown, never used.
- */
+/* Guesses what an invalid limit was meant to be. A guess is only ever shown, never used. */
 #pragma once
 
 #include "base/text.h"
