@@ -13,17 +13,18 @@
 #include "base/units.h"
 #include "state/message.h"
 
-/* Not XDG_RUNTIME_DIR, which a user's services and shells do not share. */
+/* XDG_RUNTIME_DIR will not do: a user's services and shells do not share it. */
 #ifdef __APPLE__
 #define RUNTIME_FOLDER "/tmp"
 #else
 #define RUNTIME_FOLDER "/dev/shm"
 #endif
 
-/* In the order of removal: a report is never seen without its mailbox. */
+/* In the order of removal, so that a report is never seen without its mailbox. */
 static const char *const KINDS[] = {UNFINISHED_FILE, REPORT_FILE, MAILBOX_FILE};
 
-/* Every descriptor here is opened with these, which a program's own seldom have together. */
+/* Every descriptor in state/ is opened with the flags of MARK. A program seldom uses both, so they
+ * tell vramgov's descriptors from the program's. */
 enum {
     MARK = O_APPEND | O_NONBLOCK,
     DIRECTORY_FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC | MARK,
@@ -59,12 +60,12 @@ void folder_locate(const char *setting, char path[PATH_MAX]) {
     if (setting[0] != '\0' && setting[0] != '/' && getcwd(directory, sizeof directory))
         text_append(path, PATH_MAX, "%s/", directory);
     text_append(path, PATH_MAX, "%s", setting);
-    /* With a slash at the end, a link would be followed unseen. */
+    /* With a trailing slash, lstat would follow a link instead of reporting it. */
     for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
         path[--length] = '\0';
 }
 
-static void judge(struct folder *folder, const char *path) {
+static void check_ownership(struct folder *folder, const char *path) {
     struct stat target, link;
     char *problem = folder->problem;
     if (folder->descriptor < 0 || fstat(folder->descriptor, &target) != 0 ||
@@ -87,11 +88,11 @@ struct folder folder_open(const char *path) {
     if (folder.descriptor < 0 && errno == ENOENT) {
         bool is_made = mkdir(path, S_IRWXU) == 0;
         if (is_made)
-            chmod(path, S_IRWXU); /* whatever the umask */
+            chmod(path, S_IRWXU); /* overrides the umask */
         if (is_made || errno == EEXIST)
             folder.descriptor = open(path, DIRECTORY_FLAGS);
     }
-    judge(&folder, path);
+    check_ownership(&folder, path);
     if (folder.problem[0] != '\0')
         folder_close(&folder);
     return folder;
@@ -109,17 +110,18 @@ struct file_name folder_file_name(struct id id, const char *kind) {
 }
 
 int folder_open_file(int folder, struct id id, const char *kind, int flags) {
-    int plugs[STDERR_FILENO + 2];
+    /* Fill any closed standard streams with copies of `folder` while the file is opened. */
+    int fillers[STDERR_FILENO + 2];
     size_t count = 0;
     do
-        plugs[count] = fcntl(folder, F_DUPFD_CLOEXEC, 0);
-    while ((unsigned)plugs[count++] <= STDERR_FILENO && count < COUNT_OF(plugs));
-    folder_close_file(plugs[--count]);
+        fillers[count] = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    while ((unsigned)fillers[count++] <= STDERR_FILENO && count < COUNT_OF(fillers));
+    folder_close_file(fillers[--count]);
     int descriptor = openat(folder, folder_file_name(id, kind).text,
                             flags | MARK | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY, S_IRUSR | S_IWUSR);
     int error = errno;
     while (count > 0)
-        folder_close_file(plugs[--count]);
+        folder_close_file(fillers[--count]);
     errno = error;
     return descriptor;
 }

@@ -1,27 +1,26 @@
-/* The folder where governed processes and the command meet. Nothing in state/ takes a lock that
- * another process could wait for, or raises a signal. Functions that return int give 0 or an errno
- * value, unless they say otherwise. */
+/* The state folder, where governed processes and the command find each other. Nothing in state/
+ * takes a lock that another process could wait for, or raises a signal. Functions that return int
+ * give 0 or an errno value, unless they say otherwise. */
 #pragma once
 
 #include <limits.h>
 
 #include "state/message.h"
 
-/* Resolves VRAMGOV_STATE_DIR, as struct settings has it, against the current directory. The path is
- * empty for off. */
+/* Makes settings.state_dir an absolute path, which is empty if the setting is off. */
 void folder_locate(const char *setting, char path[PATH_MAX]);
 
 struct folder {
-    int descriptor;   /* -1 if it could not be opened */
+    int descriptor;   /* -1 if the folder could not be opened */
     char problem[96]; /* completes "cannot use PATH: ..." */
 };
 
-/* Creates the last part of the path if need be. Refuses a folder that someone else owns or can
- * write, since whoever can write there can command the processes. */
+/* Creates the last component of the path if need be. Refuses a folder that another user owns or can
+ * write, since whoever can write there can control the processes. */
 struct folder folder_open(const char *path);
 void folder_close(struct folder *folder);
 
-/* Each file is named by its owner's id and one of these. */
+/* A file's name is its owner's id followed by one of these kinds. */
 #define MAILBOX_FILE ".mailbox"
 #define REPORT_FILE ".report"
 #define UNFINISHED_FILE ".new"
@@ -32,18 +31,18 @@ struct file_name {
 
 struct file_name folder_file_name(struct id id, const char *kind);
 
-/* As openat, for a file of mode 600 that is no link, without blocking. It never takes the number of
- * a closed standard stream, since what the program writes there must not arrive. */
+/* Like openat, but never blocks or follows a link, and creates with mode 600. It never returns the
+ * number of a closed standard stream, since the program's output would then land in the file. */
 int folder_open_file(int folder, struct id id, const char *kind, int flags);
 
-/* A program that closes descriptors which are not its own may take one from under these functions,
- * and open a file of its own with that number. The first is then false, the second does nothing,
- * and the third is true from then on. */
+/* A program may close descriptors that it does not own, and reuse their numbers for its own files.
+ * For such a number folder_holds is false and folder_close_file does nothing, and after either call
+ * folder_has_lost_descriptor stays true. */
 bool folder_holds(int descriptor);
 void folder_close_file(int descriptor);
 bool folder_has_lost_descriptor(void);
 
-/* Calls `visit` with each file that is named so. */
+/* Calls `visit` for each file whose name is an id and a kind. */
 void folder_visit(int folder, void (*visit)(struct id, const char *kind, void *), void *argument);
 
 void folder_remove_files(int folder, struct id id);

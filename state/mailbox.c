@@ -26,18 +26,18 @@ static struct id new_id(void) {
     return id;
 }
 
-/* Nobody waits for this lock. It is there because F_GETLK gives the pid of its holder. */
+/* Nobody waits for this lock. It exists because F_GETLK gives the pid of its holder. */
 void mailbox_sign(const struct mailbox *mailbox) {
     fcntl(mailbox->descriptor, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET});
 }
 
-/* Under another name at first, since a mailbox that nobody holds is swept away. */
+/* The FIFO has a temporary name until it is open, since others remove a mailbox with no reader. */
 static bool create(int folder, struct mailbox *mailbox) {
     struct file_name draft = folder_file_name(mailbox->id, UNFINISHED_FILE);
     struct stat facts;
     if (mkfifoat(folder, draft.text, S_IRUSR | S_IWUSR) != 0)
         return false;
-    /* Whatever the umask. If this fails and mattered, so does the open. */
+    /* Overrides the umask. If this fails where it was needed, the open fails too. */
     (void)!fchmodat(folder, draft.text, S_IRUSR | S_IWUSR, 0);
     int descriptor = folder_open_file(folder, mailbox->id, UNFINISHED_FILE, O_RDWR);
     if (descriptor < 0 || fstat(descriptor, &facts) != 0 || !folder_holds(descriptor))
@@ -92,11 +92,11 @@ void mailbox_await(const struct mailbox *mailbox, uint64_t deadline_ns) {
 bool mailbox_nudge(const struct mailbox *mailbox) {
     if (!mailbox_is_held(mailbox))
         return false;
-    os_write(mailbox->descriptor, "\n", 1); /* if it is full, the wait has ended anyway */
+    os_write(mailbox->descriptor, "\n", 1); /* a full FIFO has ended the wait already */
     return true;
 }
 
-/* Of a line that is too long, enough is kept to know that, and whom to tell. */
+/* Of an overlong line only the start is kept, which shows that it is too long and who sent it. */
 static bool read_more(struct mailbox *mailbox) {
     mailbox->unread_length = min_u64(mailbox->unread_length, MESSAGE_LINE_CAPACITY);
     if (!mailbox_is_held(mailbox))
@@ -108,7 +108,8 @@ static bool read_more(struct mailbox *mailbox) {
 }
 
 /* After a wake-up, poll looks the descriptor's number up again, and sleeps on if the program has
- * reused it. A read stays with the FIFO. On Darwin, though, it would block the program's close. */
+ * reused that number. A blocking read stays with the FIFO, so Linux uses read. On Darwin a blocking
+ * read would block the program's close. */
 void mailbox_sleep(struct mailbox *mailbox, uint64_t deadline_ns) {
 #ifdef __linux__
     if (deadline_ns == NEVER && !memchr(mailbox->unread, '\n', mailbox->unread_length)) {
@@ -130,7 +131,7 @@ static bool take_line(struct mailbox *mailbox, struct message *message) {
     return is_message;
 }
 
-/* Bounded, so that a stream of noise cannot hold the reader. */
+/* The loop is bounded, so that a stream of garbage cannot stall the reader. */
 bool mailbox_take(struct mailbox *mailbox, struct message *message) {
     for (size_t step = 0; step < sizeof mailbox->unread; step++) {
         bool has_line = memchr(mailbox->unread, '\n', mailbox->unread_length);
@@ -142,7 +143,7 @@ bool mailbox_take(struct mailbox *mailbox, struct message *message) {
 
 /* Sending. */
 
-/* A descriptor, or else the negative of an errno value. */
+/* Returns a descriptor, or a negated errno value. */
 static int open_to_write(int folder, struct id id) {
     int descriptor = folder_open_file(folder, id, MAILBOX_FILE, O_WRONLY);
     if (descriptor < 0)
@@ -167,7 +168,7 @@ int mailbox_send(int folder, struct id to, const struct message *message) {
     return error == EPIPE ? ESRCH : error;
 }
 
-/* An error of this process's own, such as a lack of descriptors, is no proof of another's death. */
+/* A local error, such as running out of descriptors, does not prove that the owner has died. */
 struct presence mailbox_presence(int folder, struct id id) {
     int descriptor = open_to_write(folder, id);
     if (descriptor < 0)

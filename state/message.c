@@ -56,7 +56,7 @@ bool message_parse(struct span line, struct message *message) {
         message->word++;
     if (fits && text_unescape(line, message->text, sizeof message->text))
         return true;
-    if (message_is_answer(message)) /* nobody waits for an answer to it */
+    if (message_is_answer(message)) /* a bad answer needs no reply */
         return false;
     message->word = MESSAGE_UNREADABLE;
     message->text[0] = '\0';

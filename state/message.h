@@ -1,23 +1,22 @@
-/* What passes between mailboxes, as one line each. docs/architecture.md has the format. */
+/* The messages between mailboxes, each of which is one line: VERSION FROM SERIAL TYPE TEXT. */
 #pragma once
 
 #include "base/text.h"
 
 enum {
-    /* The most that every system writes to a FIFO in one piece. */
+    /* The most that every system writes to a FIFO atomically. */
     MESSAGE_LINE_CAPACITY = 512,
     MESSAGE_TEXT_CAPACITY = 448,
     ID_LENGTH = 16,
 };
 
-/* Names a mailbox. Unlike a pid it is never reused, and means the same in every namespace. */
+/* Names a mailbox. Unlike a pid, an id is never reused and means the same in every namespace. */
 struct id {
     char digits[ID_LENGTH + 1];
 };
 
 enum message_type {
-    /* Requests. The text of `set` is VARIABLE=VALUE, and that of `yield` is in
-     * state/peer_request.h. */
+    /* Requests. The text of SET is VARIABLE=VALUE, and state/peer_request.h has that of YIELD. */
     MESSAGE_REPORT,
     MESSAGE_SET,
     MESSAGE_TRIM,
@@ -30,18 +29,18 @@ enum message_type {
     MESSAGE_DONE,
     MESSAGE_FAILED,
     MESSAGE_PENDING, /* ask for the progress in a moment */
-    MESSAGE_HEARD,   /* it may take long, and another answer follows */
-    MESSAGE_GAVE,    /* some memory; ask again for more */
+    MESSAGE_HEARD,   /* received; the work may be slow, and another answer follows */
+    MESSAGE_GAVE,    /* freed some memory; ask again for more */
     MESSAGE_BUSY,
 
     /* Requests that can only be refused. */
     MESSAGE_UNREADABLE, /* too long, or with a bad escape */
-    MESSAGE_UNKNOWN,    /* a later release's */
+    MESSAGE_UNKNOWN,    /* from a later release */
 };
 
 struct message {
     struct id from;
-    uint64_t serial; /* an answer has its request's */
+    uint64_t serial; /* an answer repeats the serial of its request */
     enum message_type word;
     char text[MESSAGE_TEXT_CAPACITY];
 };
@@ -55,7 +54,7 @@ const char *message_spelling(enum message_type word);
 bool id_parse(struct span span, struct id *id);
 bool id_equals(struct id a, struct id b);
 
-/* False if the text had to be cut. */
+/* False if the text had to be truncated. */
 bool message_format(const struct message *message, char line[MESSAGE_LINE_CAPACITY]);
-/* Takes a line without its end. Of one that is too long, only the start matters. */
+/* Takes a line without its newline. An overlong request parses as MESSAGE_UNREADABLE. */
 bool message_parse(struct span line, struct message *message);

@@ -8,22 +8,22 @@
 #include "base/uuid.h"
 #include "state/message.h"
 
-/* A shorter pause may be part of a request. */
-#define QUIET_NS (200 * MILLISECOND)
+/* A process that has paused for less may be in the middle of serving a request. */
+#define MIN_IDLE_NS (200 * MILLISECOND)
 /* Each side knows the time of its last work only to within a tick. */
 #define IDLE_ERROR_NS (150 * MILLISECOND)
 
 #define BATCH_TIMEOUT_NS (10 * SECOND)
 #define LONGEST_PEER_REQUEST_NS (30 * SECOND)
 #define ROUND_INTERVAL_NS (50 * MILLISECOND)
-#define HASTE_NS (2 * SECOND)
+#define NO_WAIT_NS (2 * SECOND)
 
 static const struct {
-    uint64_t for_pause_ns, for_answer_ns;
+    uint64_t while_busy_ns, for_answer_ns;
 } TIMEOUT[] = {
     [PEER_REQUEST_FOR_ALLOCATION] = {2 * SECOND, SECOND},
     [PEER_REQUEST_FOR_RESTORE] = {SECOND, SECOND}, /* the program runs meanwhile, if slowly */
-    [PEER_REQUEST_FOR_MARK] = {0, SECOND},         /* an elder may be in the middle of a batch */
+    [PEER_REQUEST_FOR_MARK] = {0, SECOND},         /* a neighbour may be in the middle of a batch */
     [PEER_REQUEST_IN_HASTE] = {0, 100 * MILLISECOND},
 };
 
@@ -44,7 +44,7 @@ bool peer_request_parse_terms(const char *text, struct peer_request_terms *terms
 }
 
 bool peer_request_is_granted(struct peer_request_terms terms, uint64_t idle_ns) {
-    return idle_ns >= QUIET_NS && add_sat(idle_ns, IDLE_ERROR_NS) > terms.idle_ns;
+    return idle_ns >= MIN_IDLE_NS && add_sat(idle_ns, IDLE_ERROR_NS) > terms.idle_ns;
 }
 
 struct peer_request peer_request_start(enum peer_request_kind kind, size_t count, uint64_t now_ns,
@@ -52,7 +52,7 @@ struct peer_request peer_request_start(enum peer_request_kind kind, size_t count
     if (kind != PEER_REQUEST_FOR_MARK && now_ns < hasty_until_ns)
         kind = PEER_REQUEST_IN_HASTE;
     return (struct peer_request){count, .kind = kind,
-                                 .patient_until_ns = now_ns + TIMEOUT[kind].for_pause_ns,
+                                 .patient_until_ns = now_ns + TIMEOUT[kind].while_busy_ns,
                                  .until_ns = now_ns + LONGEST_PEER_REQUEST_NS};
 }
 
@@ -86,6 +86,6 @@ enum peer_request_action peer_request_decide(struct peer_request *peer_request, 
 }
 
 uint64_t peer_request_hasty_until_ns(const struct peer_request *peer_request, uint64_t now_ns) {
-    bool has_waited = peer_request->any_is_busy && TIMEOUT[peer_request->kind].for_pause_ns > 0;
-    return has_waited && !peer_request->is_met ? now_ns + HASTE_NS : 0;
+    bool has_waited = peer_request->any_is_busy && TIMEOUT[peer_request->kind].while_busy_ns > 0;
+    return has_waited && !peer_request->is_met ? now_ns + NO_WAIT_NS : 0;
 }

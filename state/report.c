@@ -88,7 +88,7 @@ static bool is_key(struct span span, const char *key) {
     return text_span_equals(span.start, span.length, key);
 }
 
-/* A key that is not known is a later release's, and is passed over. */
+/* An unknown key comes from a later release, and is skipped. */
 static bool read_field(const struct field *field, char *record, struct span key,
                        struct span value) {
     while (field->key && !is_key(key, field->key))
@@ -99,7 +99,7 @@ static bool read_field(const struct field *field, char *record, struct span key,
                                : text_parse_number(value, (uint64_t *)(record + field->offset));
 }
 
-/* One that came twice would repeat a metric, and a collector then refuses them all. */
+/* A repeated device would repeat its metrics, and a collector then rejects the whole file. */
 static bool read_device(struct report *report, struct span name) {
     struct device_report *device = report_add_device(report, "");
     if (!device || !text_unescape(name, device->name, sizeof device->name))

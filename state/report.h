@@ -1,5 +1,5 @@
-/* What a process says of itself in the state folder, and its text form. docs/architecture.md has
- * the format. */
+/* The report that a process publishes in the state folder, and its text form: a heading with the
+ * version, "KEY VALUE" lines, and "end". A "device NAME" line starts the lines of each device. */
 #pragma once
 
 #include "base/text.h"
@@ -7,7 +7,7 @@
 #include "config/settings.h"
 #include "state/statistics.def"
 
-/* A figure that cannot be had. For a limit it means off, and for an age never. */
+/* A value that is not available. For a limit it means off, and for a time never. */
 #define UNKNOWN UINT64_MAX
 
 enum {
@@ -40,7 +40,7 @@ struct report {
     struct device_report devices[MAX_DEVICES + 1];
 };
 
-/* Every text is then empty, and every figure UNKNOWN. */
+/* Makes every text empty and every number UNKNOWN. */
 void report_clear(struct report *report);
 /* NULL if there is no room. */
 struct device_report *report_add_device(struct report *report, const char *name);

@@ -17,7 +17,7 @@
 #include "state/message.h"
 #include "state/report.h"
 
-/* A mailbox is unfinished for microseconds, unless its owner is stopped just then. */
+/* A file keeps its temporary name for microseconds, unless its owner is stopped just then. */
 #define ABANDONED_AFTER_NS (60 * SECOND)
 
 static int write_draft(int folder, struct id self, const char *text, size_t length) {
@@ -25,7 +25,7 @@ static int write_draft(int folder, struct id self, const char *text, size_t leng
     if (descriptor < 0)
         return errno;
     if (folder_holds(descriptor))
-        fchmod(descriptor, S_IRUSR | S_IWUSR); /* whatever the umask */
+        fchmod(descriptor, S_IRUSR | S_IWUSR); /* overrides the umask */
     int error = folder_holds(descriptor) ? os_write(descriptor, text, length) : EBADF;
     if (error == 0 && lseek(descriptor, 0, SEEK_CUR) != (off_t)length)
         error = ENOSPC;
@@ -46,7 +46,7 @@ int roster_write(int folder, struct id self, const struct report *report) {
     return error;
 }
 
-/* One byte more than may be there tells that the file is oversized. */
+/* Reads one byte more than a report may have, to detect an oversized file. */
 enum report_verdict roster_read(int folder, struct id id, struct report *report) {
     int descriptor = folder_open_file(folder, id, REPORT_FILE, O_RDONLY);
     char *text = malloc(REPORT_CAPACITY + 1);
@@ -87,7 +87,7 @@ static bool has_file(int folder, struct id id, const char *kind) {
     return faccessat(folder, folder_file_name(id, kind).text, F_OK, 0) == 0;
 }
 
-/* It goes by the mailboxes, because a listing may miss a report while that is being replaced. */
+/* Processes are found by their mailboxes: readdir may miss a report that is being replaced. */
 static void examine(struct id id, const char *kind, void *argument) {
     struct listing *listing = argument;
     int folder = listing->folder;

@@ -1,26 +1,27 @@
-/* The reports in the state folder. `self` is the caller's own mailbox, or an empty id. */
+/* Writing, reading and listing the reports in the state folder. `self` is the id of the caller's
+ * own mailbox, or an empty id. */
 #pragma once
 
 #include "state/message.h"
 #include "state/report.h"
 
-/* Readers see the old report or the new one, whole. */
+/* Replaces the caller's report atomically. */
 int roster_write(int folder, struct id self, const struct report *report);
 
 enum report_verdict roster_read(int folder, struct id id, struct report *report);
 
 struct member {
     struct id id;
-    int pid; /* as this process knows it, or 0 if it cannot */
+    int pid; /* in the caller's PID namespace, or 0 if not visible there */
 };
 
 struct roster {
-    struct member *members; /* the caller frees them */
+    struct member *members; /* the caller frees the array */
     size_t count, capacity;
 };
 
-/* The other processes that are alive and have a report. Removes what the dead have left. */
+/* The other live processes that have a report. Also removes the files of dead processes. */
 struct roster roster_list(int folder, struct id self);
 
-/* Cheaper: how many others have a report, whether they are alive or not. */
+/* Cheaper than roster_list: how many other processes have a report, alive or not. */
 size_t roster_count(int folder, struct id self);

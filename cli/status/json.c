@@ -1,5 +1,4 @@
 /* `status --json`. A key is NULL at the top level and inside an array. */
-
 #include <stdio.h>
 #include <string.h>
 

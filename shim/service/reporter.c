@@ -1,4 +1,4 @@
-/* Keeps this process's report in the state folder up to date. For the worker. */
+/* Keeps this process's report in the state folder up to date. Runs on the worker thread. */
 #include <string.h>
 #include <unistd.h>
 
@@ -28,8 +28,8 @@
 #define INTERVAL_NS (250 * MILLISECOND)
 #define AFTER_FORK_NS MILLISECOND
 
-/* What others hold of a card changes without this process's doing. */
-#define LOOK_INTERVAL_MS 5000
+/* Other processes change the card's use too, so a working process measures it again this often. */
+#define MEASURE_INTERVAL_MS 5000
 
 #define SET_TEXT(field, text) ((field)[0] = '\0', text_append(field, sizeof(field), "%s", text))
 
@@ -47,10 +47,10 @@ static void count_processes(int folder, void *count) {
     *(uint64_t *)count = roster_count(folder, registration_id()) + 1;
 }
 
-static void look_at_card(int device, struct measurement *last) {
+static void measure_card_if_due(int device, struct measurement *last) {
     uint64_t held_bytes = device_held_bytes(device);
     bool is_due = held_bytes != last->held_at_look_bytes ||
-                  worked_at_ms >= last->looked_at_ms + LOOK_INTERVAL_MS;
+                  worked_at_ms >= last->looked_at_ms + MEASURE_INTERVAL_MS;
     struct card card;
     if (!is_due || !backend->measure_card || !backend->measure_card(device, &card))
         return;
@@ -59,13 +59,14 @@ static void look_at_card(int device, struct measurement *last) {
     state_dir_visit(count_processes, &last->processes_at_look);
 }
 
-/* Behind a closed gate the last measurements stand. Its opening counts as work. */
+/* While the gate is closed no driver call is allowed, so the last measurements stand. Opening the
+ * gate counts as work, which brings a new measurement. */
 static void measure(void) {
     if (!gate_enter_if_governed())
         return;
     FOR_EACH_OPEN_DEVICE(device) {
         devices[device].measurement.pools_bytes = usage_in_tier(TIER_POOLS, device);
-        look_at_card(device, &devices[device].measurement);
+        measure_card_if_due(device, &devices[device].measurement);
     }
     gate_leave();
 }
@@ -122,7 +123,8 @@ static void describe_gpu(void) {
     }
 }
 
-/* Of a framework on the CPU only the cache is known. To the host library that cache looks live. */
+/* For a framework on the CPU, only the size of its cache is known. The host library counts that
+ * cache as live, so it is moved from live to cached here. */
 static void describe_host(void) {
     struct host_usage usage;
     bool is_governed = host_memory_measure(&usage) && config()->mode == MODE_ENFORCE;
@@ -181,7 +183,7 @@ static void describe(void) {
 void reporter_note_change(bool has_worked) {
     is_unmeasured = is_unpublished = state_dir_is_wanted();
     if (is_unpublished && !registration_is_joined() && report.pid != (uint64_t)getpid()) {
-        next_ns = 0; /* both were the parent's */
+        next_ns = 0; /* in a forked child, both values were the parent's */
         joined_at_ms = UNKNOWN;
     }
     if (has_worked)
