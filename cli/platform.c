@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+#include "cli/strings.h"
+
+bool library_is_named_by(const char *path) {
+    const char *name = string_file_name(path);
+    return strcmp(name, LIBRARY_FILE) == 0 || strcmp(name, HOST_LIBRARY_FILE) == 0;
+}
+
 #ifdef __APPLE__
 
 #include <mach-o/dyld.h>

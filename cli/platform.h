@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 #ifdef __APPLE__
 #define ON_A_MAC 1
@@ -23,6 +24,14 @@
 #define HOST_LIBRARY_FILE "libvramgov-host.so"
 
 extern char **environ;
+
+struct credentials {
+    uid_t user;
+    gid_t group;
+};
+
+/* Whether a path names one of vramgov's libraries, from any installation. */
+bool library_is_named_by(const char *path);
 
 /* This program's file, with every link resolved. */
 bool platform_own_path(char path[PATH_MAX]);

@@ -7,7 +7,7 @@
 
 #include "base/version.h"
 #include "cli/doctor/doctor.h"
-#include "cli/platform.h"
+#include "cli/doctor/process_info.h"
 #include "cli/status/status.h"
 
 enum {

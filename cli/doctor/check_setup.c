@@ -7,7 +7,6 @@
 
 #include "base/version.h"
 #include "cli/doctor/doctor.h"
-#include "cli/platform.h"
 
 enum {
     GPU_FEATURES = FEATURE_LIMIT | FEATURE_HEARTBEAT |

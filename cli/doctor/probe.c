@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
-#include "cli/platform.h"
 #include "os/os.h"
 
 enum {

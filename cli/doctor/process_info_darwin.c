@@ -1,10 +1,10 @@
+#include "cli/doctor/process_info.h"
+
 #include <errno.h>
 #include <libproc.h>
 #include <sys/proc.h>
 #include <sys/stat.h>
 #include <sys/sysctl.h>
-
-#include "cli/doctor/doctor.h"
 
 bool process_info_read(int pid, struct process_info *info) {
     struct proc_bsdshortinfo bsd;
@@ -24,8 +24,11 @@ bool process_info_read(int pid, struct process_info *info) {
 
 /* The count of arguments, the program's path, padding, the arguments, and the environment. */
 static void parse_arguments(struct span rest, struct process_info *info) {
-    uint64_t count = image_little_endian(rest, 0, sizeof(int));
-    rest = image_part(rest, sizeof(int), rest.length);
+    int count;
+    if (rest.length < sizeof count)
+        return;
+    memcpy(&count, rest.start, sizeof count);
+    rest = (struct span){rest.start + sizeof count, rest.length - sizeof count};
     text_cut(&rest, '\0');
     while (rest.length > 0 && rest.start[0] == '\0')
         text_cut(&rest, '\0');

@@ -1,10 +1,10 @@
+#include "cli/doctor/process_info.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "cli/doctor/doctor.h"
 
 #define DELETED " (deleted)"
 

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/platform.h"
 #include "cli/run/run.h"
 #include "state/folder.h"
 

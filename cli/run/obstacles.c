@@ -4,7 +4,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "cli/platform.h"
 #include "cli/run/run.h"
 
 static const char *privilege_gained(const char *path, struct credentials starter) {

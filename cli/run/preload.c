@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/platform.h"
 #include "cli/run/run.h"
 #include "state/folder.h"
 
@@ -81,11 +80,6 @@ struct library library_find(bool for_host) {
                             string_format("%s is neither in %s nor in %s. Install vramgov "
                                           "again, and link to the command rather than copy it",
                                           file, places[0], places[1])};
-}
-
-bool library_is_named_by(const char *path) {
-    const char *name = string_file_name(path);
-    return strcmp(name, LIBRARY_FILE) == 0 || strcmp(name, HOST_LIBRARY_FILE) == 0;
 }
 
 static struct strings entries_of(const char *list) {

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/platform.h"
 #include "cli/run/run.h"
 
 #define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/platform.h"
-
 enum {
     SAMPLE_BYTES = 80,
 };

@@ -1,9 +1,8 @@
 /* What `run` needs to start a program under vramgov. `doctor` makes the same checks. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "cli/command.h"
+#include "cli/platform.h"
 #include "cli/strings.h"
 
 #define HOST_FLAG                                                                                  \
@@ -29,9 +28,6 @@ struct library {
 
 /* Looks beside the command's real file, and in ../lib/vramgov/ from there. */
 struct library library_find(bool for_host);
-
-/* Whether a path names one of vramgov's libraries, from any installation. */
-bool library_is_named_by(const char *path);
 
 /* The first entry that is one of vramgov's libraries, or NULL. */
 const char *preload_find_vramgov(const char *list);
@@ -61,11 +57,6 @@ struct launch launch_resolve(char *const *words);
 
 /* obstacles.c: why the loader would not preload the library. Each function returns a sentence with
  * the remedy, or NULL. `library` may be NULL. */
-
-struct credentials {
-    uid_t user;
-    gid_t group;
-};
 
 /* Opens `path`, and calls it `name` in the sentence. */
 const char *obstacle_in_binary(const char *path, const char *name, const char *library,

@@ -1,7 +1,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/platform.h"
 #include "cli/run/run.h"
 
 #define BLANKS " \t"
