@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+#include "cli/strings.h"
+
+bool library_is_named_by(const char *path) {
+    const char *name = string_file_name(path);
+    return strcmp(name, LIBRARY_FILE) == 0 || strcmp(name, HOST_LIBRARY_FILE) == 0;
+}
+
 #ifdef __APPLE__
 
 #include <mach-o/dyld.h>
@@ -22,7 +29,7 @@ bool platform_has_capabilities(const char *path) {
 #include <sys/auxv.h>
 #include <sys/xattr.h>
 
-/* The name that was given to exec serves where /proc is not mounted. */
+/* Where /proc is not mounted, falls back on the path that was given to exec. */
 bool platform_own_path(char path[PATH_MAX]) {
     return realpath("/proc/self/exe", path) || realpath((const char *)getauxval(AT_EXECFN), path);
 }

@@ -1,0 +1,134 @@
+/* `status --json`. A key is NULL at the top level and inside an array. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/status/status.h"
+#include "cli/strings.h"
+
+enum {
+    LONGEST_ESCAPE = 6,
+};
+
+struct json {
+    int depth;
+    bool follows_value;
+};
+
+static void print_string(const char *text) {
+    char escaped[LONGEST_ESCAPE * sizeof(((struct report *)NULL)->settings)] = "";
+    text_append_escaped(escaped, sizeof escaped, text, ESCAPES_JSON);
+    printf("\"%s\"", escaped);
+}
+
+static void start_value(struct json *json, const char *key) {
+    if (json->depth > 0)
+        printf("%s\n%*s", json->follows_value ? "," : "", 2 * json->depth, "");
+    if (key) {
+        print_string(key);
+        fputs(": ", stdout);
+    }
+    json->follows_value = true;
+}
+
+static void json_open(struct json *json, const char *key, char bracket) {
+    start_value(json, key);
+    putchar(bracket);
+    *json = (struct json){json->depth + 1};
+}
+
+static void json_close(struct json *json, char bracket) {
+    json->depth--;
+    if (json->follows_value)
+        printf("\n%*s", 2 * json->depth, "");
+    printf("%c%s", bracket, json->depth == 0 ? "\n" : "");
+    json->follows_value = true;
+}
+
+/* An empty text is null. */
+static void json_text(struct json *json, const char *key, const char *text) {
+    start_value(json, key);
+    if (text[0] == '\0')
+        fputs("null", stdout);
+    else
+        print_string(text);
+}
+
+static void json_number(struct json *json, const char *key, uint64_t number, enum format format) {
+    start_value(json, key);
+    if (number == UNKNOWN || format == AS_BOOLEAN)
+        fputs(number == UNKNOWN ? "null" : number ? "true" : "false", stdout);
+    else
+        statistic_write_number(stdout, number, format);
+}
+
+static void print_fields(struct json *json, const struct statistic *row, struct subject subject) {
+    for (; !row->is_last; row++) {
+        const void *value = statistic_value(row, &subject);
+        if (row->json && row->format == AS_TEXT)
+            json_text(json, row->json, value);
+        else if (row->json)
+            json_number(json, row->json, *(const uint64_t *)value, row->format);
+    }
+}
+
+static void print_device(struct json *json, const struct snapshot *snapshot,
+                         struct subject subject) {
+    const struct device_report *device = subject.device;
+    uint64_t index;
+    json_open(json, NULL, '{');
+    if (text_parse_number(span_of(device->name), &index))
+        json_number(json, "device", index, AS_INTEGER);
+    else
+        json_text(json, "device", device->name);
+    print_fields(json, DEVICE_TABLE, subject);
+    if (has_last_refusal(device)) {
+        json_open(json, "last_refusal", '{');
+        json_number(json, "bytes", device->refused_bytes, AS_INTEGER);
+        json_number(json, "seconds_ago", snapshot_age_ms(snapshot, device->refused_at_ms),
+                    AS_SECONDS);
+        json_close(json, '}');
+    } else {
+        json_text(json, "last_refusal", "");
+    }
+    json_close(json, '}');
+}
+
+static void print_settings(struct json *json, const struct report *report) {
+    json_open(json, "settings", '{');
+    for (struct span rest = span_of(report->settings); rest.length > 0;) {
+        struct span pair = text_cut(&rest, ' ');
+        char name[sizeof report->settings] = "";
+        text_append(name, sizeof name, "%.*s", (int)pair.length, pair.start);
+        char *equals = strchr(name, '=');
+        if (equals) {
+            *equals = '\0';
+            json_text(json, name, equals + 1);
+        }
+    }
+    json_close(json, '}');
+}
+
+static void print_process(struct json *json, const struct snapshot *snapshot, struct cards cards,
+                          const struct process *process) {
+    const struct report *report = process->report;
+    json_open(json, NULL, '{');
+    print_fields(json, PROCESS_TABLE, subject_of_process(snapshot, process));
+    print_settings(json, report);
+    json_open(json, "warnings", '[');
+    for (size_t i = 0; i < report->warning_count; i++)
+        json_text(json, NULL, report->warnings[i]);
+    json_close(json, ']');
+    json_open(json, "devices", '[');
+    for (size_t i = 0; i < report->device_count; i++)
+        print_device(json, snapshot, subject_of_device(cards, process, &report->devices[i]));
+    json_close(json, ']');
+    json_close(json, '}');
+}
+
+void json_print(const struct snapshot *snapshot, struct cards cards, struct targets targets) {
+    struct json json = {0};
+    json_open(&json, NULL, '[');
+    for (size_t i = 0; i < targets.count; i++)
+        print_process(&json, snapshot, cards, targets.processes[i]);
+    json_close(&json, ']');
+}
