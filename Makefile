@@ -1,21 +1,24 @@
 # make               build/libvramgov.so and build/libvramgov-host.so; on a Mac, build/libvramgov.dylib
 # make demo          cache growth and, on Linux, cold memory and CPU inference, without and with
-# make test          unit, simulator and preload tests; on a Mac, unit tests and real Metal
+# make test          every suite that needs no large download; on a Mac, unit tests and real Metal
+# make test-NAME     one suite, such as test-unit, test-metal or test-spill; docs/testing.md lists them
 # make test-mlx      real MLX: on a Mac's GPU, and on Linux on the CPU
 # make install       under PREFIX (/usr/local) and DESTDIR; make uninstall takes it away
 # make WERROR=1 ...  any of these with warnings as errors, as in CI
 #
 # On Linux only:
 # make dist          a tarball, a .deb and a wheel in build/dist; make test-packages installs them
-# make test-variants the unit and preload tests with gcc and clang, and under three sanitizers
+# make test-variants other builds: clang, Fedora's flags, sanitizers, -O0, aarch64 and glibc 2.28
 # make fuzz          libFuzzer on all that is read from outside
 # make soak          real PyTorch with every feature on, for 20 minutes
 # make test-clients  real frameworks and servers (a large download, once)
-# make test-gpu      conformance checks and preload tests on a real GPU, with a report
+# make test-pytorch  the PyTorch tests on another release: TORCH=2.14, 2.11 or 2.5
+# make test-gpu      real frameworks and conformance checks on a real GPU, with a report
 # make bench         what vramgov costs, beside any PEER=library, and what it saves a reranker
 # make curve         the README's picture of the reranker's memory
 # make macos         the dylib and the command in build/macos/, cross-built; test-macos inspects them
 # make lint          format and static checks; make format applies the formats
+# make pins          the hashes in scripts/requirements/, after a version there has changed
 # make sim           the simulated driver and its stand-ins, for tests/sim/run
 
 BUILD ?= build
@@ -72,7 +75,9 @@ DEMO_PROGRAMS := $(BUILD)/examples/growth
 
 TESTS := $(BUILD)/tests
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(TESTS)/%,$(wildcard tests/unit/*_test.c))
-PYTEST = BUILD=$(BUILD) $(call with,pytest) $(PYTHON) -m pytest -q
+
+# Most tests start a Python of their own, which is much faster with its bytecode kept.
+PYTEST = BUILD=$(BUILD) PYTHONDONTWRITEBYTECODE= $(call with,pytest) $(PYTHON) -m pytest -q
 
 # $(call step,WORD) starts a recipe with one short line. V=1 shows the commands too.
 Q := $(if $(V),,@)
@@ -81,10 +86,8 @@ step = @mkdir -p $(@D); echo "  $(1) $@"
 ifeq ($(SYSTEM),Darwin)
 include make/darwin.mk
 else
-include make/linux.mk make/cross.mk make/dist.mk make/lint.mk tests/sim/sim.mk tests/sim/standins.mk
-include tests/sim/metal.mk tests/tests.mk $(wildcard tests/*/suite.mk)
+include make/linux.mk make/release.mk make/lint.mk make/sim.mk make/tests.mk make/extra-tests.mk
 endif
-include make/install.mk
 
 all: $(LIBRARY) $(COMMAND)
 
@@ -93,3 +96,27 @@ demo: $(LIBRARY) $(DEMO_PROGRAMS)
 
 clean:
 	rm -rf build
+
+# Installing.
+
+.PHONY: install uninstall
+PREFIX ?= /usr/local
+
+# One word for the shell, whatever is in it.
+quoted = '$(subst ','\'',$(1))'
+PLACE = $(call quoted,$(DESTDIR)) $(call quoted,$(PREFIX))
+
+# SOURCE:FOLDER. The command comes last, so that a new one never finds old libraries.
+INSTALLED = $(addsuffix :lib/vramgov,$(LIBRARY) $(HOST_LIBRARY)) \
+            LICENSE:share/doc/vramgov \
+            cli/vramgov.1:share/man/man1 \
+            cli/completion/_vramgov:share/zsh/site-functions \
+            cli/completion/vramgov.bash:share/bash-completion/completions \
+            cli/completion/vramgov.fish:share/fish/vendor_completions.d \
+            $(COMMAND):bin
+
+install: $(LIBRARY) $(HOST_LIBRARY) $(COMMAND)
+	$(Q)packaging/place.sh install $(PLACE) $(INSTALLED)
+
+uninstall:
+	$(Q)packaging/place.sh uninstall $(PLACE) $(INSTALLED)

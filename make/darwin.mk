@@ -39,14 +39,23 @@ $(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(CORE_SOURCES) os/darwin
 	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) -isystem $(CMOCKA)/include $(filter %.c %.o,$^) \
 	    -o $@
 
-$(BUILD)/metal/os_layer: tests/metal/programs/os_layer.c os/darwin_catch.m \
+$(BUILD)/metal/os_layer: tests/integration/metal/programs/os_layer.c os/darwin_catch.m \
                          $(SHARED_SOURCES) $(HEADERS) | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) $(filter %.c %.m,$^) -lobjc -o $@
 
-test: $(LIBRARY) $(UNIT_TESTS) $(DEMO_PROGRAMS) $(BUILD)/metal/os_layer $(call need,pytest)
-	@$(PYTEST) tests/unit tests/metal $(ARGS)
+.PHONY: unit-programs metal-programs test-unit test-metal test-mlx
+unit-programs: $(UNIT_TESTS) $(call need,pytest)
+metal-programs: $(LIBRARY) $(DEMO_PROGRAMS) $(BUILD)/metal/os_layer $(call need,pytest)
 
-.PHONY: test-mlx
+test: unit-programs metal-programs
+	@$(PYTEST) tests/unit tests/integration/metal $(ARGS)
+
+test-unit: unit-programs
+	@$(PYTEST) tests/unit $(ARGS)
+
+test-metal: metal-programs
+	@$(PYTEST) tests/integration/metal $(ARGS)
+
 test-mlx: $(LIBRARY) $(COMMAND) $(call need,pytest mlx-metal)
-	@$(PYTEST) tests/mlx $(ARGS)
+	@$(PYTEST) tests/frameworks/test_real_mlx.py $(ARGS)

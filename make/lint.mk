@@ -43,13 +43,6 @@ lint-format: lint-tools
 	$(Q)clang-format --dry-run --Werror $(C_FILES) $(CXX_FILES)
 
 # Each program is checked by itself, since two may define the same name.
-METAL_OBJECTS := $(call objects,$(filter-out shim/init.c,$(METAL_SOURCES))) $(BUILD)/obj/metal/init.o
-$(filter-out $(LIBRARY_OBJECTS),$(METAL_OBJECTS)): OBJECT_FLAGS := -isystem $(DEPS)/objc
-$(filter-out $(LIBRARY_OBJECTS),$(METAL_OBJECTS)): | $(call need,objc)
-$(BUILD)/obj/metal/init.o: shim/init.c $(HEADERS) | $(call need,uthash)
-	$(Q)mkdir -p $(@D)
-	$(Q)$(CC) $(COMMON_FLAGS) $(OBJECT_FLAGS) -DVRAMGOV_METAL -c $< -o $@
-
 lint-layers: $(LIBRARY_OBJECTS) $(HOST_OBJECTS) $(METAL_OBJECTS) $(call objects,$(COMMAND_SOURCES))
 	$(Q)$(PYTHON) scripts/layers.py . $(LIBRARY_OBJECTS) $(HOST_OBJECTS)
 	$(Q)$(PYTHON) scripts/layers.py . $(METAL_OBJECTS)

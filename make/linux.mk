@@ -2,9 +2,13 @@
 
 BASE_FLAGS = $(COMMON_FLAGS) -isystem $(DEPS)/cuda/include -isystem $(DEPS)/cuda/nvml
 
-$(BUILD)/obj/%.o: % | $(call need,uthash cuda)
+define compile
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(BASE_FLAGS) $(OBJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+endef
+
+$(BUILD)/obj/%.o: % | $(call need,uthash cuda)
+	$(compile)
 
 objects = $(1:%=$(BUILD)/obj/%.o)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
@@ -48,6 +52,14 @@ $(HOST_LIBRARY): $(LIBRARY_OBJECTS) $(HOST_OBJECTS) shim/backends/host/replaceab
 
 all demo: $(HOST_LIBRARY)
 $(LIBRARY) $(HOST_LIBRARY): LINK_OPTIMISATION := $(if $(WHOLE_PROGRAM),-flto -flto-partition=one)
+
+# The Metal back end, for lint and for the tests. It shares every object that it can with the library.
+METAL_OBJECTS := $(call objects,$(filter-out shim/init.c,$(METAL_SOURCES))) $(BUILD)/obj/metal/init.o
+METAL_ONLY_OBJECTS := $(filter-out $(LIBRARY_OBJECTS),$(METAL_OBJECTS))
+$(METAL_ONLY_OBJECTS): OBJECT_FLAGS := $(LIBRARY_FLAGS) -DVRAMGOV_METAL -isystem $(DEPS)/objc
+$(METAL_ONLY_OBJECTS): | $(call need,objc)
+$(BUILD)/obj/metal/init.o: shim/init.c | $(call need,uthash cuda)
+	$(compile)
 
 $(call objects,cli/completion/scripts.c): $(COMPLETION_SCRIPTS)
 $(COMMAND): $(call objects,$(COMMAND_SOURCES))

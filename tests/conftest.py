@@ -3,6 +3,7 @@
 `library` in the marker chooses another build of vramgov. A test that is marked `forked` has no
 preload, and so needs only a fork."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -37,6 +38,14 @@ def shared_fork():
     fork = SharedFork()
     yield fork
     fork.end()
+
+
+@pytest.fixture
+def stage(tmp_path):
+    from puppets import Stage  # which loads what few tests need
+
+    with contextlib.closing(Stage(tmp_path)) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

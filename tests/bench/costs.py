@@ -7,7 +7,7 @@ from launch import launch, program
 MIB = 2**20
 
 # No block is real, so the card and the ceiling can be out of every workload's reach.
-COMMON = {"driver": program("bench"), "CUDASIM_MEMORY": "512G", "VRAMGOV_CACHE_LIMIT": "off"}
+COMMON = {"driver": program("quick"), "CUDASIM_MEMORY": "512G", "VRAMGOV_CACHE_LIMIT": "off"}
 NO_PRELOAD = {"preload": None}
 FOR_PAIRS = {
     "Cache on": {},

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "tests/bench/workload.h"
-#include "tests/preload/programs/check.h"
+#include "tests/support/programs/check.h"
 
 enum {
     STEPS = 100000

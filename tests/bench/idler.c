@@ -1,7 +1,7 @@
 /* Uses the simulated GPU, leaves one block live and one cached, and idles until stdin ends. */
 #include <cuda.h>
 
-#include "tests/preload/programs/check.h"
+#include "tests/support/programs/check.h"
 
 int main(void) {
     CUcontext context;

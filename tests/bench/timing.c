@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "tests/bench/workload.h"
-#include "tests/preload/programs/check.h"
+#include "tests/support/programs/check.h"
 
 enum {
     MOST_THREADS = 16,

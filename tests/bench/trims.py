@@ -27,7 +27,7 @@ ROWS = {
 
 
 def measure(scenario, figure, variables):
-    script = ROOT / "tests/clients/programs/pytorch_harm_scenarios.py"
+    script = ROOT / "tests/support/programs/pytorch_harm_scenarios.py"
     path = f"{DEPS}/torch-new/packages:{ROOT}/tests/support"
     command = ROOT / "tests/sim/run", sys.executable, script, *scenario
     runs = (

@@ -2,8 +2,8 @@
 
 #include <stdbool.h>
 
-#include "tests/bench/quick_driver.h"
-#include "tests/preload/programs/check.h"
+#include "tests/support/programs/quick_driver.h"
+#include "tests/support/programs/check.h"
 
 enum {
     TURNS = 200000, /* a multiple of every count of blocks that is measured */

@@ -25,7 +25,7 @@ OPERATIONS = {
 
 def failed_calls(operation, error, *symbols):
     reuse = "off" if operation == "free" and error == UNKNOWN else "on"
-    command = program("stress-spill/every_failure"), operation, error, *symbols
+    command = program("stress/every_failure"), operation, error, *symbols
     done = launch(*command, VRAMGOV_REUSE=reuse, **SETTINGS)
     lines = done.stdout.split()
     assert lines.count("off") == done.stderr.count("spill is off")
@@ -46,5 +46,5 @@ def test_any_one_call_may_fail(operation, error):
 @pytest.mark.parametrize("scenario", ["spill", "restore", "free", "load"])
 def test_work_is_refused_while_a_block_cannot_be_mapped_again(scenario, symbol):
     settings = SETTINGS | {"VRAMGOV_RESIDENT_LIMIT": "64M" if scenario == "load" else "8M"}
-    done = launch(program("stress-spill/torn"), scenario, symbol, **settings)
+    done = launch(program("stress/torn"), scenario, symbol, **settings)
     assert "the driver will not map" in done.stderr

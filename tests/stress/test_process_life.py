@@ -9,7 +9,7 @@ held_up = pytest.mark.parametrize("symbol", ["cuMemcpyAsync", "cuMemMap"], ids=[
 
 
 def live(scenario, symbol, **variables):
-    return launch(program("stress-spill/life"), scenario, symbol, **SETTINGS, **variables)
+    return launch(program("stress/life"), scenario, symbol, **SETTINGS, **variables)
 
 
 @held_up

@@ -1,13 +1,15 @@
 """Eight threads against a small resident limit. The program checks every word that it writes, and
 ends only once vramgov has given everything back."""
 
+import itertools
 import json
 import re
+from subprocess import PIPE
 
 import pytest
 from launch import launch, program
 
-STRESS = program("stress-spill/stress")
+STRESS = program("stress/stress")
 STATUS_WRONG = 3
 USUAL = {"VRAMGOV_RESIDENT_LIMIT": "64M", "VRAMGOV_IDLE_TRIM": "50ms", "CUDASIM_EAGERNESS": 2}
 HEARTBEAT = {"VRAMGOV_KEEP_ALIVE": "on", "VRAMGOV_HEARTBEAT": "5ms"}
@@ -65,6 +67,29 @@ def test_no_fault_no_lost_write_and_no_hang(name):
     ids=["no_gate", "no_drain", "one_context"],
 )
 def test_the_stress_fails_without_a_safeguard(mutant, options, harm):
-    library = program(f"stress-spill/{mutant}.so")
+    library = program(f"stress/{mutant}.so")
     done = stress(1, 60, options, preload=library, status=STATUS_WRONG)
     assert re.search(f"wrong: ({harm})", done.stderr), done.stderr
+
+
+def test_the_data_of_eight_threads_survives_a_stream_of_orders(stage):
+    """With "pauses", each round waits to be spilled, which here only an order brings about."""
+    variables = {
+        "VRAMGOV_RESIDENT_LIMIT": "64M",
+        "CUDASIM_EAGERNESS": 2,
+        "VRAMGOV_LOG": "error",
+        "VRAMGOV_IDLE_TRIM": "50ms",
+    }
+    stress = stage.spawn([STRESS, 1, 2, "pauses"], variables, stdout=PIPE)
+    changes = (
+        "resident-limit=48M reuse=off limit=1G",
+        "cache-limit=0 resident-limit=64M",
+        "reuse=on cache-limit=1G limit=off",
+    )
+    orders = itertools.cycle(["trim", "sleep", "wake", *(f"set {each}" for each in changes)])
+    answers = ""
+    while stress.poll() is None:
+        answers += stage.attempt(*next(orders).split(), "--all")[0]
+    assert stress.returncode == 0
+    assert json.loads(stress.stdout.read())["peak"] <= 64
+    assert "released" in answers and "is now" in answers

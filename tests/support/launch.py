@@ -19,9 +19,6 @@ LIBRARY = BUILD / ("libvramgov.dylib" if ON_A_MAC else "libvramgov.so")
 HOST_LIBRARY = BUILD / "libvramgov-host.so"
 PRELOAD = "DYLD_INSERT_LIBRARIES" if ON_A_MAC else "LD_PRELOAD"
 
-# One of `make test-variants`, which has no builds of other kinds inside it.
-IS_A_VARIANT = "VARIANT" in os.environ
-
 # `make test-gpu` sets this. The driver is then whichever the machine's loader finds.
 ON_A_GPU = os.environ.get("TEST_DRIVER") == "real"
 DRIVER = None if ON_A_GPU else BUILD / "sim"

@@ -15,7 +15,7 @@ class Results:
     def write(self, report):
         is_skip = isinstance(report.longrepr, tuple)
         result = {
-            "name": report.nodeid.split("/", 2)[-1],
+            "name": report.nodeid.removeprefix("tests/").removeprefix("conformance/"),
             "outcome": report.outcome,
             "reason": report.longrepr[2].removeprefix("Skipped: ")
             if is_skip

@@ -26,7 +26,7 @@ KEEPING_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # since most tests start a P
 # must be over. One that hangs thus leaves some for the rest.
 PARTS = [
     (report.FRAMEWORKS, f"{CHECKS}/gpu/frameworks.py", "real", 0.5),
-    ("Preload tests", "tests/preload tests/ledger tests/spill", "real", 0.68),
+    ("Preload tests", "tests/integration/cuda tests/integration/limit tests/integration/spill", "real", 0.68),
     ("Questions and costs", f"{CHECKS}/gpu/questions.py {CHECKS}/gpu/costs.py", "real", 0.78),
     ("PyTorch examples", f"{CHECKS}/gpu/pytorch_example.py", "real", 0.86),
     (report.BASELINE, CHECKS, "simulated", 0.9),

@@ -1,5 +1,5 @@
 /* A cubin is an ELF file, with a section .nv.info.<name> of small records for each kernel. NVIDIA
- * does not document them. tests/clients/test_cubins.py checks this reading against its tools. */
+ * does not document them. tests/frameworks/test_cubins.py checks this reading against its tools. */
 #include "tests/sim/driver/cubin.h"
 
 #include <elf.h>

@@ -1,4 +1,4 @@
-/* NVIDIA does not document the format. tests/clients/test_cubins.py checks this reading of it
+/* NVIDIA does not document the format. tests/frameworks/test_cubins.py checks this reading of it
  * against NVIDIA's own tools. */
 #include "tests/sim/driver/fatbin.h"
 

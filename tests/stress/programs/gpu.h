@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#include "tests/preload/programs/check.h"
+#include "tests/support/programs/check.h"
 #include "tests/sim/cudasim.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))

@@ -1,3 +1,0 @@
-# Random programs, without vramgov and under its defaults.
-
-SUITES += tests/differential

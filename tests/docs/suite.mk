@@ -1,3 +1,0 @@
-# The README and docs/ against the tree.
-
-SUITES += tests/docs

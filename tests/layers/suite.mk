@@ -1,3 +1,0 @@
-# The check of which folder may include which.
-
-SUITES += tests/layers

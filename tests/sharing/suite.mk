@@ -1,3 +1,0 @@
-# Processes that share one simulated card.
-
-SUITES += tests/sharing
