@@ -26,7 +26,7 @@ CFLAGS ?= -O2 -g
 PYTHON ?= python3
 SYSTEM ?= $(shell uname -s)
 
-.PHONY: all demo test clean
+.PHONY: all demo test pins clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -41,6 +41,9 @@ with = PYTHONPATH=$(abspath $(DEPS)/$(1)/packages)
 $(DEPS)/%/ready: scripts/deps.py $(wildcard scripts/requirements/*.txt)
 	@$(PYTHON) scripts/deps.py $* $(@D)
 	@touch $@
+
+pins: $(call need,uv)
+	@$(PYTHON) scripts/pins.py $(DEPS)/uv/packages/bin/uv
 
 # What every platform shares.
 

@@ -5,7 +5,8 @@
 What the machine already has is used as it is. The rest is unpacked, without root, into
 $XDG_CACHE_HOME/vramgov (by default ~/.cache/vramgov), from the distribution's mirror, PyPI,
 conda-forge or the Hugging Face Hub. Without apt, as on a Mac, uthash and cmocka come as source from
-Debian's archive, and are checked against the hashes below.
+Debian's archive, and are checked against the hashes below. Python's packages are checked against
+those in scripts/requirements/.
 """
 
 from __future__ import annotations
@@ -68,6 +69,20 @@ def cached(name: str, description: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
+def name_in_this_release(package: str, apt_options: list[str]) -> str:
+    """A shared library's package has the version of its interface in its name, and that differs
+    between releases: libmimalloc2.0 or libmimalloc3, libtcmalloc-minimal4 or the same with t64.
+    So it is asked for as `libmimalloc*`."""
+    stem = package.removesuffix("*")
+    if stem == package:
+        return package
+    known = subprocess.check_output(["apt-cache", *apt_options, "pkgnames", stem], text=True)
+    found = re.findall(rf"^({re.escape(stem)}(\d+)[\d.]*(?:t64)?)$", known, re.M)
+    if not found:
+        sys.exit(f"deps: apt has no {package}. On Ubuntu, it may need the universe repository")
+    return str(max(found, key=lambda each: (int(each[1]), each[0]))[0])
+
+
 def debian_packages(*packages: str) -> Path:
     """Uses package lists of its own, since the system's may be stale and only root can update."""
 
@@ -76,16 +91,17 @@ def debian_packages(*packages: str) -> Path:
             sys.exit(f"deps: install {' and '.join(packages)}, or your system's equivalent")
         work = folder / "apt"
         (work / "partial").mkdir(parents=True)
-        apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
-        apt += ["-o", "APT::Sandbox::User=root", "-o", "Debug::NoLocking=true"]
+        options = ["-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
+        options += ["-o", "APT::Sandbox::User=root", "-o", "Debug::NoLocking=true"]
         # One broken source fails the update. Whether that matters shows in the download.
-        subprocess.run([*apt, "update"], stdout=sys.stderr, check=False)
-        run(*apt, "download", *packages, cwd=work)
+        subprocess.run(["apt-get", "-qq", *options, "update"], stdout=sys.stderr, check=False)
+        names = [name_in_this_release(each, options) for each in packages]
+        run("apt-get", "-qq", *options, "download", *names, cwd=work)
         for archive in work.glob("*.deb"):
             run("dpkg-deb", "--extract", archive, folder)
         shutil.rmtree(work)
 
-    return cached(packages[0], " and ".join(packages), fill)
+    return cached(packages[0].removesuffix("*"), " and ".join(packages), fill)
 
 
 def certificate_bundle() -> Path:
@@ -109,16 +125,22 @@ def pins_in(listing: Path) -> list[str]:
     return re.findall(r"^[^#\s]\S*", listing.read_text(), re.M)
 
 
+def pip_options(listing: Path) -> list[str]:
+    """A requirements file cannot itself ask for another platform's wheels."""
+    return " ".join(re.findall(r"^# pip: (.*)", listing.read_text(), re.M)).split()
+
+
 def python_packages(name: str) -> Path:
-    listing = REQUIREMENTS / f"{name}.txt"
+    """NAME.txt says what is wanted, and names the folder. NAME.lock is what pip installs."""
+    listing, lock = (REQUIREMENTS / f"{name}.{kind}" for kind in ("txt", "lock"))
     pins = pins_in(listing)
     key = hashlib.sha256(repr((pins, sysconfig.get_config_var("SOABI"))).encode()).hexdigest()
 
     def fill(folder: Path) -> None:
-        options = ["--quiet", "--no-cache-dir", "--no-warn-conflicts"]
-        # A requirements file cannot itself ask for another platform's wheels.
-        options += " ".join(re.findall(r"^# pip: (.*)", listing.read_text(), re.M)).split()
-        pip("install", *options, "--target", folder, "--requirement", listing)
+        if not lock.exists() or not set(pins) <= set(pins_in(lock)):
+            sys.exit(f"deps: {lock.name} does not match {listing.name}: run make pins")
+        options = ["--quiet", "--no-cache-dir", "--require-hashes", "--no-deps"]
+        pip("install", *options, *pip_options(listing), "--target", folder, "--requirement", lock)
 
     return cached(f"{name}-{key[:12]}", ", ".join(pins), fill)
 
@@ -196,7 +218,7 @@ def cmocka_source() -> Links:
 def cmocka() -> Links:
     prefix = Path("/usr")
     if not (prefix / "include/cmocka.h").exists():
-        prefix = debian_packages("libcmocka-dev", "libcmocka0") / "usr"
+        prefix = debian_packages("libcmocka-dev", "libcmocka*") / "usr"
     libraries = [*prefix.glob("lib*/libcmocka.so.0"), *prefix.glob("lib/*/libcmocka.so.0")]
     return {"cmocka.h": prefix / "include/cmocka.h", "libcmocka.so.0": libraries[0]}
 
@@ -207,7 +229,7 @@ def objc() -> Links:
     root = Path("/")
     if not any(root.glob(headers)):
         version = subprocess.check_output(["gcc", "-dumpversion"], text=True).strip()
-        root = debian_packages(f"libobjc-{version}-dev", "libobjc4")
+        root = debian_packages(f"libobjc-{version}-dev", "libobjc*")
     libraries = [*root.glob("usr/lib/*/libobjc.so.4"), *root.glob("usr/lib*/libobjc.so.4")]
     return {"objc": max(root.glob(headers)), "libobjc.so.4": libraries[0]}
 
@@ -232,9 +254,10 @@ def cuda() -> Links:
 
 def allocators() -> Links:
     """The replacements for malloc that servers most often preload."""
-    prefix = debian_packages("libjemalloc2", "libmimalloc2.0", "libtcmalloc-minimal4") / "usr"
-    names = "libjemalloc.so.2", "libmimalloc.so.2", "libtcmalloc_minimal.so.4"
-    return {name: next(prefix.glob(f"lib/*/{name}")) for name in names}
+    prefix = debian_packages("libjemalloc*", "libmimalloc*", "libtcmalloc-minimal*") / "usr"
+    names = "jemalloc", "mimalloc", "tcmalloc_minimal"
+    found = [next(prefix.glob(f"lib/*/lib{name}.so.[0-9]")) for name in names]
+    return {library.name: library for library in found}
 
 
 def promtool() -> Links:

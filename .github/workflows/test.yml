@@ -66,7 +66,8 @@ jobs:
         run: |
           python3 -m venv "$RUNNER_TEMP/venv"
           cd "$RUNNER_TEMP"
-          venv/bin/pip install "$GITHUB_WORKSPACE" -r "$GITHUB_WORKSPACE/scripts/requirements/mlx-metal.txt"
+          venv/bin/pip install --require-hashes -r "$GITHUB_WORKSPACE/scripts/requirements/mlx-metal.lock"
+          venv/bin/pip install "$GITHUB_WORKSPACE"
           venv/bin/vramgov run -- venv/bin/python -c 'import mlx.core as mx; print(mx.ones(9).sum())' 2>&1 | tee log
           grep 'governing Metal memory' log
           grep 'adapter: mlx' log

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from host_report import Run, print_engine, print_machine
-from launch import BUILD, DEPS, ROOT
+from launch import BUILD, ROOT, allocator
 from load import REQUESTS, describe, positive, send, workload
 from watched import GLIBC, IDLE_SECONDS, Allocator, vramgov, watched_server
 
@@ -29,9 +29,9 @@ TUNED_JEMALLOC = "background_thread:true,dirty_decay_ms:1000,muzzy_decay_ms:0,th
 ROWS = {
     "glibc": GLIBC,
     "glibc-mmap": Allocator(None, {"MALLOC_MMAP_THRESHOLD_": "262144"}),
-    "jemalloc": Allocator(DEPS / "allocators/libjemalloc.so.2", {"MALLOC_CONF": TUNED_JEMALLOC}),
-    "tcmalloc": Allocator(DEPS / "allocators/libtcmalloc_minimal.so.4"),
-    "mimalloc": Allocator(DEPS / "allocators/libmimalloc.so.2"),
+    "jemalloc": Allocator(allocator("jemalloc"), {"MALLOC_CONF": TUNED_JEMALLOC}),
+    "tcmalloc": Allocator(allocator("tcmalloc")),
+    "mimalloc": Allocator(allocator("mimalloc")),
     "vramgov": vramgov(BUILD / "libvramgov-host.so"),
 }
 

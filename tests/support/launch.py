@@ -76,6 +76,11 @@ def program(name):
     return BUILD / "tests" / name
 
 
+def allocator(name):
+    """jemalloc, mimalloc or tcmalloc. The number in the file's name depends on the distribution."""
+    return next(DEPS.glob(f"allocators/lib{name}*"), DEPS / f"allocators/lib{name}.so")
+
+
 def growth_peaks(*command, **variables):
     """The most MiB that a build of examples/growth needed, and the most that it held."""
     lines = launch(*command, **variables).stdout.splitlines()[1:]

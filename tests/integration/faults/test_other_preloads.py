@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 from hosts import BUILT, SUPPORT, outcome, scenarios, with_64_mib
-from launch import DEPS, LIBRARY, launch, program
+from launch import LIBRARY, allocator, launch, program
 
 ALLOCATORS = {
-    "jemalloc": DEPS / "allocators/libjemalloc.so.2",
-    "mimalloc": DEPS / "allocators/libmimalloc.so.2",
-    "tcmalloc": DEPS / "allocators/libtcmalloc_minimal.so.4",
+    "jemalloc": allocator("jemalloc"),
+    "mimalloc": allocator("mimalloc"),
+    "tcmalloc": allocator("tcmalloc"),
     "lazy": program("liblazy_allocator.so"),
 }
 DLSYM_HOOK = BUILT / "libdlsym_hook.so"

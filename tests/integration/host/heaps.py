@@ -4,13 +4,13 @@ import json
 import re
 
 import pytest
-from launch import DEPS, DRIVER, HOST_LIBRARY, ROOT, launch, program
+from launch import DRIVER, HOST_LIBRARY, ROOT, allocator, launch, program
 
 BUILT = program("host")
 OTHERS = {
-    "jemalloc": DEPS / "allocators/libjemalloc.so.2",
-    "mimalloc": DEPS / "allocators/libmimalloc.so.2",
-    "tcmalloc": DEPS / "allocators/libtcmalloc_minimal.so.4",
+    "jemalloc": allocator("jemalloc"),
+    "mimalloc": allocator("mimalloc"),
+    "tcmalloc": allocator("tcmalloc"),
 }
 ALLOCATORS = {"glibc": None, **OTHERS, "lazy": program("liblazy_allocator.so")}
 

@@ -161,7 +161,9 @@ def test_every_method_that_reads_or_changes_a_set_is_hooked():
     header = (METAL_CPP / "Metal/MTLResidencySet.hpp").read_text()
     methods = set(re.findall(r" MTL::ResidencySet::.*\n\{\n.*_SEL\((\w+)\)", header))
     constant = {"device", "label"}
-    hooked = re.findall(r'\{"([\w:]+)", \w+, HOOK_ALWAYS', text_of(ROOT, "shim/backends/metal/residency.c"))
+    hooked = re.findall(
+        r'\{"([\w:]+)", \w+, HOOK_ALWAYS', text_of(ROOT, "shim/backends/metal/residency.c")
+    )
     assert {name.replace(":", "_") for name in hooked} == {*(methods - constant), "dealloc"}
 
 

@@ -1,7 +1,6 @@
 """As much of a Mac's own build as runs on Linux, and the workflow that runs the rest."""
 
 import hashlib
-import importlib.util
 import re
 import subprocess
 import tarfile
@@ -15,15 +14,6 @@ WORKFLOW = ROOT / ".github/workflows/test.yml"
 
 def make(*words):
     return launch("make", *words, cwd=ROOT, preload=None, MAKEFLAGS="").stdout
-
-
-@pytest.fixture
-def deps(tmp_path):
-    spec = importlib.util.spec_from_file_location("deps", ROOT / "scripts/deps.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.CACHE = tmp_path / "cache"
-    return module
 
 
 def test_on_a_mac_make_would_build_three_slices_and_sign_them():

@@ -1,0 +1,58 @@
+"""What scripts/deps.py installs is pinned, and is found on every supported distribution."""
+
+import hashlib
+import re
+import zipfile
+
+import pytest
+from launch import ROOT
+
+LISTS = [path for path in ROOT.glob("scripts/requirements/*.txt") if ".conda." not in path.name]
+
+
+@pytest.mark.parametrize("listing", sorted(LISTS), ids=lambda path: path.stem)
+def test_each_list_has_a_lock_with_its_versions_and_with_hashes(deps, listing):
+    lock = listing.with_suffix(".lock")
+    assert set(deps.pins_in(listing)) <= set(deps.pins_in(lock))
+    entries = re.findall(r"^\w.*", lock.read_text().replace("\\\n", ""), re.M)
+    assert [each for each in entries if not re.match(r"\S+==.* --hash=sha256:", each)] == []
+
+
+def test_a_package_is_installed_only_with_the_locked_version_and_hash(deps, tmp_path):
+    wheel = tmp_path / "it-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("it.py", "")
+        archive.writestr("it-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: it\nVersion: 1\n")
+        archive.writestr("it-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("it-1.dist-info/RECORD", "")
+    if not deps.importlib.util.find_spec("pip"):
+        pytest.skip("this Python has no pip")
+    deps.REQUIREMENTS, digest = tmp_path, hashlib.sha256(wheel.read_bytes()).hexdigest()
+    (tmp_path / "it.txt").write_text(f"# pip: --no-index --find-links={tmp_path}\nit==1\n")
+    for locked, refusal in [
+        (f"2 --hash=sha256:{digest}", "run make pins"),
+        (f"1 --hash=sha256:{'0' * 64}", "this failed"),
+    ]:
+        (tmp_path / "it.lock").write_text(f"it=={locked}\n")
+        with pytest.raises(SystemExit, match=refusal):
+            deps.python_packages("it")
+    (tmp_path / "it.lock").write_text(f"it==1 --hash=sha256:{digest}\n")
+    assert (deps.python_packages("it") / "it.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("asked", "known", "chosen"),
+    [
+        ("libtcmalloc-minimal*", "libtcmalloc-minimal4", "libtcmalloc-minimal4"),
+        ("libtcmalloc-minimal*", "libtcmalloc-minimal4t64", "libtcmalloc-minimal4t64"),
+        ("libmimalloc*", "libmimalloc-dev libmimalloc2.0", "libmimalloc2.0"),
+        ("libmimalloc*", "libmimalloc3 libmimalloc-dev libmimalloc2.0", "libmimalloc3"),
+        ("libobjc*", "libobjc-14-dev libobjc4-arm64-cross libobjc4", "libobjc4"),
+        ("uthash-dev", "", "uthash-dev"),
+    ],
+)
+def test_a_library_is_found_by_the_name_that_the_release_gives_it(
+    deps, monkeypatch, asked, known, chosen
+):
+    monkeypatch.setattr("subprocess.check_output", lambda *_, **__: known.replace(" ", "\n"))
+    assert deps.name_in_this_release(asked, []) == chosen
