@@ -59,7 +59,8 @@ def test_each_difference_is_reported_and_risky_checks_wait_to_be_named(report):
     run(report, *options, status=1, **{f"CUDASIM_{n}": value for n, value in another_card.items()})
     text = report.read_text()
     for line in [
-        "# Simulated GPU (REHEARSAL on the simulator, not a GPU): FAILED.",
+        "# Simulated GPU (REHEARSAL on the simulator, not a GPU): FAILED,",
+        "with the frameworks SKIPPED.",
         "Differences from the simulator: 5\n",
         "- Card: Simulated GPU, 81920 MiB",
         "- Driver: 580.00.00, CUDA 13.",
@@ -102,7 +103,7 @@ def test_a_run_that_is_killed_leaves_what_it_has_found_out(report):
         runner.terminate()
     assert has_found
     text = report.read_text()
-    assert "not a GPU): INCOMPLETE." in text
+    assert "not a GPU): INCOMPLETE" in text
     assert "| was still running |" in text and "| not reached |" in text
 
 
@@ -143,6 +144,44 @@ def test_on_a_card_results_must_be_equal_and_not_all_alike(load, bare, governed,
     }
     with contextlib.nullcontext() if is_accepted else pytest.raises(AssertionError):
         load("frameworks").Workload().test_results_equal_bare(runs, "limit", "eager")
+
+
+def test_a_framework_that_fails_without_vramgov_is_skipped_and_the_headline_says_so(
+    report, tmp_path
+):
+    (tmp_path / "torch.py").write_text("raise AssertionError('Torch not compiled with CUDA')")
+    chosen = "(Native and limit) or how_many_tensor or stops_pytorchs_growth or above_the_ceiling"
+    path = os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])
+    run(report, "--rehearse", "-k", chosen, PYTHONPATH=path)
+    text = report.read_text()
+    assert "not a GPU): passed, with the frameworks SKIPPED." in text
+    assert "eager fails without vramgov: The process ended before this phase did: Assert" in text
+    assert text.count("PyTorch fails without vramgov: AssertionError: Torch not compiled") == 2
+    assert "allocators are real" not in text
+
+
+def test_a_framework_that_imports_but_finds_no_gpu_is_not_expected_to_be_governed(load):
+    bare = SimpleNamespace(answer=lambda _: {"error": "Traceback\nRuntimeError: no GPU"})
+    with pytest.raises(pytest.skip.Exception, match="fails without vramgov: RuntimeError: no GPU"):
+        load("frameworks").TestJax().test_it_is_governed_and_ends_well(
+            {"bare": bare}, "limit", None
+        )
+
+
+def test_the_headline_names_each_framework_that_did_not_run(load):
+    writer = load("report")
+    outcomes = {"PyTorchNative": "passed", "PyTorchAsync": "skipped", "Jax": "skipped"}
+    results = {f"a.py::Test{name}::test_b": {"outcome": each} for name, each in outcomes.items()}
+    assert writer.skipped_frameworks(writer.Part("", results, "")) == ", with Jax SKIPPED"
+
+
+@pytest.mark.parametrize("installed", [["torch"], []], ids=["the user's", "none"])
+def test_the_pinned_pytorch_never_hides_the_users(load, monkeypatch, tmp_path, installed):
+    runs = load("runs")
+    monkeypatch.setattr(runs, "is_installed", installed.__contains__)
+    monkeypatch.setattr(runs, "pinned", lambda _: tmp_path)
+    is_on_the_path = str(tmp_path) in runs.variables_for(["torch", "triton"])["PYTHONPATH"]
+    assert is_on_the_path == runs.is_present("triton") == (not installed)
 
 
 def ends_as(kind):

@@ -6,7 +6,7 @@ import re
 import pytest
 from card import CARD
 from launch import ROOT
-from runs import Runs, is_installed, is_present, require
+from runs import Runs, is_installed, is_present, last_line, require
 
 pytestmark = pytest.mark.on_gpu
 
@@ -71,11 +71,13 @@ def runs(request, tmp_path_factory, compiler_caches):
 
 
 def answer_of(runs, setting, phase):
-    """A phase that has failed fails one check, and is a reason to skip the rest."""
+    """A phase that has failed is a reason to skip the checks that need it. It fails one check
+    itself, unless it fails without vramgov too."""
     if phase in PACKAGE_OF_PHASE:
         require(PACKAGE_OF_PHASE[phase])
     if error := (answer := runs[setting].answer(phase)).get("error"):
-        pytest.skip(f"{phase} failed in the {setting} run: {error.strip().splitlines()[-1][:100]}")
+        where = "without vramgov" if setting == "bare" else f"in the {setting} run"
+        pytest.skip(f"{phase} fails {where}: {last_line(error)}")
     return answer
 
 
@@ -104,13 +106,11 @@ class Workload:
         return cls.__name__.removeprefix("Test")
 
     def test_each_phase_works(self, runs, setting, phase):
-        if phase in PACKAGE_OF_PHASE:
-            require(PACKAGE_OF_PHASE[phase])
-        if setting != "bare":
-            answer_of(runs, "bare", phase)
+        answer_of(runs, "bare", phase)
         fail_on_error(runs[setting], phase)
 
     def test_it_is_governed_and_ends_well(self, runs, governed, record_property):
+        answer_of(runs, "bare", self.phases[0])
         if runs["bare"].process.returncode != 0:
             pytest.skip("the bare run did not end well")
         run = runs[governed]

@@ -4,16 +4,15 @@ import sys
 
 import pytest
 from launch import LIBRARY, ROOT, launch
-from runs import require, variables_for
+from runs import needing_pytorch, variables_for
 
 
 def output_of(example, options, library=None, **variables):
     """Its lines, without the heading."""
-    require("torch")
     command = sys.executable, ROOT / "examples" / example, *options.split()
-    return launch(*command, **variables_for(["torch"], library), **variables).stdout.splitlines()[
-        1:
-    ]
+    with needing_pytorch():
+        done = launch(*command, **variables_for(["torch"], library), **variables)
+    return done.stdout.splitlines()[1:]
 
 
 def peaks(rows):

@@ -15,7 +15,7 @@ import virtual
 from card import CARD
 from gpu import attempt, call, new
 from launch import ROOT, launch, program
-from runs import require, variables_for
+from runs import needing_pytorch, variables_for
 from simulator import MIB
 
 pytestmark = pytest.mark.on_gpu
@@ -90,11 +90,11 @@ def test_whether_a_blocked_call_stalls_other_threads(waiting, record_property):
 
 
 def test_how_many_tensor_maps_a_product_makes(record_property):
-    require("torch")
     library = program("libvramgov-counting-maps.so")
     variables = variables_for(["torch"], library, path=[HERE, ROOT / "tests/support"])
     command = sys.executable, HERE / "workloads/count_maps.py"
-    done = launch(*command, VRAMGOV_IDLE_SPILL="24h", timeout=60, **variables)  # for spill's hooks
+    with needing_pytorch():  # the setting is for spill's hooks
+        done = launch(*command, VRAMGOV_IDLE_SPILL="24h", timeout=60, **variables)
     counts = json.loads(done.stdout.splitlines()[-1])
     assert counts["control"] == 1, f"a map that was made on purpose was not counted\n{done.stderr}"
     if CARD["is_simulator"]:

@@ -1,15 +1,16 @@
 """Turns the results of a run into its report."""
 
 import platform
+import re
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 FRAMEWORKS, BASELINE, CONFORMANCE = "Frameworks", "Conformance on the simulator", "Conformance"
 OUTCOMES = "passed", "failed", "skipped"
-OF_A_REHEARSAL = (
-    "**Every time and rate below is the simulator's, and says nothing of a GPU.** The frameworks' "
-    "allocators are real. Their kernels do not run, so no result was compared."
+OF_A_REHEARSAL = "**Every time and rate below is the simulator's, and says nothing of a GPU.**"
+OF_REHEARSED_FRAMEWORKS = (
+    "The frameworks' allocators are real. Their kernels do not run, so no result was compared."
 )
 
 # What spill assumes, and no check shows.
@@ -75,10 +76,22 @@ def has_passed(parts):
     return is_whole and any(part.having("passed") for part in on_the_card(parts))
 
 
+def frameworks_in(results):
+    return {re.search(r"::Test(PyTorch|\w+)", name)[1] for name in results}
+
+
+def skipped_frameworks(part):
+    """For the headline, so that a pass is not taken for one of frameworks that never ran."""
+    ran = frameworks_in([*part.having("passed"), *part.having("failed")])
+    skipped = " and ".join(sorted(frameworks_in(part.results) - ran)) if ran else "the frameworks"
+    return f", with {skipped} SKIPPED" if skipped and not part.trouble else ""
+
+
 def verdict(card, parts):
     outcome = "passed" if has_passed(parts) else "INCOMPLETE"
     if any(part.having("failed") for part in parts.values()):
         outcome = "FAILED"
+    outcome += skipped_frameworks(parts[FRAMEWORKS])
     count = len(list(differences(parts[BASELINE], parts[CONFORMANCE])))
     count = count if parts[CONFORMANCE].results else "not known"
     where = "REHEARSAL on the simulator, not a GPU" if card["is_simulator"] else "real hardware"
@@ -148,6 +161,8 @@ def figures(card, parts):
     """What tests have recorded: a "figures" property is a line, and a "row" is of a named table."""
     properties = [each for p in parts for r in p.results.values() for each in r["properties"]]
     lines = [OF_A_REHEARSAL, ""] if card["is_simulator"] else []
+    if lines and any(part.title == FRAMEWORKS and part.having("passed") for part in parts):
+        lines += [OF_REHEARSED_FRAMEWORKS, ""]
     tables = defaultdict(list)
     for title, row in (value for kind, value in properties if kind == "row"):
         if row not in tables[title]:

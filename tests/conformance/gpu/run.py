@@ -18,6 +18,7 @@ import report
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 CHECKS = "tests/conformance"
+PRELOAD_TESTS = " ".join(f"tests/integration/{name}" for name in ("cuda", "limit", "spill"))
 NO_TEST_SELECTED = 5
 SECONDS_BETWEEN_REPORTS = 0.5
 KEEPING_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # since most tests start a Python
@@ -26,7 +27,7 @@ KEEPING_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # since most tests start a P
 # must be over. One that hangs thus leaves some for the rest.
 PARTS = [
     (report.FRAMEWORKS, f"{CHECKS}/gpu/frameworks.py", "real", 0.5),
-    ("Preload tests", "tests/integration/cuda tests/integration/limit tests/integration/spill", "real", 0.68),
+    ("Preload tests", PRELOAD_TESTS, "real", 0.68),
     ("Questions and costs", f"{CHECKS}/gpu/questions.py {CHECKS}/gpu/costs.py", "real", 0.78),
     ("PyTorch examples", f"{CHECKS}/gpu/pytorch_example.py", "real", 0.86),
     (report.BASELINE, CHECKS, "simulated", 0.9),

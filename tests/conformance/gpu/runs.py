@@ -35,8 +35,14 @@ def is_installed(package):
     return importlib.util.find_spec(package) is not None
 
 
+def uses_pinned(package):
+    """The pinned Triton shares a folder with the pinned PyTorch, which would hide the user's."""
+    is_the_users = is_installed(package) or (package == "triton" and is_installed("torch"))
+    return not is_the_users and pinned(package).exists()
+
+
 def is_present(package):
-    return is_installed(package) or pinned(package).exists()
+    return is_installed(package) or uses_pinned(package)
 
 
 def require(package):
@@ -47,11 +53,30 @@ def require(package):
 def variables_for(packages, library=None, path=()):
     """A rehearsal has the stand-ins for NVIDIA's libraries preloaded, and they stay."""
     path = [*path, ROOT / "examples", os.environ.get("PYTHONPATH")]
-    path += [pinned(each) for each in packages if not is_installed(each)]
+    path += [pinned(each) for each in packages if uses_pinned(each)]
     return {
         "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
         "preload": " ".join(map(str, filter(None, [library, os.environ.get("LD_PRELOAD")]))),
     }
+
+
+def last_line(text):
+    return text.strip().rpartition("\n")[2][:200]
+
+
+@contextlib.contextmanager
+def needing_pytorch():
+    """A failure is not vramgov's if this PyTorch cannot use the GPU even without it."""
+    require("torch")
+    try:
+        yield
+    except AssertionError:
+        command = sys.executable, "-c", "import torch; torch.ones(1).cuda().add_(1).cpu()"
+        env = environment(**variables_for(["torch"]))
+        bare = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        if bare.returncode != 0:
+            pytest.skip(f"PyTorch fails without vramgov: {last_line(bare.stderr)}")
+        raise
 
 
 class Run:
@@ -96,7 +121,7 @@ class Run:
         for line in self.files[0].read_text().splitlines():
             if answer := json.loads(line).get(phase):
                 return answer
-        return {"error": "The process did not get to the end of this phase."}
+        return {"error": f"The process ended before this phase did: {last_line(self.log)}"}
 
 
 class Runs:
