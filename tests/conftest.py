@@ -1,14 +1,19 @@
 """A preload and its settings are fixed when a process starts. So a test that is marked `bare`,
-`governed` or `bare_and_governed` runs in a child pytest, whose variables the marker gives.
-`library` in the marker chooses another build of vramgov. A test that is marked `forked` has no
-preload, and so needs only a fork."""
+`governed` or `bare_and_governed` runs in a new Python (support/child.py), whose variables the
+marker gives. `library` in the marker chooses another build of vramgov. A test that is marked
+`forked` has no preload, and so needs only a fork."""
 
 import contextlib
 import functools
+import importlib.util
 import inspect
 import os
+import pickle
 import signal
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +24,9 @@ from forking import SharedFork, conclude, in_a_fork, run_test  # noqa: E402
 from launch import LIBRARY, ON_A_GPU, ROOT, environment, launch  # noqa: E402
 from results import Results  # noqa: E402
 
-IN_CHILD = "IN_TEST_CHILD"
+
+# Without a sanitizer, there is nothing for these to test.
+collect_ignore = [] if sanitizer.NAME else ["project/variants"]
 
 
 def marker_of(node):
@@ -41,6 +48,16 @@ def shared_fork():
 
 
 @pytest.fixture
+def deps(tmp_path):
+    """scripts/deps.py, with an empty cache."""
+    spec = importlib.util.spec_from_file_location("deps", ROOT / "scripts/deps.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.CACHE = tmp_path / "cache"
+    return module
+
+
+@pytest.fixture
 def stage(tmp_path):
     from puppets import Stage  # which loads what few tests need
 
@@ -54,7 +71,7 @@ def sanitizer_reports():
         yield take
 
 
-@pytest.fixture(autouse=bool(sanitizer.NAME) and IN_CHILD not in os.environ)
+@pytest.fixture(autouse=bool(sanitizer.NAME))
 def no_sanitizer_report(sanitizer_reports):
     yield
     if reports := sanitizer_reports():
@@ -108,20 +125,33 @@ def run_forked(item, variables):
     conclude(*outcome)
 
 
+def run_in_a_child(item, variables):
+    library = variables.pop("library", LIBRARY)
+    preload = library if item.funcargs["is_governed"] else None
+    sent = {"tmp_path", "is_governed", *(item.callspec.params if hasattr(item, "callspec") else ())}
+    values = {name: value for name, value in item.funcargs.items() if name in sent}
+    with tempfile.TemporaryDirectory() as folder:
+        request = Path(folder, "request")
+        request.write_bytes(
+            pickle.dumps((str(item.path), item.originalname)) + pickle.dumps(values)
+        )
+        command = sys.executable, ROOT / "tests/support/child.py", folder
+        try:
+            launch(*command, cwd=ROOT, preload=preload, IN_TEST_CHILD=1, **variables)
+            assert not request.exists(), "the process ended before the test did"
+        except (AssertionError, subprocess.TimeoutExpired) as failure:
+            outputs = [path for name in ("out", "err") for path in Path(folder).glob(name)]
+            texts = [path.read_text(errors="replace") for path in outputs]
+            raise pytest.fail.Exception("\n".join([*texts, str(failure)]), pytrace=False) from None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    marker = marker_of(pyfuncitem)
-    if marker is None or IN_CHILD in os.environ:
-        return None
-    if marker.name == "forked":
-        run_forked(pyfuncitem, marker.kwargs)
+    if marker := marker_of(pyfuncitem):
+        run = run_forked if marker.name == "forked" else run_in_a_child
+        run(pyfuncitem, dict(marker.kwargs))
         return True
-    variables = {IN_CHILD: 1, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, **marker.kwargs}
-    library = variables.pop("library", LIBRARY)
-    preload = library if pyfuncitem.funcargs["is_governed"] else None
-    command = sys.executable, "-m", "pytest", "-q", "--tb=short", pyfuncitem.nodeid
-    assert "1 passed" in launch(*command, cwd=ROOT, preload=preload, **variables).stdout
-    return True
+    return None
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -23,7 +23,11 @@ def run_client():
             "PYTHONNOUSERSITE": 1,
             "timeout": 300,
         }
-        command = ROOT / "tests/sim/run", sys.executable, ROOT / "tests/frameworks/programs" / script
+        command = (
+            ROOT / "tests/sim/run",
+            sys.executable,
+            ROOT / "tests/frameworks/programs" / script,
+        )
         defaults["preload"] = LIBRARY if governed else None
         done = launch(*command, *scenario, **defaults | variables)
         assert "cudasim:" not in done.stderr

@@ -1,4 +1,4 @@
-"""The retry adapter, and the PyTorch adapter's caution. tests/frameworks has the real frameworks."""
+"""The retry adapter, and the PyTorch adapter's caution. tests/frameworks has the real ones."""
 
 import ctypes
 import re

@@ -160,7 +160,9 @@ def test_every_request_gets_the_hook_of_the_variant_that_the_driver_chose():
 def test_nvidias_runtime_receives_the_hooks(linkage):
     search = f"{BUILD / 'sim'}:{DEPS / 'cuda/lib'}"
     bare, governed = (
-        launch(program(f"cuda/cudart_{linkage}"), preload=preload, driver=search).stdout.splitlines()
+        launch(
+            program(f"cuda/cudart_{linkage}"), preload=preload, driver=search
+        ).stdout.splitlines()
         for preload in (None, LIBRARY)
     )
     assert len(governed) == len(bare) >= 440
@@ -187,7 +189,9 @@ def test_an_old_driver_is_governed_and_lacks_what_it_lacks():
 
 @pytest.mark.governed(driver=None)
 def test_an_export_without_a_driver_gives_an_error():
-    assert ctypes.CDLL(str(program("cuda/libcaller.so"))).call_mem_alloc_async() == gpu.NOT_INITIALIZED
+    assert (
+        ctypes.CDLL(str(program("cuda/libcaller.so"))).call_mem_alloc_async() == gpu.NOT_INITIALIZED
+    )
 
 
 future_driver = pytest.mark.governed(

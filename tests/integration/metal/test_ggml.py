@@ -1,4 +1,5 @@
-"""llama.cpp at the limit, on a stand-in for its calls. tests/release/macos checks a real build's names."""
+"""llama.cpp at the limit, on a stand-in for its calls.
+tests/release/macos checks a real build's names."""
 
 import ctypes
 

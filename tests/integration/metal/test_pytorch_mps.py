@@ -1,4 +1,5 @@
-"""PyTorch's low watermark, on a stand-in for its start-up. tests/release/macos checks the real wheel."""
+"""PyTorch's low watermark, on a stand-in for its start-up.
+tests/release/macos checks the real wheel."""
 
 import ctypes
 

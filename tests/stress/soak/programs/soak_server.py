@@ -1,4 +1,4 @@
-"""A PyTorch server with two threads, for tests/stress/soak/soak.py to drive. It has hot and cold weights,
+"""A PyTorch server with two threads, for soak.py to drive. It has hot and cold weights,
 requests of changing shape, a graph, and large tensors on the CPU.
 
 The simulator runs copies but not PyTorch's kernels, so it is copies whose results are checked."""
