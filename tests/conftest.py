@@ -24,7 +24,6 @@ from forking import SharedFork, conclude, in_a_fork, run_test  # noqa: E402
 from launch import LIBRARY, ON_A_GPU, ROOT, environment, launch  # noqa: E402
 from results import Results  # noqa: E402
 
-
 # Without a sanitizer, there is nothing for these to test.
 collect_ignore = [] if sanitizer.NAME else ["project/variants"]
 
