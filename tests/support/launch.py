@@ -19,9 +19,6 @@ LIBRARY = BUILD / ("libvramgov.dylib" if ON_A_MAC else "libvramgov.so")
 HOST_LIBRARY = BUILD / "libvramgov-host.so"
 PRELOAD = "DYLD_INSERT_LIBRARIES" if ON_A_MAC else "LD_PRELOAD"
 
-# One of `make test-variants`, which has no builds of other kinds inside it.
-IS_A_VARIANT = "VARIANT" in os.environ
-
 # `make test-gpu` sets this. The driver is then whichever the machine's loader finds.
 ON_A_GPU = os.environ.get("TEST_DRIVER") == "real"
 DRIVER = None if ON_A_GPU else BUILD / "sim"
@@ -77,6 +74,11 @@ def launch(*command, status=0, timeout=120, cwd=None, **variables):
 
 def program(name):
     return BUILD / "tests" / name
+
+
+def allocator(name):
+    """jemalloc, mimalloc or tcmalloc. The number in the file's name depends on the distribution."""
+    return next(DEPS.glob(f"allocators/lib{name}*"), DEPS / f"allocators/lib{name}.so")
 
 
 def growth_peaks(*command, **variables):
