@@ -118,7 +118,7 @@ void condition_signal(struct condition *condition) {
 }
 
 /* The word is read before the caller tests the state again, so a later signal ends the sleep. */
-bool wait_for_signal(struct wait *wait) {
+bool wait_for_signal(struct waiter *wait) {
     if (os_now_ns() >= wait->deadline_ns)
         return false;
     if (wait->seen != 0)
@@ -131,7 +131,7 @@ bool condition_await_zero(struct condition *condition, const _Atomic unsigned *c
                           uint64_t timeout_ns) {
     if (*count == 0)
         return true;
-    for (struct wait wait = {condition, add_sat(os_now_ns(), timeout_ns)}; *count > 0;)
+    for (struct waiter wait = {condition, add_sat(os_now_ns(), timeout_ns)}; *count > 0;)
         if (!wait_for_signal(&wait))
             return false;
     return true;

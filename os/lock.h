@@ -68,17 +68,17 @@ void condition_signal(struct condition *condition);
 
 /* One thread's wait. Call wait_for_signal after each failed test of the state:
  *
- *     for (struct wait wait = {&changed, deadline_ns}; !is_ready && wait_for_signal(&wait);)
+ *     for (struct waiter wait = {&changed, deadline_ns}; !is_ready && wait_for_signal(&wait);)
  *         continue;
  */
-struct wait {
+struct waiter {
     struct condition *condition;
     uint64_t deadline_ns; /* on the clock of os_now_ns, or NEVER */
     uint32_t seen;
 };
 
 /* False once the deadline has passed. It may return early, and the first call always does. */
-bool wait_for_signal(struct wait *wait);
+bool wait_for_signal(struct waiter *wait);
 
 /* Waits for `count` to reach 0. False if it has not by the timeout. */
 bool condition_await_zero(struct condition *condition, const _Atomic unsigned *count,

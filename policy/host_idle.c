@@ -13,15 +13,15 @@ static bool reaches_work(_Atomic uint64_t *total, uint64_t bytes) {
     return true;
 }
 
-enum turnover_verdict turnover_add(struct turnover *turnover, uint64_t bytes, uint64_t now_ns) {
-    if (now_ns >= turnover->second_began_ns + SECOND) {
-        turnover->second_began_ns = now_ns;
-        turnover->bytes_this_second = 0;
+enum free_rate_verdict free_rate_add(struct free_rate *free_rate, uint64_t bytes, uint64_t now_ns) {
+    if (now_ns >= free_rate->second_began_ns + SECOND) {
+        free_rate->second_began_ns = now_ns;
+        free_rate->bytes_this_second = 0;
     }
-    bool is_enough = reaches_work(&turnover->bytes_since_verdict, bytes);
-    if (reaches_work(&turnover->bytes_this_second, bytes))
-        return TURNOVER_WORK;
-    return is_enough ? TURNOVER_TRICKLE : TURNOVER_TOO_LITTLE;
+    bool is_enough = reaches_work(&free_rate->bytes_since_verdict, bytes);
+    if (reaches_work(&free_rate->bytes_this_second, bytes))
+        return FREE_RATE_WORK;
+    return is_enough ? FREE_RATE_TRICKLE : FREE_RATE_TOO_LITTLE;
 }
 
 #define LONGEST_WATCH_NS (200 * MILLISECOND)

@@ -6,17 +6,17 @@
 
 /* Tells a server's work from its health checks by how fast it frees large blocks, of which asyncio
  * takes one for every read from a socket. Threads may share it: a race only delays the verdict. */
-struct turnover {
+struct free_rate {
     _Atomic uint64_t second_began_ns, bytes_this_second, bytes_since_verdict;
 };
 
-enum turnover_verdict {
-    TURNOVER_TOO_LITTLE,
-    TURNOVER_TRICKLE, /* worth a trim, but too slow to postpone the idle trim */
-    TURNOVER_WORK,
+enum free_rate_verdict {
+    FREE_RATE_TOO_LITTLE,
+    FREE_RATE_TRICKLE, /* worth a trim, but too slow to postpone the idle trim */
+    FREE_RATE_WORK,
 };
 
-enum turnover_verdict turnover_add(struct turnover *turnover, uint64_t bytes, uint64_t now_ns);
+enum free_rate_verdict free_rate_add(struct free_rate *free_rate, uint64_t bytes, uint64_t now_ns);
 
 /* When to trim the next allocator's heap. A trim holds that allocator's locks, at times for most of
  * a second, so it waits for a pause in the program's small allocations. The worker looks for that

@@ -48,8 +48,8 @@ bool peer_request_is_granted(struct peer_request_terms terms, uint64_t idle_ns) 
 }
 
 struct peer_request peer_request_start(enum peer_request_kind kind, size_t count, uint64_t now_ns,
-                                       uint64_t hasty_until_ns) {
-    if (kind != PEER_REQUEST_FOR_MARK && now_ns < hasty_until_ns)
+                                       uint64_t backoff_until_ns) {
+    if (kind != PEER_REQUEST_FOR_MARK && now_ns < backoff_until_ns)
         kind = PEER_REQUEST_IN_HASTE;
     return (struct peer_request){count, .kind = kind,
                                  .patient_until_ns = now_ns + TIMEOUT[kind].while_busy_ns,
@@ -85,7 +85,7 @@ enum peer_request_action peer_request_decide(struct peer_request *peer_request, 
     return PEER_REQUEST_ASK;
 }
 
-uint64_t peer_request_hasty_until_ns(const struct peer_request *peer_request, uint64_t now_ns) {
+uint64_t peer_request_backoff_until_ns(const struct peer_request *peer_request, uint64_t now_ns) {
     bool has_waited = peer_request->any_is_busy && TIMEOUT[peer_request->kind].while_busy_ns > 0;
     return has_waited && !peer_request->is_met ? now_ns + NO_WAIT_NS : 0;
 }

@@ -37,9 +37,9 @@ struct peer_request {
     bool has_gained, is_met;
 };
 
-/* `hasty_until_ns` is the latest result of peer_request_hasty_until_ns for this card, or 0. */
+/* `backoff_until_ns` is the latest result of peer_request_backoff_until_ns for this card, or 0. */
 struct peer_request peer_request_start(enum peer_request_kind kind, size_t count, uint64_t now_ns,
-                                       uint64_t hasty_until_ns);
+                                       uint64_t backoff_until_ns);
 
 enum peer_request_action {
     PEER_REQUEST_ASK,  /* the neighbour at `turn` */
@@ -55,4 +55,4 @@ void peer_request_note_answer(struct peer_request *peer_request, uint64_t now_ns
 
 /* For a request that has ended. If it waited for busy neighbours and still failed, returns the time
  * until which later requests should not wait. Otherwise returns 0. */
-uint64_t peer_request_hasty_until_ns(const struct peer_request *peer_request, uint64_t now_ns);
+uint64_t peer_request_backoff_until_ns(const struct peer_request *peer_request, uint64_t now_ns);

@@ -12,7 +12,7 @@
 #include "cli/strings.h"
 #include "os/os.h"
 #include "state/mailbox.h"
-#include "state/roster.h"
+#include "state/report_files.h"
 
 #define VARIABLE "VRAMGOV_STATE_DIR"
 #define TIMEOUT_NS (400 * MILLISECOND)
@@ -63,7 +63,7 @@ static bool read_report(struct snapshot *snapshot, struct process *process, unsi
         [REPORT_DAMAGED] = "it is damaged",
     };
     int folder = snapshot->folder.descriptor;
-    enum report_verdict verdict = roster_read(folder, process->id, process->report);
+    enum report_verdict verdict = report_files_read(folder, process->id, process->report);
     if (!mailbox_presence(folder, process->id).is_alive)
         return false;
     if (verdict == REPORT_READ)
@@ -99,12 +99,12 @@ static int by_pid(const void *first, const void *second) {
 }
 
 static void list_processes(struct snapshot *snapshot, unsigned flags) {
-    struct roster roster = roster_list(snapshot->folder.descriptor, (struct id){""});
-    snapshot->processes = xcalloc(roster.count, sizeof *snapshot->processes);
-    for (const struct member *each = roster.members; snapshot->count < roster.count; each++)
+    struct process_list list = report_files_list(snapshot->folder.descriptor, (struct id){""});
+    snapshot->processes = xcalloc(list.count, sizeof *snapshot->processes);
+    for (const struct member *each = list.members; snapshot->count < list.count; each++)
         snapshot->processes[snapshot->count++] =
             (struct process){each->id, each->pid, each->pid != 0};
-    free(roster.members);
+    free(list.members);
     if (flags & SNAPSHOT_REFRESH && snapshot->count > 0)
         ask_for_reports(snapshot);
     read_reports(snapshot, flags);

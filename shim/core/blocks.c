@@ -287,7 +287,7 @@ void blocks_put_back(struct block_facts block) {
     lock_release(LOCK_BLOCKS);
 }
 
-void blocks_write_off_owner(const void *owner) {
+void blocks_forget_owner(const void *owner) {
     lock_take(LOCK_BLOCKS);
     TABLE_FOR_EACH(&blocks, struct block, block) {
         struct block_facts facts = block->facts;

@@ -49,7 +49,7 @@ void blocks_refund_later(struct block_facts block);
 void blocks_put_back(struct block_facts block);
 
 /* Forgets and refunds the blocks that have died with their context. */
-void blocks_write_off_owner(const void *owner);
+void blocks_forget_owner(const void *owner);
 
 /* Finds a cached block that fits, and makes it live. A size of 0 says that there is none. */
 struct block_facts blocks_reuse(struct fit wanted);

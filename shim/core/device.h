@@ -14,7 +14,7 @@ struct device {
 
     /* Worker only: how far VRAMGOV_KEEP_FREE has come since the program last worked. */
     struct keep_free_progress {
-        bool has_given, has_nothing_left, has_asked_elders;
+        bool has_given, has_nothing_left, has_asked_neighbours;
     } keep_free;
 
     bool has_lost_soft_limit; /* guarded by LOCK_QUOTAS */
@@ -37,7 +37,7 @@ struct device {
     } dry_run;
 
     /* A wait for neighbours has timed out, so until then they get a shorter timeout. */
-    _Atomic uint64_t hasty_until_ns;
+    _Atomic uint64_t backoff_until_ns;
 
     /* Worker only: the report's figures that take driver calls to learn. */
     struct measurement {

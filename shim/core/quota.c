@@ -140,7 +140,7 @@ void quota_unreserve(struct quota *quota, uint64_t bytes) {
 }
 
 void quota_await_reservations(const struct quota *quota, uint64_t bytes, uint64_t timeout_ns) {
-    struct wait wait = {&changed, add_sat(os_now_ns(), timeout_ns)};
+    struct waiter wait = {&changed, add_sat(os_now_ns(), timeout_ns)};
     bool is_worth_waiting;
     do {
         lock_take(LOCK_QUOTAS);

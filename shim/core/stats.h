@@ -11,7 +11,7 @@ struct stats {
     _Atomic uint64_t trims;
     _Atomic bool has_trimmed_framework;
     _Atomic uint64_t yielded_bytes;
-    _Atomic uint64_t spilled_bytes, restored_bytes, born_spilled_bytes, moves, moves_put_off;
+    _Atomic uint64_t spilled_bytes, restored_bytes, placed_on_host_bytes, moves, moves_put_off;
 };
 
 extern struct stats stats;

@@ -84,7 +84,7 @@ bool worker_dismiss(void) {
         return false;
     is_dismissed = true;
     worker_wake();
-    struct wait wait = {&progressed, os_now_ns() + REQUEST_TIMEOUT_NS};
+    struct waiter wait = {&progressed, os_now_ns() + REQUEST_TIMEOUT_NS};
     while (has_thread && wait_for_signal(&wait))
         continue;
     return true;
@@ -135,7 +135,7 @@ void worker_delegate(int device, uint64_t bytes) {
     devices[device].delegated_bytes += min_u64(bytes, TIB); /* several threads may be asking */
     uint64_t serial = ++delegations_made;
     worker_wake();
-    struct wait wait = {&progressed, os_now_ns() + REQUEST_TIMEOUT_NS};
+    struct waiter wait = {&progressed, os_now_ns() + REQUEST_TIMEOUT_NS};
     while (has_thread && delegations_served < serial && wait_for_signal(&wait))
         continue;
 }
@@ -218,6 +218,6 @@ bool worker_is_woken(void) {
 }
 
 void worker_sleep(uint64_t deadline_ns) {
-    for (struct wait wait = {&woken, deadline_ns}; !is_woken && wait_for_signal(&wait);)
+    for (struct waiter wait = {&woken, deadline_ns}; !is_woken && wait_for_signal(&wait);)
         continue;
 }

@@ -64,7 +64,7 @@ bool gate_is_inside(void) {
 bool gate_close(enum gate_closure closure, uint64_t timeout_ns) {
     closures[closure]++;
     condition_signal(&gate_changed);
-    struct wait wait = {&gate_changed, add_sat(os_now_ns(), timeout_ns)};
+    struct waiter wait = {&gate_changed, add_sat(os_now_ns(), timeout_ns)};
     while (threads_inside > gate_is_inside())
         if (!wait_for_signal(&wait))
             return false;

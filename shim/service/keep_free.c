@@ -89,12 +89,12 @@ static uint64_t keep_target_free(int device, struct keep_free_progress *progress
     uint64_t bytes = lacking_bytes(device, target_bytes(device));
     /* If those neighbours had enough, they are asked first next time too. */
     if (bytes == 0 || bytes == UNKNOWN ||
-        (progress->has_asked_elders && neighbours_have_met_request())) {
-        progress->has_asked_elders = false;
+        (progress->has_asked_neighbours && neighbours_have_met_request())) {
+        progress->has_asked_neighbours = false;
         return POLL_INTERVAL_NS;
     }
-    if (!progress->has_asked_elders) {
-        progress->has_asked_elders = true;
+    if (!progress->has_asked_neighbours) {
+        progress->has_asked_neighbours = true;
         neighbours_begin_request(device, target_bytes(device), PEER_REQUEST_FOR_MARK);
         return 0;
     }

@@ -25,7 +25,7 @@
 #include "state/message.h"
 #include "state/peer_request.h"
 #include "state/report.h"
-#include "state/roster.h"
+#include "state/report_files.h"
 
 #define STEP_NS (5 * MILLISECOND)
 #define FIRST_MARGIN_BYTES (8 * MIB)
@@ -114,21 +114,21 @@ static int by_turn(const void *a, const void *b) {
 static void find_neighbours(int folder, void *argument) {
     struct exchange *exchange = argument;
     struct uuid card = devices[exchange->device].uuid;
-    struct roster roster = roster_list(folder, registration_id());
-    struct report *report = roster.count > 0 ? malloc(sizeof *report) : NULL;
-    exchange->neighbours = report ? calloc(roster.count, sizeof *exchange->neighbours) : NULL;
+    struct process_list list = report_files_list(folder, registration_id());
+    struct report *report = list.count > 0 ? malloc(sizeof *report) : NULL;
+    exchange->neighbours = report ? calloc(list.count, sizeof *exchange->neighbours) : NULL;
     size_t count = 0;
-    for (size_t i = 0; exchange->neighbours && i < roster.count; i++) {
-        struct id id = roster.members[i].id;
+    for (size_t i = 0; exchange->neighbours && i < list.count; i++) {
+        struct id id = list.members[i].id;
         /* This process may have joined while the folder was being listed. */
-        if (!id_equals(id, registration_id()) && roster_read(folder, id, report) == REPORT_READ &&
-            may_yield(report, &card))
+        if (!id_equals(id, registration_id()) &&
+            report_files_read(folder, id, report) == REPORT_READ && may_yield(report, &card))
             exchange->neighbours[count++] = neighbour_from(id, report);
     }
     if (count > 1)
         qsort(exchange->neighbours, count, sizeof *exchange->neighbours, by_turn);
     free(report);
-    free(roster.members);
+    free(list.members);
     exchange->count = count;
 }
 
@@ -160,7 +160,7 @@ static struct exchange *begin(int device, uint64_t free_bytes, enum peer_request
         return NULL;
     }
     exchange->peer_request =
-        peer_request_start(kind, exchange->count, os_now_ns(), devices[device].hasty_until_ns);
+        peer_request_start(kind, exchange->count, os_now_ns(), devices[device].backoff_until_ns);
     return exchange;
 }
 
@@ -207,10 +207,10 @@ static bool advance(struct exchange *exchange) {
 
 static enum help conclude(struct exchange *exchange) {
     struct peer_request peer_request = exchange->peer_request;
-    uint64_t until_ns = peer_request_hasty_until_ns(&peer_request, os_now_ns());
+    uint64_t until_ns = peer_request_backoff_until_ns(&peer_request, os_now_ns());
     bool has_waited_in_vain = until_ns > 0;
     if (has_waited_in_vain)
-        devices[exchange->device].hasty_until_ns = until_ns;
+        devices[exchange->device].backoff_until_ns = until_ns;
     remember_the_silent(exchange->neighbours, peer_request.count);
     LOG(has_waited_in_vain && !exchange->is_for_worker ? LOG_INFO : LOG_DEBUG, "neighbour",
         "asked neighbours to leave %s free on device %d: after %s, %s",

@@ -21,7 +21,7 @@
 #include "state/mailbox.h"
 #include "state/message.h"
 #include "state/report.h"
-#include "state/roster.h"
+#include "state/report_files.h"
 
 #define TIMEOUT_NS SECOND
 #define FIRST_REPORT_TIMEOUT_NS (250 * MILLISECOND)
@@ -181,7 +181,7 @@ struct delivery {
 static void deliver(int folder, void *argument) {
     struct delivery *delivery = argument;
     delivery->error = delivery->has_mailbox && mailbox_is_listed(folder, &mailbox)
-                          ? roster_write(folder, mailbox.id, delivery->report)
+                          ? report_files_write(folder, mailbox.id, delivery->report)
                           : ESTALE;
 }
 
@@ -196,7 +196,7 @@ static struct folder write_files(struct delivery *delivery) {
  * would. */
 static void sweep(int folder, void *unused) {
     (void)unused;
-    free(roster_list(folder, mailbox.id).members);
+    free(report_files_list(folder, mailbox.id).members);
 }
 
 static enum publication fail(const char *why) {

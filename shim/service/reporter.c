@@ -23,7 +23,7 @@
 #include "shim/runtime/process.h"
 #include "shim/service/service.h"
 #include "state/report.h"
-#include "state/roster.h"
+#include "state/report_files.h"
 
 #define INTERVAL_NS (250 * MILLISECOND)
 #define AFTER_FORK_NS MILLISECOND
@@ -44,7 +44,7 @@ static uint64_t date_ms(void) {
 /* Measuring. */
 
 static void count_processes(int folder, void *count) {
-    *(uint64_t *)count = roster_count(folder, registration_id()) + 1;
+    *(uint64_t *)count = report_files_count(folder, registration_id()) + 1;
 }
 
 static void measure_card_if_due(int device, struct measurement *last) {

@@ -55,14 +55,14 @@ static void log_peaks(void) {
 }
 
 static void log_spill(void) {
-    if (stats.moves + stats.moves_put_off + stats.born_spilled_bytes == 0)
+    if (stats.moves + stats.moves_put_off + stats.placed_on_host_bytes == 0)
         return;
     LOG(LOG_INFO, "spill",
         "spilled %s and restored %s in %" PRIu64 " moves, with %" PRIu64
         " put off; placed %s directly in host memory; held at most %s there",
         units_size(stats.spilled_bytes).text, units_size(stats.restored_bytes).text,
         (uint64_t)stats.moves, (uint64_t)stats.moves_put_off,
-        units_size(stats.born_spilled_bytes).text,
+        units_size(stats.placed_on_host_bytes).text,
         units_size(quota_read(&spilled_quota).peak.total_bytes).text);
 }
 

@@ -2,8 +2,8 @@
 
 #include <stdbool.h>
 
-#include "tests/support/programs/quick_driver.h"
 #include "tests/support/programs/check.h"
+#include "tests/support/programs/quick_driver.h"
 
 enum {
     TURNS = 200000, /* a multiple of every count of blocks that is measured */

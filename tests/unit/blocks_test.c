@@ -253,7 +253,7 @@ static void step_free(uint64_t address, uint64_t last_use) {
 }
 
 static void step_destroy_context(int device) {
-    blocks_write_off_owner(&owners[device]);
+    blocks_forget_owner(&owners[device]);
     for (int i = 0; i < SLOTS; i++)
         if (model[i].device == device)
             model[i] = (struct slot){0};

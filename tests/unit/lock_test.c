@@ -125,7 +125,7 @@ static atomic_uint turn;
 static void *take_turns(void *unused) {
     unsigned first = tickets++;
     for (unsigned mine = first; mine < THREADS * ROUNDS; mine += THREADS) {
-        for (struct wait wait = {&changed, NEVER}; turn != mine;)
+        for (struct waiter wait = {&changed, NEVER}; turn != mine;)
             wait_for_signal(&wait);
         turn++;
         condition_signal(&changed);

@@ -233,7 +233,7 @@ TEST(a_live_block_that_dies_with_its_context_is_freed_once) {
     add_block(0, MIB);
     add_cached_block(0, 2 * MIB, RULE_FREED);
     events_listen(write_down, true);
-    blocks_write_off_owner(owners);
+    blocks_forget_owner(owners);
     assert_string_equal(heard, "free 1MiB at 0:1; ");
 }
 

@@ -27,8 +27,8 @@ static struct outcome played(struct peer_request peer_request, const enum messag
 }
 
 static struct outcome with_one(enum peer_request_kind kind, enum message_type answer,
-                               uint64_t hasty_until_ns) {
-    return played(peer_request_start(kind, 1, START_NS, hasty_until_ns), &answer);
+                               uint64_t backoff_until_ns) {
+    return played(peer_request_start(kind, 1, START_NS, backoff_until_ns), &answer);
 }
 
 static void assert_lasted(struct outcome outcome, uint64_t ms) {
@@ -52,7 +52,7 @@ TEST(a_neighbour_is_asked_until_it_has_no_more_and_only_then_the_next) {
     assert_asks(&peer_request, 2, MESSAGE_DONE);
     assert_int_equal(peer_request_decide(&peer_request, START_NS), PEER_REQUEST_END);
     assert_true(peer_request.is_met && peer_request.has_gained);
-    assert_int_equal(peer_request_hasty_until_ns(&peer_request, START_NS), 0);
+    assert_int_equal(peer_request_backoff_until_ns(&peer_request, START_NS), 0);
 }
 
 TEST(those_with_nothing_to_give_are_asked_once) {
@@ -61,7 +61,7 @@ TEST(those_with_nothing_to_give_are_asked_once) {
     assert_int_equal(outcome.asks, 2);
     assert_lasted(outcome, 0);
     assert_false(outcome.peer_request.is_met || outcome.peer_request.has_gained);
-    assert_int_equal(peer_request_hasty_until_ns(&outcome.peer_request, START_NS), 0);
+    assert_int_equal(peer_request_backoff_until_ns(&outcome.peer_request, START_NS), 0);
 }
 
 TEST(a_busy_neighbour_is_asked_again_at_intervals_while_timeout_lasts) {
@@ -90,11 +90,11 @@ TEST(a_batch_that_has_begun_gets_ten_seconds_and_a_whole_peer_request_thirty) {
 
 TEST(a_wait_in_vain_is_not_repeated_for_two_seconds) {
     struct outcome vain = with_one(PEER_REQUEST_FOR_ALLOCATION, MESSAGE_BUSY, 0);
-    assert_int_equal(peer_request_hasty_until_ns(&vain.peer_request, START_NS),
+    assert_int_equal(peer_request_backoff_until_ns(&vain.peer_request, START_NS),
                      START_NS + 2 * SECOND);
     struct outcome hasty = with_one(PEER_REQUEST_FOR_ALLOCATION, MESSAGE_BUSY, START_NS + 1);
     assert_lasted(hasty, 0);
-    assert_int_equal(peer_request_hasty_until_ns(&hasty.peer_request, START_NS), 0);
+    assert_int_equal(peer_request_backoff_until_ns(&hasty.peer_request, START_NS), 0);
     assert_lasted(with_one(PEER_REQUEST_FOR_RESTORE, SILENT, START_NS + 1), 100);
     assert_lasted(with_one(PEER_REQUEST_FOR_ALLOCATION, MESSAGE_BUSY, START_NS), 2000);
 }
@@ -102,7 +102,7 @@ TEST(a_wait_in_vain_is_not_repeated_for_two_seconds) {
 TEST(the_mark_neither_causes_haste_nor_heeds_it) {
     struct outcome outcome = with_one(PEER_REQUEST_FOR_MARK, SILENT, NEVER);
     assert_lasted(outcome, 1000);
-    assert_int_equal(peer_request_hasty_until_ns(&outcome.peer_request, START_NS), 0);
+    assert_int_equal(peer_request_backoff_until_ns(&outcome.peer_request, START_NS), 0);
 }
 
 TEST(only_one_that_has_paused_for_about_as_long_as_the_asker_yields) {

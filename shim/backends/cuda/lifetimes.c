@@ -71,7 +71,7 @@ static void end_destruction(void) {
 
 static void forget(CUcontext context) {
     contexts_forget(context);
-    blocks_write_off_owner(context);
+    blocks_forget_owner(context);
     spill_forget_context(context);
     handles_forget_context(context);
     queued_frees_forget(context);

@@ -16,7 +16,7 @@
 
 #define MAX_UNCHECKED_BYTES (32 * MIB)
 
-static struct turnover turnover;
+static struct free_rate free_rate;
 static atomic_bool has_begun;
 
 static struct os_image libc, libpthread, loader;
@@ -34,7 +34,7 @@ void activity_prepare(bool sees_frees) {
 }
 
 void activity_forget_in_child(void) {
-    turnover = (struct turnover){0};
+    free_rate = (struct free_rate){0};
     has_begun = false;
 }
 
@@ -48,8 +48,8 @@ bool activity_is_own_thread(void) {
 }
 
 void activity_count(uint64_t bytes) {
-    enum turnover_verdict verdict = turnover_add(&turnover, bytes, os_rough_now_ns());
-    if (verdict == TURNOVER_WORK || (verdict == TURNOVER_TRICKLE && !host_memory_will_trim())) {
+    enum free_rate_verdict verdict = free_rate_add(&free_rate, bytes, os_rough_now_ns());
+    if (verdict == FREE_RATE_WORK || (verdict == FREE_RATE_TRICKLE && !host_memory_will_trim())) {
         host_memory_note_work();
         has_begun = true;
     }

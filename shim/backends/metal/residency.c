@@ -32,7 +32,7 @@ static struct set *take_turn(id object) {
     struct set *set = table_find(&sets, (uintptr_t)object);
     if (set)
         set->users++;
-    for (struct wait wait = {&worker_left, NEVER}; set && set->has_worker;) {
+    for (struct waiter wait = {&worker_left, NEVER}; set && set->has_worker;) {
         lock_release(LOCK_BACKEND_RECORDS);
         wait_for_signal(&wait);
         lock_take(LOCK_BACKEND_RECORDS);

@@ -8,7 +8,7 @@
 #include "state/folder.h"
 #include "state/message.h"
 #include "state/report.h"
-#include "state/roster.h"
+#include "state/report_files.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -97,15 +97,15 @@ void fuzz_one(struct span input) {
     static struct report report;
     while (entry_count < MAX_ENTRIES && input.length > 0)
         add_entry(fuzz_take(&input, '\n'));
-    struct roster roster = roster_list(folder, (struct id){""});
-    for (size_t i = 0; i < roster.count; i++) {
-        CHECK(is_alive(roster.members[i].id.digits));
-        CHECK(roster_read(folder, roster.members[i].id, &report) == REPORT_DAMAGED);
+    struct process_list list = report_files_list(folder, (struct id){""});
+    for (size_t i = 0; i < list.count; i++) {
+        CHECK(is_alive(list.members[i].id.digits));
+        CHECK(report_files_read(folder, list.members[i].id, &report) == REPORT_DAMAGED);
     }
     size_t living = 0;
     for (size_t i = 0; i < entry_count; i++)
         living += check_entry(&entries[i]);
-    CHECK(roster.count == living && roster_count(folder, (struct id){""}) >= living);
-    free(roster.members);
+    CHECK(list.count == living && report_files_count(folder, (struct id){""}) >= living);
+    free(list.members);
     remove_entries();
 }

@@ -13,7 +13,7 @@
 #include "state/folder.h"
 #include "state/mailbox.h"
 #include "state/message.h"
-#include "state/roster.h"
+#include "state/report_files.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/judges.h"
 
@@ -66,14 +66,14 @@ void fuzz_start(void) {
     CHECK(cuMemsetD8(block, STAMP, BLOCK_BYTES) == CUDA_SUCCESS);
     CHECK(holds_log_file);
     folder = folder_open(fuzz_scratch()).descriptor;
-    struct roster roster = {0};
-    for (uint64_t until_ns = os_now_ns() + TIME_FOR_A_HANG_NS; roster.count == 0;) {
+    struct process_list list = {0};
+    for (uint64_t until_ns = os_now_ns() + TIME_FOR_A_HANG_NS; list.count == 0;) {
         CHECK(os_now_ns() < until_ns);
-        roster = roster_list(folder, (struct id){""});
+        list = report_files_list(folder, (struct id){""});
     }
-    server = folder_open_file(folder, roster.members[0].id, MAILBOX_FILE, O_WRONLY);
+    server = folder_open_file(folder, list.members[0].id, MAILBOX_FILE, O_WRONLY);
     CHECK(server >= 0 && mailbox_open(folder, &own) == 0);
-    free(roster.members);
+    free(list.members);
 }
 
 static struct message final_answer(uint64_t serial) {

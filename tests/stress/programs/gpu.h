@@ -6,8 +6,8 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#include "tests/support/programs/check.h"
 #include "tests/sim/cudasim.h"
+#include "tests/support/programs/check.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 

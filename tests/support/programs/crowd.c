@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/support/programs/check.h"
 #include "tests/sim/cudasim.h"
+#include "tests/support/programs/check.h"
 
 enum {
     MOST_PROCESSES = 1000,

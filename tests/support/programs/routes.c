@@ -3,8 +3,8 @@
 #include <cudaTypedefs.h>
 #include <inttypes.h>
 
-#include "tests/support/programs/check.h"
 #include "tests/sim/cudasim.h"
+#include "tests/support/programs/check.h"
 
 static void *linked(const char *name) {
     return strcmp(name, "cuMemAlloc") == 0 ? (void *)cuMemAlloc : (void *)cuMemFree;

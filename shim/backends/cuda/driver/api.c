@@ -72,7 +72,7 @@ COLD static bool bind(void) {
         warn_of_bypassed_library();
         warn_of_hidden_lookups();
     }
-    for (struct wait wait = {&published, NEVER}; binding != BOUND;)
+    for (struct waiter wait = {&published, NEVER}; binding != BOUND;)
         wait_for_signal(&wait);
     return true;
 }

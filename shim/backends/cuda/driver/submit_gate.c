@@ -32,7 +32,7 @@ COLD static void step_back_until_open(void) {
     waiting_threads++;
     while (must_wait(pause_deadline_ns)) {
         condition_count_down(&gate_changed, &threads_inside);
-        for (struct wait wait = {&gate_changed}; must_wait(pause_deadline_ns);) {
+        for (struct waiter wait = {&gate_changed}; must_wait(pause_deadline_ns);) {
             wait.deadline_ns = os_now_ns() < pause_deadline_ns ? pause_deadline_ns
                                : is_closed                     ? NEVER
                                                                : 0;
@@ -77,7 +77,7 @@ void submit_gate_require_repair(bool (*repair)(void)) {
  * any waiting thread had passed. */
 static void let_waiting_threads_in(uint64_t timeout_ns) {
     condition_signal(&gate_changed);
-    struct wait wait = {&gate_changed, os_now_ns() + timeout_ns};
+    struct waiter wait = {&gate_changed, os_now_ns() + timeout_ns};
     while (waiting_threads > 0 && pauses == 0 && !is_closed && wait_for_signal(&wait))
         continue;
 }
@@ -85,7 +85,7 @@ static void let_waiting_threads_in(uint64_t timeout_ns) {
 bool submit_gate_close(uint64_t deadline_ns) {
     depth++; /* in case the driver calls its own exported functions */
     is_closed = true;
-    for (struct wait wait = {&gate_changed, deadline_ns}; threads_inside > 0;)
+    for (struct waiter wait = {&gate_changed, deadline_ns}; threads_inside > 0;)
         if (gate_is_closing() || !wait_for_signal(&wait))
             return false;
     return true;

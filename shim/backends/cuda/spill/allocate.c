@@ -58,7 +58,7 @@ static CUresult place_on_device(struct mapped_piece *piece, uint64_t remaining_b
 static CUresult place_elsewhere(struct mapped_piece *piece) {
     CUresult result = provide(piece, SITE_HOST);
     if (result == CUDA_SUCCESS) {
-        stats.born_spilled_bytes += piece->piece.size;
+        stats.placed_on_host_bytes += piece->piece.size;
         LOG(LOG_DEBUG, "move", "no room on device %d: placed %s at %#" PRIx64 " in host memory",
             piece->device, units_size(piece->piece.size).text, (uint64_t)piece->address);
     }

@@ -2,8 +2,8 @@
  * holds. The runtime then gives up, since the simulator has no private driver tables. */
 #include <cuda_runtime_api.h>
 
-#include "tests/support/programs/check.h"
 #include "tests/sim/cudasim.h"
+#include "tests/support/programs/check.h"
 
 int main(void) {
     /* Opened first, so that the driver stays when the runtime closes it. */

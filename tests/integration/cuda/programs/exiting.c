@@ -3,8 +3,8 @@
 #include <stdbool.h>
 #include <unistd.h>
 
-#include "tests/support/programs/check.h"
 #include "tests/sim/cudasim.h"
+#include "tests/support/programs/check.h"
 
 enum {
     BLOCKS = 5

@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "tests/support/programs/quick_driver.h"
 #include "tests/support/programs/check.h"
+#include "tests/support/programs/quick_driver.h"
 
 static void end(int number) {
     exit(number); // NOLINT(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c)

@@ -1,4 +1,4 @@
-#include "state/roster.h"
+#include "state/report_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -33,7 +33,7 @@ static int write_draft(int folder, struct id self, const char *text, size_t leng
     return error;
 }
 
-int roster_write(int folder, struct id self, const struct report *report) {
+int report_files_write(int folder, struct id self, const struct report *report) {
     struct file_name draft = folder_file_name(self, UNFINISHED_FILE);
     char *text = malloc(REPORT_CAPACITY);
     int error = text ? write_draft(folder, self, text, report_format(report, text)) : ENOMEM;
@@ -47,7 +47,7 @@ int roster_write(int folder, struct id self, const struct report *report) {
 }
 
 /* Reads one byte more than a report may have, to detect an oversized file. */
-enum report_verdict roster_read(int folder, struct id id, struct report *report) {
+enum report_verdict report_files_read(int folder, struct id id, struct report *report) {
     int descriptor = folder_open_file(folder, id, REPORT_FILE, O_RDONLY);
     char *text = malloc(REPORT_CAPACITY + 1);
     ssize_t length = descriptor >= 0 && text && folder_holds(descriptor)
@@ -63,7 +63,7 @@ enum report_verdict roster_read(int folder, struct id id, struct report *report)
 struct listing {
     int folder;
     struct id self;
-    struct roster roster;
+    struct process_list list;
 };
 
 static bool is_being_made(int folder, struct id id) {
@@ -73,14 +73,14 @@ static bool is_being_made(int folder, struct id id) {
            (uint64_t)facts.st_mtime * SECOND + ABANDONED_AFTER_NS > os_date_ns();
 }
 
-static void add(struct roster *roster, struct member member) {
-    for (size_t i = 0; i < roster->count; i++) /* a file that is replaced may be listed twice */
-        if (id_equals(roster->members[i].id, member.id))
+static void add(struct process_list *list, struct member member) {
+    for (size_t i = 0; i < list->count; i++) /* a file that is replaced may be listed twice */
+        if (id_equals(list->members[i].id, member.id))
             return;
     struct member *members =
-        array_with_room(roster->members, sizeof member, roster->count, &roster->capacity);
+        array_with_room(list->members, sizeof member, list->count, &list->capacity);
     if (members)
-        (roster->members = members)[roster->count++] = member;
+        (list->members = members)[list->count++] = member;
 }
 
 static bool has_file(int folder, struct id id, const char *kind) {
@@ -99,22 +99,22 @@ static void examine(struct id id, const char *kind, void *argument) {
     if (!presence.is_alive)
         folder_remove_files(folder, id);
     else if (has_file(folder, id, REPORT_FILE))
-        add(&listing->roster, (struct member){id, presence.pid});
+        add(&listing->list, (struct member){id, presence.pid});
 }
 
-struct roster roster_list(int folder, struct id self) {
+struct process_list report_files_list(int folder, struct id self) {
     struct listing listing = {folder, self};
     folder_visit(folder, examine, &listing);
-    return listing.roster;
+    return listing.list;
 }
 
 static void count_report(struct id id, const char *kind, void *argument) {
     struct listing *listing = argument;
-    listing->roster.count += strcmp(kind, REPORT_FILE) == 0 && !id_equals(id, listing->self);
+    listing->list.count += strcmp(kind, REPORT_FILE) == 0 && !id_equals(id, listing->self);
 }
 
-size_t roster_count(int folder, struct id self) {
+size_t report_files_count(int folder, struct id self) {
     struct listing listing = {folder, self};
     folder_visit(folder, count_report, &listing);
-    return listing.roster.count;
+    return listing.list.count;
 }

@@ -6,22 +6,22 @@
 #include "state/report.h"
 
 /* Replaces the caller's report atomically. */
-int roster_write(int folder, struct id self, const struct report *report);
+int report_files_write(int folder, struct id self, const struct report *report);
 
-enum report_verdict roster_read(int folder, struct id id, struct report *report);
+enum report_verdict report_files_read(int folder, struct id id, struct report *report);
 
 struct member {
     struct id id;
     int pid; /* in the caller's PID namespace, or 0 if not visible there */
 };
 
-struct roster {
+struct process_list {
     struct member *members; /* the caller frees the array */
     size_t count, capacity;
 };
 
 /* The other live processes that have a report. Also removes the files of dead processes. */
-struct roster roster_list(int folder, struct id self);
+struct process_list report_files_list(int folder, struct id self);
 
-/* Cheaper than roster_list: how many other processes have a report, alive or not. */
-size_t roster_count(int folder, struct id self);
+/* Cheaper than report_files_list: how many other processes have a report, alive or not. */
+size_t report_files_count(int folder, struct id self);

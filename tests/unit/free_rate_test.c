@@ -4,12 +4,12 @@
 
 /* How often each verdict is given in a minute of frees. */
 static void expect(uint64_t bytes, uint64_t period_ns, int trickles, int works) {
-    struct turnover turnover = {0};
-    int counts[TURNOVER_WORK + 1] = {0};
+    struct free_rate free_rate = {0};
+    int counts[FREE_RATE_WORK + 1] = {0};
     for (uint64_t now_ns = 100 * SECOND; now_ns < 160 * SECOND; now_ns += period_ns)
-        counts[turnover_add(&turnover, bytes, now_ns)]++;
-    assert_int_equal(counts[TURNOVER_TRICKLE], trickles);
-    assert_int_equal(counts[TURNOVER_WORK], works);
+        counts[free_rate_add(&free_rate, bytes, now_ns)]++;
+    assert_int_equal(counts[FREE_RATE_TRICKLE], trickles);
+    assert_int_equal(counts[FREE_RATE_WORK], works);
 }
 
 TEST(ten_health_checks_a_second_are_a_trickle) {
