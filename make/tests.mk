@@ -191,6 +191,9 @@ $(TESTS)/host/%: $(HOST)/%.c $(SCENARIO_PARTS) $(HOST_HEADERS)
 $(TESTS)/host/lib%.so: $(HOST)/%.c $(HOST_HEADERS)
 	$(call link_program,$(AS_WRITTEN) $(SHARED))
 
+$(TESTS)/host/counting_locks.so: $(HOST)/lock_counter.c $(LIBRARY_OBJECTS) $(HOST_OBJECTS)
+	$(call link_library_with,lock_take lock_take_within)
+
 $(TESTS)/host/forks $(TESTS)/host/life: $(TESTS)/host/libneighbour.so
 $(TESTS)/host/gpu: $(SIM_DRIVER)
 
@@ -225,7 +228,7 @@ host-programs: $(HOST_LIBRARY) $(COMMAND) $(BUILD)/examples/growth $(call need,a
                $(addprefix $(TESTS)/host/,family edges cache idle small_calls stress forks life) \
                $(addprefix $(TESTS)/host/,side_doors leftovers gpu harm limits sandboxes) \
                $(addprefix $(TESTS)/host/,random_program libplugin.so libwrapper.so) \
-               $(TESTS)/host/libthread_storage.so \
+               $(addprefix $(TESTS)/host/,libthread_storage.so counting_locks.so) \
                $(patsubst %,$(TESTS)/host/libimports_%.so,sdallocx mi_free tc_free) \
                $(patsubst %,$(TESTS)/host/liblinks_%.so,jemalloc mimalloc tcmalloc)
 

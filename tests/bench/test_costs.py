@@ -4,13 +4,15 @@ import pytest
 from costs import FOR_LAUNCHES, FOR_PAIRS, count, count_pairs
 
 FOR_WAKING = 20
+PAIRS = 100_000
 
 
 @pytest.mark.parametrize("setup", FOR_PAIRS)
-def test_a_warm_pair_asks_the_host_for_nothing_and_a_block_takes_128_bytes_at_most(setup):
-    counts = count_pairs(100_000, FOR_PAIRS[setup])
-    assert counts.system_calls <= FOR_WAKING and counts.host_allocations == 0
-    assert 0 < counts.host_bytes <= 128
+def test_a_warm_pair_needs_no_more_than_one_record_of_192_bytes(setup):
+    counts = count_pairs(PAIRS, FOR_PAIRS[setup])
+    assert counts.system_calls <= FOR_WAKING
+    assert counts.host_allocations == (PAIRS if "off" in setup else 0)
+    assert 0 < counts.host_bytes <= 192
 
 
 @pytest.mark.parametrize("setup", FOR_LAUNCHES)

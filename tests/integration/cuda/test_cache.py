@@ -351,10 +351,10 @@ def test_a_second_free_waits_for_the_blocks_eviction_and_fails():
 
 
 @governed()
-def test_a_launch_that_keeps_running_out_of_memory_gets_the_cache():
+def test_a_launch_that_runs_out_of_memory_gets_the_cache():
     gpu.use_primary_context()
     kernel = new("cuModuleGetFunction", new("cuModuleLoadData", b"code"), b"name")
     allocate_and_free(8)
-    fail("cuLaunchKernel", gpu.OUT_OF_MEMORY, count=2)
+    fail("cuLaunchKernel", gpu.OUT_OF_MEMORY, count=1)
     call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, 0, None, None)
     assert mib("used") == 0

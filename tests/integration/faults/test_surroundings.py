@@ -145,7 +145,11 @@ def test_the_worker_starts_once_there_are_threads_again(server):
 def test_every_feature_works_beside_a_second_copy(server, tmp_path, order):
     other = shutil.copy(LIBRARY, tmp_path / "copy.so")
     preload = order.format(vramgov=server.library, other=other)
-    server.assert_serves(preload=preload, VRAMGOV_LOG_FILE=server.log)
+    entries = server.run("serve", preload=preload, VRAMGOV_LOG_FILE=server.log)
+    if server.library == LIBRARY:
+        assert entries == [[0]]
+    else:  # The first copy takes the GPU.
+        assert entries == ([[0], ["host"]] if preload.startswith(str(other)) else [[0, "host"]])
     server.assert_starts_once_in(server.log.read_text())
 
 

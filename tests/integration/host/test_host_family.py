@@ -61,7 +61,7 @@ def test_threads_trade_blocks(beneath, seed, ceiling):
 
 @pytest.mark.parametrize("scenario", scenarios_in("small_calls.c"))
 def test_small_calls(scenario):
-    run("small_calls", scenario)
+    run("small_calls", scenario, preload=BUILT / "counting_locks.so")
 
 
 @pytest.mark.parametrize("ceiling", ["2G", "0"])

@@ -9,6 +9,9 @@ from launch import BUILD, HOST_LIBRARY, LIBRARY, growth_peaks, launch, program
 ROUTES = ["linked", "dlsym", "default", "lookup_v1", "lookup_v2", "lookup_of_lookup", "per_thread"]
 
 in_either_order = pytest.mark.parametrize("order", ["host_first", "gpu_first"])
+with_the_host_library_first = pytest.mark.parametrize(
+    "preload", ["alone", "before_gpu_library", "twice"], indirect=True
+)
 
 
 @pytest.fixture(params=["alone", "before_gpu_library", "after_gpu_library", "twice"])
@@ -32,8 +35,15 @@ def test_cuda_allocations_count_once_by_every_route(preload):
 
 
 @in_either_order
+@with_the_host_library_first
 def test_one_copy_governs_both_kinds_with_one_worker(preload, order):
-    done = run("gpu", "both_kinds_are_cached", order, preload=preload)
+    done = run("gpu", "one_copy_caches_both_kinds", order, preload=preload)
+    assert sorted(starts(done)) == ["governing CUDA memory", "governing host memory"]
+
+
+@in_either_order
+def test_after_the_gpu_library_each_copy_governs_one_kind(order):
+    done = run("gpu", "two_copies_cache_a_kind_each", order, preload=chain(LIBRARY, HOST_LIBRARY))
     assert sorted(starts(done)) == ["governing CUDA memory", "governing host memory"]
 
 
@@ -42,6 +52,7 @@ def test_the_limit_holds_and_is_on_the_gpu_alone(preload, order):
     run("gpu", "the_limit_is_on_the_gpu_alone", order, preload=preload, VRAMGOV_LIMIT="64M")
 
 
+@with_the_host_library_first
 def test_the_host_gets_what_the_gpu_leaves_of_the_ceiling(preload):
     run("gpu", "the_host_gets_what_the_gpu_leaves", preload=preload, VRAMGOV_CACHE_LIMIT="32M")
 

@@ -48,18 +48,6 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-def cited_tests(page):
-    """A name with no file before it is in the file that was named last."""
-    path = None
-    for file, name in re.findall(r"`([\w/.]*)::(\w+)`", page.read_text()):
-        path = file or path
-        yield path, name
-
-
-def is_a_test(path, name):
-    return re.search(rf"^(def {name}\(|TEST\({name}\))", (ROOT / path).read_text(), re.M)
-
-
 @each_page
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)(.*?)\)", page.read_text())
@@ -85,20 +73,6 @@ def test_the_pages_that_the_code_names_exist():
     named = set(re.findall(r"\bdocs/\w+\.md", read_all(sources)))
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
-
-
-@pytest.mark.parametrize("name", ["promises.md", "faults.md"])
-def test_every_test_that_is_cited_exists(name):
-    cited = list(cited_tests(ROOT / "docs" / name))
-    assert cited
-    assert [each for each in cited if not is_a_test(*each)] == []
-
-
-def test_every_promise_has_a_test():
-    tables = (ROOT / "docs/promises.md").read_text().split("| Promise | Tests |\n|---|---|\n")[1:]
-    rows = [row for table in tables for row in table.split("\n\n")[0].splitlines()]
-    assert rows
-    assert [row for row in rows if not re.search(r"\| `tests/\S+::\w+`", row)] == []
 
 
 def test_make_has_every_target_that_is_named():

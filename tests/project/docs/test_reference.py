@@ -30,6 +30,7 @@ def test_it_says_which_cannot_be_changed():
 def test_every_event_of_the_log_is_listed():
     code = "".join(path.read_text() for path in ROOT.glob("shim/**/*.[ch]"))
     logged = set(re.findall(r'(?:\bLOG\w*|log_write|emit)\([^,;]+,\s*"(\w+)",', code))
+    logged |= set(re.findall(r'\[EVENT_\w+\] = \{"(\w+)"', code))
     table = text_of("docs/operating.md").split("| `event` | When |")[1].split("\n\n")[0]
     listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|(.*?)\|", table, re.M))))
     assert logged == listed

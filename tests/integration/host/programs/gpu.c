@@ -20,11 +20,19 @@ static void use_both_in_the_order_named(void) {
     use_blocks(16, MIB);
 }
 
-SCENARIO(both_kinds_are_cached) {
+static void cache_both_kinds(int workers) {
     use_both_in_the_order_named();
     CHECK(cudasim_stat(0, "allocations") == 2 && malloc_is_governed());
-    EVENTUALLY(worker_count() == 1);
-    EVENTUALLY(thread_count() == 2);
+    EVENTUALLY(worker_count() == workers);
+    EVENTUALLY(thread_count() == workers + 1);
+}
+
+SCENARIO(one_copy_caches_both_kinds) {
+    cache_both_kinds(1);
+}
+
+SCENARIO(two_copies_cache_a_kind_each) {
+    cache_both_kinds(2);
 }
 
 /* For longer than the worker's longest tick, with small calls going on. */

@@ -1,31 +1,21 @@
-/* Counts the locks that libraries take, and forbids system calls. glibc's own locks are inlined, so
- * they are not counted. */
+/* Small calls take none of vramgov's locks, which lock_counter.c counts, and make no system call.
+ */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
-#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/integration/host/programs/scenario.h"
 
-static _Thread_local volatile long locks;
-
-#define COUNTED(name, type)                                                                        \
-    int name(type *lock) {                                                                         \
-        static int (*_Atomic real)(type *);                                                        \
-        if (!real)                                                                                 \
-            real = dlsym(RTLD_NEXT, #name);                                                        \
-        locks++;                                                                                   \
-        return real(lock);                                                                         \
-    }
-
-COUNTED(pthread_mutex_lock, pthread_mutex_t)
-COUNTED(pthread_mutex_trylock, pthread_mutex_t)
-COUNTED(pthread_rwlock_rdlock, pthread_rwlock_t)
-COUNTED(pthread_rwlock_wrlock, pthread_rwlock_t)
-COUNTED(pthread_spin_lock, pthread_spinlock_t)
+static long locks_taken(void) {
+    static long (*count)(void);
+    if (!count)
+        count = dlsym(RTLD_DEFAULT, "locks_taken_by_this_thread");
+    CHECK(count);
+    return count();
+}
 
 /* Enough blocks at once to fall at every offset in a page, where a large one might be. */
 static void make_small_calls(void) {
@@ -57,20 +47,20 @@ static void warm_up(void) {
 
 SCENARIO(take_no_lock) {
     warm_up();
-    locks = 0;
+    long before = locks_taken();
     make_small_calls();
-    CHECK(locks == 0);
+    CHECK(locks_taken() == before);
     use_blocks(1, MIB);
-    CHECK(locks > 0); /* or the count could not see vramgov's lock */
+    CHECK(locks_taken() > before); /* or the count could not see vramgov's lock */
 }
 
 /* glibc serves them once they are seen to come too fast to be filled. */
 SCENARIO(scratch_buffers_soon_take_no_lock) {
     warm_up();
-    locks = 0;
+    long before = locks_taken();
     for (int i = 0; i < 200000; i++)
         free(fill(malloc(2 * LARGE), 1, 0));
-    CHECK(locks < 100000);
+    CHECK(locks_taken() - before < 100000);
 }
 
 static void allow_this_thread_only_to_exit(void) {
