@@ -148,8 +148,10 @@ def test_every_feature_works_beside_a_second_copy(server, tmp_path, order):
     entries = server.run("serve", preload=preload, VRAMGOV_LOG_FILE=server.log)
     if server.library == LIBRARY:
         assert entries == [[0]]
-    else:  # The first copy takes the GPU.
-        assert entries == ([[0], ["host"]] if preload.startswith(str(other)) else [[0, "host"]])
+    elif preload.startswith(str(other)):  # The first copy takes the GPU. Each has its own report.
+        assert entries in ([[0], ["host"]], [["host"], [0]])
+    else:
+        assert entries == [[0, "host"]]
     server.assert_starts_once_in(server.log.read_text())
 
 
