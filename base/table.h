@@ -7,8 +7,10 @@
 
 /* By default uthash ends the process when malloc fails, which a preloaded library must not do. */
 #define HASH_NONFATAL_OOM 1
-/* Fibonacci hashing spreads evenly spaced keys, such as addresses, with one multiplication. */
-#define HASH_FUNCTION(key, size, hash) ((hash) = *(key)*UINT64_C(0x9e3779b97f4a7c15) >> 32)
+/* Multiplicative hashing. The product's high bits are the well-mixed ones, and uthash uses the low
+ * bits, so the bytes are reversed. */
+#define HASH_FUNCTION(key, size, hash)                                                             \
+    ((hash) = __builtin_bswap64(*(key)*UINT64_C(0x9e3779b97f4a7c15)))
 #include <uthash.h>
 
 /* The first member of every record. */
@@ -19,9 +21,10 @@ struct table_entry {
 
 struct table {
     struct table_entry *first;
+    struct table_entry *last_found; /* the steps of one free look up the same keys several times */
 };
 
-void *table_find(const struct table *table, uint64_t key);
+void *table_find(struct table *table, uint64_t key);
 
 /* Allocates a record for a key that is not in the table. The caller fills in all but the entry.
  * NULL if there is no host memory. */

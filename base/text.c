@@ -25,7 +25,7 @@ bool text_is_letter(char c) {
     return lower(c) >= 'a' && lower(c) <= 'z';
 }
 
-bool text_is_space(char c) {
+static bool text_is_space(char c) {
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';
 }
 

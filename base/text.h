@@ -7,7 +7,6 @@
 
 bool text_is_digit(char c);
 bool text_is_letter(char c);
-bool text_is_space(char c);
 const char *text_skip_spaces(const char *text);
 
 struct span {

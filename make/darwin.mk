@@ -32,9 +32,10 @@ $(TESTS)/cmocka.o: $(call need,cmocka-source)
 	$(Q)$(CC) -w -I $(CMOCKA)/include -DHAVE_SIGNAL_H -DHAVE_STRINGS_H -DHAVE_INTTYPES_H \
 	    -c $(CMOCKA)/src/cmocka.c -o $@
 
+OS_SOURCES := os/darwin.c
 $(TESTS)/shadow_test: shim/adapters/pytorch_cuda/shadow.c
-$(TESTS)/%_test: tests/unit/%_test.c tests/unit/unit.h $(CORE_SOURCES) os/darwin.c $(HEADERS) \
-                 $(TESTS)/cmocka.o | $(call need,uthash)
+$(TESTS)/%_test: tests/unit/%_test.c $(wildcard tests/unit/*.h) $(CORE_SOURCES) $(OS_SOURCES) \
+                 $(HEADERS) $(TESTS)/cmocka.o | $(call need,uthash)
 	$(call step,link)
 	$(Q)$(CC) $(COMMON_FLAGS) $(CFLAGS) -isystem $(CMOCKA)/include $(filter %.c %.o,$^) \
 	    -o $@

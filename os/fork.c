@@ -1,6 +1,7 @@
 #include "os/fork.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "os/lock.h"
 #include "os/os.h"
@@ -8,28 +9,21 @@
 static const struct fork_handlers *_Atomic registered[FORK_STAGE_COUNT];
 
 /* The stages that this thread has prepared. Another thread may register more during the fork. */
-static _Thread_local bool is_forking;
 static _Thread_local const struct fork_handlers *prepared[FORK_STAGE_COUNT];
 
 static void prepare(void) {
-    if (is_forking)
-        return;
-    is_forking = true;
     struct os_thread_state saved = os_save_thread_state();
-    for (enum fork_stage stage = 0; stage < FORK_STAGE_COUNT; stage++)
+    for (enum fork_stage stage = FORK_PROCESS; stage < FORK_STAGE_COUNT; stage++)
         if ((prepared[stage] = registered[stage]) && prepared[stage]->prepare)
             prepared[stage]->prepare();
     os_restore_thread_state(saved);
 }
 
 static void finish(bool is_child) {
-    if (!is_forking)
-        return;
-    is_forking = false;
     struct os_thread_state saved = os_save_thread_state();
     if (is_child)
         lock_reset_all();
-    for (int stage = FORK_STAGE_COUNT; stage-- > 0;) {
+    for (int stage = FORK_STAGE_COUNT; stage-- > FORK_PROCESS;) {
         const struct fork_handlers *handlers = is_child ? registered[stage] : prepared[stage];
         void (*handler)(void) = !handlers ? NULL : is_child ? handlers->child : handlers->parent;
         if (handler)
@@ -46,12 +40,17 @@ static void finish_in_child(void) {
     finish(true);
 }
 
-/* The C library runs the newest prepare handler first. So each new stage calls pthread_atfork
- * again, and vramgov prepares before a framework that was loaded meanwhile takes its own locks. Of
- * these duplicate handlers, only the first to run does anything. */
+/* The C library runs the newest prepare handler first. FORK_FRAMEWORK is installed once the
+ * framework has loaded, and so prepares before the framework takes its own locks. The other stages
+ * are installed together at load. They prepare after the program's handlers, which may wait for a
+ * thread that is inside a hook. */
 bool fork_register(enum fork_stage stage, const struct fork_handlers *handlers) {
-    if (!registered[stage] && pthread_atfork(prepare, finish_in_parent, finish_in_child) != 0)
-        return false;
+    static atomic_bool is_installed[2];
+    bool is_framework = stage == FORK_FRAMEWORK;
     registered[stage] = handlers;
-    return true;
+    if (atomic_exchange(&is_installed[is_framework], true))
+        return true;
+    int error = is_framework ? pthread_atfork(handlers->prepare, handlers->parent, handlers->child)
+                             : pthread_atfork(prepare, finish_in_parent, finish_in_child);
+    return is_installed[is_framework] = error == 0;
 }

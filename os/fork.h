@@ -6,7 +6,8 @@
 /* Prepared from the first to the last, and finished from the last to the first. In the child, every
  * lock is reset before any of them runs. */
 enum fork_stage {
-    FORK_FRAMEWORK,    /* the worker leaves the framework, whose locks the child will need */
+    FORK_FRAMEWORK, /* the worker leaves the framework, whose locks the child will need */
+    /* The program's own handlers run here. */
     FORK_PROCESS,      /* a child starts afresh, or passes every call through */
     FORK_REGISTRATION, /* a child gives up its parent's mailbox */
     FORK_HOST_TIMERS,

@@ -10,15 +10,17 @@
 #include "os/lock.h"
 #include "os/os.h"
 
-/* Forks and library walks wait for each other, but only this long: a walking thread may hold a lock
- * that another fork handler needs. */
+/* Forks and library walks wait for each other, but only until the fork is this old: a walking
+ * thread may hold a lock that another fork handler needs. */
 #define TIMEOUT_NS SECOND
 
 /* Each side raises its own count and then reads the other's, so one always sees the other. */
 static atomic_uint walks, forks;
+static _Atomic uint64_t deadline_ns;
 static struct condition changed;
 
 static void before_fork(void) {
+    deadline_ns = os_now_ns() + TIMEOUT_NS;
     forks++;
     condition_await_zero(&changed, &walks, TIMEOUT_NS);
 }
@@ -38,7 +40,6 @@ __attribute__((constructor)) static void watch_for_fork(void) {
 }
 
 static void give_way_to_forks(void) {
-    uint64_t deadline_ns = os_now_ns() + TIMEOUT_NS;
     for (bool may_wait = true; may_wait && forks > 0; walks++) {
         condition_count_down(&changed, &walks);
         uint64_t left_ns = sub_sat(deadline_ns, os_now_ns());

@@ -9,12 +9,9 @@
 #include "base/units.h"
 #include "os/os.h"
 
-/* Not pthread mutexes: Darwin and glibc 2.28 have no timed lock on a monotonic clock. */
-enum {
-    FREE,
-    TAKEN,
-    CONTENDED
-};
+/* The longest sleep on a lock. A release is a plain store, which halves its cost on the hot paths,
+ * but can miss a thread that is going to sleep at that very moment. */
+#define MAX_SLEEP_NS (10 * MILLISECOND)
 
 enum {
     CACHE_LINE_BYTES = 64,
@@ -22,7 +19,11 @@ enum {
     SPINS_BEFORE_SLEEP = 100,
 };
 
-static struct { _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t state; } locks[LOCK_COUNT];
+/* Not pthread mutexes: Darwin and glibc 2.28 have no timed lock on a monotonic clock. */
+static struct {
+    _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t is_taken;
+    atomic_bool may_have_sleepers;
+} locks[LOCK_COUNT];
 
 /* The order check. */
 
@@ -56,7 +57,7 @@ void lock_note_release(enum lock lock) {
 /* Locks. */
 
 static bool try_to_take(enum lock lock) {
-    return atomic_compare_exchange_strong(&locks[lock].state, &(uint32_t){FREE}, TAKEN);
+    return !atomic_exchange_explicit(&locks[lock].is_taken, true, memory_order_acquire);
 }
 
 static void pause_briefly(void) {
@@ -70,16 +71,20 @@ static void pause_briefly(void) {
 COLD static bool take_when_free(enum lock lock, uint64_t timeout_ns) {
     for (int spins = 0; spins < SPINS_BEFORE_SLEEP; spins++) {
         pause_briefly();
-        if (locks[lock].state == FREE && try_to_take(lock))
+        if (!locks[lock].is_taken && try_to_take(lock))
             return true;
     }
     uint64_t deadline_ns = add_sat(os_now_ns(), timeout_ns);
-    while (atomic_exchange(&locks[lock].state, CONTENDED) != FREE) {
-        if (os_now_ns() >= deadline_ns)
+    for (;;) {
+        /* Also set by a thread that was woken, since others may still be asleep. */
+        locks[lock].may_have_sleepers = true;
+        if (try_to_take(lock))
+            return true;
+        uint64_t now_ns = os_now_ns();
+        if (now_ns >= deadline_ns)
             return false;
-        os_futex_wait(&locks[lock].state, CONTENDED, deadline_ns);
+        os_futex_wait(&locks[lock].is_taken, true, min_u64(deadline_ns, now_ns + MAX_SLEEP_NS));
     }
-    return true;
 }
 
 void lock_take(enum lock lock) {
@@ -97,15 +102,17 @@ bool lock_take_within(enum lock lock, uint64_t timeout_ns) {
 
 void lock_release(enum lock lock) {
     lock_note_release(lock);
-    if (UNLIKELY(atomic_exchange(&locks[lock].state, FREE) == CONTENDED))
-        os_futex_wake(&locks[lock].state, 1);
+    atomic_store_explicit(&locks[lock].is_taken, false, memory_order_release);
+    if (UNLIKELY(locks[lock].may_have_sleepers) &&
+        atomic_exchange(&locks[lock].may_have_sleepers, false))
+        os_futex_wake(&locks[lock].is_taken, 1);
 }
 
 void lock_reset_all(void) {
     held = 0;
     for (enum lock lock = 0; lock < LOCK_COUNT; lock++)
-        if (locks[lock].state != FREE) /* a needless write would make each child copy the page */
-            locks[lock].state = FREE;
+        if (locks[lock].is_taken) /* a needless write would make each child copy the page */
+            locks[lock].is_taken = false;
 }
 
 /* Conditions. */

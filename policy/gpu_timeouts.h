@@ -34,9 +34,9 @@ static inline void wait_budget_note_timeout(struct wait_budget *budget, uint64_t
 }
 
 /* The timeout for queued work before spilled memory is restored. Work that runs from host memory is
- * slow, and would pass the usual timeout every time. So the timeout grows if the work is still
+ * slow, and would exceed the usual timeout every time. So the timeout grows if the work is still
  * running well after the submission gate has reopened. Work that is blocked on a call held at that
- * gate looks the same, but passes the longer timeout too. Growth then stops for 5 minutes. */
+ * gate looks the same, but exceeds the longer timeout too. Growth then stops for 5 minutes. */
 
 #define USUAL_TIMEOUT_NS (500 * MILLISECOND)
 

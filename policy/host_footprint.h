@@ -25,7 +25,8 @@ struct footprint {
 };
 
 /* Newly mapped memory counts as resident, since the program is about to write to it. So a
- * measurement can only raise the estimate, until the program frees a block and it `settles`. */
+ * measurement only raises the estimate. With `settles`, which is set once the program has freed a
+ * block, the measurement replaces the estimate. */
 void footprint_grow(struct footprint *footprint, uint64_t bytes);
 void footprint_shrink(struct footprint *footprint, uint64_t bytes);
 void footprint_measure(struct footprint *footprint, uint64_t resident_bytes, bool settles);
@@ -34,8 +35,8 @@ void footprint_measure(struct footprint *footprint, uint64_t resident_bytes, boo
  * this size stayed unwritten, as does a file that each request maps and hardly reads. */
 void footprint_note_mapping(struct footprint *footprint, uint64_t bytes, uint64_t cached_bytes);
 
-/* Raises the peak to a measured need. Widened headroom is used up first, so that it adds nothing to
- * a later, higher peak. */
+/* Raises the peak to a measured need. `widened_bytes` falls by as much as the peak rises, so that
+ * headroom which an earlier working set needed is not added to the higher peak. */
 void footprint_confirm(struct footprint *footprint, uint64_t need_bytes);
 
 /* By how much the estimated need is above the peak. Only a measurement raises the peak, since new

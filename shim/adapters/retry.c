@@ -38,7 +38,7 @@ static bool note_refusal(void) {
 
 static enum free_reason explain_free(uint64_t address, struct handed_over *segment) {
     (void)address, (void)segment;
-    return FREE_MEANT_FOR_GOOD;
+    return FREE_TO_EMPTY_CACHE;
 }
 
 const struct adapter RETRY_ADAPTER = {

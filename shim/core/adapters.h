@@ -16,7 +16,7 @@ enum free_reason {
     FREE_BY_PROGRAM,    /* an ordinary free, which the own cache may keep */
     FREE_HANDED_OVER,   /* the framework is releasing its cache because vramgov asked */
     FREE_TO_MAKE_ROOM,  /* the framework was refused an allocation, and will retry */
-    FREE_MEANT_FOR_GOOD /* the framework is releasing its cache because memory is wanted back */
+    FREE_TO_EMPTY_CACHE /* the program is emptying its cache, and expects the memory back */
 };
 
 struct handed_over {
@@ -65,7 +65,7 @@ struct adapter {
     enum framework_call (*current_call)(void);
     /* The limit has refused this thread. True if the program will empty its cache and retry. */
     bool (*note_refusal)(void);
-    /* Whether to answer an allocation with out-of-memory. */
+    /* Whether the adapter itself fails this allocation, to make the program empty its cache. */
     bool (*refuses)(uint64_t size);
     /* Whether the code at `caller` would use a refused no-copy buffer without checking it. */
     bool (*needs_its_views)(const void *caller);

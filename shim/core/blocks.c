@@ -90,6 +90,7 @@ static void refund_bytes(int device, enum use use, uint64_t bytes, bool is_later
     (is_later ? quota_refund_later : quota_refund)(device_quota(device), use, bytes);
 }
 
+/* Only a block that shares a page needs the lock. */
 static void refund(struct block_facts block, enum ending ending) {
     if (block.use == USE_MOVABLE)
         return;
@@ -223,16 +224,15 @@ void blocks_mark_exported(uint64_t address) {
 
 /* Freeing. */
 
-struct block_facts blocks_begin_free(uint64_t address, bool may_keep) {
+void blocks_begin_free(uint64_t address, bool may_keep, struct block_facts *facts) {
     lock_take(LOCK_BLOCKS);
     struct block *block = table_find(&blocks, address);
-    struct block_facts facts = facts_at(address, block);
-    if (block && facts.state == BLOCK_LIVE && may_keep)
+    *facts = facts_at(address, block);
+    if (block && facts->state == BLOCK_LIVE && may_keep)
         block->facts.state = BLOCK_SETTLING;
-    else if (block && facts.state == BLOCK_LIVE)
+    else if (block && facts->state == BLOCK_LIVE)
         forget(block);
     lock_release(LOCK_BLOCKS);
-    return facts;
 }
 
 uint32_t blocks_note_demand(const struct block_facts *block) {
@@ -268,16 +268,13 @@ void blocks_forget(uint64_t address) {
     lock_release(LOCK_BLOCKS);
 }
 
-void blocks_refund(struct block_facts block) {
-    lock_take(LOCK_BLOCKS);
-    refund(block, FREED);
-    lock_release(LOCK_BLOCKS);
-}
-
-void blocks_refund_later(struct block_facts block) {
-    lock_take(LOCK_BLOCKS);
-    refund(block, FREE_QUEUED);
-    lock_release(LOCK_BLOCKS);
+void blocks_refund(struct block_facts block, bool is_queued) {
+    bool needs_lock = blocks_shares_page(block);
+    if (needs_lock)
+        lock_take(LOCK_BLOCKS);
+    refund(block, is_queued ? FREE_QUEUED : FREED);
+    if (needs_lock)
+        lock_release(LOCK_BLOCKS);
 }
 
 void blocks_put_back(struct block_facts block) {

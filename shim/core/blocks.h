@@ -29,9 +29,9 @@ size_t blocks_list(enum use use, struct block_facts *list, size_t capacity);
 
 void blocks_mark_exported(uint64_t address);
 
-/* Begins a free: marks a live block as settling, or forgets it unless `may_keep`. Returns what
+/* Begins a free: marks a live block as settling, or forgets it unless `may_keep`. `facts` is what
  * blocks_look_up would have returned before. */
-struct block_facts blocks_begin_free(uint64_t address, bool may_keep);
+void blocks_begin_free(uint64_t address, bool may_keep, struct block_facts *facts);
 
 /* Calls lru_note_free for a settling block. */
 uint32_t blocks_note_demand(const struct block_facts *block);
@@ -44,8 +44,7 @@ void blocks_retain(uint64_t address, struct interval in_use);
 void blocks_forget(uint64_t address);
 
 /* For a forgotten block, whose free the driver has completed, queued or refused. */
-void blocks_refund(struct block_facts block);
-void blocks_refund_later(struct block_facts block);
+void blocks_refund(struct block_facts block, bool is_queued);
 void blocks_put_back(struct block_facts block);
 
 /* Forgets and refunds the blocks that have died with their context. */

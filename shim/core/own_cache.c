@@ -85,8 +85,9 @@ void own_cache_make_way(int device, uint64_t bytes) {
     gate_leave();
 }
 
-/* The bare peak can be measured only while nothing is cached, since a small cached block can pin a
- * whole page. That suffices, because the cache is emptied before the process passes its peak. */
+/* The bare peak is the most that the program would have held without vramgov. It can be measured
+ * only while nothing is cached, since a small cached block can pin a whole page. That suffices,
+ * because the cache is emptied before the process passes its peak. */
 void own_cache_note_growth(int device) {
     if (device != ANY_DEVICE && is_on() && blocks_cached_bytes(device) == 0)
         raise_to(&devices[device].bare_peak_bytes, held_bytes(device));
@@ -132,8 +133,8 @@ NOINLINE static enum grant allocate_inside_gate(struct fit wanted, uint64_t *add
     return grant;
 }
 
-/* Only an adapter can refuse. Handing out a block makes no driver call, so it needs no gate: it
- * counts as done before any closure that begins meanwhile. */
+/* Only an adapter can refuse. Handing out a block makes no driver call, so it cannot disturb a
+ * capture that begins meanwhile, and needs no gate. */
 enum grant own_cache_allocate(struct fit wanted, uint64_t *address) {
     if (!process_is_governed())
         return GRANT_ASK_DRIVER;
@@ -210,7 +211,7 @@ static bool keep(const struct block_facts *block, enum free_reason reason,
 static bool keep_or_forget(const struct block_facts *block, bool may_keep) {
     struct handed_over segment = {0};
     enum free_reason reason = adapters_explain_free(block->address, &segment);
-    if (reason == FREE_MEANT_FOR_GOOD)
+    if (reason == FREE_TO_EMPTY_CACHE)
         own_cache_empty("the program is emptying its cache");
     bool is_kept = may_keep && keep(block, reason, segment);
     if (is_kept)
@@ -231,10 +232,10 @@ enum free_verdict own_cache_free(uint64_t address, bool may_keep, struct block_f
     if (!process_is_governed())
         return FREE_AT_DRIVER;
     bool may_be_kept = (may_keep && config()->reuse) || adapters_any_attached();
-    *facts = blocks_begin_free(address, may_be_kept);
+    blocks_begin_free(address, may_be_kept, facts);
     if (UNLIKELY(facts->state == BLOCK_EVICTING)) {
         eviction_await(); /* a second free must reach the driver second */
-        *facts = blocks_begin_free(address, may_be_kept);
+        blocks_begin_free(address, may_be_kept, facts);
     }
     if (UNLIKELY(facts->size == 0))
         return FREE_AT_DRIVER;

@@ -67,8 +67,8 @@ void quota_refund_later(struct quota *quota, enum use use, uint64_t bytes);
 /* For a total that the driver reports: charges or refunds the change, and stores the new total. */
 void quota_restate(struct quota *quota, enum use use, uint64_t *charged_bytes, uint64_t now_bytes);
 
-/* Measure a release: quota_take_refunds returns what this thread has refunded since the mark, less
- * what nested pairs have taken. */
+/* Measure a release: quota_take_refunds returns what this thread has refunded since the mark. If
+ * measurements nest, each byte counts only in the innermost. */
 uint64_t quota_mark_refunds(void);
 uint64_t quota_take_refunds(uint64_t mark);
 

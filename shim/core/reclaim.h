@@ -1,4 +1,4 @@
-/* The one way to get memory back, whoever asks. reclaim() asks the registered reclaimers in the
+/* The way to ask for memory back, whoever asks. reclaim() asks the registered reclaimers in the
  * order of policy/reclaim_order.h, skipping those that are not safe for this caller. */
 #pragma once
 

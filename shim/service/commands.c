@@ -78,7 +78,7 @@ static enum message_type trim(char *sentence) {
         return MESSAGE_FAILED;
     SAY("released %s", totals_show_released(released_bytes).text);
     if (kept_bytes > 0)
-        SAY("; %s is still cached, and cannot be released now", units_size(kept_bytes).text);
+        SAY("; %s is still cached", units_size(kept_bytes).text);
     if (usage_hidden_cache())
         SAY("; vramgov cannot reach %s", usage_hidden_cache());
     return MESSAGE_DONE;

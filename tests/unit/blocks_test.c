@@ -15,8 +15,14 @@ static void add(uint64_t address, uint64_t size, int device) {
                                                 .device = device, .use = USE_MANAGED}));
 }
 
+static struct block_facts begin_free(uint64_t address, bool may_keep) {
+    struct block_facts facts;
+    blocks_begin_free(address, may_keep, &facts);
+    return facts;
+}
+
 static void cache(uint64_t address, uint64_t last_use, enum reuse_rule rule) {
-    assert_int_equal(blocks_begin_free(address, true).state, BLOCK_LIVE);
+    assert_int_equal(begin_free(address, true).state, BLOCK_LIVE);
     assert_true(blocks_cache(address, last_use, rule));
 }
 
@@ -98,7 +104,7 @@ TEST(retained_blocks_stay_until_they_are_not_needed) {
     govern();
     for (uint64_t i = 1; i <= 4; i++) {
         add(i, 100 * i, 0);
-        blocks_begin_free(i, true);
+        begin_free(i, true);
         blocks_retain(i, (struct interval){1, 10 * i});
     }
     assert_int_equal(reuse(0, 100).size, 0);
@@ -115,12 +121,12 @@ TEST(retained_blocks_stay_until_they_are_not_needed) {
 TEST(a_block_stays_charged_until_the_driver_has_freed_it) {
     govern();
     uint64_t address = add_block(0, MIB);
-    struct block_facts block = blocks_begin_free(address, false);
+    struct block_facts block = begin_free(address, false);
     assert_int_equal(blocks_look_up(address).size, 0);
     assert_int_equal(device_held_bytes(0), MIB);
     blocks_put_back(block);
     assert_int_equal(blocks_live_bytes(), MIB);
-    blocks_refund(blocks_begin_free(address, false));
+    blocks_refund(begin_free(address, false), false);
     assert_int_equal(device_held_bytes(0) + blocks_live_bytes(), 0);
 }
 
@@ -141,9 +147,9 @@ TEST(a_shared_page_is_charged_with_its_first_block_and_refunded_with_its_last) {
     for (uint64_t offset = 0; offset <= PAGE_BYTES; offset += PAGE_BYTES / 2)
         assert_true(blocks_add((struct block_facts){owners, GIB + offset, KIB, KIB}));
     assert_int_equal(device_held_bytes(0), 2 * PAGE_BYTES);
-    blocks_refund(blocks_begin_free(GIB, false));
+    blocks_refund(begin_free(GIB, false), false);
     assert_int_equal(device_held_bytes(0), 2 * PAGE_BYTES);
-    blocks_refund(blocks_begin_free(GIB + PAGE_BYTES / 2, false));
+    blocks_refund(begin_free(GIB + PAGE_BYTES / 2, false), false);
     assert_int_equal(device_held_bytes(0), PAGE_BYTES);
 }
 

@@ -249,7 +249,7 @@ static inline uint64_t add_block(int device, uint64_t size) {
 
 static inline uint64_t add_cached_block(int device, uint64_t size, enum reuse_rule rule) {
     uint64_t address = add_block(device, size);
-    blocks_begin_free(address, true);
+    blocks_begin_free(address, true, &(struct block_facts){0});
     assert_true(blocks_cache(address, stamp_next(), rule));
     return address;
 }

@@ -249,12 +249,12 @@ STAGE(process);
 STAGE(host);
 HANDLER(prepare_library)
 
-#define PREPARED " prepare_framework prepare_process prepare_host prepare_library"
+#define PREPARED " prepare_framework prepare_library prepare_process prepare_host"
 
-TEST(stages_run_once_in_their_order_and_prepare_before_a_library_loaded_meanwhile) {
+TEST(stages_run_once_in_order_and_only_the_frameworks_prepares_before_a_library) {
     assert_true(fork_register(FORK_PROCESS, &process_handlers));
-    assert_true(fork_register(FORK_HOST_CACHE, &host_handlers));
     assert_int_equal(pthread_atfork(prepare_library, NULL, NULL), 0);
+    assert_true(fork_register(FORK_HOST_CACHE, &host_handlers));
     assert_true(fork_register(FORK_FRAMEWORK, &framework_handlers));
     assert_true(fork_register(FORK_FRAMEWORK, &framework_handlers));
     for (int round = 0; round < 2; round++) {
@@ -294,5 +294,5 @@ MAIN(cmocka_unit_test(a_lock_admits_one_thread_at_a_time_while_other_waiters_tim
      cmocka_unit_test(a_capture_admits_what_a_brief_closure_does_not),
      cmocka_unit_test(closing_waits_for_a_thread_inside),
      cmocka_unit_test(a_brief_closure_makes_others_wait_outside),
-     cmocka_unit_test(stages_run_once_in_their_order_and_prepare_before_a_library_loaded_meanwhile),
+     cmocka_unit_test(stages_run_once_in_order_and_only_the_frameworks_prepares_before_a_library),
      cmocka_unit_test(a_childs_locks_are_free_before_its_first_handler))

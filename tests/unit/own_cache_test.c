@@ -26,7 +26,7 @@ static enum free_verdict free_block(uint64_t address) {
     struct block_facts block;
     enum free_verdict verdict = own_cache_free(address, true, &block);
     if (verdict == FREE_AT_DRIVER && block.size > 0)
-        blocks_refund(block);
+        blocks_refund(block, false);
     return verdict;
 }
 
@@ -185,7 +185,7 @@ TEST(the_cache_follows_a_framework_that_empties_its_own) {
     govern_with_ceiling();
     set_framework_cache(0);
     free_block(allocate(MIB));
-    fake.free_reason = FREE_MEANT_FOR_GOOD;
+    fake.free_reason = FREE_TO_EMPTY_CACHE;
     assert_int_equal(free_block(allocate(2 * MIB)), FREE_AT_DRIVER);
     assert_int_equal(device_held_bytes(0), 0);
 }

@@ -195,7 +195,7 @@ static enum free_reason explain_free(uint64_t address, struct handed_over *hande
         *handed_over = (struct handed_over){segment->last_use, segment->reachable, segment->stream};
         reason = this_thread_is_releasing    ? FREE_HANDED_OVER
                  : this_thread != NOT_ASKING ? FREE_TO_MAKE_ROOM
-                                             : FREE_MEANT_FOR_GOOD;
+                                             : FREE_TO_EMPTY_CACHE;
         shadow_remove(&shadows[device], segment);
     }
     lock_release(LOCK_PYTORCH);

@@ -123,7 +123,7 @@ static CUresult create(struct request request) {
         call.result = call_driver(&request);
     if (call.result == CUDA_SUCCESS)
         call.result = record_array(&request, place, call.alloc.bytes);
-    return call_commit(&call, place.context);
+    return cuda_commit(&call.alloc, call.result, place.context);
 }
 
 CUresult arrays_create_2d(PFN_cuArrayCreate_v3020 real, CUarray *out,

@@ -137,7 +137,7 @@ static CUresult map_within_limit(const struct graph_use *use) {
     while (call_attempt(&call))
         call.result = map(use);
     for (int i = 0; i < count; i++)
-        call_commit(&(struct call){.result = call.result, .alloc = allocs[i]}, NULL);
+        cuda_commit(&allocs[i], call.result, NULL);
     worker_start();
     return call.result;
 }

@@ -64,7 +64,7 @@ static CUresult allocate_native(PFN_cuMemAlloc_v3020 real, struct device_context
         call.result = ask_driver(real, out, size);
     if (call.result == CUDA_SUCCESS)
         call.result = record_block(&call, place, USE_PLAIN, *out, size);
-    return call_commit(&call, place.context);
+    return cuda_commit(&call.alloc, call.result, place.context);
 }
 
 /* A small movable block wastes most of a page, so small blocks are movable only if the card is
@@ -121,7 +121,7 @@ CUresult memory_allocate_pitched(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *ou
         call.result = real(out, pitch, width, height, element);
     if (call.result == CUDA_SUCCESS && size > 0)
         call.result = record_block(&call, place, USE_PITCHED, *out, *pitch * height);
-    return call_commit(&call, place.context);
+    return cuda_commit(&call.alloc, call.result, place.context);
 }
 
 /* Charged in full, since any of it may become resident without a call. */
@@ -138,16 +138,15 @@ CUresult memory_allocate_managed(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *
         call.result = record_block(&call, place, USE_MANAGED, *out, size);
     if (call.result == CUDA_SUCCESS && size > 0 && uses_are_wanted())
         access_watch(*out, size);
-    return call_commit(&call, place.context);
+    return cuda_commit(&call.alloc, call.result, place.context);
 }
 
 /* "Invalid value" says that there is no such block. After any other error it is still live. */
-static CUresult conclude_free(CUresult result, const struct block_facts *block,
-                              void (*refund)(struct block_facts)) {
+static CUresult conclude_free(CUresult result, const struct block_facts *block, bool is_queued) {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE)
         blocks_put_back(*block);
     else if (block->size > 0)
-        refund(*block);
+        blocks_refund(*block, is_queued);
     if (result == CUDA_SUCCESS && process_is_governed())
         governor_note_work(BACKEND_CUDA);
     return result;
@@ -185,7 +184,7 @@ HOT NOINLINE CUresult memory_free(PFN_cuMemFree_v3020 real, CUdeviceptr address)
     CUresult result = spill_base_of(address) ? spill_free(address)
                       : block.size > 0       ? real(address)
                                              : free_unrecorded(real, address);
-    return conclude_free(result, &block, blocks_refund);
+    return conclude_free(result, &block, false);
 }
 
 CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, CUstream stream) {
@@ -200,7 +199,7 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
     if (own_cache_free(address, false, &block) == FREE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
     if (spill_base_of(address) && !captures_is_recording(stream))
-        return conclude_free(spill_free_in_stream(address, stream), &block, blocks_refund);
+        return conclude_free(spill_free_in_stream(address, stream), &block, false);
     graphs_note_free(address);
     if (block.size == 0 && !captures_is_recording(stream))
         note_reach(address, stream);
@@ -211,7 +210,7 @@ CUresult memory_free_async(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
         governor_note_returned(place.device);
     }
     if (result != CUDA_ERROR_INVALID_VALUE)
-        return conclude_free(result, &block, blocks_refund_later);
+        return conclude_free(result, &block, true);
     blocks_put_back(block); /* a capture gives this error for a block that is fine */
     return result;
 }

@@ -54,9 +54,9 @@ static uint64_t min_growth(const struct request *request, const struct pool *poo
     return min_u64(round_up(request->size, POOL_STEP), sub_sat(needed, pool->reserved_bytes));
 }
 
-/* A pool may grow although it has idle memory, so the worst case is assumed while it fits. If it
- * does not fit, the pool is trusted to use its idle memory. A pool that has overgrown before is
- * trusted only after the caches have been reclaimed. */
+/* A pool may grow although it has idle memory, so the whole request is reserved if that fits under
+ * the limit. Otherwise the pool is assumed to use its idle memory. If it has ever grown by more
+ * than was reserved, that is assumed only after the caches have been reclaimed. */
 static uint64_t expected_growth(const struct request *request, const struct pool *pool) {
     uint64_t most = round_up(request->size, POOL_STEP);
     bool is_trusted = (request->has_made_room || !pool->has_overgrown) &&
@@ -126,9 +126,9 @@ static CUresult query_stream(const void *stream) {
     return DRIVER_CALL(cuStreamQuery, (CUstream)stream);
 }
 
-/* A pool can rearrange only memory whose free the host has seen complete. After a trim it may need
- * to, where the untrimmed pool had one large piece. So a failure is retried once the request's
- * stream has drained. Other streams are not awaited, since they may never finish. */
+/* A trim can leave a pool's idle memory in pieces, and the pool can join pieces only once the host
+ * has seen their frees complete. So a failure is retried once the request's stream has drained.
+ * Other streams are not awaited, since they may never finish. */
 static CUresult attempt_twice(struct request *request) {
     CUresult result = attempt(request);
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !gate_enter_if_governed())
@@ -203,7 +203,7 @@ static CUresult allocate(struct request request) {
         governor_note_served(request.quota->device);
         return CUDA_SUCCESS;
     }
-    call_commit(&(struct call){.alloc.quota = request.quota}, NULL);
+    cuda_commit(&(struct alloc){request.quota}, CUDA_SUCCESS, NULL);
     worker_start();
     /* Not left to the worker, which a program that never synchronises would outrun. */
     governor_hold_ceiling(CALLER_HOOK);

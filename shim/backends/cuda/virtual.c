@@ -110,7 +110,7 @@ CUresult virtual_create(PFN_cuMemCreate_v10020 real, CUmemGenericAllocationHandl
         call.result = real(out, size, properties, flags);
     if (call.result == CUDA_SUCCESS)
         call.result = record_handle(*out, quota, size);
-    return call_commit(&call, NULL);
+    return cuda_commit(&call.alloc, call.result, NULL);
 }
 
 /* A process may import its own memory, and be given the handle that it has already. */

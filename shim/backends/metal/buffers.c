@@ -26,7 +26,7 @@ static uintptr_t deallocate(const struct call *call) {
     struct block_facts block;
     own_cache_free((uintptr_t)call->self, false, &block);
     if (block.size > 0)
-        blocks_refund(block);
+        blocks_refund(block, false);
     else if (process_is_governed())
         views_end(call->self);
     return patch_call_original(call);

@@ -16,10 +16,7 @@ def test_trim_releases_what_it_says_on_every_device(stage):
     before = server.used_mib(0) + server.used_mib(1)
     sentence = server.order("trim")
     assert (server.used_mib(0), server.used_mib(1)) == (2 + 32, 0)
-    assert (
-        sentence
-        == f"released {before - 34:.0f}MiB; 30MiB is still cached, and cannot be released now"
-    )
+    assert sentence == f"released {before - 34:.0f}MiB; 30MiB is still cached"
     assert server.status()["released_bytes"] == (before - 34) * MIB
 
 

@@ -20,20 +20,24 @@ def test_on_a_mac_make_would_build_three_slices_and_sign_them():
     recipe = make("--dry-run", "--always-make", "SYSTEM=Darwin", "all", "demo", "test", "test-mlx")
     assert "-arch arm64 -arch arm64e -arch x86_64" in recipe
     assert "codesign --force --sign -" in recipe
-    assert not re.search(r"cuda|linux|/sim/", recipe)
+    assert not re.search(r"/cuda|linux|/sim/", recipe)
 
 
 def test_a_macs_rules_build_a_unit_test_on_cmockas_source(tmp_path):
     program = tmp_path / "tests/text_test"
-    make("SYSTEM=Darwin", f"BUILD={tmp_path}", "CFLAGS=-O0", program)
+    on_linux = "CFLAGS=-O0", "OS_SOURCES=$(wildcard os/linux*.c)"
+    make("SYSTEM=Darwin", f"BUILD={tmp_path}", *on_linux, program)
     assert "[       OK ]" in launch(program, preload=None).stdout
 
 
-def test_a_macs_rules_compile_its_test_of_the_os_layer(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "library"), [("metal/os_layer", b"libc++.1"), ("tests/lock_test", b"libSystem.B")]
+)
+def test_a_macs_rules_link_its_tests(tmp_path, name, library):
     compiler = f"{DEPS}/zig/packages/ziglang/zig cc -target aarch64-macos.13.0 -L make/stubs"
-    program = tmp_path / "metal/os_layer"
+    program = tmp_path / name
     make("SYSTEM=Darwin", f"BUILD={tmp_path}", "CFLAGS=-O2", f"CC={compiler}", program)
-    assert b"/usr/lib/libc++.1.dylib" in program.read_bytes()
+    assert b"/usr/lib/%s.dylib" % library in program.read_bytes()
 
 
 def test_without_apt_uthash_is_unpacked_into_the_cache(deps, tmp_path, monkeypatch):

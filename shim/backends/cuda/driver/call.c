@@ -68,13 +68,13 @@ HOT NOINLINE bool call_advance(struct call *call) {
     return false;
 }
 
-CUresult call_commit(struct call *call, CUcontext owner) {
-    if (call->result != CUDA_SUCCESS) {
-        alloc_abort(&call->alloc);
-        return call->result;
+CUresult cuda_commit(struct alloc *alloc, CUresult result, CUcontext owner) {
+    if (result != CUDA_SUCCESS) {
+        alloc_abort(alloc);
+        return result;
     }
     contexts_note_use(owner ? owner : contexts_current_owner());
-    alloc_commit(&call->alloc);
-    cuda_measure_card_once(call->alloc.quota->device);
+    alloc_commit(alloc);
+    cuda_measure_card_once(alloc->quota->device);
     return CUDA_SUCCESS;
 }

@@ -68,10 +68,12 @@ CUresult cuda_open_device(CUdevice device) {
 }
 
 CUresult cuda_device_of_thread(struct device_context *place) {
-    RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetCurrent, &place->context));
-    RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &place->device));
-    place->context = contexts_owner_of(place->context);
-    return cuda_open_device(place->device);
+    CUcontext context = NULL;
+    CUdevice device = 0;
+    RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetCurrent, &context));
+    RETURN_IF_FAILED(DRIVER_CALL(cuCtxGetDevice, &device));
+    *place = (struct device_context){contexts_owner_of(context), device};
+    return cuda_open_device(device);
 }
 
 CUresult cuda_device_of_context(CUcontext context, struct device_context *place) {

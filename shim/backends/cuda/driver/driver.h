@@ -305,7 +305,7 @@ struct call {
         /* The other kinds have no effect when they run out of memory, and are repeated for as long
          * as vramgov can reclaim some. A success counts as work. */
         CALL_TAKES_MEMORY,
-        CALL_ALLOCATES, /* the same, for memory that is charged; call_commit must follow */
+        CALL_ALLOCATES, /* the same, for memory that is charged; cuda_commit must follow */
         CALL_SUBMITS_WORK,
         CALL_CREATES_CONTEXT,
     } kind;
@@ -314,13 +314,15 @@ struct call {
 
     /* For the hook's own use. `on_failure` is called with `subject` if the call fails. */
     void (*on_failure)(void *subject);
-    void *subject;
-    uint64_t stamp;
+    union {
+        void *subject;
+        uint64_t stamp;
+    };
 };
 
-/* Either argument may be 0 for "unknown". */
+/* Either argument may be 0 for "unknown". Copying from alloc_of would stall the hot paths. */
 static inline struct call call_of(enum call_kind kind, struct quota *quota, uint64_t bytes) {
-    return (struct call){.kind = kind, .alloc = alloc_of(quota, bytes)};
+    return (struct call){.kind = kind, .alloc = {quota, bytes, .trims = stats.trims}};
 }
 
 static inline struct call call_takes_memory(struct quota *quota, uint64_t bytes) {
@@ -346,4 +348,4 @@ static inline bool call_attempt(struct call *call) {
 
 /* Commits the transaction, or aborts it if `result` is an error, and returns that. `owner` is the
  * current context, or NULL if the caller has not asked for it. */
-CUresult call_commit(struct call *call, CUcontext owner);
+CUresult cuda_commit(struct alloc *alloc, CUresult result, CUcontext owner);

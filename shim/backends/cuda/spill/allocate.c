@@ -116,7 +116,7 @@ static void record_block(struct movable_facts facts) {
     blocks_add((struct block_facts){facts.place.context, facts.address, facts.size, facts.footprint,
                                     .device = facts.place.device, .use = USE_MOVABLE});
     balance_note_demand(facts.place.device);
-    call_commit(&(struct call){.alloc.quota = device_quota(facts.place.device)},
+    cuda_commit(&(struct alloc){device_quota(facts.place.device)}, CUDA_SUCCESS,
                 facts.place.context);
     worker_start();
     worker_note_work();

@@ -21,7 +21,7 @@ extern const struct reclaimer SPILL_RECLAIMER;
 void spill_start(void);
 bool spill_allows_caching(const struct block_facts *block);
 
-/* For the heartbeat, on the worker. The first has recently used memory brought into free room. */
+/* For the heartbeat, on the worker. After a beat, recently used blocks are restored if they fit. */
 void spill_note_beat(void);
 bool spill_is_asleep(void);
 
@@ -31,9 +31,9 @@ bool spill_is_asleep(void);
  * asked for an ordinary block instead. */
 bool spill_allocate(struct device_context place, CUdeviceptr *out, size_t size, CUresult *result);
 
-/* Sweeps, and says whether the freed blocks that cannot be unmapped yet take more than the room
- * that is left. An ordinary block of this size is then the better choice, since its free needs no
- * such wait. */
+/* Calls spill_sweep, and says whether the freed blocks that cannot be unmapped yet take more than
+ * the room that is left. An ordinary block of this size is then the better choice, since its free
+ * needs no such wait. */
 bool spill_is_backlogged(int device, uint64_t size);
 
 bool spill_has_blocks(void);

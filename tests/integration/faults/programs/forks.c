@@ -9,7 +9,7 @@
 #include "tests/support/programs/check.h"
 
 enum {
-    THREADS = 2,
+    THREADS = 3,
     FORKS = 300,
 };
 
@@ -17,6 +17,32 @@ static void *churn(void *unused) {
     USE_PRIMARY_CONTEXT();
     for (CUdeviceptr block; cuMemAlloc(&block, MIB) == CUDA_SUCCESS;)
         SUCCEEDS(cuMemFree(block));
+    return unused;
+}
+
+/* The usual way to keep an allocator whole across fork. If a hook waited for the fork, and the fork
+ * for this mutex, the test would run out of time. */
+static pthread_mutex_t allocator = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_allocator(void) {
+    pthread_mutex_lock(&allocator);
+}
+
+static void unlock_allocator(void) {
+    pthread_mutex_unlock(&allocator);
+}
+
+static void *churn_under_lock(void *unused) {
+    USE_PRIMARY_CONTEXT();
+    for (; usleep(1) == 0; unlock_allocator()) {
+        lock_allocator();
+        usleep(1000);
+        for (int i = 0; i < 64; i++) {
+            CUdeviceptr block;
+            if (cuMemAlloc(&block, MIB) == CUDA_SUCCESS)
+                cuMemFree(block);
+        }
+    }
     return unused;
 }
 
@@ -36,10 +62,11 @@ static void be_child(const char *library) {
 
 int main(int count, char **arguments) {
     CHECK(count == 2);
+    CHECK(pthread_atfork(lock_allocator, unlock_allocator, unlock_allocator) == 0);
     USE_PRIMARY_CONTEXT();
     for (int i = 0; i < THREADS; i++) {
         pthread_t thread;
-        CHECK(pthread_create(&thread, NULL, churn, NULL) == 0);
+        CHECK(pthread_create(&thread, NULL, i == 0 ? churn_under_lock : churn, NULL) == 0);
     }
     for (int i = 0; i < FORKS; i++) {
         int status;
