@@ -9,9 +9,10 @@ void *table_find(struct table *table, uint64_t key) {
 }
 
 void *table_add(struct table *table, uint64_t key, size_t record_size) {
-    struct table_entry *entry = malloc(record_size);
+    struct table_entry *entry = table->spare ? table->spare : malloc(record_size);
     if (!entry)
         return NULL;
+    table->spare = NULL;
     entry->key = key;
     HASH_ADD(hh, table->first, key, sizeof key, entry);
     if (!entry->hh.tbl) {
@@ -30,5 +31,8 @@ void table_remove(struct table *table, void *record) {
     struct table_entry *entry = record;
     table->last_found = NULL;
     HASH_DEL(table->first, entry);
-    free(entry);
+    if (table->spare)
+        free(entry);
+    else
+        table->spare = entry;
 }

@@ -22,12 +22,13 @@ struct table_entry {
 struct table {
     struct table_entry *first;
     struct table_entry *last_found; /* the steps of one free look up the same keys several times */
+    struct table_entry *spare; /* a removed record, for the next addition */
 };
 
 void *table_find(struct table *table, uint64_t key);
 
 /* Allocates a record for a key that is not in the table. The caller fills in all but the entry.
- * NULL if there is no host memory. */
+ * All records of a table have one size. NULL if there is no host memory. */
 void *table_add(struct table *table, uint64_t key, size_t record_size);
 
 /* Frees the record too. */

@@ -19,8 +19,10 @@ LIBRARY_OBJECTS := $(call objects,$(PORTABLE_SOURCES) $(call adapters_without,me
                                 shim/backends/cuda/*/*.[cS]))
 $(call objects,shim/backends/cuda/spill/probe_kernel.S): shim/backends/cuda/spill/probe.ptx
 
-# Unwind tables let a framework's exceptions pass through the hooks.
-LIBRARY_FLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -fasynchronous-unwind-tables
+# Unwind tables let a framework's exceptions pass through the hooks. A vector load of fields that
+# were just stored one by one stalls the processor.
+LIBRARY_FLAGS := -fPIC -fvisibility=hidden -ftls-model=initial-exec -fasynchronous-unwind-tables \
+                 -fno-tree-slp-vectorize
 
 # A hot path runs through many small functions in many files, and link-time optimisation joins them.
 # Tests also link these objects without it, so it is used where they can hold both forms: with gcc.

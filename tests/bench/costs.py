@@ -10,6 +10,7 @@ MIB = 2**20
 COMMON = {"driver": program("quick"), "CUDASIM_MEMORY": "512G", "VRAMGOV_CACHE_LIMIT": "off"}
 NO_PRELOAD = {"preload": None}
 FOR_PAIRS = {
+    "Defaults": {"VRAMGOV_CACHE_LIMIT": ""},
     "Cache on": {},
     "Cache off": {"VRAMGOV_REUSE": "off"},
     "Limit, cache on": {"VRAMGOV_LIMIT": "500G"},

@@ -8,10 +8,9 @@ PAIRS = 100_000
 
 
 @pytest.mark.parametrize("setup", FOR_PAIRS)
-def test_a_warm_pair_needs_no_more_than_one_record_of_192_bytes(setup):
+def test_a_warm_pair_asks_the_host_for_nothing_and_a_block_takes_at_most_192_bytes(setup):
     counts = count_pairs(PAIRS, FOR_PAIRS[setup])
-    assert counts.system_calls <= FOR_WAKING
-    assert counts.host_allocations == (PAIRS if "off" in setup else 0)
+    assert counts.system_calls <= FOR_WAKING and counts.host_allocations == 0
     assert 0 < counts.host_bytes <= 192
 
 
