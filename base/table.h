@@ -22,7 +22,7 @@ struct table_entry {
 struct table {
     struct table_entry *first;
     struct table_entry *last_found; /* the steps of one free look up the same keys several times */
-    struct table_entry *spare; /* a removed record, for the next addition */
+    struct table_entry *spare;      /* a removed record, for the next addition */
 };
 
 void *table_find(struct table *table, uint64_t key);

@@ -15,8 +15,10 @@
 
 enum {
     CACHE_LINE_BYTES = 64,
-    /* Most locks are held for less time than a sleep takes. */
-    SPINS_BEFORE_SLEEP = 100,
+    /* Most locks are held for less time than a sleep takes, so a thread first spins. It backs off
+     * between tries, since each try takes the cache line from the holder. */
+    MIN_PAUSES = 32,
+    MAX_PAUSES = 256,
 };
 
 /* Not pthread mutexes: Darwin and glibc 2.28 have no timed lock on a monotonic clock. */
@@ -69,8 +71,9 @@ static void pause_briefly(void) {
 }
 
 COLD static bool take_when_free(enum lock lock, uint64_t timeout_ns) {
-    for (int spins = 0; spins < SPINS_BEFORE_SLEEP; spins++) {
-        pause_briefly();
+    for (int pauses = MIN_PAUSES; pauses <= MAX_PAUSES; pauses *= 2) {
+        for (int i = 0; i < pauses; i++)
+            pause_briefly();
         if (!locks[lock].is_taken && try_to_take(lock))
             return true;
     }

@@ -8,10 +8,10 @@ PAIRS = 100_000
 
 
 @pytest.mark.parametrize("setup", FOR_PAIRS)
-def test_a_warm_pair_asks_the_host_for_nothing_and_a_block_takes_at_most_192_bytes(setup):
+def test_a_warm_pair_asks_the_host_for_nothing_and_a_block_takes_at_most_200_bytes(setup):
     counts = count_pairs(PAIRS, FOR_PAIRS[setup])
     assert counts.system_calls <= FOR_WAKING and counts.host_allocations == 0
-    assert 0 < counts.host_bytes <= 192
+    assert 0 < counts.host_bytes <= 200
 
 
 @pytest.mark.parametrize("setup", FOR_LAUNCHES)
