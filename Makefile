@@ -11,7 +11,7 @@
 # make test-variants other builds: clang, Fedora's flags, sanitizers, -O0, aarch64 and glibc 2.28
 # make fuzz          libFuzzer on all that is read from outside
 # make soak          real PyTorch with every feature on, for 20 minutes
-# make test-clients  real frameworks and servers (a large download, once)
+# make test-frameworks  real frameworks and servers (a large download, once)
 # make test-pytorch  the PyTorch tests on another release: TORCH=2.14, 2.11 or 2.5
 # make test-gpu      real frameworks and conformance checks on a real GPU, with a report
 # make bench         what vramgov costs, beside any PEER=library, and what it saves a reranker
