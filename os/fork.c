@@ -52,5 +52,6 @@ bool fork_register(enum fork_stage stage, const struct fork_handlers *handlers) 
         return true;
     int error = is_framework ? pthread_atfork(handlers->prepare, handlers->parent, handlers->child)
                              : pthread_atfork(prepare, finish_in_parent, finish_in_child);
-    return is_installed[is_framework] = error == 0;
+    is_installed[is_framework] = error == 0;
+    return error == 0;
 }
