@@ -32,7 +32,8 @@ void table_remove(struct table *table, void *record) {
     table->last_found = NULL;
     HASH_DEL(table->first, entry);
     if (table->spare)
+        free(table->spare);
+    table->spare = table->first ? entry : NULL; /* an empty table holds no memory */
+    if (!table->first)
         free(entry);
-    else
-        table->spare = entry;
 }
