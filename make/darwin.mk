@@ -29,7 +29,7 @@ $(BUILD)/examples/growth: examples/growth/server.c examples/growth/metal.c
 CMOCKA := $(DEPS)/cmocka-source
 $(TESTS)/cmocka.o: $(call need,cmocka-source)
 	$(call step,compile)
-	$(Q)$(CC) -w -I $(CMOCKA)/include -DHAVE_SIGNAL_H -DHAVE_STRINGS_H -DHAVE_INTTYPES_H \
+	$(Q)$(CC) $(CFLAGS) -w -I $(CMOCKA)/include -DHAVE_SIGNAL_H -DHAVE_STRINGS_H -DHAVE_INTTYPES_H \
 	    -c $(CMOCKA)/src/cmocka.c -o $@
 
 OS_SOURCES := os/darwin.c
