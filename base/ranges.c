@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/units.h"
 
 static uint64_t uncovered_bytes(const struct ranges *ranges, struct range rest) {
     uint64_t bytes = 0;
@@ -13,7 +14,7 @@ static uint64_t uncovered_bytes(const struct ranges *ranges, struct range rest) 
         if (other.end > rest.start)
             rest.start = other.end;
     }
-    return bytes + (rest.end > rest.start ? rest.end - rest.start : 0);
+    return bytes + sub_sat(rest.end, rest.start);
 }
 
 bool ranges_add(struct ranges *ranges, struct range range, uint64_t *new_bytes) {

@@ -33,7 +33,9 @@ void table_remove(struct table *table, void *record) {
     HASH_DEL(table->first, entry);
     if (table->spare)
         free(table->spare);
-    table->spare = table->first ? entry : NULL; /* an empty table holds no memory */
-    if (!table->first)
-        free(entry);
+    table->spare = entry;
+    if (!table->first) { /* an empty table holds no memory */
+        free(table->spare);
+        table->spare = NULL;
+    }
 }

@@ -31,7 +31,7 @@ void *table_find(struct table *table, uint64_t key);
  * All records of a table have one size. NULL if there is no host memory. */
 void *table_add(struct table *table, uint64_t key, size_t record_size);
 
-/* Frees the record too. */
+/* The record must not be used afterwards. */
 void table_remove(struct table *table, void *record);
 
 static inline size_t table_count(const struct table *table) {

@@ -181,8 +181,8 @@ static struct os_image span_of(const struct dl_phdr_info *library) {
         const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
         uintptr_t start = library->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
         if (segment->p_type == PT_LOAD) {
-            image.start = start < image.start ? start : image.start;
-            image.end = end > image.end ? end : image.end;
+            image.start = min_u64(start, image.start);
+            image.end = max_u64(end, image.end);
         }
     }
     return image;

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes a .deb from an installed tree. make/dist.mk sets VERSION, GLIBC, MAINTAINER and
+# Makes a .deb from an installed tree. make/release.mk sets VERSION, GLIBC, MAINTAINER and
 # SOURCE_DATE_EPOCH.
 #
 #     deb.sh TREE FOLDER

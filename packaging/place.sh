@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts files under a prefix, or takes them away again. make/install.mk has the list.
+# Puts files under a prefix, or takes them away again. The Makefile has the list.
 #
 #     place.sh install|uninstall DESTDIR PREFIX SOURCE:FOLDER...
 set -eu

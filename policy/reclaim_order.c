@@ -20,7 +20,7 @@ static uint64_t wanted_from(const struct reclaim_order *order,
     if (order->keep_bytes == 0)
         return UNLIMITED;
     uint64_t total = tiers_total(cached_bytes);
-    uint64_t excess = total > order->keep_bytes ? total - order->keep_bytes : 0;
+    uint64_t excess = sub_sat(total, order->keep_bytes);
     return excess < cached_bytes[tier] ? excess : cached_bytes[tier];
 }
 

@@ -15,7 +15,7 @@ void placement_note_use(struct piece *piece, uint64_t used_ns) {
         return;
     uint64_t gap_ns = used_ns - piece->used_ns;
     uint64_t faded_ns = piece->reuse_gap_ns - piece->reuse_gap_ns / 8;
-    piece->reuse_gap_ns = gap_ns > faded_ns ? gap_ns : faded_ns;
+    piece->reuse_gap_ns = max_u64(gap_ns, faded_ns);
     piece->has_returned &= gap_ns < PLACEMENT_MEMORY_NS;
     piece->is_wanted = piece->is_spilled;
     piece->is_guess = false;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/units.h"
 #include "cli/run/run.h"
 
 static const struct span EMPTY = {"", 0};
@@ -28,8 +29,7 @@ void image_unmap(struct span image) {
 struct span image_part(struct span image, uint64_t offset, uint64_t length) {
     if (offset > image.length)
         return EMPTY;
-    size_t left = image.length - offset;
-    return (struct span){image.start + offset, length < left ? length : left};
+    return (struct span){image.start + offset, min_u64(length, image.length - offset)};
 }
 
 uint64_t image_little_endian(struct span image, uint64_t offset, size_t width) {

@@ -29,7 +29,7 @@ static void wire(const struct residency *residency) {
     if (wanted > most)
         LOG_ONCE(LOG_WARN, "residency", "VRAMGOV_WIRE is cut to the working set, %s",
                  units_size(most).text);
-    if (!adapters_wire(wanted < most ? wanted : most))
+    if (!adapters_wire(min_u64(wanted, most)))
         LOG_ONCE(LOG_WARN, "residency",
                  "VRAMGOV_WIRE has no effect here: it works through the mlx adapter. A residency "
                  "set of vramgov's own would keep freed buffers alive");

@@ -62,7 +62,7 @@ static uint64_t expected_growth(const struct request *request, const struct pool
     bool is_trusted = (request->has_made_room || !pool->has_overgrown) &&
                       quota_shortfall(request->quota, HARD_LIMIT, most) > 0;
     uint64_t expected = is_trusted ? min_growth(request, pool) : most;
-    return expected > request->seen_growth_bytes ? expected : request->seen_growth_bytes;
+    return max_u64(expected, request->seen_growth_bytes);
 }
 
 static CUresult undo(const struct request *request, CUresult result) {

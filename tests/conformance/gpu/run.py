@@ -123,6 +123,7 @@ def refusal(card, options):
 def main():
     options, start = parse_options(), time.monotonic()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("test-gpu: stopped"))  # ends the children
+    os.environ.pop("CC", None)  # make's may have flags, and Triton takes it all for a file name
     options.report.unlink(missing_ok=True)  # an old one must not pass for this run's
     with identified_card(options.seconds / 4) as card:
         if reason := refusal(card, options):

@@ -52,7 +52,6 @@ def require(package):
 
 def variables_for(packages, library=None, path=()):
     """A rehearsal has the stand-ins for NVIDIA's libraries preloaded, and they stay."""
-    os.environ.pop("CC", None)  # make's may have flags, and Triton takes it all for a file name
     path = [*path, ROOT / "examples", os.environ.get("PYTHONPATH")]
     path += [pinned(each) for each in packages if uses_pinned(each)]
     return {
